@@ -1,0 +1,136 @@
+//! The fields that the CRD patch adds. Their doc comments are the CRD's descriptions.
+
+use std::borrow::Cow;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+use crate::SourceKind;
+
+/// Only its schema is used; [`Spec`](crate::Spec) holds the same fields beside Flux's own.
+#[derive(JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SpecExtension {
+    /// SOPS-encrypted values files (YAML or JSON), merged in order. Paths start at the chart root, or at the root
+    /// of valuesFilesSourceRef. They override valuesFiles, and are overridden by valuesFrom and values.
+    #[schemars(with = "Vec<FilePath>", length(min = 1, max = 64))]
+    pub values_files_encrypted: Vec<String>,
+    /// The source that holds the files, when they are not in the chart.
+    pub values_files_source_ref: Option<FilesSourceRef>,
+    /// The keys that decrypt the files, as on a Kustomization.
+    pub decryption: Option<Decryption>,
+    /// Values files whose `<path:...>` placeholders are resolved. Merged after valuesFilesEncrypted.
+    pub values_references: Option<ValuesReferences>,
+    /// Written by flux-sops only: the chart that the published values were decrypted for.
+    pub values_binding: Option<ValuesBinding>,
+}
+
+#[derive(JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StatusExtension {
+    /// What flux-sops last decrypted. Holds no value, and no plain hash of one.
+    pub encrypted_values: Option<EncryptedValuesStatus>,
+}
+
+struct FilePath;
+
+impl JsonSchema for FilePath {
+    fn schema_name() -> Cow<'static, str> {
+        "FilePath".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "type": "string",
+            "minLength": 1,
+            "maxLength": 1024,
+            "x-kubernetes-validations": [{
+                "rule": "!self.matches('^/|(^|/)[.][.](/|$)|^[./ ]*$')",
+                "message": "must be a file's relative path, free of '..'; for a file outside the chart, set valuesFilesSourceRef",
+            }],
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+pub struct FilesSourceRef {
+    #[schemars(with = "String", extend("enum" = ["GitRepository", "OCIRepository", "Bucket", "ExternalArtifact"]))]
+    pub kind: SourceKind,
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+    /// Defaults to the HelmRelease's namespace.
+    #[schemars(length(min = 1, max = 63))]
+    pub namespace: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Decryption {
+    #[schemars(extend("enum" = ["sops"]))]
+    pub provider: String,
+    /// A Secret in the HelmRelease's namespace, with keys (`*.agekey`, `*.asc`) or credentials (`sops.*`).
+    pub secret_ref: Option<LocalRef>,
+    /// A ServiceAccount whose token is exchanged with AWS, GCP, Azure or Vault.
+    #[schemars(length(min = 1, max = 253))]
+    pub service_account_name: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct LocalRef {
+    #[schemars(length(min = 1, max = 253))]
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ValuesReferences {
+    /// Plain or SOPS-encrypted values files, merged in order.
+    #[schemars(with = "Vec<FilePath>", length(min = 1, max = 64))]
+    pub files: Vec<String>,
+    /// A Secret in the HelmRelease's namespace, with argocd-vault-plugin's settings (AVP_TYPE and the rest).
+    pub secret_ref: LocalRef,
+    /// The ServiceAccount that logs in. Defaults to the HelmRelease's serviceAccountName.
+    #[schemars(length(min = 1, max = 253))]
+    pub service_account_name: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ValuesBinding {
+    /// Names one write of the values Secret.
+    pub token: String,
+    /// The revision of the chart's artifact.
+    pub chart_revision: String,
+    /// What helm-controller records as lastAttemptedRevisionDigest; empty for a HelmChart.
+    pub chart_revision_digest: String,
+    /// The chart that the spec named.
+    pub chart: String,
+    /// The valuesFilesEncrypted that the spec listed.
+    pub files: Vec<String>,
+    /// The valuesFilesSourceRef that the spec named.
+    pub source: String,
+    /// The valuesReferences.files that the spec listed.
+    pub reference_files: Vec<String>,
+    /// The valuesReferences.secretRef that the spec named.
+    pub reference_secret: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct EncryptedValuesStatus {
+    /// `flux` or `helm`.
+    pub delivery: Option<String>,
+    /// The files that were last decrypted, in order.
+    pub files: Option<Vec<String>>,
+    /// The revision of the artifact that held them.
+    pub revision: Option<String>,
+    /// The revision of the chart that they were decrypted for.
+    pub chart_revision: Option<String>,
+    /// The digest of that chart's artifact.
+    pub chart_digest: Option<String>,
+    /// Names the latest write of the values Secret. The release is held while the binding's token differs.
+    pub token: Option<String>,
+    /// Stands for the artifacts and the versions of the objects that were read; unchanged, it spares the work.
+    pub observed_inputs: Option<String>,
+    pub warnings: Option<Vec<String>>,
+}

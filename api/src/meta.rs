@@ -1,0 +1,73 @@
+//! Object metadata without what is large and unused: managed fields, and kubectl's copy of the object.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use serde::{Deserialize, Deserializer};
+
+pub(crate) fn lean<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Lean {
+        name: Option<String>,
+        namespace: Option<String>,
+        uid: Option<String>,
+        resource_version: Option<String>,
+        generation: Option<i64>,
+        deletion_timestamp: Option<Time>,
+        finalizers: Option<Vec<String>>,
+        labels: Option<BTreeMap<String, String>>,
+        annotations: Option<BTreeMap<String, String>>,
+    }
+    let mut lean = Lean::deserialize(deserializer)?;
+    if let Some(annotations) = &mut lean.annotations {
+        annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+    }
+    Ok(ObjectMeta {
+        name: lean.name,
+        namespace: lean.namespace,
+        uid: lean.uid,
+        resource_version: lean.resource_version,
+        generation: lean.generation,
+        deletion_timestamp: lean.deletion_timestamp,
+        finalizers: lean.finalizers,
+        labels: lean.labels,
+        annotations: lean.annotations,
+        ..ObjectMeta::default()
+    })
+}
+
+/// Implements `kube::Resource` for a type with a `metadata` field.
+macro_rules! resource {
+    ($type:ty, $scope:ident, $dynamic:ty, $group:expr, $version:expr, $kind:expr, $plural:expr) => {
+        impl kube::Resource for $type {
+            type DynamicType = $dynamic;
+            type Scope = kube::core::$scope;
+
+            fn group(_: &$dynamic) -> std::borrow::Cow<'_, str> {
+                $group.into()
+            }
+
+            fn version(_: &$dynamic) -> std::borrow::Cow<'_, str> {
+                $version.into()
+            }
+
+            fn kind(dynamic: &$dynamic) -> std::borrow::Cow<'_, str> {
+                $kind(dynamic).into()
+            }
+
+            fn plural(dynamic: &$dynamic) -> std::borrow::Cow<'_, str> {
+                $plural(dynamic).into()
+            }
+
+            fn meta(&self) -> &kube::core::ObjectMeta {
+                &self.metadata
+            }
+
+            fn meta_mut(&mut self) -> &mut kube::core::ObjectMeta {
+                &mut self.metadata
+            }
+        }
+    };
+}
+pub(crate) use resource;

@@ -1,0 +1,40 @@
+//! Names that flux-sops and Flux put on objects.
+
+pub const MANAGER: &str = "flux-sops";
+pub const HELM_RELEASE_CRD: &str = "helmreleases.helm.toolkit.fluxcd.io";
+
+/// After the HelmRelease's name, the Secret that helm-controller reads.
+pub const VALUES_SECRET_SUFFIX: &str = "-decrypted-values";
+pub const VALUES_KEY: &str = "values.yaml";
+pub const TOKEN_ANNOTATION: &str = "flux-sops/token";
+
+/// After the HelmRelease's name, the Secret that holds its leases and its digest key.
+pub const STATE_SECRET_SUFFIX: &str = "-values-state";
+
+/// In `helm` delivery, holds a HelmRelease until its release is uninstalled.
+pub const UNINSTALL_FINALIZER: &str = "flux-sops/uninstall";
+/// Holds a HelmRelease until its leases are revoked.
+pub const LEASES_FINALIZER: &str = "flux-sops/leases";
+/// helm-controller's.
+pub const FLUX_FINALIZER: &str = "finalizers.fluxcd.io";
+
+/// On Helm's storage Secrets: a keyed digest of the revision's chart and values.
+pub const DIGEST_LABEL: &str = "flux-sops/digest";
+/// On Helm's storage Secrets: stands for the HelmRelease that made the revision.
+pub const OWNER_LABEL: &str = "flux-sops/owner";
+
+pub const RECONCILE_ANNOTATION: &str = "reconcile.fluxcd.io/requestedAt";
+pub const FORCE_ANNOTATION: &str = "reconcile.fluxcd.io/forceAt";
+pub const RESET_ANNOTATION: &str = "reconcile.fluxcd.io/resetAt";
+
+/// On a SopsSecret: the key Secret in its namespace.
+pub const KEY_SECRET_ANNOTATION: &str = "flux-sops/decryption-secret";
+/// On a SopsSecret: the service account for workload identity.
+pub const KEY_ACCOUNT_ANNOTATION: &str = "flux-sops/decryption-service-account";
+/// On a Secret: a SopsSecret may adopt it.
+pub const ADOPT_ANNOTATION: &str = "sopssecret/managed";
+
+/// The validating admission policies that `flux` delivery relies on; each has a binding of the same name.
+pub const GATE_POLICY: &str = "flux-sops-gate";
+pub const REFERENCE_POLICY: &str = "flux-sops-reference";
+pub const CRD_GUARD_POLICY: &str = "flux-sops-crd-guard";

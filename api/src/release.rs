@@ -1,0 +1,175 @@
+//! Flux's HelmRelease, with our fields.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use crate::names::{VALUES_KEY, VALUES_SECRET_SUFFIX};
+use crate::{
+    ActionOptions, ChartSpec, Decryption, FilesSourceRef, GoDuration, SourceRef, Status, TestOptions, ValuesBinding,
+    ValuesReferences, WaitStrategy,
+};
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct HelmRelease {
+    #[serde(deserialize_with = "crate::meta::lean")]
+    pub metadata: ObjectMeta,
+    #[serde(default, deserialize_with = "spec_with_text")]
+    pub spec: Box<Spec>,
+    #[serde(default)]
+    pub status: Status,
+}
+
+crate::meta::resource!(
+    HelmRelease,
+    NamespaceResourceScope,
+    (),
+    "helm.toolkit.fluxcd.io",
+    "v2",
+    |_| "HelmRelease",
+    |_| "helmreleases"
+);
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Spec {
+    pub values_files_encrypted: Vec<String>,
+    pub values_files_source_ref: Option<FilesSourceRef>,
+    pub decryption: Option<Decryption>,
+    pub values_references: Option<ValuesReferences>,
+    pub values_binding: Option<ValuesBinding>,
+
+    pub chart: Option<ChartTemplate>,
+    pub chart_ref: Option<SourceRef>,
+    pub interval: Option<GoDuration>,
+    pub timeout: Option<GoDuration>,
+    pub suspend: bool,
+    pub release_name: Option<String>,
+    pub target_namespace: Option<String>,
+    pub storage_namespace: Option<String>,
+    pub service_account_name: Option<String>,
+    pub max_history: Option<i64>,
+    pub depends_on: Vec<Dependency>,
+    pub values_from: Vec<ValuesFrom>,
+    /// Left as text: it may nest deeper than the JSON parser goes, and must not break the watch for everyone.
+    pub values: Option<Box<RawValue>>,
+    pub install: ActionOptions,
+    pub upgrade: ActionOptions,
+    pub rollback: ActionOptions,
+    pub uninstall: ActionOptions,
+    pub test: TestOptions,
+    pub wait_strategy: Option<WaitStrategy>,
+
+    /// The whole spec as JSON, with the fields that this type leaves out.
+    #[serde(skip)]
+    pub text: Box<str>,
+    /// Why the spec does not fit this type. Every other field is then empty, and means nothing.
+    #[serde(skip)]
+    pub unreadable: Option<String>,
+}
+
+fn spec_with_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Box<Spec>, D::Error> {
+    let text: Box<str> = Box::<RawValue>::deserialize(deserializer)?.into();
+    let unreadable = |error: serde_json::Error| Spec { unreadable: Some(error.to_string()), ..Spec::default() };
+    let spec = serde_json::from_str(&text).unwrap_or_else(unreadable);
+    Ok(Box::new(Spec { text, ..spec }))
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ChartTemplate {
+    pub metadata: ChartTemplateMetadata,
+    pub spec: ChartSpec,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ChartTemplateMetadata {
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Dependency {
+    pub name: String,
+    pub namespace: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ValuesFrom {
+    pub kind: String,
+    pub name: String,
+    pub values_key: Option<String>,
+    pub target_path: Option<String>,
+    pub optional: bool,
+    pub literal: bool,
+}
+
+/// To Flux an empty string is an unset field.
+pub fn non_empty(field: &Option<String>) -> Option<&str> {
+    field.as_deref().filter(|text| !text.is_empty())
+}
+
+impl ValuesFrom {
+    pub fn key(&self) -> &str {
+        non_empty(&self.values_key).unwrap_or(VALUES_KEY)
+    }
+}
+
+impl Spec {
+    /// A HelmRelease without our fields is never touched.
+    pub fn uses_our_fields(&self) -> bool {
+        !self.values_files_encrypted.is_empty() || self.values_references.is_some()
+    }
+
+    pub fn reference_files(&self) -> &[String] {
+        self.values_references.as_ref().map_or(&[], |references| &references.files)
+    }
+
+    /// All our files, in the order they are merged.
+    pub fn listed_files(&self) -> Vec<String> {
+        [&self.values_files_encrypted, self.reference_files()].concat()
+    }
+
+    /// Never under a second, so that no object can keep the controller spinning.
+    pub fn interval(&self) -> Duration {
+        self.interval.map_or(Duration::from_secs(600), |interval| interval.0).max(Duration::from_secs(1))
+    }
+}
+
+impl HelmRelease {
+    pub fn name(&self) -> &str {
+        self.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.metadata.namespace.as_deref().unwrap_or_default()
+    }
+
+    pub fn target_namespace(&self) -> &str {
+        non_empty(&self.spec.target_namespace).unwrap_or(self.namespace())
+    }
+
+    pub fn values_secret_name(&self) -> String {
+        format!("{}{VALUES_SECRET_SUFFIX}", self.name())
+    }
+
+    /// Whether an entry of `valuesFrom` names the Secret that `flux` delivery publishes.
+    pub fn is_our_secret(&self, entry: &ValuesFrom) -> bool {
+        entry.kind == "Secret" && entry.name == self.values_secret_name()
+    }
+
+    /// Whether `valuesFrom` starts with our Secret, whole and not optional.
+    pub fn has_our_reference(&self) -> bool {
+        self.spec.values_from.first().is_some_and(|entry| {
+            self.is_our_secret(entry)
+                && entry.key() == VALUES_KEY
+                && !entry.optional
+                && non_empty(&entry.target_path).is_none()
+        })
+    }
+}

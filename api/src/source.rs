@@ -1,0 +1,139 @@
+//! What we read of source-controller's objects. One type serves every kind.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta};
+use serde::{Deserialize, Serialize};
+
+use crate::{GoDuration, LocalRef};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum SourceKind {
+    #[default]
+    GitRepository,
+    Bucket,
+    OCIRepository,
+    ExternalArtifact,
+    HelmChart,
+    HelmRepository,
+}
+
+impl SourceKind {
+    /// The kinds whose artifacts we read.
+    pub const WITH_ARTIFACT: [Self; 5] =
+        [Self::GitRepository, Self::Bucket, Self::OCIRepository, Self::ExternalArtifact, Self::HelmChart];
+
+    pub fn name(&self) -> &'static str {
+        self.names().0
+    }
+
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::GitRepository => ("GitRepository", "gitrepositories"),
+            Self::Bucket => ("Bucket", "buckets"),
+            Self::OCIRepository => ("OCIRepository", "ocirepositories"),
+            Self::ExternalArtifact => ("ExternalArtifact", "externalartifacts"),
+            Self::HelmChart => ("HelmChart", "helmcharts"),
+            Self::HelmRepository => ("HelmRepository", "helmrepositories"),
+        }
+    }
+
+    /// Whether a chart from this kind is a folder that source-controller packages.
+    pub fn holds_folders(self) -> bool {
+        matches!(self, Self::GitRepository | Self::Bucket)
+    }
+}
+
+impl fmt::Display for SourceKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+pub struct SourceRef {
+    pub kind: SourceKind,
+    pub name: String,
+    pub namespace: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Source {
+    #[serde(deserialize_with = "crate::meta::lean")]
+    pub metadata: ObjectMeta,
+    /// Empty unless this is a HelmChart.
+    #[serde(default)]
+    pub spec: ChartSpec,
+    #[serde(default)]
+    pub status: SourceStatus,
+}
+
+crate::meta::resource!(
+    Source,
+    DynamicResourceScope,
+    SourceKind,
+    "source.toolkit.fluxcd.io",
+    "v1",
+    SourceKind::name,
+    |kind: &SourceKind| kind.names().1
+);
+
+/// A HelmChart's spec, which is also a HelmRelease's chart template.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ChartSpec {
+    pub chart: String,
+    pub version: Option<String>,
+    #[serde(deserialize_with = "chart_source")]
+    pub source_ref: SourceRef,
+    pub interval: Option<GoDuration>,
+    pub reconcile_strategy: Option<String>,
+    pub values_files: Vec<String>,
+    pub ignore_missing_values_files: bool,
+    pub verify: Option<Verify>,
+}
+
+/// An ExternalArtifact has a `sourceRef` too, of any kind.
+fn chart_source<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<SourceRef, D::Error> {
+    let fields = BTreeMap::<String, String>::deserialize(deserializer)?;
+    Ok(serde_json::from_value(serde_json::json!(fields)).unwrap_or_default())
+}
+
+impl ChartSpec {
+    pub fn version(&self) -> &str {
+        self.version.as_deref().filter(|version| !version.is_empty()).unwrap_or("*")
+    }
+
+    /// Whether every new commit builds a new chart.
+    pub fn follows_revision(&self) -> bool {
+        self.reconcile_strategy.as_deref() == Some("Revision")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Verify {
+    pub provider: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_ref: Option<LocalRef>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct SourceStatus {
+    pub observed_generation: Option<i64>,
+    pub conditions: Vec<Condition>,
+    pub artifact: Option<SourceArtifact>,
+    pub observed_source_artifact_revision: Option<String>,
+    pub observed_chart_name: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct SourceArtifact {
+    pub url: String,
+    pub revision: String,
+    pub digest: String,
+    pub size: Option<i64>,
+}

@@ -1,0 +1,119 @@
+//! The helm program, and the identity that it and we use on a tenant's behalf.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::path::Path;
+
+use api::conditions::reason;
+use api::{HelmRelease, non_empty};
+use parking_lot::Mutex;
+use serde_json::json;
+use sops::Map;
+use tempfile::TempDir;
+use tokio::sync::Semaphore;
+use values::helm::{Helm, Invocation};
+use values::mask::Mask;
+
+use crate::Options;
+use crate::context::{Context, checked_name};
+use crate::failure::{Failure, Outcome};
+
+const ACCOUNT_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+pub(crate) struct Runner {
+    pub helm: Helm,
+    config: kube::Config,
+    /// Holds charts and helm's caches. Never values.
+    pub folder: TempDir,
+    slots: Semaphore,
+    /// The Helm releases being worked on. Two HelmReleases can name the same one.
+    busy: Mutex<HashSet<(String, String)>>,
+}
+
+pub(crate) struct Claim<'a>(&'a Runner, (String, String));
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.0.busy.lock().remove(&self.1);
+    }
+}
+
+impl Runner {
+    pub async fn new(options: &Options, config: kube::Config) -> anyhow::Result<Self> {
+        let folder = tempfile::Builder::new().prefix("flux-sops-").tempdir()?;
+        let helm = Helm::find(&options.helm_program, Some(environment(folder.path(), &config)?)).await?;
+        Ok(Self { helm, config, folder, slots: Semaphore::new(options.concurrent), busy: Mutex::default() })
+    }
+
+    /// With the claim, no helm of ours runs on that release, so a `pending-*` state is a leftover.
+    pub fn claim(&self, namespace: &str, name: &str) -> Outcome<Claim<'_>> {
+        let key = (namespace.to_owned(), name.to_owned());
+        if self.busy.lock().insert(key.clone()) { Ok(Claim(self, key)) } else { Err(Failure::stale()) }
+    }
+}
+
+fn environment(folder: &Path, config: &kube::Config) -> anyhow::Result<Vec<(OsString, OsString)>> {
+    let is_in_cluster = kube::Config::incluster().is_ok();
+    // Outside a cluster, a kubeconfig's login plugin may need any variable.
+    let is_passed = |name: &str| match is_in_cluster {
+        true => name == "PATH" || name.to_lowercase().ends_with("_proxy"),
+        false => !name.starts_with("HELM_"),
+    };
+    let mut environment: Vec<_> =
+        std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_passed)).collect();
+    for name in ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "KUBECACHEDIR", "TMPDIR"] {
+        environment.push((name.into(), folder.into()));
+    }
+    if is_in_cluster {
+        // With no kubeconfig, client-go may fall back to the pod's account and drop the impersonation.
+        let kubeconfig = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "own", "cluster": {"server": config.cluster_url.to_string(), "certificate-authority": format!("{ACCOUNT_FOLDER}/ca.crt")}}],
+            "users": [{"name": "own", "user": {"tokenFile": format!("{ACCOUNT_FOLDER}/token")}}],
+            "contexts": [{"name": "own", "context": {"cluster": "own", "user": "own"}}],
+            "current-context": "own",
+        });
+        std::fs::write(folder.join("kubeconfig"), kubeconfig.to_string())?;
+        environment.push(("KUBECONFIG".into(), folder.join("kubeconfig").into()));
+    }
+    Ok(environment)
+}
+
+/// Acts as the HelmRelease's service account, if it has one.
+pub(crate) struct Actor<'a> {
+    context: &'a Context,
+    pub runner: &'a Runner,
+    pub account: Option<&'a str>,
+    user: Option<String>,
+}
+
+impl<'a> Actor<'a> {
+    pub fn new(context: &'a Context, release: &'a HelmRelease) -> Outcome<Self> {
+        let runner = context.helm.as_ref().ok_or_else(|| Failure::stall(reason::API_ERROR, "helm is not set up"))?;
+        let account =
+            non_empty(&release.spec.service_account_name).or(context.options.default_service_account.as_deref());
+        let user = account
+            .map(checked_name)
+            .transpose()?
+            .map(|name| format!("system:serviceaccount:{}:{name}", release.namespace()));
+        Ok(Self { context, runner, account, user })
+    }
+
+    pub fn client(&self) -> Outcome<kube::Client> {
+        let Some(user) = &self.user else { return Ok(self.context.client.clone()) };
+        let mut config = self.runner.config.clone();
+        config.auth_info.impersonate = Some(user.clone());
+        Ok(config.try_into()?)
+    }
+
+    /// The error is helm's masked message.
+    pub async fn run(&self, mut invocation: Invocation, values: Option<&Map>, mask: &Mask) -> Result<(), String> {
+        if let Some(user) = &self.user {
+            invocation.flag("kube-as-user", user);
+        }
+        let _slot = self.runner.slots.acquire().await;
+        self.context.metrics.count_helm_run(invocation.command);
+        self.runner.helm.run(&invocation, values, mask).await.map(drop).map_err(|error| error.message)
+    }
+}

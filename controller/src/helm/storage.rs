@@ -1,0 +1,223 @@
+//! Helm's storage Secrets, read as the tenant: they tell a release's state without a helm process.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+
+use api::HistoryEntry;
+use api::conditions::reason;
+use api::names::DIGEST_LABEL;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::ListParams;
+use kube::{Api, ResourceExt};
+use serde::Deserialize;
+use serde_json::value::{RawValue, to_raw_value};
+use sops::SecretBytes;
+use sops::document::{self, Dialect, Format};
+use values::mask::Mask;
+
+use super::runner::Actor;
+use crate::context::checked_name;
+use crate::failure::{Failure, Outcome};
+
+/// A tenant can write these Secrets, so what one may inflate to is bounded.
+const RELEASE_BYTES: u64 = 64 << 20;
+
+pub(super) fn secret_name(release: &str, version: i64) -> String {
+    format!("sh.helm.release.v1.{release}.v{version}")
+}
+
+/// What a storage Secret's labels say.
+#[derive(Clone)]
+pub(super) struct Revision {
+    pub version: i64,
+    pub status: String,
+    pub labels: BTreeMap<String, String>,
+}
+
+impl Revision {
+    pub fn digest(&self) -> Option<&str> {
+        self.labels.get(DIGEST_LABEL).map(String::as_str)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Stored {
+    info: Info,
+    chart: Chart,
+    config: Option<Box<RawValue>>,
+    apply_method: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Info {
+    first_deployed: String,
+    last_deployed: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Chart {
+    metadata: ChartMetadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ChartMetadata {
+    name: String,
+    version: String,
+    app_version: String,
+}
+
+impl Stored {
+    pub fn was_server_side(&self) -> bool {
+        self.apply_method == "ssa"
+    }
+
+    pub fn chart_name(&self) -> &str {
+        &self.chart.metadata.name
+    }
+
+    /// An upgrade, rollback or uninstall can quote the values of an earlier revision.
+    pub fn add_values_to(&self, mask: &mut Mask) {
+        let parsed = self
+            .config
+            .as_ref()
+            .and_then(|config| document::parse(config.get().as_bytes(), Format::Json, Dialect::Helm).ok());
+        mask.add_values(&parsed.and_then(|documents| documents[0].to_map().ok()).unwrap_or_default());
+    }
+}
+
+pub(super) struct Storage {
+    secrets: Api<Secret>,
+    pub name: String,
+    pub namespace: String,
+    /// Newest first.
+    pub revisions: Vec<Revision>,
+}
+
+impl Storage {
+    pub async fn open(actor: &Actor<'_>, namespace: &str, name: &str) -> Outcome<Self> {
+        let secrets = Api::namespaced(actor.client()?, checked_name(namespace)?);
+        let mut storage = Self {
+            secrets,
+            name: checked_name(name)?.to_owned(),
+            namespace: namespace.to_owned(),
+            revisions: Vec::new(),
+        };
+        storage.refresh().await.map(|()| storage)
+    }
+
+    pub async fn refresh(&mut self) -> Outcome<()> {
+        let listed =
+            self.secrets.list_metadata(&ListParams::default().labels(&format!("owner=helm,name={}", self.name))).await;
+        let listed = listed.map_err(|error| {
+            let cause = Failure::from(error).message;
+            Failure::retry(
+                reason::API_ERROR,
+                format!("cannot read the release's storage: {cause}; check the rights of serviceAccountName"),
+            )
+        })?;
+        let read = |labels: BTreeMap<String, String>| {
+            Some(Revision {
+                version: labels.get("version")?.parse().ok()?,
+                status: labels.get("status")?.clone(),
+                labels,
+            })
+        };
+        self.revisions = listed.items.into_iter().filter_map(|secret| read(secret.metadata.labels?)).collect();
+        self.revisions.sort_by_key(|revision| std::cmp::Reverse(revision.version));
+        Ok(())
+    }
+
+    pub fn latest(&self) -> Option<&Revision> {
+        self.revisions.first()
+    }
+
+    /// The latest revision, unless the release is uninstalled.
+    pub fn current(&self) -> Option<&Revision> {
+        self.latest().filter(|latest| latest.status != "uninstalled")
+    }
+
+    fn unreadable(&self, version: i64) -> Failure {
+        let name = secret_name(&self.name, version);
+        Failure::retry(reason::API_ERROR, format!("Secret {name} is not a Helm release, or is too large; delete it"))
+    }
+
+    async fn fetch(&self, version: i64) -> Outcome<(Secret, SecretBytes)> {
+        let secret = self.secrets.get(&secret_name(&self.name, version)).await?;
+        let decode = || {
+            let gzipped = SecretBytes::from(BASE64_STANDARD.decode(&secret.data.as_ref()?.get("release")?.0).ok()?);
+            let mut json = Vec::new();
+            flate2::read::GzDecoder::new(gzipped.expose()).take(RELEASE_BYTES).read_to_end(&mut json).ok()?;
+            Some(SecretBytes::from(json))
+        };
+        let json = decode().ok_or_else(|| self.unreadable(version))?;
+        Ok((secret, json))
+    }
+
+    pub async fn read(&self, version: i64) -> Outcome<Stored> {
+        serde_json::from_slice(self.fetch(version).await?.1.expose()).map_err(|_| self.unreadable(version))
+    }
+
+    /// Marks a revision failed. Helm refuses to touch a release whose last one is `pending-*`.
+    pub async fn unlock(&mut self, version: i64) -> Outcome<()> {
+        let (mut secret, json) = self.fetch(version).await?;
+        let rewrite = || -> anyhow::Result<Vec<u8>> {
+            let mut release: BTreeMap<String, Box<RawValue>> = serde_json::from_slice(json.expose())?;
+            let mut info: serde_json::Map<_, _> =
+                serde_json::from_str(release.get("info").map_or("{}", |info| info.get()))?;
+            info.insert("status".into(), "failed".into());
+            info.insert("description".into(), "Release unlocked from a stale pending state".into());
+            release.insert("info".into(), to_raw_value(&info)?);
+            let mut gzipped = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+            gzipped.write_all(&serde_json::to_vec(&release)?)?;
+            Ok(BASE64_STANDARD.encode(gzipped.finish()?).into_bytes())
+        };
+        let encoded = rewrite().map_err(|_| self.unreadable(version))?;
+        secret.data.get_or_insert_default().insert("release".into(), k8s_openapi::ByteString(encoded));
+        secret.labels_mut().insert("status".into(), "failed".into());
+        let name = secret.name_any();
+        self.secrets
+            .replace(&name, &Default::default(), &secret)
+            .await
+            .map_err(|error| Failure::of_secret_write(&name, error))?;
+        self.refresh().await
+    }
+
+    /// `status.history`. An entry that is already `known` is not read again.
+    pub async fn history(&self, known: &[HistoryEntry]) -> Outcome<Vec<HistoryEntry>> {
+        let mut history = Vec::new();
+        for revision in self.revisions.iter().take(5) {
+            let digest = format!("hmac-sha256:{}", revision.digest().unwrap_or("unknown"));
+            let is_same = |entry: &&HistoryEntry| {
+                (&entry.name, &entry.namespace, entry.version, &entry.digest)
+                    == (&self.name, &self.namespace, revision.version, &digest)
+            };
+            let entry = match known.iter().find(is_same) {
+                Some(entry) => entry.clone(),
+                None => {
+                    let Stored { info, chart: Chart { metadata }, .. } = self.read(revision.version).await?;
+                    let time = |text: &str| format!("{:.0}", text.parse::<jiff::Timestamp>().unwrap_or_default());
+                    HistoryEntry {
+                        name: self.name.clone(),
+                        namespace: self.namespace.clone(),
+                        version: revision.version,
+                        status: String::new(),
+                        chart_name: metadata.name,
+                        chart_version: metadata.version,
+                        app_version: metadata.app_version,
+                        config_digest: digest.clone(),
+                        digest,
+                        first_deployed: time(&info.first_deployed),
+                        last_deployed: time(&info.last_deployed),
+                    }
+                }
+            };
+            history.push(HistoryEntry { status: revision.status.clone(), ..entry });
+        }
+        Ok(history)
+    }
+}

@@ -1,0 +1,84 @@
+//! The flux-sops controller: watches, reconciliation, the two deliveries, status and metrics.
+
+mod context;
+mod decrypt;
+mod events;
+mod failure;
+mod flux;
+pub mod helm;
+mod leader;
+mod leases;
+mod metrics;
+mod options;
+mod queue;
+mod reconcile;
+pub mod setup;
+mod sops_secret;
+mod sources;
+mod state;
+mod status;
+mod store;
+mod tenant;
+mod watch;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use anyhow::Context as _;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::context::Context;
+pub use crate::decrypt::{CHART_VERSION_WARNING, inline_values};
+pub use crate::options::{Delivery, Options};
+
+/// The in-cluster account, else `KUBECONFIG`.
+pub async fn cluster_config() -> anyhow::Result<kube::Config> {
+    match kube::Config::incluster() {
+        Ok(config) => Ok(config),
+        // The parser's message can quote the file, which holds credentials.
+        Err(_) => kube::Config::from_kubeconfig(&Default::default()).await.ok().context(
+            "no cluster: not running in one, and no usable kubeconfig; set KUBECONFIG to one that has a current context",
+        ),
+    }
+}
+
+/// Runs until SIGTERM or SIGINT, or until leadership is lost.
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let context = Arc::new(Context::new(options).await?);
+    metrics::serve(&context).await?;
+
+    let mut leadership = None;
+    let work = async {
+        setup::wait_until_usable(&context).await;
+        // A standby is ready too, or a rolling update would wait for it forever.
+        context.metrics.is_ready.store(true, Ordering::Relaxed);
+        if context.options.enable_leader_election {
+            leadership = Some(leader::Leadership::acquire(&context).await?);
+        }
+        watch::start(&context).await;
+        tracing::info!(delivery = context.options.delivery.name(), "controller started");
+        match &mut leadership {
+            Some(leadership) => leadership.lost().await,
+            None => std::future::pending().await,
+        }
+        anyhow::bail!("leadership was lost; exiting so that only one controller writes")
+    };
+    tokio::select! {
+        outcome = work => return outcome,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+
+    tracing::info!("shutting down");
+    if tokio::time::timeout(context.options.graceful_shutdown_timeout, context.queue.drain()).await.is_err() {
+        tracing::warn!("work was still running at the end of --graceful-shutdown-timeout; the next start resumes it");
+        // Its helm may still run, so the lease is left to expire.
+        return Ok(());
+    }
+    context.events.flush().await;
+    if let Some(leadership) = leadership {
+        leadership.release().await;
+    }
+    Ok(())
+}

@@ -1,0 +1,114 @@
+//! Checks what the controller relies on, and says what is missing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use api::conditions::reason;
+use api::names::{CRD_GUARD_POLICY, GATE_POLICY, HELM_RELEASE_CRD, REFERENCE_POLICY};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch};
+use kube::{Api, Client};
+use serde_json::json;
+
+use crate::Delivery;
+use crate::context::Context;
+use crate::failure::{Failure, Outcome};
+
+const RECHECK: Duration = Duration::from_secs(60);
+const PATCH_REMEDY: &str =
+    "add the kustomize patch of `flux-sops crd patch -o kustomize` to flux-system, or run `flux-sops crd apply`";
+
+/// Adds our fields to the HelmRelease CRD in the current kube context.
+pub async fn apply_crd_patch() -> anyhow::Result<()> {
+    let crds: Api<CustomResourceDefinition> = Api::all(Client::try_from(crate::cluster_config().await?)?);
+    let patch = Patch::<()>::Json(serde_json::from_value(api::crd::patch())?);
+    match crds.patch(HELM_RELEASE_CRD, &crate::status::patch_params(), &patch).await {
+        Err(kube::Error::Api(status)) if status.code == 404 => {
+            anyhow::bail!("the cluster has no HelmRelease CRD; install Flux or its CRDs first")
+        }
+        outcome => outcome
+            .map(drop)
+            .map_err(|error| anyhow::anyhow!(Failure::from(error).message))
+            .context("cannot patch the CRD"),
+    }
+}
+
+/// Fails unless the CRD has our fields now. Without them, every HelmRelease looks as if its user had removed them.
+pub(crate) async fn require_patched_crd(context: &Context) -> Outcome<()> {
+    let crd = Api::<CustomResourceDefinition>::all(context.client.clone()).get_opt(HELM_RELEASE_CRD).await?;
+    let crd =
+        crd.ok_or_else(|| Failure::retry(reason::API_ERROR, "the cluster has no HelmRelease CRD; install Flux first"))?;
+    match api::crd::missing_fields(&json!(crd)).join(", ") {
+        missing if missing.is_empty() => Ok(()),
+        missing => {
+            Err(Failure::retry(reason::API_ERROR, format!("the HelmRelease CRD lacks {missing}; {PATCH_REMEDY}")))
+        }
+    }
+}
+
+/// Returns once the CRD is patched. The other faults are reported, now and whenever they appear later.
+pub(crate) async fn wait_until_usable(context: &Arc<Context>) {
+    let mut known = Vec::new();
+    while !report_problems(context, &mut known).await {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    }
+    let context = context.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(RECHECK).await;
+            report_problems(&context, &mut known).await;
+        }
+    });
+}
+
+/// Whether the CRD is usable.
+async fn report_problems(context: &Context, known: &mut Vec<String>) -> bool {
+    let mut problems = Vec::from_iter(require_patched_crd(context).await.err().map(|failure| failure.message));
+    let is_usable = problems.is_empty();
+    if context.options.delivery == Delivery::Flux {
+        problems.extend(missing_policies(context).await);
+        problems.extend(stale_secret_cache(context).await);
+    }
+    for problem in problems.iter().filter(|problem| !known.contains(problem)) {
+        tracing::error!("{problem}");
+    }
+    context.metrics.setup_problems.set(problems.len() as i64);
+    *known = problems;
+    is_usable
+}
+
+async fn missing_policies(context: &Context) -> Vec<String> {
+    let mut problems = Vec::new();
+    for (name, risk) in [
+        (GATE_POLICY, "a chart can be released with another revision's values"),
+        (REFERENCE_POLICY, "a HelmRelease that lacks its valuesFrom entry is not rejected"),
+        (CRD_GUARD_POLICY, "applying Flux's stock CRD strips our fields from every HelmRelease"),
+    ] {
+        for kind in ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"] {
+            let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("admissionregistration.k8s.io", "v1", kind));
+            match Api::<DynamicObject>::all_with(context.client.clone(), &resource).get_opt(name).await {
+                Ok(Some(_)) => {}
+                Ok(None) => problems.push(format!("{kind} {name} is missing, so {risk}; install the chart's policies")),
+                Err(error) => problems.push(format!("cannot check {kind} {name}: {}", Failure::from(error).message)),
+            }
+        }
+    }
+    problems
+}
+
+/// With that feature gate, helm-controller can pass our gate with an outdated copy of the Secret.
+async fn stale_secret_cache(context: &Context) -> Option<String> {
+    let deployments = context.api::<Deployment>(&context.runtime_namespace).list(&ListParams::default()).await.ok()?;
+    let mut containers = deployments
+        .items
+        .iter()
+        .filter_map(|deployment| deployment.spec.as_ref()?.template.spec.as_ref())
+        .flat_map(|pod| &pod.containers);
+    let caches = containers.any(|container| {
+        container.image.as_ref().is_some_and(|image| image.contains("helm-controller"))
+            && container.args.iter().flatten().any(|argument| argument.contains("CacheSecretsAndConfigMaps=true"))
+    });
+    caches.then(|| "helm-controller runs with CacheSecretsAndConfigMaps=true, so it can release a chart with outdated values; turn that feature gate off".into())
+}

@@ -1,0 +1,143 @@
+//! The Secrets that a HelmRelease owns: reading one only if it is ours, and the one that outlives a restart.
+
+use std::collections::BTreeMap;
+
+use api::conditions::reason;
+use api::names::{MANAGER, STATE_SECRET_SUFFIX};
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+use kube::api::{DeleteParams, PostParams, Preconditions};
+use kube::core::ObjectMeta;
+use sops::SecretBytes;
+
+use crate::context::Context;
+use crate::failure::{Failure, Outcome};
+use crate::status::Pass;
+use crate::store::Kind;
+
+const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+
+pub(crate) enum Owned {
+    Absent,
+    Ours(Box<Secret>),
+    Foreign,
+}
+
+impl Pass {
+    /// A Secret is ours if this HelmRelease controls it. One of an earlier HelmRelease of this name, or from a
+    /// restored backup, has another uid but our label.
+    pub async fn find_secret(&self, name: &str) -> Outcome<Owned> {
+        let Some(secret) = self.context.secrets(self.release.namespace()).get_opt(name).await? else {
+            return Ok(Owned::Absent);
+        };
+        let is_labelled = secret.labels().get(MANAGED_BY).is_some_and(|manager| manager == MANAGER);
+        let is_ours = secret.owner_references().iter().any(|owner| {
+            let is_namesake = owner.kind == "HelmRelease" && owner.name == self.release.name() && is_labelled;
+            owner.controller == Some(true) && (Some(&owner.uid) == self.release.metadata.uid.as_ref() || is_namesake)
+        });
+        Ok(if is_ours { Owned::Ours(Box::new(secret)) } else { Owned::Foreign })
+    }
+
+    pub async fn own_secret(&self, name: &str) -> Outcome<Option<Secret>> {
+        match self.find_secret(name).await? {
+            Owned::Absent => Ok(None),
+            Owned::Ours(secret) => Ok(Some(*secret)),
+            Owned::Foreign => Err(Failure::retry(
+                reason::SECRET_CONFLICT,
+                format!(
+                    "Secret {name} exists and is not owned by this HelmRelease, so it is left alone; delete or rename it"
+                ),
+            )),
+        }
+    }
+
+    /// What `existing` should become, or a new Secret. Labels and annotations of others stay.
+    pub fn shape_secret(&self, name: &str, existing: Option<&Secret>, data: BTreeMap<String, ByteString>) -> Secret {
+        let mut metadata = existing.map_or_else(ObjectMeta::default, |secret| secret.metadata.clone());
+        metadata.name = Some(name.to_owned());
+        metadata.namespace = self.release.metadata.namespace.clone();
+        metadata.owner_references = self.owner_reference().map(|owner| vec![owner]);
+        metadata.labels.get_or_insert_default().insert(MANAGED_BY.into(), MANAGER.into());
+        Secret { metadata, data: Some(data), type_: Some("Opaque".into()), ..Secret::default() }
+    }
+
+    pub async fn delete_own_secret(&self, name: &str) -> Outcome<()> {
+        match self.find_secret(name).await? {
+            Owned::Ours(secret) => delete_secret(&self.context, &secret.metadata).await,
+            _ => Ok(()),
+        }
+    }
+
+    pub fn state_secret_name(&self) -> String {
+        format!("{}{STATE_SECRET_SUFFIX}", self.release.name())
+    }
+
+    /// An entry of the state Secret.
+    pub async fn read_state(&self, entry: &str) -> Outcome<Option<SecretBytes>> {
+        let secret = self.own_secret(&self.state_secret_name()).await?;
+        Ok(secret.and_then(|secret| secret.data?.remove(entry)).map(|content| content.0.into()))
+    }
+
+    pub async fn write_state(&self, entry: &str, content: &[u8]) -> Outcome<()> {
+        let name = self.state_secret_name();
+        let existing = self.own_secret(&name).await?;
+        let mut data = existing.as_ref().and_then(|secret| secret.data.clone()).unwrap_or_default();
+        data.insert(entry.to_owned(), ByteString(content.to_vec()));
+        write_secret(&self.context, existing.as_ref(), self.shape_secret(&name, existing.as_ref(), data))
+            .await
+            .map(drop)
+    }
+}
+
+fn as_new(secret: Secret) -> Secret {
+    let ObjectMeta { name, namespace, labels, annotations, owner_references, .. } = secret.metadata;
+    Secret {
+        metadata: ObjectMeta { name, namespace, labels, annotations, owner_references, ..Default::default() },
+        ..secret
+    }
+}
+
+/// Whether the API server would take this Secret. It validates before it looks for a clash of names.
+pub(crate) async fn validate_secret(context: &Context, secret: &Secret) -> Outcome<()> {
+    let (secrets, dry_run) =
+        (context.secrets(&secret.namespace().unwrap_or_default()), PostParams { dry_run: true, field_manager: None });
+    match secrets.create(&dry_run, &as_new(secret.clone())).await {
+        Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
+        outcome => outcome.map(drop).map_err(|error| Failure::of_secret_write(&secret.name_any(), error)),
+    }
+}
+
+/// Creates a Secret, or replaces exactly the version that was read.
+pub(crate) async fn write_secret(
+    context: &Context,
+    existing: Option<&Secret>,
+    mut secret: Secret,
+) -> Outcome<ObjectMeta> {
+    let (name, secrets) = (secret.name_any(), context.secrets(&secret.namespace().unwrap_or_default()));
+    let params = PostParams { field_manager: Some(MANAGER.into()), ..Default::default() };
+    let failed = |error| Failure::of_secret_write(&name, error);
+    if let Some(frozen) = existing.filter(|old| old.immutable == Some(true) || old.type_ != secret.type_) {
+        validate_secret(context, &secret).await?;
+        secret = as_new(secret);
+        delete_secret(context, &frozen.metadata).await?;
+    }
+    let written = match secret.metadata.resource_version {
+        Some(_) => secrets.replace(&name, &params, &secret).await,
+        None => secrets.create(&params, &secret).await,
+    };
+    let written = written.map_err(failed)?.metadata;
+    context.store.note_written_secret(&written);
+    Ok(written)
+}
+
+/// Deletes exactly the version that was read.
+pub(crate) async fn delete_secret(context: &Context, meta: &ObjectMeta) -> Outcome<()> {
+    let key = Kind::Secret.key_of(meta);
+    let preconditions = Preconditions { uid: meta.uid.clone(), resource_version: meta.resource_version.clone() };
+    match context.secrets(&key.namespace).delete(&key.name, &DeleteParams::default().preconditions(preconditions)).await
+    {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+        outcome => Ok(outcome.map(drop)?),
+    }
+}

@@ -1,0 +1,273 @@
+//! Builds the tree from YAML events. The only module that knows the YAML parser.
+
+use std::collections::HashMap;
+
+use granit_parser::{ErrorKind as ScanKind, Event, Parser, Placement, ScalarStyle, ScanError, Span, Tag};
+
+use super::{Content, Dialect, Entry, Node, Scalar, too_deep, too_many_nodes};
+use crate::{Error, ErrorKind, limits};
+
+pub(super) fn parse(text: &str, dialect: Dialect) -> Result<Vec<Node>, Error> {
+    let options = granit_parser::options! {
+        // Only the two comment selectors need comments.
+        emit_comments: dialect == Dialect::Sops && text.contains("crypted_comment_regex"),
+        // These three follow libyaml, which sops and Helm descend from.
+        bom_inside_document_as_content: true,
+        block_scalar_eof_without_line_feed: true,
+        block_scalar_indent_at_least_one: true,
+        flow_nesting_limit: limits::NESTING + 1,
+        block_nesting_limit: limits::NESTING + 1,
+    };
+    let mut builder = Builder {
+        dialect,
+        byte_budget: (text.len() * limits::ALIAS_FACTOR).min(limits::EXPANDED_BYTES),
+        total: Weight::default(),
+        open: Vec::new(),
+        anchors: HashMap::new(),
+        documents: Vec::new(),
+        comments: Vec::new(),
+        last_node_line: 0,
+    };
+    for event in Parser::new_from_str_with_options(text, options) {
+        let (event, span) = event.map_err(|error| scan_error(&error))?;
+        builder.accept(event, span).map_err(|kind| kind.at(span.start.line() as u32))?;
+    }
+    Ok(builder.documents)
+}
+
+fn scan_error(error: &ScanError) -> Error {
+    let kind = match error.kind() {
+        ScanKind::RecursionLimitExceeded => too_deep(),
+        // The parser's own message quotes the character, which may belong to a secret.
+        ScanKind::UnexpectedCharacter { .. } => ErrorKind::Syntax("invalid YAML: unexpected character".into()),
+        _ => ErrorKind::Syntax(format!("invalid YAML: {}", error.info())),
+    };
+    kind.at(error.marker().line() as u32)
+}
+
+/// The size of a node with its aliases expanded.
+#[derive(Clone, Copy, Default)]
+struct Weight {
+    nodes: usize,
+    bytes: usize,
+    depth: usize,
+}
+
+struct Collection {
+    is_map: bool,
+    line: u32,
+    column: usize,
+    anchor: usize,
+    total_at_start: Weight,
+    deepest_child: usize,
+    entries: Vec<Entry>,
+    /// The last entry still waits for its value.
+    awaits_value: bool,
+}
+
+struct PendingComment {
+    text: Box<str>,
+    column: usize,
+    /// It stands after a list's dash, so it belongs to the first entry of the item.
+    after_dash: bool,
+}
+
+struct Builder {
+    dialect: Dialect,
+    byte_budget: usize,
+    total: Weight,
+    open: Vec<Collection>,
+    anchors: HashMap<usize, (Node, Weight)>,
+    documents: Vec<Node>,
+    comments: Vec<PendingComment>,
+    last_node_line: usize,
+}
+
+impl Builder {
+    fn accept(&mut self, event: Event<'_>, span: Span) -> Result<(), ErrorKind> {
+        let line = span.start.line() as u32;
+        match event {
+            Event::Scalar { value, style, anchor_id, tag, .. } => {
+                let weight = Weight { nodes: 1, bytes: value.len() + 1, depth: 0 };
+                self.charge(weight)?;
+                let node = Node { line, content: Content::Scalar(self.resolve(&value, style, tag.as_deref())?) };
+                self.remember(anchor_id, &node, weight);
+                let may_merge = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none()
+                    || tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("merge") || tag.suffix() == "merge");
+                let is_block = matches!(style, ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. });
+                self.last_node_line = if is_block { 0 } else { span.end.line() };
+                self.add_leaf(node, 0, may_merge && value == "<<")
+            }
+            Event::Alias { anchor_id, .. } => {
+                let unfinished = || ErrorKind::Syntax("an alias refers to the node that contains it".into());
+                let weight = self.anchors.get(&anchor_id).ok_or_else(unfinished)?.1;
+                self.charge(weight)?;
+                self.last_node_line = span.end.line();
+                self.add_leaf(self.anchors[&anchor_id].0.clone(), weight.depth, false)
+            }
+            Event::SequenceStart { anchor_id, .. } => self.open_collection(false, anchor_id, span),
+            Event::MappingStart { anchor_id, .. } => self.open_collection(true, anchor_id, span),
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
+                if !span.is_empty() {
+                    self.last_node_line = span.end.line();
+                }
+                self.close_collection();
+                Ok(())
+            }
+            Event::Comment { value, placement, .. } => {
+                self.add_comment(&value, placement, span);
+                Ok(())
+            }
+            Event::DocumentEnd { .. } => {
+                self.comments.clear();
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn resolve(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Scalar, ErrorKind> {
+        let Some(tag) = tag else {
+            let is_plain = matches!(style, ScalarStyle::Plain { .. });
+            return Ok(if is_plain { Scalar::resolve(text, self.dialect) } else { Scalar::text(text) });
+        };
+        let name = tag.suffix_in_namespace("tag:yaml.org,2002:").unwrap_or_default();
+        Scalar::resolve_tagged(text, &name, self.dialect)
+            .ok_or_else(|| ErrorKind::Syntax(format!("a value does not fit its tag !!{name}")))
+    }
+
+    fn charge(&mut self, weight: Weight) -> Result<(), ErrorKind> {
+        self.total.nodes += weight.nodes;
+        self.total.bytes += weight.bytes;
+        if self.total.bytes > self.byte_budget {
+            return Err(ErrorKind::Limit(format!(
+                "aliases expand the file to more than {} times its size, or to more than {} MiB",
+                limits::ALIAS_FACTOR,
+                limits::EXPANDED_BYTES >> 20
+            )));
+        }
+        if self.total.nodes > limits::NODES {
+            return Err(too_many_nodes());
+        }
+        if self.open.len() + weight.depth > limits::NESTING { Err(too_deep()) } else { Ok(()) }
+    }
+
+    fn remember(&mut self, anchor: usize, node: &Node, weight: Weight) {
+        if anchor != 0 {
+            self.anchors.insert(anchor, (node.clone(), weight));
+        }
+    }
+
+    fn expects_key(&self) -> bool {
+        self.open.last().is_some_and(|parent| parent.is_map && !parent.awaits_value)
+    }
+
+    fn add_leaf(&mut self, node: Node, depth: usize, is_merge: bool) -> Result<(), ErrorKind> {
+        if self.expects_key() {
+            let key = key_text(&node, self.dialect)?;
+            self.begin_entry(key, node.line, is_merge, true);
+        } else {
+            self.begin_item(node.line, true);
+            self.finish_entry(node, depth);
+        }
+        Ok(())
+    }
+
+    fn open_collection(&mut self, is_map: bool, anchor: usize, span: Span) -> Result<(), ErrorKind> {
+        if self.expects_key() {
+            return Err(not_a_string_key());
+        }
+        let (line, column, total_at_start) = (span.start.line() as u32, span.start.col(), self.total);
+        self.charge(Weight { nodes: 1, bytes: 1, depth: 1 })?;
+        self.begin_item(line, false);
+        self.open.push(Collection {
+            is_map,
+            line,
+            column,
+            anchor,
+            total_at_start,
+            deepest_child: 0,
+            entries: Vec::new(),
+            awaits_value: false,
+        });
+        Ok(())
+    }
+
+    fn close_collection(&mut self) {
+        let Some(closed) = self.open.pop() else { return };
+        let weight = Weight {
+            nodes: self.total.nodes - closed.total_at_start.nodes,
+            bytes: self.total.bytes - closed.total_at_start.bytes,
+            depth: closed.deepest_child + 1,
+        };
+        let entries = closed.entries.into();
+        let content = if closed.is_map { Content::Map(entries) } else { Content::List(entries) };
+        let node = Node { line: closed.line, content };
+        self.remember(closed.anchor, &node, weight);
+        self.finish_entry(node, weight.depth);
+    }
+
+    fn begin_item(&mut self, line: u32, is_leaf: bool) {
+        if self.open.last().is_some_and(|parent| !parent.is_map) {
+            self.begin_entry(Box::default(), line, false, is_leaf);
+        }
+    }
+
+    fn begin_entry(&mut self, key: Box<str>, line: u32, is_merge: bool, takes_after_dash: bool) {
+        let Some(parent) = self.open.last_mut() else { return };
+        // A comment indented deeper than this entry ends the previous sibling, and applies to nothing.
+        let applies = |c: &PendingComment| c.after_dash || parent.entries.is_empty() || c.column <= parent.column;
+        let taken = self.comments.extract_if(.., |comment| takes_after_dash || !comment.after_dash);
+        let comments = taken.filter(applies).map(|comment| comment.text).collect();
+        let value = Node { line, content: Content::Scalar(Scalar::Null) };
+        parent.entries.push(Entry { key, line, is_merge, comments, value });
+        parent.awaits_value = true;
+    }
+
+    fn finish_entry(&mut self, node: Node, depth: usize) {
+        let Some(parent) = self.open.last_mut() else { return self.documents.push(node) };
+        parent.deepest_child = parent.deepest_child.max(depth);
+        parent.awaits_value = false;
+        if let Some(entry) = parent.entries.last_mut() {
+            entry.value = node;
+        }
+    }
+
+    fn add_comment(&mut self, text: &str, placement: Placement, span: Span) {
+        // Comments take memory like nodes do; the next node reports the limit.
+        self.total.nodes += 1;
+        if self.total.nodes > limits::NODES {
+            return;
+        }
+        let is_inline = placement == Placement::Right;
+        let last_entry = self.open.last_mut().and_then(|parent| parent.entries.last_mut());
+        match last_entry.filter(|_| is_inline && span.start.line() == self.last_node_line) {
+            Some(entry) => entry.comments = entry.comments.iter().cloned().chain([text.into()]).collect(),
+            None => {
+                self.comments.push(PendingComment {
+                    text: text.into(),
+                    column: span.start.col(),
+                    after_dash: is_inline,
+                });
+            }
+        }
+    }
+}
+
+/// sops refuses a key that is not a string; Helm prints it.
+fn key_text(node: &Node, dialect: Dialect) -> Result<Box<str>, ErrorKind> {
+    match (&node.content, dialect) {
+        (Content::Scalar(Scalar::Bool(value)), Dialect::Helm) => Ok(value.to_string().into()),
+        (Content::Scalar(Scalar::Int(value)), Dialect::Helm) => Ok(value.to_string().into()),
+        (Content::Scalar(Scalar::Float(value)), Dialect::Helm)
+            if *value == 0.0 || (1e-4..1e6).contains(&value.abs()) =>
+        {
+            Ok((*value as f32).to_string().into())
+        }
+        _ => node.expose_str().map(Box::from).ok_or_else(not_a_string_key),
+    }
+}
+
+fn not_a_string_key() -> ErrorKind {
+    ErrorKind::Syntax("a map key is not a string (put it in quotes)".into())
+}

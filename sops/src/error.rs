@@ -1,0 +1,67 @@
+//! Why a file cannot be read. Each message names the cause and the remedy, and quotes no value.
+
+use std::fmt;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    #[error("{0}; correct the syntax")]
+    Syntax(String),
+    #[error("duplicate key {0:?}; keep one of them")]
+    DuplicateKey(String),
+    #[error("limit exceeded: {0}")]
+    Limit(String),
+    #[error("not SOPS-encrypted: it has no `sops` block; encrypt it with `sops encrypt --in-place`")]
+    NotEncrypted,
+    #[error("invalid SOPS metadata: {0}; restore the file from Git, or encrypt it again with sops")]
+    Metadata(String),
+    #[error("no key can decrypt the data key; supply one of the file's keys, or add yours with `sops updatekeys`{0}")]
+    NoKey(String),
+    #[error(
+        "too few key groups: {opened} opened, the Shamir threshold is {needed}; supply a key of another group{tried}"
+    )]
+    TooFewGroups { opened: usize, needed: usize, tried: String },
+    #[error(
+        "a value cannot be decrypted at {path}: {cause}; restore the file from Git and make the change with `sops edit`"
+    )]
+    Value { path: String, cause: &'static str },
+    #[error("the MAC cannot be decrypted: `sops.mac` or `sops.lastmodified` was changed; restore the file from Git")]
+    MacUnreadable,
+    #[error(
+        "MAC mismatch: the file was changed without sops, by hand or by a Git merge; \
+         review the change, then save the file with `sops edit --ignore-mac`"
+    )]
+    MacMismatch,
+    #[error("a number is not finite, which Helm refuses; quote it to make it a string")]
+    NotFinite,
+}
+
+/// An [`ErrorKind`] with the line it was found on, where it has one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    pub kind: ErrorKind,
+    pub line: Option<u32>,
+}
+
+impl ErrorKind {
+    pub(crate) fn at(self, line: u32) -> Error {
+        Error { kind: self, line: Some(line) }
+    }
+}
+
+impl From<ErrorKind> for Error {
+    fn from(kind: ErrorKind) -> Self {
+        Self { kind, line: None }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            Some(line) => write!(f, "line {line}: {}", self.kind),
+            None => self.kind.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,132 @@
+//! age: X25519, post-quantum and SSH identities.
+
+use std::io::Read;
+use std::sync::Arc;
+
+use age::secrecy::SecretString;
+use async_trait::async_trait;
+
+use super::{KeyError, KeyService, on_blocking_thread};
+use crate::document::decode_text;
+use crate::{DataKey, KeyEntry, SecretBytes, SecretText, Wrapping, limits};
+
+/// sops writes one stanza. Each further one would cost a key agreement with every identity.
+const MAX_STANZAS: usize = 8;
+
+/// Asks the user for the passphrase of a key.
+pub type Passphrase<'a> = &'a dyn Fn() -> Result<SecretText, KeyError>;
+
+#[derive(Clone, Default)]
+pub struct AgeKeys {
+    identities: Vec<Arc<dyn age::Identity + Send + Sync>>,
+    recipients: Vec<String>,
+}
+
+impl AgeKeys {
+    pub fn is_empty(&self) -> bool {
+        self.identities.is_empty()
+    }
+
+    /// Adds the keys of an age identity file or an SSH private key. Either may be protected by a passphrase.
+    pub fn add(&mut self, file: &[u8], passphrase: Passphrase<'_>) -> Result<(), KeyError> {
+        if file.starts_with(b"age-encryption.org/") {
+            return self.add(unlock_identity_file(file, passphrase)?.expose(), &super::no_passphrase);
+        }
+        let text = decode_text(file).map_err(|error| KeyError::new(error.to_string()))?;
+        let lines = text.expose().lines().map(str::trim).zip(1..);
+        let lines: Vec<(&str, usize)> = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).collect();
+        let armored = || SecretText::from(lines.iter().flat_map(|(line, _)| [line, "\n"]).collect::<String>());
+        match lines.first() {
+            None => Err(KeyError::new("it holds no key; create one with `age-keygen`")),
+            Some(("-----BEGIN AGE ENCRYPTED FILE-----", _)) => self
+                .add(unlock_identity_file(armored().expose().as_bytes(), passphrase)?.expose(), &super::no_passphrase),
+            Some((first, _)) if first.starts_with("-----BEGIN ") => self.add_ssh(armored().expose(), passphrase),
+            Some(_) => lines.iter().try_for_each(|(line, number)| {
+                self.add_native(line).map_err(|cause| KeyError::new(format!("line {number} {cause}")))
+            }),
+        }
+    }
+
+    fn add_native(&mut self, line: &str) -> Result<(), String> {
+        if self.identities.len() >= limits::PRIVATE_KEYS {
+            return Err(format!("exceeds the limit of {} age keys", limits::PRIVATE_KEYS));
+        }
+        if let Ok(identity) = line.parse::<age::x25519::Identity>() {
+            self.recipients.push(identity.to_public().to_string());
+            self.identities.push(Arc::new(identity));
+        } else if let Ok(identity) = line.parse::<age::pq::Identity>() {
+            self.recipients.push(identity.to_public().to_string());
+            self.identities.push(Arc::new(identity));
+        } else if line.starts_with("AGE-PLUGIN-") {
+            return Err("is an age plugin identity, which is not supported: it would run a program".into());
+        } else if line.starts_with("age1") || line.starts_with("ssh-") {
+            return Err("is a public key; supply the private key (`AGE-SECRET-KEY-...`, or an SSH private key)".into());
+        } else {
+            return Err(
+                "is not an age private key; each line must be one whole `AGE-SECRET-KEY-...`, or a # comment".into()
+            );
+        }
+        Ok(())
+    }
+
+    fn add_ssh(&mut self, pem: &str, passphrase: Passphrase<'_>) -> Result<(), KeyError> {
+        use age::ssh::Identity;
+        let key = match Identity::from_buffer(pem.as_bytes(), None) {
+            Ok(Identity::Unencrypted(key)) => key,
+            Ok(Identity::Encrypted(key)) => {
+                key.decrypt(SecretString::from(passphrase()?.expose())).map_err(|_| wrong_passphrase())?
+            }
+            _ => return Err(KeyError::new("it is not an SSH private key that age supports; use Ed25519 or RSA")),
+        };
+        self.identities.push(Arc::new(Identity::from(key)));
+        Ok(())
+    }
+
+    fn open(&self, armored: &str) -> Result<SecretBytes, KeyError> {
+        let damaged = || KeyError::new("its `enc` is not an age file");
+        let mut binary = Vec::new();
+        age::armor::ArmoredReader::new(armored.trim().as_bytes()).read_to_end(&mut binary).map_err(|_| damaged())?;
+        if binary.windows(4).filter(|window| window == b"\n-> ").count() > MAX_STANZAS {
+            return Err(KeyError::new(format!("its `enc` exceeds the limit of {MAX_STANZAS} recipients")));
+        }
+        let decryptor = age::Decryptor::new_buffered(binary.as_slice()).map_err(|_| damaged())?;
+        let identities = self.identities.iter().map(|identity| &**identity as &dyn age::Identity);
+        let reader = decryptor.decrypt(identities).map_err(|_| KeyError::new("none of the age keys given fits"))?;
+        read_secret(reader, DataKey::LEN + 2).ok_or_else(damaged)
+    }
+}
+
+fn wrong_passphrase() -> KeyError {
+    KeyError::new("the passphrase is wrong")
+}
+
+fn unlock_identity_file(file: &[u8], passphrase: Passphrase<'_>) -> Result<SecretBytes, KeyError> {
+    let decryptor = age::Decryptor::new(age::armor::ArmoredReader::new(file)).ok().filter(age::Decryptor::is_scrypt);
+    let decryptor =
+        decryptor.ok_or_else(|| KeyError::new("it is an age file, but not one protected by a passphrase"))?;
+    let mut identity = age::scrypt::Identity::new(SecretString::from(passphrase()?.expose()));
+    identity.set_max_work_factor(22);
+    let reader = decryptor.decrypt(std::iter::once(&identity as &dyn age::Identity)).map_err(|_| wrong_passphrase())?;
+    read_secret(reader, file.len()).ok_or_else(wrong_passphrase)
+}
+
+fn read_secret(reader: impl Read, most: usize) -> Option<SecretBytes> {
+    let mut bytes = Vec::with_capacity(most + 32);
+    let outcome = reader.take(most as u64).read_to_end(&mut bytes);
+    let secret = SecretBytes::from(bytes);
+    outcome.ok().map(|_| secret)
+}
+
+#[async_trait]
+impl KeyService for AgeKeys {
+    fn cost(&self, wrapping: &Wrapping) -> Option<super::Cost> {
+        let Wrapping::Age { recipient } = wrapping else { return None };
+        // The recipient is only a label, so a foreign one is tried too, but later.
+        Some(if self.recipients.contains(recipient) { super::Cost::Likely } else { super::Cost::Local })
+    }
+
+    async fn unwrap(&self, entry: &KeyEntry) -> Result<SecretBytes, KeyError> {
+        let (keys, armored) = (self.clone(), entry.enc.clone());
+        on_blocking_thread(move || keys.open(&armored)).await
+    }
+}

@@ -1,0 +1,223 @@
+//! Azure Key Vault, and the ways to log in to Microsoft Entra ID.
+
+use std::time::Duration;
+
+use aws_lc_rs::digest;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use serde_json::{Value as Json, json};
+use url::Url;
+
+use super::{Ambient, Reply, Scope, ServiceAccount, Settings, join_path, jwt};
+use crate::keys::KeyError;
+use crate::{SecretBytes, SecretText};
+
+/// Each cloud's vault domains, with the authority that issues their tokens.
+const CLOUDS: [(&str, &str); 6] = [
+    (".vault.azure.net", "login.microsoftonline.com"),
+    (".managedhsm.azure.net", "login.microsoftonline.com"),
+    (".vault.azure.cn", "login.chinacloudapi.cn"),
+    (".managedhsm.azure.cn", "login.chinacloudapi.cn"),
+    (".vault.usgovcloudapi.net", "login.microsoftonline.us"),
+    (".managedhsm.usgovcloudapi.net", "login.microsoftonline.us"),
+];
+const MAX_CERTIFICATE_BYTES: usize = 64 << 10;
+
+type Token = (SecretText, Option<Duration>);
+
+/// Who logs in. `settings` uses the names of Azure's environment variables, whatever the source.
+pub struct Credential {
+    settings: Settings,
+    account: Option<ServiceAccount>,
+}
+
+impl Credential {
+    /// Reads a `sops.azure-kv` entry.
+    pub fn entry_to_settings(entry: &SecretText) -> Result<Settings, KeyError> {
+        let fields = Settings::from_document("sops.azure-kv", entry)?;
+        let mut settings = Settings::default();
+        // Flux's own names take precedence over those that `az ad sp create-for-rbac` prints.
+        let has_own_form =
+            fields.get("tenantId").and(fields.get("clientSecret").or(fields.get("clientCertificate"))).is_some();
+        let az_form =
+            [("tenant", "AZURE_TENANT_ID"), ("appId", "AZURE_CLIENT_ID"), ("password", "AZURE_CLIENT_SECRET")];
+        let own_form = [
+            ("tenantId", "AZURE_TENANT_ID"),
+            ("clientId", "AZURE_CLIENT_ID"),
+            ("clientSecret", "AZURE_CLIENT_SECRET"),
+            ("clientCertificate", "AZURE_CLIENT_CERTIFICATE"),
+            ("clientCertificatePassword", "AZURE_CLIENT_CERTIFICATE_PASSWORD"),
+            ("clientCertificateSendChain", "AZURE_CLIENT_SEND_CERTIFICATE_CHAIN"),
+            ("authorityHost", "AZURE_AUTHORITY_HOST"),
+        ];
+        for (field, name) in own_form.iter().chain(az_form.iter().filter(|_| !has_own_form)) {
+            if let Some(value) = fields.get(field) {
+                settings.set(name, value);
+            }
+        }
+        settings
+            .require("AZURE_CLIENT_ID")
+            .map_err(|_| KeyError::new("sops.azure-kv has neither clientId nor appId"))?;
+        Ok(settings)
+    }
+
+    /// The given settings, else the object's service account, else the process's own identity if that is allowed.
+    pub async fn choose(scope: &Scope, given: Option<Settings>, entry: &str) -> Result<Self, KeyError> {
+        if let Some(settings) = given {
+            return Ok(Self { settings, account: None });
+        }
+        if let Some(account) = scope.service_account().await? {
+            let mut settings = Settings::default();
+            settings.set("AZURE_TENANT_ID", account.annotation("azure.workload.identity/tenant-id")?);
+            settings.set("AZURE_CLIENT_ID", account.annotation("azure.workload.identity/client-id")?);
+            return Ok(Self { settings, account: Some(account) });
+        }
+        let own = scope.ambient().ok_or_else(|| scope.no_credential(entry, "AZURE_CLIENT_SECRET"))?;
+        Ok(Self { settings: own.clone(), account: None })
+    }
+
+    pub fn fingerprint(&self) -> String {
+        format!("azure {} {:?}", self.settings.fingerprint(), self.account)
+    }
+
+    async fn log_in(&self, scope: &Scope, resource: &str, cloud_authority: &str) -> Result<Token, KeyError> {
+        let settings = &self.settings;
+        let token_url = || {
+            let authority = match settings.get("AZURE_AUTHORITY_HOST") {
+                Some(named) => scope.admit_unless(settings.trusted, named, &CLOUDS.map(|(_, authority)| authority))?,
+                None => scope.endpoint("AZURE_AUTHORITY_HOST", &format!("https://{cloud_authority}"))?,
+            };
+            join_path(&authority, &format!("{}/oauth2/v2.0/token", settings.require("AZURE_TENANT_ID")?))
+        };
+        let proof = if let Some(secret) = settings.get("AZURE_CLIENT_SECRET") {
+            ("client_secret", secret.into())
+        } else if let Some(certificate) = self.certificate()? {
+            ("client_assertion", self.certificate_assertion(&certificate, &token_url()?)?)
+        } else if self.account.is_some() {
+            ("client_assertion", scope.service_account_token("api://AzureADTokenExchange").await?)
+        } else if let Some(token) = settings.file("AZURE_FEDERATED_TOKEN_FILE")? {
+            ("client_assertion", token)
+        } else {
+            return self.log_in_as_machine(scope, resource).await;
+        };
+        let access_scope = format!("{resource}/.default");
+        let mut form = vec![
+            ("grant_type", "client_credentials"),
+            ("client_id", settings.require("AZURE_CLIENT_ID")?),
+            ("scope", &access_scope),
+            (proof.0, SecretText::expose(&proof.1)),
+        ];
+        if proof.0 == "client_assertion" {
+            form.push(("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"));
+        }
+        scope.send(scope.client(None)?.post(token_url()?).form(&form)).await?.access_token()
+    }
+
+    /// A credential with no proof means the machine's managed identity, or on a laptop the user's `az login`.
+    async fn log_in_as_machine(&self, scope: &Scope, resource: &str) -> Result<Token, KeyError> {
+        let config = scope.config();
+        if config.ambient != Ambient::Everything {
+            return Err(KeyError::new(if config.single_user {
+                "no credential; set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET"
+            } else {
+                "a bare client id means the controller's own identity, which needs --allow-ambient-credentials"
+            }));
+        }
+        if config.single_user
+            && let Ok(token) = scope.call("az", || azure_cli_token(resource)).await
+        {
+            return Ok((token, None));
+        }
+        let host = scope.endpoint("AZURE_POD_IDENTITY_AUTHORITY_HOST", "http://169.254.169.254")?;
+        let mut query = vec![("api-version", "2018-02-01"), ("resource", resource)];
+        query.extend(self.settings.get("AZURE_CLIENT_ID").map(|id| ("client_id", id)));
+        let request = scope.client(None)?.get(join_path(&host, "metadata/identity/oauth2/token")?);
+        scope.send(request.header("Metadata", "true").query(&query)).await?.access_token()
+    }
+
+    fn certificate(&self) -> Result<Option<SecretBytes>, KeyError> {
+        match self.settings.get("AZURE_CLIENT_CERTIFICATE") {
+            Some(inline) => Ok(Some(inline.as_bytes().into())),
+            None => self.settings.binary_file("AZURE_CLIENT_CERTIFICATE_PATH"),
+        }
+    }
+
+    fn certificate_assertion(&self, certificate: &SecretBytes, audience: &Url) -> Result<SecretText, KeyError> {
+        let unreadable =
+            || KeyError::new("the client certificate is not PEM or PKCS #12 with its key, or its password is wrong");
+        let bytes =
+            Some(certificate.expose()).filter(|bytes| bytes.len() <= MAX_CERTIFICATE_BYTES).ok_or_else(unreadable)?;
+        let (key, chain) = match str::from_utf8(bytes).ok().filter(|text| text.contains("-----BEGIN")) {
+            Some(pem) => (jwt::pem_blocks(pem, "PRIVATE KEY").pop(), jwt::pem_blocks(pem, "CERTIFICATE")),
+            // PKCS #12 chooses its own key-derivation cost, up to a gigabyte of memory.
+            None if !self.settings.trusted => {
+                return Err(KeyError::new("clientCertificate must be PEM; convert it with `openssl pkcs12 -nodes`"));
+            }
+            None => {
+                let password = self.settings.get("AZURE_CLIENT_CERTIFICATE_PASSWORD").unwrap_or_default();
+                let store =
+                    p12_keystore::KeyStore::from_pkcs12(bytes, password, p12_keystore::Pkcs12ImportPolicy::Relaxed)
+                        .map_err(|_| unreadable())?;
+                let (_, found) = store.private_key_chain().ok_or_else(unreadable)?;
+                (
+                    Some(found.key().as_der().into()),
+                    found.certs().iter().map(|certificate| certificate.as_der().into()).collect(),
+                )
+            }
+        };
+        let thumbprint =
+            digest::digest(&digest::SHA1_FOR_LEGACY_USE_ONLY, chain.first().ok_or_else(unreadable)?.expose());
+        let mut header = json!({"x5t": BASE64_URL_SAFE_NO_PAD.encode(thumbprint)});
+        if matches!(self.settings.get("AZURE_CLIENT_SEND_CERTIFICATE_CHAIN"), Some("true" | "1")) {
+            header["x5c"] = chain.iter().map(|certificate| BASE64_STANDARD.encode(certificate.expose())).collect();
+        }
+        let (client, now, mut id) =
+            (self.settings.require("AZURE_CLIENT_ID")?, jiff::Timestamp::now().as_second(), [0; 16]);
+        aws_lc_rs::rand::fill(&mut id).map_err(|_| KeyError::new("the system has no source of randomness"))?;
+        let claims =
+            json!({"aud": audience.as_str(), "iss": client, "sub": client, "jti": hex::encode(id), "nbf": now});
+        jwt::sign(key.as_ref(), header, claims)
+    }
+}
+
+async fn azure_cli_token(resource: &str) -> Result<SecretText, KeyError> {
+    let mut az = tokio::process::Command::new("az");
+    az.args(["account", "get-access-token", "--query", "accessToken", "--output", "tsv", "--resource", resource]);
+    let output = az.stdin(std::process::Stdio::null()).kill_on_drop(true).output().await.ok();
+    let token =
+        output.filter(|output| output.status.success()).ok_or_else(|| KeyError::new("az gave no token"))?.stdout;
+    Ok(SecretText::from_bytes_lossy(token.trim_ascii()))
+}
+
+pub struct KeyVault<'a> {
+    scope: &'a Scope,
+    url: Url,
+}
+
+impl<'a> KeyVault<'a> {
+    /// Refuses an address that is neither Azure's, nor listed, nor `trusted`.
+    pub fn at(scope: &'a Scope, address: &str, trusted: bool) -> Result<Self, KeyError> {
+        Ok(Self { url: scope.admit_unless(trusted, address, &CLOUDS.map(|(domain, _)| domain))?, scope })
+    }
+
+    /// A GET, or with a body a POST. The token's audience follows from the vault's domain, not from what it asks for.
+    pub async fn call(
+        &self,
+        credential: &Credential,
+        path: &str,
+        query: &[(&str, &str)],
+        body: Option<Json>,
+    ) -> Result<Reply, KeyError> {
+        let (scope, url) = (self.scope, join_path(&self.url, path)?);
+        let host = self.url.host_str().unwrap_or_default();
+        let (domain, authority) = CLOUDS.into_iter().find(|(domain, _)| host.ends_with(domain)).unwrap_or(CLOUDS[0]);
+        let resource = format!("https://{}", &domain[1..]);
+        let login = credential.log_in(scope, &resource, authority);
+        scope
+            .with_login(&[&credential.fingerprint(), &resource], login, |token| async move {
+                let client = scope.client(None)?;
+                let request = body.map_or_else(|| client.get(url.clone()), |body| client.post(url.clone()).json(&body));
+                scope.send(request.query(&[("api-version", "7.5")]).query(query).bearer_auth(token.expose())).await
+            })
+            .await
+    }
+}

@@ -1,0 +1,179 @@
+//! Google access tokens, from a credentials file, a workload identity or the metadata server.
+
+use std::time::Duration;
+
+use serde_json::{Value as Json, json};
+use url::Url;
+
+use super::{Ambient, Scope, ServiceAccount, Settings, join_path, jwt};
+use crate::SecretText;
+use crate::keys::KeyError;
+
+const ACCESS_SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
+const TOKEN_URL: &str = "https://oauth2.googleapis.com/token";
+const OFFICIAL_HOSTS: [&str; 4] =
+    ["oauth2.googleapis.com", "accounts.google.com", "sts.googleapis.com", "iamcredentials.googleapis.com"];
+
+type Token = (SecretText, Option<Duration>);
+
+pub(crate) enum Credential {
+    File { json: SecretText, trusted: bool },
+    AccessToken(SecretText),
+    Workload(ServiceAccount),
+    MetadataServer,
+}
+
+impl Credential {
+    /// The Secret's entry, else the object's service account, else the process's own identity if that is allowed.
+    pub(crate) async fn choose(scope: &Scope, entry: Option<&SecretText>) -> Result<Self, KeyError> {
+        if let Some(json) = entry {
+            return Ok(Self::File { json: json.clone(), trusted: false });
+        }
+        if let Some(account) = scope.service_account().await? {
+            return Ok(Self::Workload(account));
+        }
+        let own = scope.ambient().map(Self::from_environment).transpose()?.flatten();
+        let own = own.or((scope.config().ambient == Ambient::Everything).then_some(Self::MetadataServer));
+        own.ok_or_else(|| scope.no_credential("sops.gcp-kms", "GOOGLE_APPLICATION_CREDENTIALS"))
+    }
+
+    fn from_environment(environment: &Settings) -> Result<Option<Self>, KeyError> {
+        let json = match environment.get("GOOGLE_CREDENTIALS") {
+            Some(inline) if inline.trim_start().starts_with('{') => Some(inline.into()),
+            _ => environment.file("GOOGLE_CREDENTIALS")?,
+        };
+        if let (None, Some(token)) = (&json, environment.get("GOOGLE_OAUTH_ACCESS_TOKEN")) {
+            return Ok(Some(Self::AccessToken(token.into())));
+        }
+        let saved_by_gcloud = || {
+            let path = format!("{}/.config/gcloud/application_default_credentials.json", environment.get("HOME")?);
+            std::fs::read_to_string(path).ok().map(SecretText::from)
+        };
+        let json = if json.is_some() { json } else { environment.file("GOOGLE_APPLICATION_CREDENTIALS")? };
+        Ok(json.or_else(saved_by_gcloud).map(|json| Self::File { json, trusted: true }))
+    }
+
+    pub(crate) fn fingerprint(&self) -> SecretText {
+        match self {
+            Self::File { json, trusted } => format!("file {trusted} {}", json.expose()).into(),
+            Self::AccessToken(token) => format!("token {}", token.expose()).into(),
+            Self::Workload(account) => account.fingerprint().into(),
+            Self::MetadataServer => "metadata".into(),
+        }
+    }
+
+    pub(crate) async fn log_in(&self, scope: &Scope) -> Result<Token, KeyError> {
+        match self {
+            Self::File { json, trusted } => {
+                let file =
+                    serde_json::from_str(json.expose()).map_err(|_| KeyError::new("the credential is not JSON"))?;
+                from_file(scope, &file, *trusted).await
+            }
+            Self::AccessToken(token) => Ok((token.clone(), None)),
+            Self::Workload(account) => from_workload(scope, account).await,
+            Self::MetadataServer => metadata(scope, "instance/service-accounts/default/token").await?.access_token(),
+        }
+    }
+}
+
+async fn from_file(scope: &Scope, file: &Json, trusted: bool) -> Result<Token, KeyError> {
+    let field = |name: &str| file[name].as_str().ok_or_else(|| KeyError::new(format!("the credential has no {name}")));
+    let admit = |address: &str| scope.admit_unless(trusted, address, &OFFICIAL_HOSTS);
+    let token_url = || admit(field("token_uri").unwrap_or(TOKEN_URL));
+    match field("type")? {
+        "service_account" => {
+            let url = token_url()?;
+            let claims = json!({"iss": field("client_email")?, "scope": ACCESS_SCOPE, "aud": url.as_str()});
+            let header = json!({"kid": field("private_key_id").unwrap_or_default()});
+            let assertion = jwt::sign(jwt::pem_blocks(field("private_key")?, "PRIVATE KEY").first(), header, claims)?;
+            let form =
+                [("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"), ("assertion", assertion.expose())];
+            scope.send(scope.client(None)?.post(url).form(&form)).await?.access_token()
+        }
+        "authorized_user" => {
+            let mut form = vec![("grant_type", "refresh_token")];
+            for name in ["client_id", "client_secret", "refresh_token"] {
+                form.push((name, field(name)?));
+            }
+            scope.send(scope.client(None)?.post(token_url()?).form(&form)).await?.access_token()
+        }
+        "impersonated_service_account" => {
+            let url = admit(field("service_account_impersonation_url")?)?;
+            impersonate(scope, url, &Box::pin(from_file(scope, &file["source_credentials"], trusted)).await?.0).await
+        }
+        "external_account" if trusted && file["credential_source"]["format"]["type"] != "json" => {
+            let path = file["credential_source"]["file"].as_str();
+            let subject = path.and_then(|path| std::fs::read_to_string(path).ok()).map(SecretText::from);
+            let subject = subject.ok_or_else(|| KeyError::new("credential_source must name a readable token file"))?;
+            let token =
+                exchange(scope, admit(field("token_url")?)?, field("audience")?, subject.expose().trim()).await?;
+            match field("service_account_impersonation_url") {
+                Ok(url) => impersonate(scope, admit(url)?, &token.0).await,
+                Err(_) => Ok(token),
+            }
+        }
+        "external_account" => Err(KeyError::new(
+            "an external_account credential names a file, a URL or a command, which is refused here; \
+             use serviceAccountName with workload identity",
+        )),
+        _ => Err(KeyError::new("this type of Google credential is unsupported; use a service account key")),
+    }
+}
+
+async fn from_workload(scope: &Scope, account: &ServiceAccount) -> Result<Token, KeyError> {
+    let (token_audience, audience) = match account.annotation("gcp.auth.fluxcd.io/workload-identity-provider") {
+        Ok(provider) => (format!("//iam.googleapis.com/{provider}"), format!("//iam.googleapis.com/{provider}")),
+        Err(missing) => {
+            gke_audiences(scope).await.map_err(|error| error.during(&format!("{missing}, and this is not GKE")))?
+        }
+    };
+    let subject = scope.service_account_token(&token_audience).await?;
+    let sts = scope.endpoint("CLOUDSDK_API_ENDPOINT_OVERRIDES_STS", "https://sts.googleapis.com")?;
+    let token = exchange(scope, join_path(&sts, "v1/token")?, &audience, subject.expose()).await?;
+    let Ok(email) = account.annotation("iam.gke.io/gcp-service-account") else { return Ok(token) };
+    let iam =
+        scope.endpoint("CLOUDSDK_API_ENDPOINT_OVERRIDES_IAMCREDENTIALS", "https://iamcredentials.googleapis.com")?;
+    impersonate(
+        scope,
+        join_path(&iam, &format!("v1/projects/-/serviceAccounts/{email}:generateAccessToken"))?,
+        &token.0,
+    )
+    .await
+}
+
+/// Asks the metadata server which cluster this is. No credential is read.
+async fn gke_audiences(scope: &Scope) -> Result<(String, String), KeyError> {
+    let read = async |path| {
+        Ok::<_, KeyError>(String::from_utf8_lossy(metadata(scope, path).await?.body.expose()).into_owned())
+    };
+    let project = read("project/project-id").await?;
+    let (location, name) =
+        (read("instance/attributes/cluster-location").await?, read("instance/attributes/cluster-name").await?);
+    let cluster =
+        format!("https://container.googleapis.com/v1/projects/{project}/locations/{location}/clusters/{name}");
+    Ok((format!("{project}.svc.id.goog"), format!("identitynamespace:{project}.svc.id.goog:{cluster}")))
+}
+
+async fn metadata(scope: &Scope, path: &str) -> Result<super::Reply, KeyError> {
+    let host = scope.config().environment.get("GCE_METADATA_HOST").unwrap_or("metadata.google.internal");
+    let request = scope.client(None)?.get(format!("http://{host}/computeMetadata/v1/{path}"));
+    scope.send(request.header("Metadata-Flavor", "Google")).await
+}
+
+async fn exchange(scope: &Scope, url: Url, audience: &str, subject: &str) -> Result<Token, KeyError> {
+    let form = [
+        ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
+        ("audience", audience),
+        ("scope", ACCESS_SCOPE),
+        ("requested_token_type", "urn:ietf:params:oauth:token-type:access_token"),
+        ("subject_token_type", "urn:ietf:params:oauth:token-type:jwt"),
+        ("subject_token", subject),
+    ];
+    scope.send(scope.client(None)?.post(url).form(&form)).await?.access_token()
+}
+
+async fn impersonate(scope: &Scope, url: Url, token: &SecretText) -> Result<Token, KeyError> {
+    let request = scope.client(None)?.post(url).bearer_auth(token.expose());
+    let reply = scope.send(request.json(&json!({"scope": [ACCESS_SCOPE], "lifetime": "3600s"}))).await?;
+    Ok((reply.text_at("/accessToken")?, Some(Duration::from_secs(3600))))
+}

@@ -1,0 +1,113 @@
+//! Looks into a chart before helm does. Helm follows a schema's `$ref` to any file or URL, from a pod that holds keys.
+
+use std::io::Read;
+
+use sops::document::{self, Content, Dialect, Format, Node};
+
+use crate::archive::{Kind, damaged, for_each_entry};
+use crate::paths::Root;
+use crate::{Error, Stage};
+
+/// Helm's own limit on a chart, unpacked. Here it counts nested archives too.
+pub(crate) const CHART_BYTES: u64 = 100 << 20;
+const NESTED_CHARTS: usize = 8;
+const BUILT_IN_DRAFTS: [&str; 6] = ["", "draft-04/", "draft-06/", "draft-07/", "draft/2019-09/", "draft/2020-12/"];
+
+#[derive(Clone, Debug, Default)]
+pub struct ChartInfo {
+    pub name: String,
+    pub version: String,
+    /// Of the names and contents of its files, so that packaging the same chart again changes nothing.
+    pub content_digest: String,
+}
+
+/// Reads the chart's name and version, and refuses it if any schema in it refers outside itself.
+/// The files in `undigested` count by their values, not by their ciphertext.
+pub fn inspect(archive: &mut dyn Read, undigested: &[String]) -> Result<ChartInfo, Error> {
+    let info = inspect_nested(archive, undigested, 0, &mut 0)?;
+    if info.name.is_empty() {
+        return Err(Stage::Artifact.error("the artifact is not a Helm chart: it has no Chart.yaml in a top folder"));
+    }
+    Ok(info)
+}
+
+fn inspect_nested(
+    archive: &mut dyn Read,
+    undigested: &[String],
+    depth: usize,
+    unpacked: &mut u64,
+) -> Result<ChartInfo, Error> {
+    let (mut info, mut digests) = (ChartInfo::default(), Vec::new());
+    for_each_entry(archive, &Root::Chart { folder: None }, |name, kind, size, content| {
+        *unpacked += size + 512;
+        if *unpacked > CHART_BYTES || depth > NESTED_CHARTS {
+            let limit = format!("{} MiB, or {NESTED_CHARTS} levels of packed charts", CHART_BYTES >> 20);
+            return Err(Stage::Artifact.error(format!("limit exceeded: the chart unpacks to more than {limit}")));
+        }
+        // Helm does not look at an entry's type, so neither do we, folders aside.
+        if kind == Kind::Folder {
+            return Ok(());
+        }
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(name.as_bytes()).update(&[0]);
+        if size > 0 && name.starts_with("charts/") && name.ends_with(".tgz") {
+            hasher.update(inspect_nested(content, &[], depth + 1, unpacked)?.content_digest.as_bytes());
+        } else {
+            let mut head = Vec::new();
+            content.take(sops::limits::FILE_BYTES as u64 + 1).read_to_end(&mut head).map_err(damaged)?;
+            hasher.update(&head).update_reader(content).map_err(damaged)?;
+            if name == "Chart.yaml" {
+                info = chart_info(&head)?;
+            } else if size > 0 && name.rsplit('/').next() == Some("values.schema.json") {
+                check_schema(name, &head)?;
+            }
+        }
+        digests.extend((!undigested.iter().any(|other| other == name)).then(|| *hasher.finalize().as_bytes()));
+        Ok(())
+    })?;
+    digests.sort();
+    Ok(ChartInfo { content_digest: blake3::hash(digests.as_flattened()).to_string(), ..info })
+}
+
+pub(crate) fn chart_info(chart_yaml: &[u8]) -> Result<ChartInfo, Error> {
+    let fields = document::parse_plain_values(chart_yaml)
+        .map_err(|error| Error::from_sops(Stage::Artifact, "Chart.yaml", error))?;
+    let text = |name: &str| {
+        let field = fields.get(name);
+        field.map(|value| value.expose_str().map_or_else(|| value.expose_json().to_string(), str::to_owned))
+    };
+    Ok(ChartInfo {
+        name: text("name").unwrap_or_default(),
+        version: text("version").unwrap_or_default(),
+        ..ChartInfo::default()
+    })
+}
+
+fn check_schema(name: &str, bytes: &[u8]) -> Result<(), Error> {
+    let documents = document::parse(bytes, Format::Json, Dialect::Helm);
+    let documents = documents.map_err(|error| Error::from_sops(Stage::Helm, name, error))?;
+    match documents.iter().find_map(outside_reference) {
+        None => Ok(()),
+        Some(line) => Err(Error {
+            line: Some(line),
+            ..Stage::Helm
+                .error("the schema has a $ref or $schema to a file or URL, which helm would follow; put the definition inside the schema")
+                .in_file(name)
+        }),
+    }
+}
+
+fn outside_reference(node: &Node) -> Option<u32> {
+    let (Content::Map(entries) | Content::List(entries)) = &node.content else { return None };
+    entries.iter().find_map(|entry| match (&*entry.key, entry.value.expose_str()) {
+        ("$ref" | "$dynamicRef" | "$recursiveRef", Some(target)) if !target.starts_with('#') => Some(entry.line),
+        ("$schema", Some(draft)) if !is_built_in(draft) => Some(entry.line),
+        _ => outside_reference(&entry.value),
+    })
+}
+
+fn is_built_in(draft: &str) -> bool {
+    let path = draft.strip_prefix("https://json-schema.org/").or(draft.strip_prefix("http://json-schema.org/"));
+    path.and_then(|path| path.trim_end_matches('#').strip_suffix("schema"))
+        .is_some_and(|name| BUILT_IN_DRAFTS.contains(&name))
+}

@@ -1,0 +1,129 @@
+//! What Flux lays over our files: `valuesFrom`, then `values`.
+
+use std::fmt::Write;
+
+use sops::document::{self, Dialect, Format};
+use sops::{Map, SecretBytes, SecretText, Value};
+
+use crate::mask::Mask;
+use crate::{Error, Stage, strvals};
+
+/// One entry of `valuesFrom`, read.
+pub struct Layer {
+    /// Such as `Secret db, key values.yaml`.
+    pub label: String,
+    pub content: SecretBytes,
+    pub target_path: Option<String>,
+    /// With a `target_path`: the content is one string, not `--set` syntax.
+    pub literal: bool,
+}
+
+impl Layer {
+    pub fn apply(&self, values: &mut Map) -> Result<(), Error> {
+        let Some(path) = &self.target_path else {
+            // Flux reads the first document only.
+            let documents = document::parse(self.content.expose(), Format::Yaml, Dialect::Helm);
+            let first = documents.and_then(|documents| documents.first().map_or(Ok(Map::new()), |root| root.to_map()));
+            // In a Secret even the keys may be secret, so the cause is left out.
+            let line = |error: sops::Error| error.line.map(|line| format!(" (line {line})")).unwrap_or_default();
+            let invalid =
+                |error| self.error(&format!("it is not a YAML map{}; correct it, or set targetPath", line(error)));
+            Value::merge_maps(values, first.map_err(invalid)?);
+            return Ok(());
+        };
+        let content = SecretText::from_bytes_lossy(self.content.expose());
+        strvals::set(values, path, content.expose(), self.literal).map_err(|cause| {
+            self.error(&format!(
+                "cannot set {path}: {cause}; targetPath takes `--set` syntax, so escape commas as `\\,`"
+            ))
+        })
+    }
+
+    /// Has this entry's values masked, for one that comes from a Secret.
+    pub fn add_to(&self, mask: &mut Mask) {
+        let mut alone = Map::new();
+        if self.apply(&mut alone).is_ok() {
+            mask.add_values(&alone);
+        }
+    }
+
+    fn error(&self, cause: &str) -> Error {
+        Stage::Values.error(format!("valuesFrom {}: {cause}", self.label))
+    }
+}
+
+/// The values that Helm gets, weakest first: our files, `valuesFrom`, `values`.
+pub fn combine(mut files: Map, layers: &[Layer], inline: &Map) -> Result<Map, Error> {
+    layers.iter().try_for_each(|layer| layer.apply(&mut files))?;
+    Value::merge_maps(&mut files, inline.clone());
+    Ok(files)
+}
+
+/// The paths at which `stronger` replaces something that `weaker` sets.
+pub fn hidden_paths(weaker: &Map, stronger: &Map) -> Vec<String> {
+    fn collect(weaker: &Map, stronger: &Map, path: &mut String, hidden: &mut Vec<String>) {
+        for (key, value) in stronger {
+            let parent_len = push_key(path, key);
+            match (weaker.get(key), value) {
+                (None, _) => {}
+                (Some(Value::Map(weaker)), Value::Map(stronger)) => collect(weaker, stronger, path, hidden),
+                (Some(_), _) => hidden.push(path.clone()),
+            }
+            path.truncate(parent_len);
+        }
+    }
+    let mut hidden = Vec::new();
+    collect(weaker, stronger, &mut String::new(), &mut hidden);
+    hidden
+}
+
+/// The warning for [`hidden_paths`] under `spec.values`, if there are any.
+pub fn hidden_warning(files: &Map, inline: &Map) -> Option<String> {
+    let hidden = hidden_paths(files, inline);
+    let more = if hidden.len() > 10 { format!(" and {} more", hidden.len() - 10) } else { String::new() };
+    let shown = hidden[..hidden.len().min(10)].join(", ");
+    (!hidden.is_empty()).then(|| {
+        format!(
+            "spec.values hides what the files set at {shown}{more}: inline values win, and lists are replaced whole"
+        )
+    })
+}
+
+/// Appends a key to a path such as `db.users[0]."odd key"`, and returns the length before.
+pub fn push_key(path: &mut String, key: &str) -> usize {
+    let before = path.len();
+    if before > 0 {
+        path.push('.');
+    }
+    if !key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || "-_/".contains(c)) {
+        path.push_str(key);
+    } else {
+        let _ = write!(path, "{key:?}");
+    }
+    before
+}
+
+/// Visits each scalar, empty map and empty list with its path.
+pub fn for_each_leaf<'a>(values: &'a Map, visit: &mut dyn FnMut(&str, &'a Value)) {
+    fn walk<'a>(value: &'a Value, path: &mut String, visit: &mut dyn FnMut(&str, &'a Value)) {
+        let parent_len = path.len();
+        match value {
+            Value::Map(map) if !map.is_empty() => map.iter().for_each(|(key, value)| {
+                push_key(path, key);
+                walk(value, path, visit);
+                path.truncate(parent_len);
+            }),
+            Value::List(items) if !items.is_empty() => items.iter().enumerate().for_each(|(index, item)| {
+                let _ = write!(path, "[{index}]");
+                walk(item, path, visit);
+                path.truncate(parent_len);
+            }),
+            leaf => visit(path, leaf),
+        }
+    }
+    for (key, value) in values {
+        let mut path = String::new();
+        push_key(&mut path, key);
+        walk(value, &mut path, visit);
+    }
+}

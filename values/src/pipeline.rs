@@ -1,0 +1,119 @@
+//! Decrypts, resolves and merges a release's files. All files or none.
+
+use std::sync::Arc;
+
+use sops::document::{self, Format};
+use sops::keys::Keyring;
+use sops::{EncryptedFile, ErrorKind, Map, Value};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::references::Resolver;
+use crate::{Error, Stage};
+
+/// A file this large, or with aliases, can take a hundred megabytes to process, so only two are open at once.
+const LARGE_FILE_BYTES: usize = 1 << 20;
+static LARGE_FILES: Semaphore = Semaphore::const_new(2);
+/// What the values of all files may weigh together.
+const MERGED_BYTES: usize = 128 << 20;
+
+#[derive(Clone)]
+pub struct ValuesFile {
+    /// As the user wrote it.
+    pub name: String,
+    pub content: Arc<[u8]>,
+}
+
+impl ValuesFile {
+    pub fn parse_encrypted(&self) -> Result<EncryptedFile, sops::Error> {
+        EncryptedFile::parse(&self.content, Format::of_path(&self.name))
+    }
+
+    /// Reads a file that has no `sops` block. Ciphertext in it would be deployed as it is, so it is refused.
+    pub fn parse_plain(&self) -> Result<Map, Error> {
+        let values = document::parse_plain_values(&self.content).map_err(|error| self.error(error))?;
+        let mut has_ciphertext = false;
+        crate::layers::for_each_leaf(&values, &mut |_, leaf| {
+            has_ciphertext |= leaf.expose_str().is_some_and(sops::looks_encrypted)
+        });
+        if has_ciphertext {
+            let message = "it holds ENC[...] values but no `sops` block; restore the file from Git";
+            return Err(Stage::Decryption.error(message).in_file(&self.name));
+        }
+        Ok(values)
+    }
+
+    pub fn error(&self, error: sops::Error) -> Error {
+        Error::from_sops(Stage::Decryption, &self.name, error)
+    }
+
+    async fn turn(&self) -> Option<SemaphorePermit<'static>> {
+        let is_large = self.content.len() > LARGE_FILE_BYTES
+            || self.content.len() > LARGE_FILE_BYTES / 100 && self.content.contains(&b'*');
+        if is_large { LARGE_FILES.acquire().await.ok() } else { None }
+    }
+
+    /// Parsing a large file takes long enough to stall other tenants' tasks.
+    async fn off_runtime<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (file, _turn) = (self.clone(), self.turn().await);
+        let outcome = tokio::task::spawn_blocking(move || work(&file)).await;
+        outcome.map_err(|_| Stage::Decryption.error("the file could not be processed").in_file(&self.name))?
+    }
+
+    async fn read(&self, keyring: &Keyring, may_be_plain: bool) -> Result<Map, Error> {
+        let parsed = self
+            .off_runtime(move |file| match file.parse_encrypted() {
+                Ok(encrypted) => Ok(Ok(encrypted)),
+                // sops refuses some YAML that Helm takes, such as a number for a key.
+                Err(error) if may_be_plain && !matches!(error.kind, ErrorKind::Metadata(_)) => {
+                    file.parse_plain().map(Err)
+                }
+                Err(error) => Err(file.error(error)),
+            })
+            .await?;
+        let encrypted = match parsed {
+            Ok(encrypted) => encrypted,
+            Err(plain) => return Ok(plain),
+        };
+        let key = keyring.data_key(encrypted.metadata()).await.map_err(|error| self.error(error))?;
+        self.off_runtime(move |file| encrypted.decrypt(&key).map_err(|error| file.error(error))).await
+    }
+}
+
+/// Merges the files of `valuesFilesEncrypted`, then those of `valuesReferences`, in order.
+pub async fn merge_files(
+    encrypted: &[ValuesFile],
+    referencing: Option<(&[ValuesFile], &mut Resolver)>,
+    keyring: &Keyring,
+) -> Result<Map, Error> {
+    let (mut merged, mut weight) = (Map::new(), 0);
+    let mut add = |file: &ValuesFile, values: Map| {
+        weight += values.iter().map(|(key, value)| key.len() + weigh(value)).sum::<usize>();
+        Value::merge_maps(&mut merged, values);
+        let limit = || format!("limit exceeded: the files' values take more than {} MiB of memory", MERGED_BYTES >> 20);
+        if weight > MERGED_BYTES { Err(Stage::Values.error(limit()).in_file(&file.name)) } else { Ok(()) }
+    };
+    for file in encrypted {
+        add(file, file.read(keyring, false).await?)?;
+    }
+    if let Some((files, resolver)) = referencing {
+        for file in files {
+            let mut values = file.read(keyring, true).await?;
+            resolver.resolve_values(&mut values).await.map_err(|error| error.in_file(&file.name))?;
+            add(file, values)?;
+        }
+    }
+    Ok(merged)
+}
+
+/// Roughly the memory that a value takes.
+pub(crate) fn weigh(value: &Value) -> usize {
+    match value {
+        Value::Text(text) => 32 + text.expose().len(),
+        Value::List(items) => 32 + items.iter().map(weigh).sum::<usize>(),
+        Value::Map(map) => 512 + map.iter().map(|(key, value)| 32 + key.len() + weigh(value)).sum::<usize>(),
+        _ => 32,
+    }
+}

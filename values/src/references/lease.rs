@@ -1,0 +1,131 @@
+//! Leased secrets, such as those of Vault's database engine, in the form that is stored between passes.
+
+use serde::{Deserialize, Serialize, Serializer};
+use sops::SecretText;
+
+use crate::{Error, Stage};
+
+const FORMAT_VERSION: u32 = 1;
+
+/// Times are seconds since 1970, and durations are seconds.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Lease {
+    pub path: String,
+    /// Stands for the server and the login. Another one gets another lease.
+    pub(super) origin: String,
+    pub(super) id: String,
+    pub(super) address: String,
+    pub(super) namespace: Option<String>,
+    pub(super) authority: Option<String>,
+    /// Vault ends a lease with the token that obtained it, so that token is kept and renewed too.
+    #[serde(serialize_with = "expose")]
+    pub(super) token: SecretText,
+    /// The lifetime of a token from a login; `None` if it has no end, or is the user's own to look after.
+    pub(super) token_lifetime: Option<i64>,
+    /// The credentials, as JSON.
+    #[serde(serialize_with = "expose")]
+    pub(super) data: SecretText,
+    pub(super) lifetime: i64,
+    pub(super) renew_at: i64,
+    pub(super) expires_at: i64,
+    /// It cannot be renewed in full again, so the next resolution obtains another.
+    pub(super) spent: bool,
+    /// The last resolution used it.
+    #[serde(skip)]
+    pub(super) in_use: bool,
+}
+
+fn expose<S: Serializer>(secret: &SecretText, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(secret.expose())
+}
+
+/// The leases of one release.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Leases(pub(super) Vec<Lease>);
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u32,
+    leases: Vec<Lease>,
+}
+
+pub(super) fn now() -> i64 {
+    jiff::Timestamp::now().as_second()
+}
+
+impl Leases {
+    pub fn decode(stored: &[u8]) -> Result<Self, Error> {
+        let stored = serde_json::from_slice::<Stored>(stored).ok().filter(|stored| stored.version == FORMAT_VERSION);
+        let unreadable = "the stored leases are damaged or from a newer version; delete their Secret to start afresh";
+        stored.map(|stored| Self(stored.leases)).ok_or_else(|| Stage::Reference.error(unreadable))
+    }
+
+    pub fn encode(&self) -> SecretText {
+        serde_json::to_string(&Stored { version: FORMAT_VERSION, leases: self.0.clone() }).unwrap_or_default().into()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Lease> {
+        self.0.iter()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether the last resolution left any lease unused.
+    pub fn has_unused(&self) -> bool {
+        self.0.iter().any(|lease| !lease.in_use)
+    }
+
+    /// How long until a lease needs renewing.
+    pub fn next_renewal(&self) -> Option<std::time::Duration> {
+        let earliest = self.0.iter().filter(|lease| !lease.spent).map(|lease| lease.renew_at).min()?;
+        Some(std::time::Duration::from_secs(earliest.saturating_sub(now()).max(1) as u64))
+    }
+
+    /// Renews the leases that are due and forgets those that have ended. Returns what went wrong.
+    pub async fn renew(&mut self, scope: &sops::remote::Scope) -> Vec<String> {
+        self.0.retain(|lease| lease.expires_at > now());
+        let mut problems = Vec::new();
+        for lease in self.0.iter_mut().filter(|lease| !lease.spent && lease.renew_at <= now()) {
+            if let Err(error) = lease.renew(scope).await {
+                // A refusal is final. An outage is waited out for as long as the lease lasts.
+                lease.spent = error.status.is_some_and(|status| (400..500).contains(&status));
+                lease.renew_at = now() + ((lease.expires_at - now()) / 4).clamp(1, 30);
+                problems.push(format!("cannot renew the lease on {}: {error}", lease.path));
+            }
+        }
+        problems
+    }
+
+    /// Revokes the leases that the last resolution did not use; all of them, if there was none.
+    /// One that Vault refuses to revoke is left to expire. One that it could not be asked about is kept.
+    pub async fn revoke_unused(&mut self, scope: &sops::remote::Scope) -> Vec<String> {
+        let mut problems = Vec::new();
+        for lease in std::mem::take(&mut self.0).into_iter().filter(|lease| lease.expires_at > now()) {
+            if lease.in_use {
+                self.0.push(lease);
+            } else if let Err(error) = lease.revoke(scope).await {
+                problems.push(format!(
+                    "cannot revoke the lease on {0}: {error}; the login needs `update` on sys/leases/revoke/{0}/*",
+                    lease.path
+                ));
+                self.0.extend(error.status.is_none_or(|status| status >= 500).then_some(lease));
+            }
+        }
+        problems
+    }
+}
+
+/// Stored leases still open in a build without Vault, and run out by themselves.
+#[cfg(not(feature = "vault"))]
+impl Lease {
+    async fn renew(&mut self, scope: &sops::remote::Scope) -> Result<(), sops::keys::KeyError> {
+        self.revoke(scope).await
+    }
+
+    async fn revoke(&self, _: &sops::remote::Scope) -> Result<(), sops::keys::KeyError> {
+        Err(sops::keys::KeyError::new("this build has no Vault support"))
+    }
+}

@@ -1,0 +1,85 @@
+//! Placeholders in a Kubernetes manifest, with the `avp.kubernetes.io/*` annotations.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use sops::{Map, SecretText, Value};
+
+use super::{Failure, Resolver, Rules, candidates};
+use crate::{Error, Stage};
+
+impl Resolver {
+    pub async fn resolve_manifest(&mut self, manifest: &mut Map) -> Result<(), Error> {
+        let annotations = manifest.get("metadata").and_then(|metadata| metadata.get("annotations")).cloned();
+        let annotation = |name: &str| {
+            let value = annotations.as_ref()?.get(&format!("avp.kubernetes.io/{name}"))?;
+            Some(value.expose_str().map_or_else(|| value.expose_json().to_string(), str::to_owned))
+        };
+        let is_set =
+            |name: &str| matches!(annotation(name).as_deref(), Some("1" | "t" | "T" | "true" | "True" | "TRUE"));
+        if is_set("ignore") {
+            return Ok(());
+        }
+        let kind = manifest.get("kind").and_then(Value::expose_str).unwrap_or_default().to_owned();
+        let removes_missing = is_set("remove-missing");
+        if removes_missing && !matches!(kind.as_str(), "Secret" | "ConfigMap") {
+            return Err(
+                Stage::Reference.error("avp.kubernetes.io/remove-missing applies to Secrets and ConfigMaps only")
+            );
+        }
+        let (path, version, kv_version) = (annotation("path"), annotation("secret-version"), annotation("kv-version"));
+        let rules = Rules {
+            default_path: path.as_deref().map(|path| (path, version.as_deref())),
+            kv_version: kv_version.as_deref(),
+        };
+
+        let mut removed = Vec::new();
+        for (path, value) in candidates(manifest, |text| !text.is_empty()) {
+            let text = SecretText::from(value.expose_str().unwrap_or_default());
+            let in_data = ["data.", "stringData.", "binaryData."].iter().any(|section| path.starts_with(section));
+            let outcome =
+                match decoded_template(text.expose()).filter(|_| kind == "Secret" && path.starts_with("data.")) {
+                    Some(template) => {
+                        self.resolve_text(template.expose(), rules).await.and_then(as_string).map(|resolved| {
+                            Value::Text(BASE64_STANDARD.encode(resolved.expose_str().unwrap_or_default()).into())
+                        })
+                    }
+                    None if !text.expose().contains('<') => continue,
+                    None if matches!(kind.as_str(), "Secret" | "ConfigMap") && in_data => {
+                        self.resolve_text(text.expose(), rules).await.and_then(as_string)
+                    }
+                    None => self.resolve_text(text.expose(), rules).await,
+                };
+            match outcome {
+                Ok(resolved) => *value = resolved,
+                Err(Failure::MissingKey(_)) if removes_missing && in_data => removed.push(path),
+                Err(failure) => return Err(failure.at(&path)),
+            }
+        }
+        for (section, entries) in manifest {
+            if let Value::Map(entries) = entries {
+                entries.retain(|key, _| {
+                    let mut path = section.clone();
+                    crate::layers::push_key(&mut path, key);
+                    !removed.contains(&path)
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A Secret's `data` is base64, so a placeholder may be inside the encoding.
+fn decoded_template(text: &str) -> Option<SecretText> {
+    let decoded = SecretText::from(String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok()?);
+    decoded.expose().contains('<').then_some(decoded)
+}
+
+/// The entries of a Secret or ConfigMap are strings.
+fn as_string(value: Value) -> Result<Value, Failure> {
+    match value {
+        Value::Text(_) => Ok(value),
+        Value::Map(_) | Value::List(_) => {
+            Err("the value is a map or a list, where only a string fits; use jsonPath".to_owned().into())
+        }
+        scalar => Ok(Value::Text(scalar.expose_json().to_string().into())),
+    }
+}

@@ -1,0 +1,220 @@
+//! Resolves `<path:...>` placeholders against a secret manager, as argocd-vault-plugin does.
+//! A fetched value is data: it is never scanned again, and parsed only if a modifier asks.
+
+#[cfg(feature = "azure")]
+mod azure;
+mod delinea;
+mod json_path;
+mod lease;
+mod manifest;
+mod modifier;
+mod placeholder;
+#[cfg(feature = "vault")]
+mod vault;
+
+use std::collections::HashMap;
+use std::fmt::Write;
+
+use async_trait::async_trait;
+use sops::keys::KeyError;
+use sops::remote::{Scope, Settings};
+use sops::{Map, SecretText, Value};
+
+pub use self::lease::{Lease, Leases};
+pub use self::placeholder::Address;
+use crate::layers::{for_each_leaf, push_key};
+use crate::{Error, Stage};
+
+/// Distinct secrets that one resolution may read.
+const MAX_READS: usize = 1000;
+
+/// A secret manager.
+#[async_trait]
+trait Backend: Send + Sync {
+    /// What one request reads, so that it is read once. By default all keys of a path come together.
+    fn unit(&self, address: &Address) -> Address {
+        Address { key: String::new(), ..address.clone() }
+    }
+
+    /// The keys of a [`unit`](Self::unit).
+    async fn read(&self, unit: &Address, leases: &mut Leases) -> Result<Map, KeyError>;
+}
+
+/// Reads each path once, so that a user name and a password from one path belong together.
+pub struct Resolver {
+    scope: Scope,
+    settings: Settings,
+    /// By path, key, version and the KV version that an annotation asks for.
+    read: HashMap<[Option<String>; 4], Map>,
+    resolved_bytes: usize,
+    /// Those that were held before, and any that this resolver obtained. Store them even if resolving fails.
+    pub leases: Leases,
+    /// Every fetched value, for masking.
+    pub fetched: crate::mask::Mask,
+}
+
+/// What a manifest's annotations change. Values files have none.
+#[derive(Clone, Copy, Default)]
+struct Rules<'a> {
+    default_path: Option<(&'a str, Option<&'a str>)>,
+    kv_version: Option<&'a str>,
+}
+
+enum Failure {
+    /// The path exists, and lacks the key.
+    MissingKey(String),
+    Other(String),
+}
+
+impl From<String> for Failure {
+    fn from(message: String) -> Self {
+        Self::Other(message)
+    }
+}
+
+impl Failure {
+    fn at(self, path: &str) -> Error {
+        let (Self::MissingKey(message) | Self::Other(message)) = self;
+        Stage::Reference.error(format!("{path}: {message}"))
+    }
+}
+
+/// The faults in a file's placeholders that show without a secret manager.
+pub fn check_syntax(values: &Map) -> Vec<Error> {
+    let mut faults = Vec::new();
+    for_each_leaf(values, &mut |path, leaf| {
+        let fault = leaf.expose_str().and_then(|text| placeholder::find(text, None).err());
+        faults.extend(fault.map(|message| Failure::Other(message).at(path)));
+    });
+    faults
+}
+
+impl Resolver {
+    pub fn new(scope: Scope, settings: Settings, leases: Leases) -> Self {
+        Self { scope, settings, read: HashMap::new(), resolved_bytes: 0, leases, fetched: Default::default() }
+    }
+
+    pub async fn resolve_values(&mut self, values: &mut Map) -> Result<(), Error> {
+        // A typo further down should not cost a lease.
+        if let Some(fault) = check_syntax(values).into_iter().next() {
+            return Err(fault);
+        }
+        for (path, value) in candidates(values, |text| text.contains("path:")) {
+            let text = SecretText::from(value.expose_str().unwrap_or_default());
+            *value = self.resolve_text(text.expose(), Rules::default()).await.map_err(|failure| failure.at(&path))?;
+        }
+        Ok(())
+    }
+
+    /// Strings are spliced in. Any other type takes the place of the whole text.
+    async fn resolve_text(&mut self, text: &str, rules: Rules<'_>) -> Result<Value, Failure> {
+        let (mut spliced, mut typed, mut position) = (String::new(), None, 0);
+        for placeholder in placeholder::find(text, rules.default_path)? {
+            let value = modifier::apply_all(&placeholder.modifiers, self.look_up(&placeholder.address, rules).await?)?;
+            self.resolved_bytes += crate::pipeline::weigh(&value);
+            modifier::check_size(self.resolved_bytes)?;
+            self.fetched.add_values(&Map::from([(String::new(), value.clone())]));
+            spliced.push_str(&text[position..placeholder.range.start]);
+            position = placeholder.range.end;
+            match value.expose_str() {
+                Some(text) => spliced.push_str(text),
+                None => typed = Some(value),
+            }
+        }
+        spliced.push_str(&text[position..]);
+        Ok(typed.unwrap_or(Value::Text(spliced.into())))
+    }
+
+    async fn look_up(&mut self, address: &Address, rules: Rules<'_>) -> Result<Value, Failure> {
+        let Address { path, key, .. } = address;
+        let failed = |error: KeyError| format!("cannot read {path}: {error}");
+        self.check_path(path)?;
+        let backend = self.backend(rules).map_err(failed)?;
+        let unit = backend.unit(address);
+        let memo = [
+            Some(unit.path.clone()),
+            Some(unit.key.clone()),
+            unit.version.clone(),
+            rules.kv_version.map(str::to_owned),
+        ];
+        if !self.read.contains_key(&memo) {
+            if self.read.len() >= MAX_READS {
+                return Err(format!("limit exceeded: the files refer to more than {MAX_READS} secrets").into());
+            }
+            let secrets = backend.read(&unit, &mut self.leases).await.map_err(failed)?;
+            self.resolved_bytes += secrets.values().map(crate::pipeline::weigh).sum::<usize>();
+            self.read.insert(memo.clone(), secrets);
+        }
+        let value = self.read[&memo].get(key).filter(|value| **value != Value::Null);
+        value.cloned().ok_or_else(|| {
+            Failure::MissingKey(format!("{path} has no key {key:?}; add it, or correct the placeholder"))
+        })
+    }
+
+    fn check_path(&self, path: &str) -> Result<(), String> {
+        let Some(pattern) = self.settings.get("AVP_PATH_VALIDATION") else { return Ok(()) };
+        let regex = regex::RegexBuilder::new(pattern).size_limit(1 << 20).build();
+        let regex = regex.map_err(|_| "AVP_PATH_VALIDATION is not a valid pattern, or is too large".to_owned())?;
+        if regex.is_match(path) {
+            Ok(())
+        } else {
+            Err(format!("the path {path} is not allowed by AVP_PATH_VALIDATION"))
+        }
+    }
+
+    fn backend(&self, rules: Rules<'_>) -> Result<Box<dyn Backend>, KeyError> {
+        let (scope, mut settings) = (self.scope.clone(), self.settings.clone());
+        if let Some(version) = rules.kv_version {
+            settings.set("AVP_KV_VERSION", version);
+        }
+        match self.settings.require("AVP_TYPE")? {
+            #[cfg(feature = "vault")]
+            "vault" => Ok(Box::new(vault::VaultSecrets { scope, settings })),
+            #[cfg(feature = "azure")]
+            "azurekeyvault" => Ok(Box::new(azure::AzureSecrets { scope, settings })),
+            "delineasecretserver" => Ok(Box::new(delinea::SecretServer { scope, settings })),
+            _ => Err(KeyError::new(
+                "this AVP_TYPE is unsupported; a full build has vault, azurekeyvault and delineasecretserver",
+            )),
+        }
+    }
+}
+
+/// The strings that may hold a placeholder, with their paths. Keys are never scanned.
+fn candidates(values: &mut Map, may_hold: fn(&str) -> bool) -> Vec<(String, &mut Value)> {
+    fn walk<'a>(
+        value: &'a mut Value,
+        path: String,
+        may_hold: fn(&str) -> bool,
+        found: &mut Vec<(String, &'a mut Value)>,
+    ) {
+        match value {
+            Value::Map(map) => walk_map(map, &path, may_hold, found),
+            Value::List(items) => {
+                for (index, item) in items.iter_mut().enumerate() {
+                    let mut path = path.clone();
+                    let _ = write!(path, "[{index}]");
+                    walk(item, path, may_hold, found);
+                }
+            }
+            _ if value.expose_str().is_some_and(may_hold) => found.push((path, value)),
+            _ => {}
+        }
+    }
+    fn walk_map<'a>(
+        map: &'a mut Map,
+        parent: &str,
+        may_hold: fn(&str) -> bool,
+        found: &mut Vec<(String, &'a mut Value)>,
+    ) {
+        for (key, value) in map {
+            // Only messages use the path, and a long one would be copied for each value below it.
+            let mut path = parent[..parent.floor_char_boundary(300)].to_owned();
+            push_key(&mut path, key);
+            walk(value, path[..path.floor_char_boundary(300)].to_owned(), may_hold, found);
+        }
+    }
+    let mut found = Vec::new();
+    walk_map(values, "", may_hold, &mut found);
+    found
+}

@@ -1,0 +1,64 @@
+//! The placeholder grammar of argocd-vault-plugin: `<path:PATH#KEY#VERSION | modifier arguments>`.
+
+use std::ops::Range;
+
+use super::modifier::Modifier;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub path: String,
+    pub key: String,
+    pub version: Option<String>,
+}
+
+pub(super) struct Placeholder {
+    pub range: Range<usize>,
+    pub address: Address,
+    pub modifiers: Vec<Modifier>,
+}
+
+/// The placeholders of a string. With a `default` path and version, any `<name>` is one.
+/// Errors quote nothing: the string may be a decrypted secret that only looks like a placeholder.
+pub(super) fn find(text: &str, default: Option<(&str, Option<&str>)>) -> Result<Vec<Placeholder>, String> {
+    let malformed = || "malformed placeholder; write <path:PATH#KEY> or <path:PATH#KEY#VERSION>".to_owned();
+    let (mut found, mut position) = (Vec::new(), 0);
+    while let Some(start) = text[position..].find('<').map(|offset| position + offset) {
+        position = start + 1;
+        let rest = &text[position..];
+        let is_inline = rest.trim_start_matches([' ', '\t']).starts_with("path:");
+        if !is_inline && default.is_none() {
+            continue;
+        }
+        let Some(end) = rest.find(['>', '\n']).filter(|end| rest[*end..].starts_with('>')) else {
+            if is_inline {
+                return Err(malformed());
+            }
+            continue;
+        };
+        let mut pipeline = rest[..end].split('|');
+        let head = pipeline.next().unwrap_or_default();
+        let address = match default {
+            Some((path, version)) if !is_inline => {
+                Address { path: path.into(), key: head.trim().into(), version: version.map(str::to_owned) }
+            }
+            _ => inline_address(head).ok_or_else(malformed)?,
+        };
+        position += end + 1;
+        found.push(Placeholder {
+            range: start..position,
+            address,
+            modifiers: pipeline.map(Modifier::parse).collect::<Result<_, _>>()?,
+        });
+    }
+    Ok(found)
+}
+
+fn inline_address(head: &str) -> Option<Address> {
+    let parts: Vec<&str> = head.strip_prefix("path:")?.split('#').map(str::trim).collect();
+    match parts[..] {
+        _ if parts.contains(&"") => None,
+        [path, key] => Some(Address { path: path.into(), key: key.into(), version: None }),
+        [path, key, version] => Some(Address { path: path.into(), key: key.into(), version: Some(version.into()) }),
+        _ => None,
+    }
+}
