@@ -37,7 +37,7 @@ impl Scalar {
             _ if !text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => Self::text(text),
             _ => match Time::parse_yaml(text) {
                 Some(time) if dialect == Dialect::Sops => Self::Time(time.print().into()),
-                _ => number(text).unwrap_or_else(|| Self::text(text)),
+                _ => number(text, dialect).unwrap_or_else(|| Self::text(text)),
             },
         }
     }
@@ -47,6 +47,7 @@ impl Scalar {
         match (tag, Self::resolve(text, dialect)) {
             ("binary", _) => BASE64_STANDARD.decode(text.replace(['\n', '\r'], "")).ok().map(|b| Self::Text(b.into())),
             ("float", Self::Int(value)) => Some(Self::Float(value as f64)),
+            ("timestamp", _) if dialect == Dialect::Helm => Time::parse_yaml(text).map(|_| Self::text(text)),
             ("timestamp", _) => Time::parse_yaml(text).map(|time| Self::Time(time.print().into())),
             ("null", scalar @ Self::Null)
             | ("bool", scalar @ Self::Bool(_))
@@ -84,7 +85,7 @@ impl Scalar {
     }
 }
 
-fn number(text: &str) -> Option<Scalar> {
+fn number(text: &str, dialect: Dialect) -> Option<Scalar> {
     // After a leading dot Go's own rule holds: an underscore only between two digits.
     let between_digits = |(at, _): (usize, &str)| {
         text[..at].ends_with(|c: char| c.is_ascii_digit()) && text[at + 1..].starts_with(|c: char| c.is_ascii_digit())
@@ -93,13 +94,13 @@ fn number(text: &str) -> Option<Scalar> {
         return None;
     }
     let plain = text.replace('_', "");
-    integer(&plain).or_else(|| {
+    integer(&plain, dialect).or_else(|| {
         let is_decimal = plain.bytes().all(|b| b.is_ascii_digit() || b"+-.eE".contains(&b));
         plain.parse::<f64>().ok().filter(|value| is_decimal && value.is_finite()).map(Scalar::Float)
     })
 }
 
-fn integer(text: &str) -> Option<Scalar> {
+fn integer(text: &str, dialect: Dialect) -> Option<Scalar> {
     let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
     let has_sign = unsigned.len() != text.len();
     let (radix, digits) = match unsigned.as_bytes() {
@@ -109,8 +110,9 @@ fn integer(text: &str) -> Option<Scalar> {
         [b'0', _, ..] => (8, &unsigned[1..]),
         _ => (10, unsigned),
     };
-    // Go's YAML libraries also take a sign after a lower-case `0b` or `0o`.
-    if digits.starts_with(['+', '-']) && !(text.starts_with("0b") || text.starts_with("0o")) {
+    // Go's YAML libraries also take a sign after a lower-case `0b`, and that of sops after `0o`.
+    let takes_inner_sign = text.starts_with("0b") || text.starts_with("0o") && dialect == Dialect::Sops;
+    if digits.starts_with(['+', '-']) && !takes_inner_sign {
         return None;
     }
     let magnitude = i128::from_str_radix(digits, radix).ok()?;
