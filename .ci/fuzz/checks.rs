@@ -5,13 +5,13 @@ use std::sync::LazyLock;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use flux_sops_values::archive::Snapshot;
+use flux_sops_values::emit;
+use flux_sops_values::paths::{Root, normalize};
 use serde_json::json;
 use sops::document::{Format, parse_plain_values};
 use sops::keys::{Credentials, Keyring};
 use sops::{DataKey, EncryptedFile, Map, Value};
-use flux_sops_values::archive::Snapshot;
-use flux_sops_values::emit;
-use flux_sops_values::paths::{Root, normalize};
 
 const KEY: [u8; 32] = [7; 32];
 

@@ -53,6 +53,8 @@ impl EncryptedFile {
             if is_right(walk) {
                 return Ok(values);
             }
+            // Two copies of a large file's values would double the peak memory.
+            drop(values);
             (walk, values) = self.walk(Some(&cipher), true)?;
         }
         if is_right(walk) { Ok(values) } else { Err(ErrorKind::MacMismatch.into()) }

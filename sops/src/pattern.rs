@@ -4,18 +4,31 @@ use regex::{Regex, RegexBuilder};
 
 use crate::{ErrorKind, limits};
 
+/// One match takes up to the pattern's compiled size times the text's length, and cannot be interrupted.
+const MATCH_WORK: usize = 1 << 30;
+const COMPILED_SIZES: [usize; 2] = [64 << 10, 512 << 10];
+
+#[derive(Clone)]
+pub(crate) struct Pattern {
+    pub(crate) regex: Regex,
+    pub(crate) longest_text: usize,
+}
+
 /// `None` is a pattern that Go refuses, which to sops is one that matches nothing.
-pub(crate) fn compile(pattern: &str) -> Result<Option<Regex>, ErrorKind> {
+pub(crate) fn compile(pattern: &str) -> Result<Option<Pattern>, ErrorKind> {
     let too_large = || ErrorKind::Limit("the selector pattern is too large or too complex; simplify it".into());
     if pattern.len() > limits::PATTERN_BYTES {
         return Err(too_large());
     }
     let Some(translated) = translate(pattern) else { return Ok(None) };
-    match RegexBuilder::new(&translated).octal(true).size_limit(512 << 10).build() {
-        Ok(regex) => Ok(Some(regex)),
-        Err(regex::Error::CompiledTooBig(_)) => Err(too_large()),
-        Err(_) => Ok(None),
+    for size in COMPILED_SIZES {
+        match RegexBuilder::new(&translated).octal(true).size_limit(size).build() {
+            Ok(regex) => return Ok(Some(Pattern { regex, longest_text: MATCH_WORK / size })),
+            Err(regex::Error::CompiledTooBig(_)) => {}
+            Err(_) => return Ok(None),
+        }
     }
+    Err(too_large())
 }
 
 fn translate(mut rest: &str) -> Option<String> {
@@ -153,7 +166,7 @@ mod tests {
             (r"a**", "a", false),
             (r"(", "(", false),
         ] {
-            assert_eq!(compile(pattern).unwrap().is_some_and(|regex| regex.is_match(text)), matches, "{pattern}");
+            assert_eq!(compile(pattern).unwrap().is_some_and(|go| go.regex.is_match(text)), matches, "{pattern}");
         }
     }
 }

@@ -2,10 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use regex::Regex;
-
 use crate::document::{Entry, Node};
-use crate::{Error, ErrorKind, limits, pattern};
+use crate::pattern::{self, Pattern};
+use crate::{Error, ErrorKind};
 
 /// Time that one walk may spend on a pattern. Matching is linear, but its factor is the file author's choice.
 const PATTERN_TIME: Duration = Duration::from_secs(2);
@@ -20,8 +19,8 @@ pub(crate) struct Selector {
 #[derive(Clone)]
 enum Test {
     KeySuffix(String),
-    KeyPattern(Option<Regex>),
-    CommentPattern(Option<Regex>),
+    KeyPattern(Option<Pattern>),
+    CommentPattern(Option<Pattern>),
 }
 
 impl Selector {
@@ -50,20 +49,20 @@ impl Selector {
 
     /// Whether this entry, by itself, selects its subtree. `spent` adds up the time of one walk.
     pub(crate) fn matches(&self, entry: &Entry, in_map: bool, spent: &mut Duration) -> Result<bool, ErrorKind> {
-        let mut is_match = |regex: &Regex, text: &str| {
-            if *spent > PATTERN_TIME || text.len() > limits::PATH_BYTES {
+        let mut is_match = |pattern: &Pattern, text: &str| {
+            if *spent > PATTERN_TIME || text.len() > pattern.longest_text {
                 return Err(ErrorKind::Limit("the selector pattern takes too long on this file; simplify it".into()));
             }
             let started = Instant::now();
-            let found = regex.is_match(text);
+            let found = pattern.regex.is_match(text);
             *spent += started.elapsed();
             Ok(found)
         };
         match &self.test {
             Test::KeySuffix(suffix) => Ok(in_map && entry.key.ends_with(suffix)),
-            Test::KeyPattern(Some(regex)) if in_map => is_match(regex, &entry.key),
-            Test::CommentPattern(Some(regex)) => {
-                entry.comments.iter().try_fold(false, |found, comment| Ok(found || is_match(regex, comment)?))
+            Test::KeyPattern(Some(pattern)) if in_map => is_match(pattern, &entry.key),
+            Test::CommentPattern(Some(pattern)) => {
+                entry.comments.iter().try_fold(false, |found, comment| Ok(found || is_match(pattern, comment)?))
             }
             _ => Ok(false),
         }

@@ -16,9 +16,11 @@ pub const UNPACKED_BYTES: u64 = 1 << 30;
 /// Size of all the files that one release lists.
 pub const LISTED_BYTES: usize = 32 << 20;
 /// Entries in an artifact.
-const ENTRIES: usize = 500_000;
+const ENTRIES: usize = 250_000;
 /// The tar reader holds an entry's long name and extended headers in memory.
 const HEADER_BYTES: u64 = 1 << 20;
+/// How far the compressed stream may run ahead of what it yields. Empty gzip blocks cost time and yield nothing.
+const IDLE_BYTES: usize = 1 << 20;
 /// Other releases often list other files of the same artifact. Small SOPS files are kept for them, up to this much.
 const SPARE_BYTES: usize = 4 << 20;
 const SPARE_FILE_BYTES: u64 = 256 << 10;
@@ -183,21 +185,36 @@ fn over_limit(limit: String) -> Error {
     Stage::Artifact.error(format!("limit exceeded: {limit}; leave large files out with .sourceignore or .helmignore"))
 }
 
+/// How much may still be unpacked, headers included. Archives inside an archive draw on the same budget.
+pub(crate) struct Budget {
+    pub(crate) left: Cell<u64>,
+    pub(crate) exceeded: fn() -> Error,
+}
+
 /// Visits each entry by its name under `root`. A chart's archive has one top folder, which Helm drops.
 pub(crate) fn for_each_entry(
     gzipped: impl Read,
     root: &Root,
+    visit: impl FnMut(&str, Kind, u64, &mut dyn Read) -> Result<(), Error>,
+) -> Result<(), Error> {
+    for_each_entry_within(gzipped, root, &Budget { left: Cell::new(UNPACKED_BYTES), exceeded: too_large }, visit)
+}
+
+pub(crate) fn for_each_entry_within(
+    gzipped: impl Read,
+    root: &Root,
+    budget: &Budget,
     mut visit: impl FnMut(&str, Kind, u64, &mut dyn Read) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let allowance = Cell::new(HEADER_BYTES);
-    let mut archive =
-        tar::Archive::new(Metered { inner: MultiGzDecoder::new(gzipped), allowance: &allowance, total: 0 });
+    let inner = MultiGzDecoder::new(Packed { inner: gzipped, credit: IDLE_BYTES });
+    let mut archive = tar::Archive::new(Metered { inner, allowance: &allowance, budget });
     let mut discard = vec![0; 64 << 10];
     for (count, entry) in archive.entries().map_err(damaged)?.enumerate() {
         let mut entry = entry.map_err(damaged)?;
         let size = entry.size();
-        if entry.raw_file_position().saturating_add(size) > UNPACKED_BYTES {
-            return Err(too_large());
+        if size > budget.left.get() {
+            return Err((budget.exceeded)());
         }
         if count >= ENTRIES {
             return Err(over_limit(format!("the artifact has more than {ENTRIES} entries")));
@@ -239,20 +256,37 @@ fn too_large() -> Error {
     over_limit(format!("the artifact unpacks to more than {} GiB", UNPACKED_BYTES >> 30))
 }
 
-struct Metered<'a, R> {
+/// The compressed side of an archive.
+struct Packed<R> {
     inner: R,
+    credit: usize,
+}
+
+impl<R: Read> Read for Packed<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.inner.read(buffer)?;
+        let padded = "limit exceeded: a part of the artifact is far larger packed than unpacked; build it again";
+        self.credit = self.credit.checked_sub(count).ok_or_else(|| io::Error::other(Stage::Artifact.error(padded)))?;
+        Ok(count)
+    }
+}
+
+struct Metered<'a, R> {
+    inner: MultiGzDecoder<Packed<R>>,
     /// What may still be read for the current header or content.
     allowance: &'a Cell<u64>,
-    total: u64,
+    budget: &'a Budget,
 }
 
 impl<R: Read> Read for Metered<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.inner.read(buffer)?;
-        self.total += count as u64;
-        if self.total > UNPACKED_BYTES {
-            return Err(io::Error::other(too_large()));
-        }
+        // A read stays well below the credit, which is renewed only after it.
+        let most = buffer.len().min(IDLE_BYTES / 4);
+        let count = self.inner.read(&mut buffer[..most])?;
+        let packed = self.inner.get_mut();
+        packed.credit = (packed.credit + 2 * count).min(IDLE_BYTES);
+        let left = self.budget.left.get().checked_sub(count as u64);
+        self.budget.left.set(left.ok_or_else(|| io::Error::other((self.budget.exceeded)()))?);
         let left = self.allowance.get().checked_sub(count as u64);
         let oversized = || over_limit(format!("an entry's header is larger than {} MiB", HEADER_BYTES >> 20));
         self.allowance.set(left.ok_or_else(|| io::Error::other(oversized()))?);

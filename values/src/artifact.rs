@@ -119,21 +119,22 @@ impl Downloader {
             received: 0,
             announced: artifact.size,
             waited: Duration::ZERO,
+            failure: None,
         };
         let work = tokio::task::spawn_blocking(move || {
             let outcome = consume(&mut stream);
             if outcome.as_ref().is_err_and(|error| error.message.starts_with("limit exceeded")) {
                 return outcome.map(|value| (value, stream.copy));
             }
-            // A wrong digest explains any other failure, so it is reported first.
-            let drained = io::copy(&mut stream, &mut io::sink()).map_err(crate::archive::damaged);
-            if drained.is_ok() && stream.hasher.finish() != expected {
+            // A broken download or a wrong digest explains any other failure, so they are reported first.
+            while !stream.next_chunk()?.is_empty() {}
+            if stream.hasher.finish() != expected {
                 return Err(Stage::Artifact.error(
                     "digest mismatch: the download is not the artifact that the source's status announces; \
                      if this lasts, reconcile the source and check what serves its artifacts",
                 ));
             }
-            outcome.and_then(|value| drained.map(|_| (value, stream.copy)))
+            outcome.map(|value| (value, stream.copy))
         });
         work.await.map_err(|_| Stage::Artifact.error("the artifact could not be processed"))?
     }
@@ -214,10 +215,19 @@ struct Download<W> {
     announced: Option<u64>,
     /// Time spent on the network, not on our own work.
     waited: Duration,
+    /// After an error a response seems to end in good order.
+    failure: Option<Error>,
 }
 
 impl<W: Write> Download<W> {
     fn next_chunk(&mut self) -> Result<bytes::Bytes, Error> {
+        match &self.failure {
+            Some(failure) => Err(failure.clone()),
+            None => self.receive().inspect_err(|failure| self.failure = Some(failure.clone())),
+        }
+    }
+
+    fn receive(&mut self) -> Result<bytes::Bytes, Error> {
         let limit =
             |limit: &str| Stage::Artifact.error(format!("limit exceeded: {limit}; check what serves the artifact"));
         let earned = PATIENCE + Duration::from_secs(self.received / SLOWEST_RATE);
@@ -225,8 +235,11 @@ impl<W: Write> Download<W> {
         let next = self.runtime.block_on(async { timeout(patience, self.response.chunk()).await });
         self.waited += started.elapsed();
         let next = next.map_err(|_| limit("the download stalled, or is slower than 256 KiB a second"))?;
-        let chunk = next.map_err(|_| Stage::Artifact.error("the download was truncated; it will be tried again"))?;
-        let chunk = chunk.unwrap_or_default();
+        let chunk = match next {
+            Ok(Some(chunk)) => chunk,
+            Ok(None) if self.announced.is_none_or(|size| self.received == size) => bytes::Bytes::new(),
+            _ => return Err(Stage::Artifact.error("the download was truncated; it will be tried again")),
+        };
         self.received += chunk.len() as u64;
         if self.announced.is_some_and(|size| self.received > size) {
             return Err(limit(

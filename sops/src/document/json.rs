@@ -122,6 +122,8 @@ impl<'de> Visitor<'de> for NodeSeed<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Content, A::Error> {
         let (child, mut entries) = (self.child()?, Vec::new());
         while let Some(key) = fields.next_key()? {
+            // A key counts too, as in YAML.
+            self.state.nodes.set(self.state.nodes.get() + 1);
             entries.push(entry(key, fields.next_value_seed(child)?));
         }
         Ok(Content::Map(entries.into()))

@@ -12,7 +12,7 @@ use std::sync::Arc;
 pub use encoding::decode_text;
 pub use scalar::Scalar;
 
-use crate::{Error, ErrorKind, Map, Value, limits};
+use crate::{Error, ErrorKind, Map, SecretText, Value, limits};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -60,12 +60,16 @@ pub struct Entry {
     pub value: Node,
 }
 
-/// Parses every document of a file.
-pub fn parse(bytes: &[u8], format: Format, dialect: Dialect) -> Result<Vec<Node>, Error> {
+fn file_text(bytes: &[u8]) -> Result<SecretText, Error> {
     if bytes.len() > limits::FILE_BYTES {
         return Err(ErrorKind::Limit(format!("the file is larger than {} MiB", limits::FILE_BYTES >> 20)).into());
     }
-    let text = decode_text(bytes)?;
+    decode_text(bytes)
+}
+
+/// Parses every document of a file.
+pub fn parse(bytes: &[u8], format: Format, dialect: Dialect) -> Result<Vec<Node>, Error> {
+    let text = file_text(bytes)?;
     match format {
         Format::Yaml => yaml::parse(text.expose(), dialect),
         Format::Json => json::parse(text.expose()).map(|root| vec![root]),
@@ -74,8 +78,13 @@ pub fn parse(bytes: &[u8], format: Format, dialect: Dialect) -> Result<Vec<Node>
 
 /// Reads a plaintext values file as `helm -f` does: YAML whatever its name, documents merged in order.
 pub fn parse_plain_values(bytes: &[u8]) -> Result<Map, Error> {
+    let mut text = file_text(bytes)?;
+    // Helm ends the last line, which shows in a block scalar.
+    if !text.expose().ends_with('\n') {
+        text = [text.expose(), "\n"].concat().into();
+    }
     let mut merged = Map::new();
-    for document in parse(bytes, Format::Yaml, Dialect::Helm)? {
+    for document in yaml::parse(text.expose(), Dialect::Helm)? {
         Value::merge_maps(&mut merged, document.to_map()?);
     }
     Ok(merged)

@@ -65,8 +65,7 @@ impl Scalar {
             Self::Bool(value) => write(if *value { b"True" } else { b"False" }),
             Self::Int(value) => write(value.to_string().as_bytes()),
             Self::Float(value) if value.is_infinite() => write(if *value > 0.0 { b"+Inf" } else { b"-Inf" }),
-            // Rust's `Display` is Go's 'f' format: the shortest digits that round-trip, and no exponent.
-            Self::Float(value) => write(value.to_string().as_bytes()),
+            Self::Float(value) => write(print_float(*value).as_bytes()),
             Self::Time(text) => write(text.expose().as_bytes()),
             Self::Text(bytes) => write(bytes.expose()),
         }
@@ -83,6 +82,15 @@ impl Scalar {
             Self::Text(bytes) => Value::Text(SecretText::from_bytes_lossy(bytes.expose())),
         })
     }
+}
+
+/// Go's 'f' format: the shortest digits that round-trip, and no exponent.
+fn print_float(value: f64) -> String {
+    let shortest = value.to_string();
+    // Between two equally near candidates `Display` rounds up. Go takes the even one, as a fixed precision does.
+    let decimals = shortest.split_once('.').map(|(_, decimals)| decimals.len());
+    let even = decimals.map(|decimals| format!("{value:.decimals$}"));
+    even.filter(|even| even.parse() == Ok(value)).unwrap_or(shortest)
 }
 
 fn number(text: &str, dialect: Dialect) -> Option<Scalar> {
@@ -146,6 +154,8 @@ mod tests {
             ("089", "89"),
             ("1e21", "1000000000000000000000"),
             ("1.10", "1.1"),
+            ("2119729637316383.25", "2119729637316383.2"),
+            ("2119729637316383.75", "2119729637316383.8"),
             (".5", "0.5"),
             ("1.", "1"),
             ("-0.0", "-0"),

@@ -7,10 +7,15 @@ use granit_parser::{ErrorKind as ScanKind, Event, Parser, Placement, ScalarStyle
 use super::{Content, Dialect, Entry, Node, Scalar, too_deep, too_many_nodes};
 use crate::{Error, ErrorKind, limits};
 
+/// An anchor takes several times the memory of a node.
+const MAX_ANCHORS: usize = 100_000;
+
 pub(super) fn parse(text: &str, dialect: Dialect) -> Result<Vec<Node>, Error> {
     let options = granit_parser::options! {
         // Only the two comment selectors need comments.
         emit_comments: dialect == Dialect::Sops && text.contains("crypted_comment_regex"),
+        // The default refuses a commented-out block of a thousand lines.
+        max_buffered_comment_events: 100_000,
         // These three follow libyaml, which sops and Helm descend from.
         bom_inside_document_as_content: true,
         block_scalar_eof_without_line_feed: true,
@@ -26,6 +31,7 @@ pub(super) fn parse(text: &str, dialect: Dialect) -> Result<Vec<Node>, Error> {
         anchors: HashMap::new(),
         documents: Vec::new(),
         comments: Vec::new(),
+        comments_after_dash: Vec::new(),
         last_node_line: 0,
     };
     for event in Parser::new_from_str_with_options(text, options) {
@@ -65,13 +71,6 @@ struct Collection {
     awaits_value: bool,
 }
 
-struct PendingComment {
-    text: Box<str>,
-    column: usize,
-    /// It stands after a list's dash, so it belongs to the first entry of the item.
-    after_dash: bool,
-}
-
 struct Builder {
     dialect: Dialect,
     byte_budget: usize,
@@ -79,7 +78,10 @@ struct Builder {
     open: Vec<Collection>,
     anchors: HashMap<usize, (Node, Weight)>,
     documents: Vec<Node>,
-    comments: Vec<PendingComment>,
+    /// Whole-line comments that wait for the next entry, with their columns.
+    comments: Vec<(usize, Box<str>)>,
+    /// A comment after a list's dash belongs to the first entry of the item.
+    comments_after_dash: Vec<Box<str>>,
     last_node_line: usize,
 }
 
@@ -95,7 +97,9 @@ impl Builder {
                 let may_merge = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none()
                     || tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("merge") || tag.suffix() == "merge");
                 let is_block = matches!(style, ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. });
-                self.last_node_line = if is_block { 0 } else { span.end.line() };
+                // A block scalar ends at the start of the line after it.
+                self.last_node_line =
+                    if is_block { span.start.line().min(span.end.line() - 1) } else { span.end.line() };
                 self.add_leaf(node, 0, may_merge && value == "<<")
             }
             Event::Alias { anchor_id, .. } => {
@@ -114,12 +118,10 @@ impl Builder {
                 self.close_collection();
                 Ok(())
             }
-            Event::Comment { value, placement, .. } => {
-                self.add_comment(&value, placement, span);
-                Ok(())
-            }
+            Event::Comment { value, placement, .. } => self.add_comment(&value, placement, span),
             Event::DocumentEnd { .. } => {
                 self.comments.clear();
+                self.comments_after_dash.clear();
                 Ok(())
             }
             _ => Ok(()),
@@ -148,6 +150,9 @@ impl Builder {
         }
         if self.total.nodes > limits::NODES {
             return Err(too_many_nodes());
+        }
+        if self.anchors.len() > MAX_ANCHORS {
+            return Err(ErrorKind::Limit(format!("the file has more than {MAX_ANCHORS} anchors")));
         }
         if self.open.len() + weight.depth > limits::NESTING { Err(too_deep()) } else { Ok(()) }
     }
@@ -216,9 +221,9 @@ impl Builder {
     fn begin_entry(&mut self, key: Box<str>, line: u32, is_merge: bool, takes_after_dash: bool) {
         let Some(parent) = self.open.last_mut() else { return };
         // A comment indented deeper than this entry ends the previous sibling, and applies to nothing.
-        let applies = |c: &PendingComment| c.after_dash || parent.entries.is_empty() || c.column <= parent.column;
-        let taken = self.comments.extract_if(.., |comment| takes_after_dash || !comment.after_dash);
-        let comments = taken.filter(applies).map(|comment| comment.text).collect();
+        let above = self.comments.drain(..).filter(|(column, _)| parent.entries.is_empty() || *column <= parent.column);
+        let after_dash = if takes_after_dash { std::mem::take(&mut self.comments_after_dash) } else { Vec::new() };
+        let comments = above.map(|(_, text)| text).chain(after_dash).collect();
         let value = Node { line, content: Content::Scalar(Scalar::Null) };
         parent.entries.push(Entry { key, line, is_merge, comments, value });
         parent.awaits_value = true;
@@ -233,24 +238,20 @@ impl Builder {
         }
     }
 
-    fn add_comment(&mut self, text: &str, placement: Placement, span: Span) {
-        // Comments take memory like nodes do; the next node reports the limit.
-        self.total.nodes += 1;
-        if self.total.nodes > limits::NODES {
-            return;
-        }
+    fn add_comment(&mut self, text: &str, placement: Placement, span: Span) -> Result<(), ErrorKind> {
+        // Comments take memory like nodes do.
+        self.charge(Weight { nodes: 1, ..Weight::default() })?;
         let is_inline = placement == Placement::Right;
-        let last_entry = self.open.last_mut().and_then(|parent| parent.entries.last_mut());
-        match last_entry.filter(|_| is_inline && span.start.line() == self.last_node_line) {
-            Some(entry) => entry.comments = entry.comments.iter().cloned().chain([text.into()]).collect(),
-            None => {
-                self.comments.push(PendingComment {
-                    text: text.into(),
-                    column: span.start.col(),
-                    after_dash: is_inline,
-                });
+        // The comment after a block scalar's `|` arrives after the scalar, and so has an earlier line.
+        let follows_node = is_inline && span.start.line() <= self.last_node_line;
+        match self.open.last_mut().and_then(|parent| parent.entries.last_mut()) {
+            Some(entry) if follows_node => {
+                entry.comments = entry.comments.iter().cloned().chain([text.into()]).collect()
             }
+            _ if is_inline => self.comments_after_dash.push(text.into()),
+            _ => self.comments.push((span.start.col(), text.into())),
         }
+        Ok(())
     }
 }
 

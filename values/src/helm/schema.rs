@@ -1,10 +1,11 @@
 //! Looks into a chart before helm does. Helm follows a schema's `$ref` to any file or URL, from a pod that holds keys.
 
+use std::cell::Cell;
 use std::io::Read;
 
 use sops::document::{self, Content, Dialect, Format, Node};
 
-use crate::archive::{Kind, damaged, for_each_entry};
+use crate::archive::{Budget, Kind, damaged, for_each_entry_within};
 use crate::paths::Root;
 use crate::{Error, Stage};
 
@@ -24,25 +25,29 @@ pub struct ChartInfo {
 /// Reads the chart's name and version, and refuses it if any schema in it refers outside itself.
 /// The files in `undigested` count by their values, not by their ciphertext.
 pub fn inspect(archive: &mut dyn Read, undigested: &[String]) -> Result<ChartInfo, Error> {
-    let info = inspect_nested(archive, undigested, 0, &mut 0)?;
+    let budget = Budget { left: Cell::new(CHART_BYTES), exceeded: too_large };
+    let info = inspect_nested(archive, undigested, 0, &budget)?;
     if info.name.is_empty() {
         return Err(Stage::Artifact.error("the artifact is not a Helm chart: it has no Chart.yaml in a top folder"));
     }
     Ok(info)
 }
 
+fn too_large() -> Error {
+    let limit = format!("{} MiB, or {NESTED_CHARTS} levels of packed charts", CHART_BYTES >> 20);
+    Stage::Artifact.error(format!("limit exceeded: the chart unpacks to more than {limit}"))
+}
+
 fn inspect_nested(
     archive: &mut dyn Read,
     undigested: &[String],
     depth: usize,
-    unpacked: &mut u64,
+    budget: &Budget,
 ) -> Result<ChartInfo, Error> {
     let (mut info, mut digests) = (ChartInfo::default(), Vec::new());
-    for_each_entry(archive, &Root::Chart { folder: None }, |name, kind, size, content| {
-        *unpacked += size + 512;
-        if *unpacked > CHART_BYTES || depth > NESTED_CHARTS {
-            let limit = format!("{} MiB, or {NESTED_CHARTS} levels of packed charts", CHART_BYTES >> 20);
-            return Err(Stage::Artifact.error(format!("limit exceeded: the chart unpacks to more than {limit}")));
+    for_each_entry_within(archive, &Root::Chart { folder: None }, budget, |name, kind, size, content| {
+        if depth > NESTED_CHARTS {
+            return Err(too_large());
         }
         // Helm does not look at an entry's type, so neither do we, folders aside.
         if kind == Kind::Folder {
@@ -51,7 +56,7 @@ fn inspect_nested(
         let mut hasher = blake3::Hasher::new();
         hasher.update(name.as_bytes()).update(&[0]);
         if size > 0 && name.starts_with("charts/") && name.ends_with(".tgz") {
-            hasher.update(inspect_nested(content, &[], depth + 1, unpacked)?.content_digest.as_bytes());
+            hasher.update(inspect_nested(content, &[], depth + 1, budget)?.content_digest.as_bytes());
         } else {
             let mut head = Vec::new();
             content.take(sops::limits::FILE_BYTES as u64 + 1).read_to_end(&mut head).map_err(damaged)?;

@@ -1,6 +1,7 @@
 //! Files that the generator does not make.
 
 use serde_json::json;
+use sops::document::parse_plain_values;
 
 use crate::support::{Tools, as_helm_holds, decrypt, keyring, keyring_of, run};
 
@@ -31,6 +32,63 @@ async fn utf16_decrypts_in_both_byte_orders() {
         let refusal = decrypt("a.yaml", &file[2..], &keyring()).await.unwrap_err().message;
         assert!(refusal.contains("byte-order mark"), "{refusal}");
     }
+}
+
+async fn assert_agreement(plain: &str, rule: serde_json::Value) {
+    let tools = Tools::new();
+    let file = tools.encrypt("a.yaml", plain.as_bytes(), rule).unwrap();
+    let theirs = tools.helm("helm", &tools.sops("decrypt", "a.yaml", &file).unwrap(), &[]).unwrap();
+    assert_eq!(decrypt("a.yaml", &file, &keyring()).await.map(as_helm_holds), Ok(theirs));
+}
+
+/// The MAC covers a float's shortest digits, and these have two candidates or a lopsided rounding interval.
+#[tokio::test]
+async fn floats_hash_as_in_go() {
+    let ties = (0..400).map(|step| 2f64.powi(44 + step % 8) + f64::from(step) / 64.0);
+    let powers = (1..2047).map(|exponent| f64::from_bits(exponent << 52));
+    let items: String = ties.chain(powers).map(|number| format!("- {number:e}\n")).collect();
+    assert_agreement(&format!("a:\n{items}"), json!({})).await;
+}
+
+#[tokio::test]
+async fn comments_select_from_after_a_block_scalar_header_and_from_long_runs() {
+    let run = "  # note\n".repeat(2000);
+    let plain = format!("a: | # mark\n  x\nb:\n- |+ # mark\n  x\n\n- y\nc:\n{run}  # mark\n  d: 1\ne:\n{run}  - 1\n");
+    for selector in ["encrypted_comment_regex", "unencrypted_comment_regex"] {
+        assert_agreement(&plain, json!({selector: " mark"})).await;
+    }
+}
+
+/// Helm's parser takes more than YAML 1.2 allows.
+#[test]
+fn loose_plain_yaml_reads_as_with_helm() {
+    let (tools, mut differences) = (Tools::new(), Vec::new());
+    for text in [
+        "a:\n  b: [\n1,\n2\n]\n",
+        "a:\n  b: {\n  c: 1\n}\n",
+        "a:\n  b: \"x\ny\"\n",
+        "a:\n  b: 'x\n  y\n'\n",
+        "{\n\t\"a\": [\n\t\t1\n\t],\"b\":2\n}\n",
+        "a:\t1\t# note\n",
+        "a: |\n  x",
+        "a: |\nb: >+\n\nc: 1",
+        "a: 1\na: 2\n",
+        "a: 1\rb: 2\r",
+        "a: &x 1\nb: &x 2\nc: *x\n",
+        "a: &x b\n*x : 2\n",
+        "a: ! 12\n",
+        "a: {b, c: , d:e}\n",
+        "1: a\n1.5: b\nyes: c\n0x10: d\n2024-03-09: e\n",
+        "--- # note\na: 1\n--- \nb: 2\n",
+        "# note\n",
+    ] {
+        let ours = parse_plain_values(text.as_bytes()).map(as_helm_holds);
+        let theirs = tools.helm("helm", text.as_bytes(), &[]);
+        if ours.as_ref().ok() != theirs.as_ref().ok() {
+            differences.push(format!("{text:?}: we have {ours:?}, helm has {theirs:?}"));
+        }
+    }
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
 }
 
 #[tokio::test]

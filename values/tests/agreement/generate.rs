@@ -34,12 +34,26 @@ const PHRASES: [&str; 19] = [
     "[]",
 ];
 const PIECES: [&str; 32] = [
-    "a", "Z", "0", " ", "  ", "\n", "\n\n", "\r", "\t", ": ", " #", "- ", "'", "\"", "\\", "{{ x }}", "[", ",", "&", "*",
-    "!", "%", "|", "---", "é", "e\u{301}", "🔑", "\u{a0}", "\u{feff}", "\u{1}", "\u{fffd}", "ENC[x]",
+    "a", "Z", "0", " ", "  ", "\n", "\n\n", "\r", "\t", ": ", " #", "- ", "'", "\"", "\\", "{{ x }}", "[", ",", "&",
+    "*", "!", "%", "|", "---", "é", "e\u{301}", "🔑", "\u{a0}", "\u{feff}", "\u{1}", "\u{fffd}", "ENC[x]",
 ];
 const KEYS: [&str; 16] = [
-    "a", "b", "c", "d", "name", "password", "db_secret", "x_secret", "x_clear", "port_clear", "a_unencrypted", "data",
-    "Token7", "a.b/c", "ключ", "two words",
+    "a",
+    "b",
+    "c",
+    "d",
+    "name",
+    "password",
+    "db_secret",
+    "x_secret",
+    "x_clear",
+    "port_clear",
+    "a_unencrypted",
+    "data",
+    "Token7",
+    "a.b/c",
+    "ключ",
+    "two words",
 ];
 const COMMENTS: [&str; 7] = ["# note", "#tight", "# mark", "# mark", "# a mark: é", "## mark", "# key: value"];
 
@@ -133,9 +147,13 @@ impl Writer {
     fn json(&mut self, depth: usize) -> String {
         match self.rng.random_range(if depth < 4 { 0 } else { 3 }..10) {
             0 | 1 => self.json_map(depth),
-            2 => format!("[{}]", (0..self.pick(&[0, 1, 3])).map(|_| self.json(depth + 1)).collect::<Vec<_>>().join(",")),
+            2 => {
+                format!("[{}]", (0..self.pick(&[0, 1, 3])).map(|_| self.json(depth + 1)).collect::<Vec<_>>().join(","))
+            }
             3 => self.pick(&["null", "true", "false", "{}", r#""\ud83d\udd11\/""#]).into(),
-            4 => self.pick(&["0", "-7", "1.10", "1E3", "1e21", "1e-7", "9007199254740993", "18446744073709551615"]).into(),
+            4 => self
+                .pick(&["0", "-7", "1.10", "1E3", "1e21", "1e-7", "9007199254740993", "18446744073709551615"])
+                .into(),
             5 => self.number(),
             _ => self.quoted(),
         }

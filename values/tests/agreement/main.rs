@@ -9,11 +9,11 @@ mod support;
 
 use std::ops::Range;
 
+use flux_sops_values::emit;
 use serde_json::Value as Json;
 use sops::document::parse_plain_values;
 use sops::{Map, Value};
 use support::{Tools, as_helm_holds, decrypt, helms, keyring};
-use flux_sops_values::emit;
 
 fn seeds() -> Range<u64> {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().expect(name));

@@ -1,7 +1,7 @@
 //! A `valuesFrom` entry with a `targetPath`, against `helm --set`, whose parser Flux calls.
 
-use sops::document::parse_plain_values;
 use flux_sops_values::layers::Layer;
+use sops::document::parse_plain_values;
 
 use crate::support::{Tools, as_helm_holds};
 

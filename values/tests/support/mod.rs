@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use flux_sops_values::pipeline::{ValuesFile, merge_files};
 use serde_json::{Value as Json, json};
 use sops::keys::{Credentials, Keyring};
 use sops::{Map, Value};
 use tempfile::TempDir;
-use flux_sops_values::pipeline::{ValuesFile, merge_files};
 
 pub fn fixture(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures").join(path)
