@@ -12,7 +12,6 @@ use serde_json::{Value as Json, json};
 use crate::context::Context;
 use crate::events::Tone;
 use crate::failure::{Failure, Outcome, Severity};
-use crate::store::{Key, Kind};
 
 const CONFLICT_RETRIES: usize = 8;
 /// The CRD allows a condition's message twice as much.
@@ -98,10 +97,6 @@ impl Edit<'_> {
 }
 
 impl Pass {
-    pub fn key(&self) -> Key {
-        Kind::HelmRelease.key_of(&self.release.metadata)
-    }
-
     pub fn status(&self) -> &Status {
         &self.latest.status
     }

@@ -47,16 +47,18 @@ impl Layer {
         }
     }
 
+    /// helm-controller lets a `targetPath` override `spec.values` in some cases, so nobody should rely on either.
+    pub fn clash_warning(&self, inline: &Map) -> Option<String> {
+        let mut alone = Map::new();
+        let path = self.target_path.as_ref().filter(|_| self.apply(&mut alone).is_ok())?;
+        (!hidden_paths(&alone, inline).is_empty()).then(|| {
+            format!("both valuesFrom and spec.values set {path}; spec.values wins here, but not always in helm-controller, so remove one")
+        })
+    }
+
     fn error(&self, cause: &str) -> Error {
         Stage::Values.error(format!("valuesFrom {}: {cause}", self.label))
     }
-}
-
-/// The values that Helm gets, weakest first: our files, `valuesFrom`, `values`.
-pub fn combine(mut files: Map, layers: &[Layer], inline: &Map) -> Result<Map, Error> {
-    layers.iter().try_for_each(|layer| layer.apply(&mut files))?;
-    Value::merge_maps(&mut files, inline.clone());
-    Ok(files)
 }
 
 /// The paths at which `stronger` replaces something that `weaker` sets.

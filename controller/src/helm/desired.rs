@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use sops::{Map, SecretBytes, SecretText};
 use tempfile::NamedTempFile;
 use values::helm::schema::{self, ChartInfo};
-use values::layers::{self, Layer};
+use values::layers::Layer;
 use values::mask::Mask;
 use values::{Stage, emit};
 
@@ -77,7 +77,7 @@ pub(super) async fn gather(pass: &Pass, runner: &Runner, sources: &Sources, decr
         }
         layer.apply(&mut values)?;
     }
-    let values = layers::combine(values, &[], &inline_values(release)?)?;
+    sops::Value::merge_maps(&mut values, inline_values(release)?);
 
     let unwritable = |error: std::io::Error| Stage::Artifact.error(format!("cannot use the temporary folder: {error}"));
     let chart_file = tempfile::Builder::new().suffix(".tgz").tempfile_in(&runner.folder).map_err(unwritable)?;

@@ -64,6 +64,8 @@ impl KeyError {
 pub enum Cost {
     Likely,
     Local,
+    /// It may wait for a person, so no time limit applies.
+    Interactive,
     Remote,
 }
 
@@ -94,6 +96,17 @@ impl Keyring {
         self.notes.push(note);
     }
 
+    /// Tries each service that handles the entry, for a key ring that serves as one service of another.
+    pub async fn unwrap(&self, entry: &KeyEntry) -> Result<SecretBytes, KeyError> {
+        let mut outcome = Err(why_no_service(&entry.wrapping));
+        for service in self.services.iter().filter(|service| service.cost(&entry.wrapping).is_some()) {
+            if outcome.is_err() {
+                outcome = service.unwrap(entry).await;
+            }
+        }
+        outcome
+    }
+
     pub async fn data_key(&self, metadata: &Metadata) -> Result<DataKey, Error> {
         let groups = &metadata.groups;
         let is_shared = groups.len() > 1;
@@ -110,13 +123,14 @@ impl Keyring {
         }
         attempts.sort_by_key(|(cost, ..)| *cost);
 
-        let started = Instant::now();
+        let mut started = Instant::now();
         let mut shares: Vec<Option<SecretBytes>> = vec![None; groups.len()];
         for (cost, group, entry, service) in attempts {
             if shares[group].is_some() || shares.iter().flatten().count() == wanted {
                 continue;
             }
-            let outcome = if started.elapsed() > if cost == Cost::Remote { REMOTE_TIME } else { LOCAL_TIME } {
+            let outcome = if cost == Cost::Interactive {
+ let outcome = service.unwrap(entry).await; started = Instant::now(); outcome } else if started.elapsed() > if cost == Cost::Remote { REMOTE_TIME } else { LOCAL_TIME } {
                 Err(KeyError::new("not tried: the keys before it used up the time limit"))
             } else {
                 service.unwrap(entry).await

@@ -100,6 +100,11 @@ impl Chart {
         Ok(())
     }
 
+    /// A symbolic link that was left out, if there is one.
+    pub fn omitted_link(&self) -> Option<&str> {
+        self.left_out.iter().find(|(_, reason)| **reason == super::LINKED).map(|(name, _)| name.as_str())
+    }
+
     pub fn info(&self) -> Result<ChartInfo, Error> {
         chart_info(self.file("Chart.yaml").ok_or_else(|| Stage::Artifact.error("the chart has no Chart.yaml"))?)
     }

@@ -1,0 +1,58 @@
+{{- define "flux-sops.selector" -}}
+app.kubernetes.io/name: flux-sops
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "flux-sops.labels" -}}
+{{ include "flux-sops.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end }}
+
+{{/* The metadata of a namespaced object. */}}
+{{- define "flux-sops.metadata" -}}
+name: {{ .Release.Name | quote }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "flux-sops.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "flux-sops.pairs" -}}
+{{- if and .Values.policies.pairing (eq .Values.delivery "flux") }}true{{ end }}
+{{- end }}
+
+{{/* CEL: the HelmRelease has one of our fields. */}}
+{{- define "flux-sops.usesFields" -}}
+(object.?spec.?valuesFilesEncrypted.hasValue() || object.?spec.?valuesReferences.hasValue())
+{{- end }}
+
+{{/* CEL: valuesFrom starts with our Secret, whole and not optional. */}}
+{{- define "flux-sops.hasReference" -}}
+has(object.spec.valuesFrom) && size(object.spec.valuesFrom) > 0 &&
+object.spec.valuesFrom[0].kind == 'Secret' &&
+object.spec.valuesFrom[0].name == object.metadata.name + '-decrypted-values' &&
+object.spec.valuesFrom[0].?valuesKey.orValue('') in ['', 'values.yaml'] &&
+object.spec.valuesFrom[0].?targetPath.orValue('') == '' &&
+!object.spec.valuesFrom[0].?optional.orValue(false)
+{{- end }}
+
+{{/* Takes the root context, the operations and the resource. */}}
+{{- define "flux-sops.matchReleases" -}}
+objectSelector:
+  {{- toYaml (index . 0).Values.policies.objectSelector | nindent 2 }}
+resourceRules:
+  - apiGroups: [helm.toolkit.fluxcd.io]
+    apiVersions: [v2]
+    operations: [{{ index . 1 }}]
+    resources: [{{ index . 2 }}]
+{{- end }}
+
+{{/* Takes the policy's name. */}}
+{{- define "flux-sops.denyingBinding" -}}
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ . }}
+spec:
+  policyName: {{ . }}
+  validationActions: [Deny]
+{{- end }}

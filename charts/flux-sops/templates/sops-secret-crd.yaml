@@ -1,0 +1,72 @@
+{{- if and .Values.sopsSecrets.enabled .Values.sopsSecrets.installCRD }}
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: sopssecrets.isindir.github.com
+  annotations:
+    # Deleting the CRD would delete every SopsSecret, and with them their Secrets.
+    helm.sh/resource-policy: keep
+spec:
+  group: isindir.github.com
+  scope: Namespaced
+  names:
+    kind: SopsSecret
+    listKind: SopsSecretList
+    plural: sopssecrets
+    singular: sopssecret
+    shortNames: [sops]
+  versions:
+    - name: v1alpha3
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - {name: Status, type: string, jsonPath: .status.message}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            apiVersion: {type: string}
+            kind: {type: string}
+            metadata: {type: object}
+            spec:
+              type: object
+              required: [secretTemplates]
+              properties:
+                suspend: {type: boolean}
+                enforceOwnership: {type: boolean}
+                secretTemplates:
+                  type: array
+                  minItems: 1
+                  items:
+                    type: object
+                    required: [name]
+                    properties:
+                      name: {type: string}
+                      type: {type: string}
+                      {{- range list "labels" "annotations" "data" "stringData" }}
+                      {{ . }}: {type: object, additionalProperties: {type: string}}
+                      {{- end }}
+            sops:
+              description: The metadata that sops writes, kept whole.
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+            status:
+              type: object
+              properties:
+                message: {type: string}
+                conditions:
+                  type: array
+                  items:
+                    type: object
+                    required: [type, status, reason, message, lastTransitionTime]
+                    properties:
+                      type: {type: string}
+                      status: {type: string}
+                      reason: {type: string}
+                      message: {type: string}
+                      lastTransitionTime: {type: string, format: date-time}
+                      observedGeneration: {type: integer, format: int64}
+{{- end }}

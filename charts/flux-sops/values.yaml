@@ -1,0 +1,87 @@
+# `flux` hands the values to an unmodified helm-controller. `helm` runs helm itself.
+delivery: flux
+
+image:
+  # Where you pushed the image that the Dockerfile builds.
+  repository: flux-sops
+  # Defaults to the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# With more than one, the others stand by.
+replicas: 1
+
+# The controller's flags; `flux-sops controller --help` describes each.
+concurrent: 4
+logLevel: info
+watchAllNamespaces: true
+watchLabelSelector: ""
+noCrossNamespaceRefs: false
+defaultServiceAccount: ""
+defaultDecryptionServiceAccount: ""
+eventsAddr: http://notification-controller.flux-system.svc.cluster.local./
+allowEndpoints: []
+allowAmbientCredentials: false
+sopsAgeSecret: ""
+sopsVaultConfigMap: ""
+extraArgs: []
+
+# Lets the controller request tokens for the service accounts that HelmReleases name.
+workloadIdentity:
+  enabled: true
+
+# Reconciles sops-secrets-operator's SopsSecrets, and installs their CRD.
+sopsSecrets:
+  enabled: false
+  installCRD: true
+  defaultEnforceOwnership: false
+
+rbac:
+  # In `helm` delivery: lets a HelmRelease with no service account install anything, as helm-controller does.
+  clusterAdmin: false
+
+serviceAccount:
+  annotations: {}
+
+# The policies are cluster-wide. With several shards, enable them in one release of this chart only.
+policies:
+  # The gate and the reference policies; `helm` delivery needs neither.
+  pairing: true
+  # Adds the valuesFrom entry. `auto` does so if the cluster serves MutatingAdmissionPolicy.
+  mutating: auto
+  crdGuard: true
+  # The HelmReleases that the pairing policies apply to. Label those in a `helm` delivery shard to leave them out.
+  objectSelector:
+    matchExpressions:
+      - key: flux-sops/delivery
+        operator: NotIn
+        values: [helm]
+
+metrics:
+  podMonitor:
+    enabled: false
+    labels: {}
+
+networkPolicy:
+  enabled: true
+  # Who may scrape the metrics. Nothing else is let in.
+  metricsFrom:
+    - namespaceSelector: {}
+
+resources:
+  requests:
+    cpu: 20m
+    memory: 64Mi
+  limits:
+    memory: 1Gi
+
+podAnnotations: {}
+podLabels: {}
+env: []
+extraVolumes: []
+extraVolumeMounts: []
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""

@@ -1,0 +1,144 @@
+//! Argo CD's config management plugin. Nothing is printed until everything has worked: Argo CD takes empty or
+//! partial output with exit status 0 for the truth, and prunes the rest.
+
+mod application;
+
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use sops::{Map, SecretBytes, Value};
+use values::checkout::{Chart, Checkout};
+use values::helm::{Helm, Invocation};
+use values::pipeline::{ValuesFile, merge_files};
+
+use self::application::{Parameters, Repository, variable};
+use crate::args::{ArgocdCommand, HelmArgs};
+use crate::keys::{Keys, Reach, warn_of_leases};
+use crate::{manifests, output};
+
+/// Argo CD's own limit on a command.
+const HELM_TIME: Duration = Duration::from_secs(90);
+
+pub async fn run(command: ArgocdCommand) -> Result<()> {
+    let repository = Repository::locate()?;
+    let ArgocdCommand::Generate { keys, helm } = command else {
+        return output::print(if needs_plugin(&repository) { b"flux-sops\n" } else { b"" });
+    };
+    let (parameters, keys) = (Parameters::from_environment()?, Keys::load(&keys, Reach::Unattended)?);
+    let rendered = if is_chart() {
+        render_chart(&repository, &parameters, &keys, &helm).await?
+    } else {
+        ensure!(
+            parameters == Parameters::default(),
+            "the parameters are for a Helm chart, and this folder has no Chart.yaml"
+        );
+        resolve_manifests(&repository, &keys).await?
+    };
+    let has_object = rendered
+        .expose()
+        .split(|byte| *byte == b'\n')
+        .any(|line| !matches!(line.trim_ascii(), [] | [b'#', ..] | b"---"));
+    ensure!(has_object, "the application has no manifests; failing, so that Argo CD does not prune everything");
+    output::print(rendered.expose())
+}
+
+fn is_chart() -> bool {
+    Path::new("Chart.yaml").exists()
+}
+
+fn needs_plugin(repository: &Repository) -> bool {
+    let has_marks = |file: &ValuesFile| {
+        let text = String::from_utf8_lossy(&file.content);
+        text.contains("<path:") || text.contains("avp.kubernetes.io/") || sops::looks_encrypted(&text)
+    };
+    // A fault counts as a match, so that `generate` reports it and no other tool takes the application over.
+    let has_parameters = Parameters::from_environment().map_or(true, |parameters| parameters != Parameters::default());
+    has_parameters || (!is_chart() && manifest_files(repository).map_or(true, |files| files.iter().any(has_marks)))
+}
+
+async fn render_chart(
+    repository: &Repository,
+    parameters: &Parameters,
+    keys: &Keys,
+    helm: &HelmArgs,
+) -> Result<SecretBytes> {
+    let chart = Chart::from_checkout(&Checkout::open_unfiltered(&repository.root)?, &repository.folder)?;
+    if let Some(link) = chart.omitted_link() {
+        bail!("{link} in the chart is a symbolic link, which is not followed; replace it with the file");
+    }
+    let mut values = Map::new();
+    for file in repository.read_all(&parameters.plain_files)? {
+        ensure!(file.parse_encrypted().is_err(), "{}: it is encrypted; list it in valuesFilesEncrypted", file.name);
+        Value::merge_maps(&mut values, file.parse_plain()?);
+    }
+    let (encrypted, referencing) =
+        (repository.read_all(&parameters.encrypted_files)?, repository.read_all(&parameters.reference_files)?);
+    let mut resolver = keys.resolver(None);
+    let secrets = merge_files(&encrypted, Some((&referencing, &mut resolver)), &keys.keyring).await?;
+    warn_of_leases(&resolver);
+    let mut mask = resolver.fetched;
+    mask.add_values(&secrets);
+    Value::merge_maps(&mut values, secrets);
+
+    // An Application outside Argo CD's namespace is named NAMESPACE_NAME.
+    let application = variable("ARGOCD_APP_NAME").and_then(|name| name.rsplit('_').next().map(str::to_owned));
+    let name =
+        parameters.release_name.clone().or(application).context("ARGOCD_APP_NAME is not set; Argo CD sets it")?;
+    let mut run =
+        Invocation::new("template", &name, &variable("ARGOCD_APP_NAMESPACE").unwrap_or("default".into()), HELM_TIME);
+    run.switch("include-crds", true);
+    // Some providers report a minor version such as `30+`.
+    variable("KUBE_VERSION").iter().for_each(|version| _ = run.flag("kube-version", version.trim_end_matches('+')));
+    variable("KUBE_API_VERSIONS").iter().for_each(|apis| _ = run.flag("api-versions", apis));
+    let file = crate::release::chart_file(&chart)?;
+    run.operands.push(file.path().into());
+    let helm = Helm::find(&helm.program, Some(environment_without_credentials())).await?;
+    Ok(helm.run(&run, Some(&values), &mask).await?)
+}
+
+fn environment_without_credentials() -> Vec<(std::ffi::OsString, std::ffi::OsString)> {
+    std::env::vars_os().filter(|(name, _)| ["PATH", "HOME", "TMPDIR"].iter().any(|kept| name == kept)).collect()
+}
+
+/// The output of kustomize for a kustomization; otherwise the folder's files.
+fn manifest_files(repository: &Repository) -> Result<Vec<ValuesFile>> {
+    if !["kustomization.yaml", "kustomization.yml", "Kustomization"].iter().any(|name| Path::new(name).exists()) {
+        return manifests::files_in(Path::new("."))?.iter().map(|path| repository.read(path)).collect();
+    }
+    let built =
+        Command::new("kustomize").args(["build", "."]).env_clear().envs(environment_without_credentials()).output();
+    let built = built.context("cannot run kustomize; the sidecar needs it for a kustomization")?;
+    ensure!(built.status.success(), "kustomize build failed: {}", String::from_utf8_lossy(&built.stderr).trim());
+    Ok(vec![ValuesFile { name: "kustomize build".into(), content: built.stdout.into() }])
+}
+
+async fn resolve_manifests(repository: &Repository, keys: &Keys) -> Result<SecretBytes> {
+    let (mut resolver, mut rendered) = (keys.resolver(None), Vec::new());
+    for file in manifest_files(repository)? {
+        // As in Argo CD's own directory applications, YAML that is no Kubernetes object is passed over.
+        for manifest in manifests::parse(&file)?
+            .iter()
+            .filter(|manifest| manifest.fields.contains_key("apiVersion") || manifest.fields.contains_key("kind"))
+        {
+            // A SopsSecret is decrypted in the cluster.
+            let mut fields = if manifest.kind() == "SopsSecret" {
+                manifest.fields.clone()
+            } else {
+                manifest.decrypted(&keys.keyring).await?.fields
+            };
+            let label = format!(
+                "{}: {} {}",
+                file.name,
+                manifest.kind(),
+                manifest.text(&["metadata", "name"]).unwrap_or_default()
+            );
+            resolver.resolve_manifest(&mut fields).await.context(label)?;
+            rendered.extend_from_slice(b"---\n");
+            rendered.extend_from_slice(values::emit::yaml(&fields).expose().as_bytes());
+        }
+    }
+    warn_of_leases(&resolver);
+    Ok(rendered.into())
+}

@@ -1,0 +1,274 @@
+//! The command line. Doc comments are the help.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use sops::remote::Endpoint;
+
+use crate::serve::ControllerArgs;
+
+/// SOPS-encrypted values files for Flux HelmReleases
+#[derive(Parser)]
+#[command(
+    name = "flux-sops",
+    version,
+    max_term_width = 100,
+    after_help = "\
+Examples:
+  flux-sops values secrets.enc.yaml
+  flux-sops check -f clusters/prod --source .
+  flux-sops install -f release.yaml --source ."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Print the merged values of SOPS files
+    #[command(after_help = "\
+Examples:
+  flux-sops values --key team.agekey common.enc.yaml prod.enc.yaml
+  flux-sops values --resolve -o json references.yaml")]
+    Values(ValuesArgs),
+    /// Find mistakes in HelmReleases and their files; needs no key and no cluster
+    #[command(after_help = "\
+Examples:
+  flux-sops check -f clusters/prod --source .
+  kustomize build clusters/prod | flux-sops check -f - --source . -o github")]
+    Check(CheckArgs),
+    /// Print the manifests that HelmReleases would install
+    #[command(after_help = "\
+Examples:
+  flux-sops template -f release.yaml --source .
+  flux-sops template -f redis.yaml --source . --chart redis-19.0.0.tgz")]
+    Template(TemplateArgs),
+    /// Install or upgrade HelmReleases in the current kube context, without Flux
+    #[command(after_help = "\
+Examples:
+  flux-sops install -f release.yaml --source . --create-namespace
+  flux-sops install -f apps --release shop --kube-context kind-dev")]
+    Install(InstallArgs),
+    /// List the value paths that differ from a Git revision
+    #[command(after_help = "\
+Examples:
+  flux-sops diff -f release.yaml --source . --base origin/main
+  flux-sops diff -f release.yaml --base HEAD --show-values")]
+    Diff(DiffArgs),
+    /// Run the controller, with the in-cluster account or else KUBECONFIG
+    #[command(after_help = "\
+Examples:
+  flux-sops controller --no-cross-namespace-refs
+  flux-sops controller --delivery=helm --default-service-account=deployer")]
+    Controller(Box<ControllerArgs>),
+    /// Add our fields to Flux's HelmRelease CRD
+    #[command(
+        subcommand,
+        after_help = "\
+Examples:
+  flux-sops crd apply
+  flux-sops crd patch -o kustomize > flux-sops/kustomization.yaml"
+    )]
+    Crd(CrdCommand),
+    /// Act as an Argo CD config management plugin
+    #[command(
+        subcommand,
+        after_help = "\
+Example:
+  ARGOCD_APP_NAME=shop ARGOCD_APP_SOURCE_PATH=. flux-sops argocd generate"
+    )]
+    Argocd(ArgocdCommand),
+    /// Print a shell's completion script
+    #[command(after_help = "\
+Example:
+  source <(flux-sops completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args, Clone, Default)]
+pub struct KeyArgs {
+    /// An age, SSH or PGP private key. Without it, keys are found where sops looks
+    #[arg(long = "key", value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// An address that a file may name, besides VAULT_ADDR and the clouds' own hosts
+    #[arg(long, value_name = "URL")]
+    pub allow_endpoint: Vec<Endpoint>,
+}
+
+#[derive(Args)]
+pub struct ValuesArgs {
+    /// YAML or JSON files, merged in order; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// Resolve <path:...> placeholders with the AVP_* variables, and accept plain files
+    #[arg(long)]
+    pub resolve: bool,
+    /// The format of the values
+    #[arg(short, long, value_enum, default_value = "yaml")]
+    pub output: ValuesFormat,
+    #[command(flatten)]
+    pub keys: KeyArgs,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum ValuesFormat {
+    Yaml,
+    Json,
+}
+
+/// A path, perhaps for one name only.
+#[derive(Clone)]
+pub struct Named {
+    pub name: Option<String>,
+    pub path: PathBuf,
+}
+
+fn named(text: &str) -> Result<Named, std::convert::Infallible> {
+    Ok(match text.split_once('=').filter(|_| !std::path::Path::new(text).exists()) {
+        Some((name, path)) => Named { name: Some(name.to_owned()), path: path.into() },
+        None => Named { name: None, path: text.into() },
+    })
+}
+
+#[derive(Args, Clone)]
+pub struct WorkspaceArgs {
+    /// A file or folder of manifests; - is standard input
+    #[arg(short, long = "filename", value_name = "PATH", required = true)]
+    pub filenames: Vec<PathBuf>,
+    /// The checkout that the source would serve; NAME=DIR for the source of that name
+    #[arg(long = "source", value_name = "[NAME=]DIR", value_parser = named, default_value = ".")]
+    pub sources: Vec<Named>,
+    /// A packaged or third-party chart; NAME=PATH for the HelmRelease of that name
+    #[arg(long = "chart", value_name = "[NAME=]PATH", value_parser = named)]
+    pub charts: Vec<Named>,
+    /// Only the HelmRelease of this name, or NAMESPACE/NAME
+    #[arg(long, value_name = "NAME")]
+    pub release: Option<String>,
+    /// The namespace of manifests that name none
+    #[arg(short, long, default_value = "default")]
+    pub namespace: String,
+    #[command(flatten)]
+    pub keys: KeyArgs,
+}
+
+#[derive(Args)]
+pub struct HelmArgs {
+    /// The helm program, 3.17 or later
+    #[arg(
+        long = "helm",
+        value_name = "PROGRAM",
+        env = "FLUX_SOPS_HELM",
+        hide_env_values = true,
+        default_value = "helm"
+    )]
+    pub program: PathBuf,
+}
+
+#[derive(Args)]
+pub struct CheckArgs {
+    #[command(flatten)]
+    pub workspace: WorkspaceArgs,
+    /// Every file must decrypt, with any key that sops would find or any key service
+    #[arg(long)]
+    pub decrypt: bool,
+    /// Every placeholder must resolve; implies --decrypt
+    #[arg(long)]
+    pub resolve: bool,
+    /// Fail on warnings too
+    #[arg(long)]
+    pub strict: bool,
+    /// The format of the findings
+    #[arg(short, long, value_enum, default_value = "text")]
+    pub output: CheckFormat,
+    #[command(flatten)]
+    pub helm: HelmArgs,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum CheckFormat {
+    Text,
+    Json,
+    Github,
+}
+
+#[derive(Args)]
+pub struct TemplateArgs {
+    #[command(flatten)]
+    pub workspace: WorkspaceArgs,
+    /// Go on without the fields that only helm-controller honours, such as postRenderers
+    #[arg(long)]
+    pub ignore_unsupported: bool,
+    /// The Kubernetes version that the chart sees
+    #[arg(long, value_name = "VERSION")]
+    pub kube_version: Option<String>,
+    /// An API that the chart sees, such as monitoring.coreos.com/v1
+    #[arg(long, value_name = "API")]
+    pub api_versions: Vec<String>,
+    #[command(flatten)]
+    pub helm: HelmArgs,
+}
+
+#[derive(Args)]
+pub struct InstallArgs {
+    #[command(flatten)]
+    pub workspace: WorkspaceArgs,
+    /// Go on without the fields that only helm-controller honours, such as postRenderers
+    #[arg(long)]
+    pub ignore_unsupported: bool,
+    /// Create the release's namespace if it is missing
+    #[arg(long)]
+    pub create_namespace: bool,
+    /// The kube context, if not the current one
+    #[arg(long, value_name = "NAME")]
+    pub kube_context: Option<String>,
+    #[command(flatten)]
+    pub helm: HelmArgs,
+}
+
+#[derive(Args)]
+pub struct DiffArgs {
+    #[command(flatten)]
+    pub workspace: WorkspaceArgs,
+    /// The revision to compare the working copy with
+    #[arg(long, value_name = "GIT_REF")]
+    pub base: String,
+    /// Print the values too, secrets included
+    #[arg(long)]
+    pub show_values: bool,
+    /// Compare what placeholders resolve to, not their text
+    #[arg(long)]
+    pub resolve: bool,
+}
+
+#[derive(Subcommand)]
+pub enum CrdCommand {
+    /// Print the patch
+    Patch {
+        /// A JSON patch, a kustomize component, or the part of a FluxInstance
+        #[arg(short, long, value_enum, default_value = "json")]
+        output: PatchFormat,
+    },
+    /// Apply the patch in the current kube context
+    Apply,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum PatchFormat {
+    Json,
+    Kustomize,
+    FluxInstance,
+}
+
+#[derive(Subcommand)]
+pub enum ArgocdCommand {
+    /// Print a line if the application in this folder needs the plugin
+    Discover,
+    /// Print the manifests of the application in this folder
+    Generate {
+        #[command(flatten)]
+        keys: KeyArgs,
+        #[command(flatten)]
+        helm: HelmArgs,
+    },
+}

@@ -1,0 +1,108 @@
+//! Our fields in a HelmRelease manifest, held against the schema that the CRD patch has for them.
+
+use serde_json::Value as Json;
+use sops::Value;
+
+use crate::manifests::Manifest;
+
+/// Flux's own, which are near some of ours.
+const FLUX_FIELDS: [&str; 4] = ["values", "valuesFrom", "valuesFiles", "ignoreMissingValuesFiles"];
+
+fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a String>) -> Option<&'a String> {
+    let sorted = |text: &str| {
+        let mut letters: Vec<char> = text.to_lowercase().chars().filter(|c| c.is_alphabetic() && *c != 's').collect();
+        letters.sort_unstable();
+        letters
+    };
+    let likeness = |known: &String| match sorted(name) == sorted(known) {
+        // Such as encryptedValuesFiles.
+        true => 1.0,
+        false => strsim::normalized_damerau_levenshtein(&name.to_lowercase(), &known.to_lowercase()),
+    };
+    known
+        .into_iter()
+        .map(|known| (likeness(known), known))
+        .filter(|(likeness, _)| *likeness >= 0.7)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, known)| known)
+}
+
+/// What the API server would refuse, or silently drop.
+pub fn field_faults(manifest: &Manifest) -> Vec<values::Error> {
+    let (ours, mut faults) = (api::crd::spec_fields(), Vec::new());
+    for parent in [&["spec"][..], &["spec", "chart"], &["spec", "chart", "spec"]] {
+        for (name, value) in manifest.value(parent).and_then(Value::as_map).into_iter().flatten() {
+            let path = [parent, &[name]].concat();
+            match nearest(name, ours.keys()).filter(|_| !FLUX_FIELDS.contains(&name.as_str())) {
+                Some(known) if known == name && parent.len() == 1 => {
+                    check(manifest, &path, value, &ours[known], &mut faults)
+                }
+                Some(known) => faults.push(
+                    manifest.error_at(&path, format!("unknown field {}; did you mean spec.{known}?", path.join("."))),
+                ),
+                None => {}
+            }
+        }
+    }
+    let has = |field: &str| manifest.value(&["spec", field]).is_some_and(|value| *value != Value::Null);
+    if has("valuesFilesEncrypted") && !has("decryption") && faults.is_empty() {
+        faults.push(manifest.error_at(
+            &["spec", "valuesFilesEncrypted"],
+            "valuesFilesEncrypted needs spec.decryption, with provider: sops and a secretRef",
+        ));
+    }
+    if (has("valuesFilesEncrypted") || has("valuesReferences"))
+        && manifest.value(&["spec", "upgrade", "preserveValues"]) == Some(&Value::Bool(true))
+    {
+        faults.push(manifest.error_at(
+            &["spec", "upgrade", "preserveValues"],
+            "preserveValues would bring old secrets back; remove it",
+        ));
+    }
+    faults
+}
+
+fn check(manifest: &Manifest, path: &[&str], value: &Value, schema: &Json, faults: &mut Vec<values::Error>) {
+    let mut fault =
+        |path: &[&str], message: String| faults.push(manifest.error_at(path, format!("{} {message}", path.join("."))));
+    match (schema["type"].as_str().unwrap_or_default(), value) {
+        (_, Value::Null) => {}
+        ("object", Value::Map(fields)) => {
+            let known = schema["properties"].as_object().cloned().unwrap_or_default();
+            for name in fields.keys().filter(|name| !known.contains_key(*name)) {
+                let hint =
+                    nearest(name, known.keys()).map(|near| format!("; did you mean {near}?")).unwrap_or_default();
+                fault(&[path, &[name]].concat(), format!("is an unknown field{hint}"));
+            }
+            let required = schema["required"].as_array().into_iter().flatten().filter_map(Json::as_str);
+            required.filter(|name| !fields.contains_key(*name)).for_each(|name| fault(path, format!("needs {name}")));
+            for (name, value) in fields.iter().filter(|(name, _)| known.contains_key(*name)) {
+                check(manifest, &[path, &[name]].concat(), value, &known[name], faults);
+            }
+        }
+        ("array", Value::List(items)) if items.is_empty() && schema["minItems"].is_number() => {
+            fault(path, "is empty; list a file, or remove it".into())
+        }
+        ("array", Value::List(items)) => {
+            for (index, item) in items.iter().enumerate() {
+                check(manifest, &[path, &[&index.to_string()]].concat(), item, &schema["items"], faults);
+            }
+        }
+        ("string", Value::Text(text)) => {
+            let allowed: Vec<&str> = schema["enum"].as_array().into_iter().flatten().filter_map(Json::as_str).collect();
+            if !allowed.is_empty() && !allowed.contains(&text.expose()) && !manifest.is_encrypted() {
+                fault(path, format!("must be {}", allowed.join(" or ")));
+            }
+        }
+        (expected, _) => {
+            let expected = if expected == "array" {
+                "list"
+            } else if expected == "object" {
+                "map"
+            } else {
+                expected
+            };
+            fault(path, format!("must be a {expected}"));
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Kubernetes manifests, from files, folders or standard input.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use sops::document::{self, Dialect, Format, Node};
+use sops::keys::Keyring;
+use sops::{Map, SecretBytes, Value};
+use values::Stage;
+use values::pipeline::{ValuesFile, merge_files};
+
+pub const STANDARD_INPUT: &str = "<stdin>";
+
+#[derive(Clone)]
+pub struct Manifest {
+    pub file: ValuesFile,
+    pub node: Node,
+    /// With merge keys applied.
+    pub fields: Map,
+    is_alone_in_file: bool,
+}
+
+/// Reads one byte past the limit, so that the parser names it.
+pub fn read_values_file(path: &Path) -> Result<ValuesFile> {
+    let is_standard_input = path == Path::new("-");
+    let name = if is_standard_input { STANDARD_INPUT.to_owned() } else { path.display().to_string() };
+    let (mut content, most) = (Vec::new(), sops::limits::FILE_BYTES as u64 + 1);
+    let read = match is_standard_input {
+        true => std::io::stdin().take(most).read_to_end(&mut content),
+        false => std::fs::File::open(path).and_then(|file| {
+            content.reserve(file.metadata()?.len().min(most) as usize + 1);
+            file.take(most).read_to_end(&mut content)
+        }),
+    };
+    read.with_context(|| format!("cannot read {name}"))?;
+    Ok(ValuesFile { name, content: content.into() })
+}
+
+/// The YAML and JSON files under a folder, in order. Charts and hidden folders hold no manifests.
+pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = std::fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let mut entries = entries.with_context(|| format!("cannot read {}", folder.display()))?;
+    entries.sort_by_key(std::fs::DirEntry::file_name);
+    let mut files = Vec::new();
+    for entry in entries.iter().filter(|entry| !entry.file_name().to_string_lossy().starts_with('.')) {
+        let path = entry.path();
+        if entry.file_type()?.is_dir() {
+            files.extend(if path.join("Chart.yaml").exists() { Vec::new() } else { files_in(&path)? });
+        } else if path
+            .extension()
+            .is_some_and(|extension| ["yaml", "yml", "json"].iter().any(|known| extension == *known))
+        {
+            files.push(path.strip_prefix(".").unwrap_or(&path).to_owned());
+        }
+    }
+    Ok(files)
+}
+
+/// The manifests, and an error for each file that cannot be read as any.
+pub fn load(paths: &[PathBuf]) -> Result<(Vec<Manifest>, Vec<values::Error>)> {
+    let (mut manifests, mut errors) = (Vec::new(), Vec::new());
+    for path in paths {
+        for found in if path.is_dir() { files_in(path)? } else { vec![path.clone()] } {
+            let file = read_values_file(&found)?;
+            // A folder holds other YAML too, such as templates.
+            let text = document::decode_text(&file.content)
+                .unwrap_or_else(|_| String::from_utf8_lossy(&file.content).replace('\0', "").into());
+            let matters = !path.is_dir() || text.expose().contains("HelmRelease");
+            match parse(&file) {
+                Ok(parsed) => manifests.extend(parsed),
+                Err(error) => errors.extend(matters.then_some(error)),
+            }
+        }
+    }
+    Ok((manifests, errors))
+}
+
+pub fn parse(file: &ValuesFile) -> Result<Vec<Manifest>, values::Error> {
+    let fail = |error| values::Error::from_sops(Stage::File, &file.name, error);
+    let documents = document::parse(&file.content, Format::Yaml, Dialect::Helm).map_err(fail)?;
+    let documents: Vec<&Node> = documents.iter().filter(|document| !document.is_null()).collect();
+    let mut manifests = Vec::new();
+    for document in &documents {
+        let is_list = document.get("kind").and_then(Node::expose_str) == Some("List");
+        let nodes =
+            if is_list { document.get("items").into_iter().flat_map(Node::items).collect() } else { vec![*document] };
+        for node in nodes {
+            node.refuse_duplicate_keys().map_err(fail)?;
+            let (fields, is_alone_in_file) = (node.to_map().map_err(fail)?, documents.len() == 1 && !is_list);
+            manifests.push(Manifest { file: file.clone(), node: node.clone(), fields, is_alone_in_file });
+        }
+    }
+    Ok(manifests)
+}
+
+impl Manifest {
+    pub fn value(&self, path: &[&str]) -> Option<&Value> {
+        path[1..].iter().try_fold(self.fields.get(path[0])?, |value, key| value.get(key))
+    }
+
+    pub fn text(&self, path: &[&str]) -> Option<&str> {
+        self.value(path)?.expose_str()
+    }
+
+    pub fn kind(&self) -> &str {
+        self.text(&["kind"]).unwrap_or_default()
+    }
+
+    /// The line of a field, or of as much of its path as is there. A number stands for a list's item.
+    pub fn line(&self, path: &[&str]) -> u32 {
+        let (mut node, mut line) = (&self.node, self.node.line);
+        for step in path {
+            let entry =
+                node.entries().iter().find(|entry| &*entry.key == *step).map(|entry| (&entry.value, entry.line));
+            let item = || node.items().nth(step.parse().ok()?).map(|item| (item, item.line));
+            let Some(found) = entry.or_else(item) else { break };
+            (node, line) = found;
+        }
+        line
+    }
+
+    pub fn error_at(&self, path: &[&str], message: impl Into<String>) -> values::Error {
+        values::Error { line: Some(self.line(path)), ..Stage::File.error(message).in_file(&self.file.name) }
+    }
+
+    /// As a Kustomization decrypts it.
+    pub fn is_encrypted(&self) -> bool {
+        self.value(&["sops", "mac"]).is_some()
+    }
+
+    pub async fn decrypted(&self, keyring: &Keyring) -> Result<Self> {
+        if !self.is_encrypted() {
+            return Ok(self.clone());
+        }
+        if !self.is_alone_in_file {
+            bail!(self.error_at(
+                &[],
+                "this manifest is encrypted, and its MAC can be verified only in a file of its own; pass that file"
+            ));
+        }
+        Ok(Self { fields: merge_files(std::slice::from_ref(&self.file), None, keyring).await?, ..self.clone() })
+    }
+
+    /// An entry of a Secret or ConfigMap.
+    pub fn entry(&self, key: &str) -> Result<Option<SecretBytes>, values::Error> {
+        let is_secret = self.kind() == "Secret";
+        let section = if is_secret && self.value(&["stringData", key]).is_some() { "stringData" } else { "data" };
+        let Some(value) = self.value(&[section, key]) else { return Ok(None) };
+        let text = value
+            .expose_str()
+            .ok_or_else(|| self.error_at(&[section, key], "the entry is not a string; put it in quotes"))?;
+        if !is_secret || section == "stringData" {
+            return Ok(Some(text.as_bytes().into()));
+        }
+        let bytes = BASE64_STANDARD.decode(text.replace(['\r', '\n'], ""));
+        Ok(Some(
+            bytes
+                .map_err(|_| self.error_at(&[section, key], "the entry is not base64; encode it, or use stringData"))?
+                .into(),
+        ))
+    }
+
+    pub fn entry_names(&self) -> impl Iterator<Item = &String> {
+        ["data", "stringData"].into_iter().filter_map(|section| self.value(&[section])?.as_map()).flat_map(Map::keys)
+    }
+}

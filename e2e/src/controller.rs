@@ -1,0 +1,92 @@
+//! The controller under test: the real binary, with the rights that the chart gives it.
+
+use std::path::PathBuf;
+
+use crate::cluster::Cluster;
+use crate::control_plane::RUNTIME_NAMESPACE;
+use crate::eventually;
+use crate::process::{Process, command, flux_sops, free_port, scratch};
+use crate::server::request;
+
+pub struct Controller {
+    pub arguments: Vec<String>,
+    pub environment: Vec<(String, String)>,
+    /// Holds its log, and `tmp`, its temporary folder.
+    pub folder: PathBuf,
+    pub process: Option<Process>,
+    kubeconfig: PathBuf,
+    ports: [u16; 2],
+}
+
+impl Controller {
+    /// Not started yet.
+    pub fn new(cluster: &Cluster, delivery: &str, arguments: &[&str]) -> Self {
+        let folder = scratch("controller");
+        std::fs::create_dir(folder.join("tmp")).unwrap();
+        Self {
+            arguments: [&*format!("--delivery={delivery}")]
+                .iter()
+                .chain(arguments)
+                .map(|argument| argument.to_string())
+                .collect(),
+            environment: Vec::new(),
+            folder,
+            process: None,
+            kubeconfig: cluster.kubeconfig_for(RUNTIME_NAMESPACE, delivery),
+            ports: [free_port(), free_port()],
+        }
+    }
+
+    /// Kills it first, with its helm, if it runs.
+    pub fn spawn(&mut self) {
+        self.kill();
+        let mut controller = command(flux_sops());
+        controller.args(["controller", "--log-level=debug"]).args(&self.arguments);
+        controller
+            .arg(format!("--metrics-addr=127.0.0.1:{}", self.ports[0]))
+            .arg(format!("--health-addr=127.0.0.1:{}", self.ports[1]));
+        controller
+            .env("KUBECONFIG", &self.kubeconfig)
+            .env("RUNTIME_NAMESPACE", RUNTIME_NAMESPACE)
+            .env("TMPDIR", self.folder.join("tmp"));
+        self.process = Some(Process::start(controller.envs(self.environment.clone()), &self.folder.join("log")));
+    }
+
+    /// As `spawn`, and waits until it is ready.
+    pub fn start(&mut self) {
+        self.spawn();
+        eventually("the controller", || if self.health("readyz") == Some(200) { Ok(()) } else { Err(self.log()) });
+    }
+
+    pub fn kill(&mut self) {
+        self.process = None;
+    }
+
+    pub fn health(&self, endpoint: &str) -> Option<u16> {
+        request("GET", &format!("http://127.0.0.1:{}/{endpoint}", self.ports[1]), &[], None).map(|(status, _)| status)
+    }
+
+    /// Of all its runs.
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.folder.join("log")).unwrap_or_default()
+    }
+
+    pub fn metrics(&self) -> String {
+        request("GET", &format!("http://127.0.0.1:{}/metrics", self.ports[0]), &[], None)
+            .map(|(_, text)| text)
+            .unwrap_or_default()
+    }
+
+    /// The sum of the series whose name, without `flux_sops_`, starts with `series`.
+    pub fn metric(&self, series: &str) -> u64 {
+        let text = self.metrics();
+        assert!(!text.is_empty(), "the controller serves no metrics");
+        let lines = text.lines().filter(|line| line.starts_with(&format!("flux_sops_{series}")));
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+    }
+
+    /// Passes that have ended.
+    pub fn passes(&self) -> u64 {
+        self.metric("reconcile_duration_seconds_count")
+    }
+}

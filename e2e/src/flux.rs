@@ -1,0 +1,142 @@
+//! Flux's real controllers, when environment variables give their paths, and real repositories for them to read.
+
+use std::path::{Path, PathBuf};
+
+use axum::Router;
+use axum::body::Bytes;
+use axum::http::{StatusCode, Uri, header};
+
+use crate::process::{Process, command, free_port, run, scratch};
+use crate::server::{Server, request};
+use crate::tenant::{SHOP, Tenant};
+use crate::world::Stage;
+use crate::{eventually, json};
+
+const SOURCE_CONTROLLER: &str = "FLUX_SOURCE_CONTROLLER";
+const HELM_CONTROLLER: &str = "FLUX_HELM_CONTROLLER";
+pub const KUSTOMIZE_CONTROLLER: &str = "FLUX_KUSTOMIZE_CONTROLLER";
+
+/// Why the real controllers cannot run, if they cannot.
+pub fn missing() -> Option<String> {
+    let is_given = [SOURCE_CONTROLLER, HELM_CONTROLLER].iter().all(|name| std::env::var_os(name).is_some());
+    (!is_given).then(|| format!("set {SOURCE_CONTROLLER} and {HELM_CONTROLLER}"))
+}
+
+/// One of Flux's controllers, on loopback and for the scenario's shard only.
+pub fn start_controller(stage: &Stage, variable: &str, arguments: &[String]) -> Process {
+    let (folder, health) = (scratch("flux"), free_port());
+    let mut controller = stage.plane.cluster.command(std::env::var_os(variable).unwrap());
+    controller.args(["--metrics-addr=0", "--min-retry-delay=50ms", "--max-retry-delay=2s", &stage.selector_flag()]);
+    controller.arg(format!("--health-addr=127.0.0.1:{health}")).args(arguments).env("TMPDIR", &folder);
+    let process = Process::start(
+        controller.env("RUNTIME_NAMESPACE", crate::control_plane::RUNTIME_NAMESPACE),
+        &folder.join("log"),
+    );
+    eventually(variable, || {
+        request("GET", &format!("http://127.0.0.1:{health}/readyz"), &[], None).ok_or_else(|| process.log())
+    });
+    process
+}
+
+pub fn start_source_controller(stage: &Stage) -> Process {
+    let address = format!("127.0.0.1:{}", free_port());
+    let storage = format!("--storage-path={}", scratch("storage").display());
+    start_controller(
+        stage,
+        SOURCE_CONTROLLER,
+        &[
+            storage,
+            format!("--storage-addr={address}"),
+            format!("--storage-adv-addr={address}"),
+            "--requeue-dependency=1s".into(),
+        ],
+    )
+}
+
+pub fn start_helm_controller(stage: &Stage) -> Process {
+    start_controller(
+        stage,
+        HELM_CONTROLLER,
+        &["--requeue-dependency=1s", "--feature-gates=ExternalArtifact=true", "--http-retry=0"].map(String::from),
+    )
+}
+
+pub fn git(folder: &Path, arguments: &[&str]) -> String {
+    run(command("git")
+        .current_dir(folder)
+        .args(["-c", "user.name=test", "-c", "user.email=test@example.com"])
+        .args(arguments))
+}
+
+/// Commits all of a folder, and returns the commit.
+pub fn commit_all(folder: &Path) -> String {
+    if !folder.join(".git").exists() {
+        git(folder, &["init", "--quiet", "--initial-branch=main"]);
+    }
+    git(folder, &["add", "--all"]);
+    git(folder, &["commit", "--quiet", "--allow-empty", "--message=change"]);
+    git(folder, &["rev-parse", "HEAD"]).trim().to_owned()
+}
+
+/// Serves a repository over Git's smart HTTP protocol, through the real `git upload-pack`.
+pub fn serve_git(folder: PathBuf) -> Server {
+    Server::start(Router::new().fallback(move |uri: Uri, body: Bytes| async move {
+        let is_advertisement = uri.path().ends_with("/info/refs");
+        let mut upload = command("git");
+        upload
+            .args(["upload-pack", "--stateless-rpc"])
+            .args(is_advertisement.then_some("--advertise-refs"))
+            .arg(folder);
+        let pack = tokio::task::spawn_blocking(move || {
+            crate::process::output(&mut upload, str::from_utf8(&body).unwrap()).stdout
+        });
+        let (kind, preamble) =
+            if is_advertisement { ("advertisement", "001e# service=git-upload-pack\n0000") } else { ("result", "") };
+        (
+            [(header::CONTENT_TYPE, format!("application/x-git-upload-pack-{kind}"))],
+            [preamble.as_bytes(), &pack.await.unwrap()].concat(),
+        )
+    }))
+}
+
+/// Serves a folder's files: enough for a Helm repository, and for the reading side of an OCI registry.
+pub fn serve_folder(folder: PathBuf) -> Server {
+    Server::start(Router::new().fallback(move |uri: Uri| async move {
+        let content = if uri.path() == "/v2/" { Ok(Vec::new()) } else { std::fs::read(folder.join(&uri.path()[1..])) };
+        let content = content.map_err(|_| StatusCode::NOT_FOUND)?;
+        let digest = format!("sha256:{}", crate::sources::sha256(&content));
+        let kind = if uri.path().contains("/manifests/") {
+            "application/vnd.oci.image.manifest.v1+json"
+        } else {
+            "application/octet-stream"
+        };
+        Ok::<_, StatusCode>(([("content-type", kind.to_owned()), ("docker-content-digest", digest)], content))
+    }))
+}
+
+impl Tenant {
+    /// Commits the working copy, serves it, and points a GitRepository at it for the real source-controller.
+    pub fn serve_repository(&self) -> Server {
+        commit_all(&self.folder);
+        let server = serve_git(self.folder.clone());
+        let spec = json!({"interval": "1h", "url": format!("{}/shop.git", server.url), "ref": {"branch": "main"}});
+        self.apply("source.toolkit.fluxcd.io/v1", "GitRepository", SHOP, &json!({"spec": spec}));
+        server
+    }
+
+    /// What a webhook does.
+    pub fn notify(&self, kind: &str, name: &str) {
+        self.patch(
+            kind,
+            name,
+            &json!({"metadata": {"annotations": {"reconcile.fluxcd.io/requestedAt": crate::process::unique("push")}}}),
+        );
+    }
+
+    /// Commits, tells source-controller, and returns the commit.
+    pub fn git_push(&self) -> String {
+        let commit = commit_all(&self.folder);
+        self.notify("GitRepository", SHOP);
+        commit
+    }
+}

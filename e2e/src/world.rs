@@ -1,0 +1,113 @@
+//! One scenario's surroundings: a control plane, its own controller, and its tenants.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use parking_lot::Mutex;
+
+use crate::cluster::Cluster;
+use crate::control_plane::ControlPlane;
+use crate::controller::Controller;
+use crate::process::{files_under, unique};
+use crate::sources::Artifacts;
+use crate::tenant::Tenant;
+use crate::{CANARY, Json, json};
+
+pub const SHARD_LABEL: &str = "sharding.fluxcd.io/key";
+
+/// What a scenario's tenants share.
+pub struct Stage {
+    pub plane: Arc<ControlPlane>,
+    pub artifacts: Artifacts,
+    pub delivery: &'static str,
+    /// Scenarios share a cluster, so each has its own shard.
+    pub shard: String,
+    namespaces: Mutex<Vec<String>>,
+}
+
+impl Stage {
+    pub fn labels(&self) -> Json {
+        json!({SHARD_LABEL: self.shard, "flux-sops/delivery": self.delivery})
+    }
+
+    pub fn selector_flag(&self) -> String {
+        format!("--watch-label-selector={SHARD_LABEL}={}", self.shard)
+    }
+}
+
+/// When it is dropped, it checks that no [`CANARY`] has leaked.
+pub struct World {
+    pub stage: Arc<Stage>,
+    pub controller: Controller,
+}
+
+impl World {
+    /// On the shared control plane, with the controller running. `delivery` is `flux` or `helm`.
+    pub fn start(delivery: &'static str, arguments: &[&str]) -> Self {
+        let mut world = Self::new(ControlPlane::shared(), delivery, arguments);
+        world.controller.start();
+        world
+    }
+
+    /// With the controller not started yet.
+    pub fn new(plane: Arc<ControlPlane>, delivery: &'static str, arguments: &[&str]) -> Self {
+        let stage = Stage {
+            plane,
+            artifacts: Artifacts::default(),
+            delivery,
+            shard: unique("shard"),
+            namespaces: Mutex::default(),
+        };
+        let controller =
+            Controller::new(&stage.plane.cluster, delivery, &[&[&*stage.selector_flag()], arguments].concat());
+        Self { stage: Arc::new(stage), controller }
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.stage.plane.cluster
+    }
+
+    pub fn tenant(&self) -> Tenant {
+        self.tenant_in(&unique("team"))
+    }
+
+    pub fn tenant_in(&self, namespace: &str) -> Tenant {
+        self.stage.namespaces.lock().push(namespace.to_owned());
+        Tenant::create(self.stage.clone(), namespace)
+    }
+
+    /// The places that hold a canary and should not.
+    pub fn leaks(&self) -> Vec<String> {
+        let mut places =
+            vec![("the log".to_owned(), self.controller.log()), ("the metrics".to_owned(), self.controller.metrics())];
+        places.extend(
+            files_under(&self.controller.folder.join("tmp"))
+                .into_iter()
+                .map(|(name, bytes)| (name, String::from_utf8_lossy(&bytes).into_owned())),
+        );
+        for namespace in self.stage.namespaces.lock().iter() {
+            for kind in ["Event", "HelmRelease", "HelmChart", "SopsSecret"] {
+                places.extend(
+                    self.cluster().list(kind, namespace).iter().map(|object| (kind.to_owned(), object.to_string())),
+                );
+            }
+        }
+        let encoded = BASE64_STANDARD.encode(CANARY);
+        let leaking = places.iter().flat_map(|(place, text)| text.lines().map(move |line| (place, line)));
+        leaking
+            .filter(|(_, line)| line.contains(CANARY) || line.contains(&encoded))
+            .map(|(place, line)| format!("{place}: {line}"))
+            .collect()
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = self.controller.log();
+            let lines: Vec<&str> = log.lines().collect();
+            return eprintln!("the controller's log ends with:\n{}", lines[lines.len().saturating_sub(8)..].join("\n"));
+        }
+        assert_eq!(self.leaks(), Vec::<String>::new(), "a secret leaked");
+    }
+}
