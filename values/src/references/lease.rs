@@ -27,6 +27,8 @@ pub struct Lease {
     #[serde(serialize_with = "expose")]
     pub(super) data: SecretText,
     pub(super) lifetime: i64,
+    /// One that is not, such as an AWS session, is replaced when it would have been renewed.
+    pub(super) renewable: bool,
     pub(super) renew_at: i64,
     pub(super) expires_at: i64,
     /// It cannot be renewed in full again, so the next resolution obtains another.
@@ -89,7 +91,9 @@ impl Leases {
         self.0.retain(|lease| lease.expires_at > now());
         let mut problems = Vec::new();
         for lease in self.0.iter_mut().filter(|lease| !lease.spent && lease.renew_at <= now()) {
-            if let Err(error) = lease.renew(scope).await {
+            if !lease.renewable {
+                lease.spent = true;
+            } else if let Err(error) = lease.renew(scope).await {
                 // A refusal is final. An outage is waited out for as long as the lease lasts.
                 lease.spent = error.status.is_some_and(|status| (400..500).contains(&status));
                 lease.renew_at = now() + ((lease.expires_at - now()) / 4).clamp(1, 30);

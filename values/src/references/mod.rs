@@ -9,6 +9,8 @@ mod lease;
 mod manifest;
 mod modifier;
 mod placeholder;
+#[cfg(test)]
+mod tests;
 #[cfg(feature = "vault")]
 mod vault;
 

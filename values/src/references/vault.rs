@@ -132,6 +132,7 @@ impl Backend for VaultSecrets {
                 .filter(|_| !matches!(login, Login::Token(_))),
             data: reply["data"].to_string().into(),
             lifetime,
+            renewable: reply["renewable"] == true,
             renew_at: 0,
             expires_at: 0,
             spent: false,

@@ -1,0 +1,203 @@
+//! Leased credentials from Vault's database engine, tried on a real PostgreSQL.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use flux_sops_e2e::cluster::condition;
+use flux_sops_e2e::tenant::{SHOP, Tenant};
+use flux_sops_e2e::world::World;
+use flux_sops_e2e::{Json, Trial, eventually, flux, json, skip_if, trials, wait_until};
+use parking_lot::Mutex;
+
+use crate::servers::postgres::Postgres;
+use crate::servers::stand_in::StandIn;
+use crate::servers::vault::VAULT;
+use crate::support::{Release, allow, with};
+
+pub fn trials() -> Vec<Trial> {
+    let mut trials = trials![a_lease_lives_and_ends_with_helm, an_old_lease_waits_for_helm_controller];
+    trials.extend(skip_if(flux::missing(), trials![a_lease_lives_and_ends_with_the_real_flux]));
+    trials
+}
+
+/// Half of it is the time that an upgrade has.
+const LIFETIME: u64 = 24;
+
+#[derive(Clone, Debug, PartialEq)]
+struct Account {
+    user: String,
+    password: String,
+}
+
+impl Account {
+    fn of(values: Option<Json>) -> Option<Self> {
+        let text = |name: &str| values.as_ref()?["db"][name].as_str().map(str::to_owned);
+        Some(Self { user: text("user")?, password: text("password")? })
+    }
+}
+
+/// A database role, and a tenant who reaches Vault through a door that watches.
+struct Scene {
+    world: World,
+    tenant: Arc<Tenant>,
+    postgres: Arc<Postgres>,
+    path: String,
+    door: StandIn,
+    /// For each revocation, the installed account and the state of the last revision at that moment.
+    at_revocation: Arc<Mutex<Vec<Moment>>>,
+}
+
+type Moment = (Option<Account>, Option<String>);
+
+impl Scene {
+    fn start(delivery: &'static str, lifetime: &str) -> Self {
+        let postgres = Postgres::shared();
+        let mut world = World::new(flux_sops_e2e::control_plane::ControlPlane::shared(), delivery, &[]);
+        let (tenant, at_revocation) = (Arc::new(world.tenant()), Arc::<Mutex<Vec<Moment>>>::default());
+        let (watched, moments) = (tenant.clone(), at_revocation.clone());
+        let door = StandIn::start(move |request| {
+            if request.uri.path().contains("leases/revoke") {
+                moments.lock().push((Account::of(watched.installed_values(SHOP)), watched.revision_states(SHOP).pop()));
+            }
+            request.forward(&VAULT.url)
+        });
+        world.controller.arguments.push(allow(&door.url));
+        world.controller.start();
+        Self { world, tenant, path: postgres.role(lifetime, "2h"), postgres, door, at_revocation }
+    }
+
+    /// A new login, with the policy that the docs give. Its tokens need renewing as often as the lease.
+    fn settings(&self, lifetime: &str) -> Json {
+        let policy = VAULT.policy(&[&self.path, &format!("sys/leases/revoke/{}/*", self.path)]);
+        with(
+            &VAULT.app_role(&json!({"token_policies": [policy], "token_ttl": lifetime})),
+            &json!({"VAULT_ADDR": self.door.url}),
+        )
+    }
+
+    fn file(&self) -> String {
+        format!("db:\n  user: <path:{0}#username>\n  password: <path:{0}#password>\n", self.path)
+    }
+
+    fn accepts(&self, account: &Account) -> bool {
+        self.postgres.accepts(&account.user, &account.password)
+    }
+
+    fn leases_taken(&self) -> usize {
+        self.door.count(&format!("/v1/{}", self.path))
+    }
+
+    /// Waits until `values` holds an account other than `old`. Vault makes up the passwords, so they are no canaries.
+    fn next_account(&self, old: Option<&Account>, values: fn(&Tenant, &str) -> Option<Json>) -> Account {
+        let account = eventually("new credentials", || {
+            let found = Account::of(values(&self.tenant, SHOP)).filter(|account| Some(account) != old);
+            found.ok_or_else(|| self.tenant.release(SHOP)["status"].to_string())
+        });
+        assert!(self.accepts(&account) && !self.world.controller.log().contains(&account.password));
+        account
+    }
+
+    fn wait_until_gone(&self) {
+        wait_until("the HelmRelease to go", || self.tenant.get("HelmRelease", SHOP).is_none());
+    }
+
+    fn follow_a_lease_to_its_end(&mut self) {
+        let (first, started) = (self.next_account(None, Tenant::installed_values), Instant::now());
+        self.tenant.wait_for(SHOP, "Ready", "InstallSucceeded");
+        self.world.controller.start();
+        wait_until("the first lifetime to pass", || started.elapsed().as_secs() > LIFETIME);
+        assert!(self.accepts(&first) && self.door.count("leases/renew") >= 2, "the lease is renewed");
+        assert_eq!((self.leases_taken(), self.tenant.revisions(SHOP).len()), (1, 1), "the restart took no other");
+
+        // The maximum is set only now, so that no step above had to race it.
+        let longest = self.door.requests()[0].at.elapsed().as_secs() + LIFETIME;
+        VAULT.write(&self.path.replace("/creds/", "/roles/"), &json!({"max_ttl": longest}));
+        let second = self.next_account(Some(&first), Tenant::installed_values);
+        wait_until("the old credentials to end", || !self.accepts(&first));
+        assert_eq!(*self.at_revocation.lock(), [(Some(second.clone()), Some("deployed".into()))]);
+        assert_eq!((self.leases_taken(), self.tenant.revisions(SHOP).len()), (2, 2));
+
+        self.tenant.delete("HelmRelease", SHOP);
+        self.wait_until_gone();
+        assert!(!self.accepts(&second));
+        assert_eq!(self.at_revocation.lock()[1..], [(None, None)], "the release is uninstalled first");
+    }
+}
+
+fn a_lease_lives_and_ends_with_helm() {
+    let lifetime = format!("{LIFETIME}s");
+    let mut scene = Scene::start("helm", &lifetime);
+    Release::with_references(&scene.tenant, SHOP, &scene.file(), &scene.settings(&lifetime), &json!({}));
+    scene.follow_a_lease_to_its_end();
+}
+
+fn a_lease_lives_and_ends_with_the_real_flux() {
+    let lifetime = format!("{LIFETIME}s");
+    let mut scene = Scene::start("flux", &lifetime);
+    let _flux = [flux::start_source_controller(&scene.world.stage), flux::start_helm_controller(&scene.world.stage)];
+    scene.tenant.write("charts/shop/leased.yaml", scene.file());
+    scene.tenant.set_secret("vault", &scene.settings(&lifetime));
+    let _repository = scene.tenant.serve_repository();
+    let references = json!({"files": ["leased.yaml"], "secretRef": {"name": "vault"}});
+    scene.tenant.apply_release(
+        SHOP,
+        &json!({"valuesFilesEncrypted": null, "decryption": null, "valuesReferences": references}),
+    );
+    scene.follow_a_lease_to_its_end();
+}
+
+/// Reports an attempt at the current generation, as helm-controller does.
+fn report(tenant: &Tenant, ready: &str) {
+    eventually("the gate", || {
+        let release = tenant.release(SHOP);
+        let generation = &release["metadata"]["generation"];
+        let ours = condition(&release, "ValuesDecrypted");
+        let theirs = with(
+            ours,
+            &json!({"type": "Ready", "status": ready, "reason": "Played", "observedGeneration": generation}),
+        );
+        let status = json!({
+            "observedGeneration": generation,
+            "lastAttemptedGeneration": generation,
+            "lastAttemptedRevision": release["spec"]["valuesBinding"]["chartRevision"],
+            "conditions": [ours, theirs],
+        });
+        let patch = json!({"metadata": {"resourceVersion": release["metadata"]["resourceVersion"]}, "status": status});
+        tenant.cluster().patch("HelmRelease", &tenant.namespace, &format!("{SHOP}/status"), &patch)
+    });
+}
+
+fn an_old_lease_waits_for_helm_controller() {
+    let scene = Scene::start("flux", "1h");
+    let (tenant, controller) = (&*scene.tenant, &scene.world.controller);
+    // A lease that a failing file obtained is kept for the mended one.
+    let broken = format!("{}z: <path:{}#absent>\n", scene.file(), scene.path);
+    let release = Release::with_references(tenant, SHOP, &broken, &scene.settings("1h"), &json!({}));
+    release.is_denied(&["has no key"]).push(&scene.file());
+    let first = scene.next_account(None, Tenant::published_values);
+    release.delivers(&first.password);
+    report(tenant, "True");
+    assert_eq!(scene.leases_taken(), 1);
+
+    // Another login gets another lease, while Ready is still true for the first.
+    release.set_secret(&scene.settings("1h"));
+    let second = scene.next_account(Some(&first), Tenant::published_values);
+    release.delivers(&second.password);
+    for ready in ["Unknown", "False", "True"] {
+        (0..2).for_each(|_| tenant.reconcile(controller, SHOP));
+        assert!(scene.accepts(&first), "revoked before the upgrade succeeded");
+        report(tenant, ready);
+    }
+    wait_until("the old credentials to end", || !scene.accepts(&first));
+
+    let set_finalizers =
+        |names: &[&str]| tenant.patch("HelmRelease", SHOP, &json!({"metadata": {"finalizers": names}}));
+    set_finalizers(&["flux-sops/leases", "finalizers.fluxcd.io"]);
+    tenant.delete("HelmRelease", SHOP);
+    (0..2).for_each(|_| tenant.reconcile(controller, SHOP));
+    assert!(scene.accepts(&second), "uninstall hooks may need the credentials");
+    set_finalizers(&["flux-sops/leases"]);
+    scene.wait_until_gone();
+    assert!(!scene.accepts(&second));
+    assert_eq!(scene.leases_taken(), 2);
+}

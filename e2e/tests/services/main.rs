@@ -1,0 +1,34 @@
+//! Key services and secret managers: the real servers where one can run on loopback, and stand-ins elsewhere.
+
+mod aws;
+mod azure;
+mod barbican;
+mod delinea;
+mod gcp;
+mod leases;
+mod references;
+mod servers;
+mod strain;
+mod support;
+mod tenancy;
+mod transit;
+
+use flux_sops_e2e::{run_trials, skip_if};
+
+fn main() -> std::process::ExitCode {
+    // The scenarios that wait for a clock come first, so that the others fill the time.
+    let trials = [
+        leases::trials(),
+        strain::trials(),
+        barbican::trials(),
+        transit::trials(),
+        aws::trials(),
+        tenancy::trials(),
+        references::trials(),
+        gcp::trials(),
+        azure::trials(),
+        delinea::trials(),
+    ];
+    let reason = std::env::var_os("FLUX_SOPS_NO_SERVICES").map(|_| "this build has no key services".to_owned());
+    run_trials(skip_if(reason, trials.into_iter().flatten().collect()))
+}

@@ -1,0 +1,11 @@
+//! What the scenarios talk to. Everything listens on loopback.
+
+pub mod delinea;
+pub mod google;
+pub mod microsoft;
+pub mod moto;
+pub mod openstack;
+pub mod postgres;
+pub mod stand_in;
+pub mod tokens;
+pub mod vault;
