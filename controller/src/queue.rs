@@ -119,7 +119,7 @@ async fn work(context: Arc<Context>, key: Key, wake: Arc<Notify>) {
 }
 
 async fn pass(context: &Arc<Context>, key: &Key) -> Next {
-    let span = tracing::info_span!("reconcile", kind = key.kind.name(), namespace = key.namespace, name = key.name);
+    let span = tracing::info_span!("reconcile", kind = key.kind.name(), namespace = key.namespace, object = key.name);
     let started = Instant::now();
     let outcome = AssertUnwindSafe(crate::reconcile::reconcile(context, key).instrument(span)).catch_unwind().await;
     context.metrics.observe_pass(key.kind, started.elapsed());

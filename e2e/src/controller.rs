@@ -14,7 +14,7 @@ pub struct Controller {
     /// Holds its log, and `tmp`, its temporary folder.
     pub folder: PathBuf,
     pub process: Option<Process>,
-    kubeconfig: PathBuf,
+    pub kubeconfig: PathBuf,
     ports: [u16; 2],
 }
 

@@ -3,11 +3,14 @@
 pub mod cluster;
 pub mod control_plane;
 pub mod controller;
+pub mod fleet;
 pub mod flux;
 pub mod process;
+pub mod proxy;
 pub mod server;
 pub mod sources;
 pub mod tenant;
+pub mod transcript;
 pub mod world;
 
 use std::path::{Path, PathBuf};
@@ -28,6 +31,11 @@ pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =
 /// A path in the repository.
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(path)
+}
+
+/// A number from the environment.
+pub fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().expect(name))
 }
 
 /// Polls until `check` gives `Ok`. On a timeout, the last `Err` says what was seen instead.

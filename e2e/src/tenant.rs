@@ -62,7 +62,7 @@ impl Tenant {
             folder: scratch("repository"),
             commit: Mutex::default(),
         };
-        copy_folder(&repository("fixtures/charts"), &tenant.folder.join("charts"));
+        copy_folder(&repository("fixtures/fleet/charts/shop"), &tenant.folder.join("charts/shop"));
         tenant.cluster().create_namespace(namespace);
         tenant.set_secret("sops-keys", &json!({"age.agekey": tenant.key.identity}));
         tenant.apply("v1", "ServiceAccount", "deployer", &json!({}));
@@ -138,8 +138,16 @@ impl Tenant {
 
     /// Makes the working copy the GitRepository's artifact, and builds no chart.
     pub fn commit(&self) {
-        let commit = sha256(unique("commit").as_bytes())[..40].to_owned();
-        self.publish("GitRepository", SHOP, &format!("main@sha1:{commit}"), archive_folder(&self.folder));
+        self.commit_as(SHOP);
+    }
+
+    /// The same, for the GitRepository of this name.
+    pub fn commit_as(&self, source: &str) {
+        let commit = match self.folder.join(".git").exists() {
+            true => crate::flux::commit_all(&self.folder),
+            false => sha256(unique("commit").as_bytes())[..40].to_owned(),
+        };
+        self.publish("GitRepository", source, &format!("main@sha1:{commit}"), archive_folder(&self.folder));
         *self.commit.lock() = commit;
     }
 
@@ -156,11 +164,21 @@ impl Tenant {
 
     /// As source-controller: a new artifact only for a new version, which under `Revision` has the commit in it.
     pub fn build(&self, chart: &Json) {
-        let (folder, commit) = (self.folder.join(chart["spec"]["chart"].as_str().unwrap()), self.commit.lock().clone());
+        let (mut folder, commit) =
+            (self.folder.join(chart["spec"]["chart"].as_str().unwrap()), self.commit.lock().clone());
         let fields = parse_yaml(&std::fs::read_to_string(folder.join("Chart.yaml")).unwrap()).remove(0);
         let mut version = fields["version"].as_str().unwrap().to_owned();
         if chart["spec"]["reconcileStrategy"] == "Revision" {
             version = format!("{version}+{}", &commit[..12]);
+        }
+        if let Some(listed) = chart["spec"]["valuesFiles"].as_array() {
+            let separator = if version.contains('+') { '.' } else { '+' };
+            version = format!("{version}{separator}{}", chart["metadata"]["generation"]);
+            let (mut defaults, copy) = (json!({}), scratch("chart"));
+            listed.iter().for_each(|path| merge(&mut defaults, &parse_yaml(&self.read(path.as_str().unwrap()))[0]));
+            copy_folder(&folder, &copy);
+            write_file(&copy.join("values.yaml"), defaults.to_string());
+            folder = copy;
         }
         let artifact = match &chart["status"]["artifact"] {
             known if known["revision"] == version => known.clone(),
@@ -206,6 +224,25 @@ impl Tenant {
             self.apply("source.toolkit.fluxcd.io/v1", "HelmChart", &name, &json!({"spec": spec}));
         }
         eventually("the HelmChart", || self.get("HelmChart", &name).ok_or_else(|| "none".into()))
+    }
+
+    /// Changes chart and secret together, so that [`Self::mixed_pairs`] can tell which belong to each other.
+    /// `encrypt` turns a password into the file.
+    pub fn write_pair(&self, number: u64, encrypt: impl Fn(&str) -> String) {
+        self.write(
+            "charts/shop/Chart.yaml",
+            format!("apiVersion: v2\nname: shop\nversion: 1.0.0\nappVersion: '{number}'\n"),
+        );
+        self.write(SECRETS, encrypt(&format!("CANARY-{number}")));
+    }
+
+    /// The revisions of [`SHOP`] whose chart and password were not written together.
+    pub fn mixed_pairs(&self) -> Vec<u64> {
+        let is_mixed = |revision: &&Json| {
+            let chart = revision["chart"]["metadata"]["appVersion"].as_str().unwrap();
+            revision["config"]["db"]["password"] != format!("CANARY-{chart}")
+        };
+        self.revisions(SHOP).iter().filter(is_mixed).map(|revision| revision["version"].as_u64().unwrap()).collect()
     }
 
     /// Commits the working copy if it never was, applies a HelmRelease and builds its chart. Does not wait.
@@ -273,6 +310,19 @@ impl Tenant {
             } else {
                 Err(format!("{values} {}", release["status"]["conditions"]))
             }
+        });
+    }
+
+    /// Waits until Helm has installed `db.password`, whoever ran it, and the HelmRelease is ready.
+    #[track_caller]
+    pub fn wait_for_release(&self, name: &str, password: &str) {
+        eventually(&format!("{name} to be released with {password}"), || {
+            let (values, release) = (self.installed_values(name).unwrap_or_default(), self.release(name));
+            let ready = condition(&release, "Ready");
+            let is_ready =
+                ready["status"] == "True" && ready["observedGeneration"] == release["metadata"]["generation"];
+            let is_done = is_ready && values["db"]["password"] == password;
+            is_done.then_some(()).ok_or_else(|| format!("{values} {}", release["status"]["conditions"]))
         });
     }
 

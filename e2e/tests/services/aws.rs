@@ -1,7 +1,7 @@
 //! AWS KMS and STS, against moto.
 
-use flux_sops_e2e::process::unique;
-use flux_sops_e2e::{Trial, json, trials};
+use e2e::process::unique;
+use e2e::{Trial, json, trials};
 
 use crate::servers::moto::{self, Aws, OTHER_ACCOUNT, OTHER_ROLE, OWN_ACCOUNT, create_key, encrypt_password};
 use crate::servers::tokens::service_account_of;

@@ -1,7 +1,7 @@
 //! Keys and secrets in Azure Key Vault, against a stand-in.
 
-use flux_sops_e2e::process::{command, run};
-use flux_sops_e2e::{Json, Trial, json, trials};
+use e2e::process::{command, run};
+use e2e::{Json, Trial, json, trials};
 
 use crate::servers::microsoft::{CHAIN_CLIENT, CLIENT, CLIENT_SECRET, DIRECTORY, Microsoft, OLD_VERSION};
 use crate::servers::tokens::{REGISTERED, STRANGER};

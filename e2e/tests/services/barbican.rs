@@ -3,7 +3,7 @@
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use flux_sops_e2e::{Json, Trial, json, skip_if, trials};
+use e2e::{Json, Trial, json, skip_if, trials};
 
 use crate::servers::openstack::OpenStack;
 use crate::servers::stand_in::StandIn;

@@ -1,6 +1,6 @@
 //! References to Delinea Secret Server, against a stand-in.
 
-use flux_sops_e2e::{Trial, json, trials};
+use e2e::{Trial, json, trials};
 
 use crate::servers::delinea::{self, ATTACHMENT, PASSWORD};
 use crate::support::{Cli, Release, allow, start_world, variables, with};

@@ -1,7 +1,7 @@
 //! Google Cloud KMS, against a stand-in.
 
-use flux_sops_e2e::tenant::with_password;
-use flux_sops_e2e::{Json, Trial, json, trials};
+use e2e::tenant::with_password;
+use e2e::{Json, Trial, json, trials};
 
 use crate::servers::google::{self, ACCESS_TOKEN, DECRYPTER, DELEGATE, Google, KEY, PROVIDER, REFRESH_TOKEN};
 use crate::servers::tokens::STRANGER;

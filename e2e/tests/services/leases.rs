@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use flux_sops_e2e::cluster::condition;
-use flux_sops_e2e::tenant::{SHOP, Tenant};
-use flux_sops_e2e::world::World;
-use flux_sops_e2e::{Json, Trial, eventually, flux, json, skip_if, trials, wait_until};
+use e2e::cluster::condition;
+use e2e::tenant::{SHOP, Tenant};
+use e2e::world::World;
+use e2e::{Json, Trial, eventually, flux, json, skip_if, trials, wait_until};
 use parking_lot::Mutex;
 
 use crate::servers::postgres::Postgres;
@@ -52,7 +52,7 @@ type Moment = (Option<Account>, Option<String>);
 impl Scene {
     fn start(delivery: &'static str, lifetime: &str) -> Self {
         let postgres = Postgres::shared();
-        let mut world = World::new(flux_sops_e2e::control_plane::ControlPlane::shared(), delivery, &[]);
+        let mut world = World::new(e2e::control_plane::ControlPlane::shared(), delivery, &[]);
         let (tenant, at_revocation) = (Arc::new(world.tenant()), Arc::<Mutex<Vec<Moment>>>::default());
         let (watched, moments) = (tenant.clone(), at_revocation.clone());
         let door = StandIn::start(move |request| {

@@ -1,9 +1,11 @@
 //! Key services and secret managers: the real servers where one can run on loopback, and stand-ins elsewhere.
 
+mod argocd;
 mod aws;
 mod azure;
 mod barbican;
 mod delinea;
+mod faults;
 mod gcp;
 mod leases;
 mod references;
@@ -13,11 +15,12 @@ mod support;
 mod tenancy;
 mod transit;
 
-use flux_sops_e2e::{run_trials, skip_if};
+use e2e::{run_trials, skip_if};
 
 fn main() -> std::process::ExitCode {
     // The scenarios that wait for a clock come first, so that the others fill the time.
     let trials = [
+        faults::trials(),
         leases::trials(),
         strain::trials(),
         barbican::trials(),
@@ -28,6 +31,7 @@ fn main() -> std::process::ExitCode {
         gcp::trials(),
         azure::trials(),
         delinea::trials(),
+        argocd::trials(),
     ];
     let reason = std::env::var_os("FLUX_SOPS_NO_SERVICES").map(|_| "this build has no key services".to_owned());
     run_trials(skip_if(reason, trials.into_iter().flatten().collect()))

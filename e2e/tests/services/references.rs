@@ -1,8 +1,8 @@
 //! `<path:...>` placeholders, against Vault's KV engines.
 
-use flux_sops_e2e::process::unique;
-use flux_sops_e2e::tenant::{SECRETS, with_password};
-use flux_sops_e2e::{Json, Trial, json, trials, wait_until};
+use e2e::process::unique;
+use e2e::tenant::{SECRETS, with_password};
+use e2e::{Json, Trial, json, trials, wait_until};
 
 use crate::servers::stand_in::StandIn;
 use crate::servers::vault::VAULT;

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use flux_sops_e2e::cluster::condition;
-use flux_sops_e2e::tenant::with_password;
-use flux_sops_e2e::{Trial, json, trials, wait_until};
+use e2e::cluster::condition;
+use e2e::tenant::with_password;
+use e2e::{Trial, json, trials, wait_until};
 use parking_lot::RwLock;
 
 use crate::servers::moto::{self, Aws, OWN_ACCOUNT};

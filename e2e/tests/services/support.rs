@@ -4,11 +4,11 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use flux_sops_e2e::control_plane::ControlPlane;
-use flux_sops_e2e::process::{command, flux_sops, run, run_failing, scratch, write_file};
-use flux_sops_e2e::tenant::{Tenant, sops_encrypt, with_password};
-use flux_sops_e2e::world::World;
-use flux_sops_e2e::{CANARY, Json, assert_contains, json, merge};
+use e2e::control_plane::ControlPlane;
+use e2e::process::{command, flux_sops, run, run_failing, scratch, write_file};
+use e2e::tenant::{Tenant, sops_encrypt, with_password};
+use e2e::world::World;
+use e2e::{CANARY, Json, assert_contains, json, merge};
 
 use crate::servers::stand_in::{StandIn, reply};
 

@@ -2,10 +2,10 @@
 
 use axum::response::{IntoResponse, Redirect};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use flux_sops_e2e::control_plane::RUNTIME_NAMESPACE;
-use flux_sops_e2e::process::{scratch, unique};
-use flux_sops_e2e::tenant::{AgeKey, with_password};
-use flux_sops_e2e::{Json, Trial, json, trials};
+use e2e::control_plane::RUNTIME_NAMESPACE;
+use e2e::process::{scratch, unique};
+use e2e::tenant::{AgeKey, with_password};
+use e2e::{Json, Trial, json, trials};
 
 use crate::servers::google::{self, DECRYPTER, Google};
 use crate::servers::microsoft::{CLIENT, CLIENT_SECRET, DIRECTORY, Microsoft};

@@ -1,9 +1,9 @@
 //! Vault's transit engine, and files with keys of several kinds.
 
-use flux_sops_e2e::control_plane::VAULT_CONFIG_MAP;
-use flux_sops_e2e::process::{command, run, scratch, write_file};
-use flux_sops_e2e::tenant::{AgeKey, sops_encrypt, with_password};
-use flux_sops_e2e::{Trial, json, trials};
+use e2e::control_plane::VAULT_CONFIG_MAP;
+use e2e::process::{command, run, scratch, write_file};
+use e2e::tenant::{AgeKey, sops_encrypt, with_password};
+use e2e::{Trial, json, trials};
 
 use crate::servers::moto::{self, Aws, OWN_ACCOUNT};
 use crate::servers::stand_in::StandIn;

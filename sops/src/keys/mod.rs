@@ -130,7 +130,10 @@ impl Keyring {
                 continue;
             }
             let outcome = if cost == Cost::Interactive {
- let outcome = service.unwrap(entry).await; started = Instant::now(); outcome } else if started.elapsed() > if cost == Cost::Remote { REMOTE_TIME } else { LOCAL_TIME } {
+                let outcome = service.unwrap(entry).await;
+                started = Instant::now();
+                outcome
+            } else if started.elapsed() > if cost == Cost::Remote { REMOTE_TIME } else { LOCAL_TIME } {
                 Err(KeyError::new("not tried: the keys before it used up the time limit"))
             } else {
                 service.unwrap(entry).await

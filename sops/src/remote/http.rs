@@ -114,8 +114,9 @@ fn transport_error(origin: &str, error: &reqwest::Error) -> KeyError {
 fn refusal(status: StatusCode, reply: &Reply) -> KeyError {
     let (json, text) = (reply.json().unwrap_or_default(), String::from_utf8_lossy(reply.body.expose()));
     let is_code = |code: &&str| code.len() <= 40 && code.bytes().all(|b| b.is_ascii_alphabetic() || b == b'_');
-    let code =
-        ["/error/status", "/error/code", "/error", "/errorCode"].iter().find_map(|at| json.pointer(at)?.as_str().filter(is_code));
+    let code = ["/error/status", "/error/code", "/error", "/errorCode"]
+        .iter()
+        .find_map(|at| json.pointer(at)?.as_str().filter(is_code));
     let cause = KNOWN_CAUSES.into_iter().find(|known| text.contains(known)).or(code);
     let remedy = match status.as_u16() {
         300..=399 => "; redirects are not followed, so name the final address",

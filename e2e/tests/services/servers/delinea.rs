@@ -1,7 +1,7 @@
 //! A stand-in for Delinea Secret Server, installed under `/SecretServer`, with one secret: 42.
 
 use axum::response::IntoResponse;
-use flux_sops_e2e::json;
+use e2e::json;
 
 use super::stand_in::{StandIn, reply};
 use super::tokens::Issued;

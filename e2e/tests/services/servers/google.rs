@@ -2,7 +2,7 @@
 
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use flux_sops_e2e::{Json, json};
+use e2e::{Json, json};
 
 use super::stand_in::{Request, StandIn, reply};
 use super::tokens::{Issued, REGISTERED, service_account_of};

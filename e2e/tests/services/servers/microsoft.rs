@@ -8,7 +8,7 @@ use aws_lc_rs::rsa::{
 };
 use axum::response::Response;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
-use flux_sops_e2e::{Json, json};
+use e2e::{Json, json};
 
 use super::stand_in::{Request, StandIn, reply};
 use super::tokens::{Issued, REGISTERED, der, service_account_of};

@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use axum::response::{IntoResponse, Response};
-use flux_sops_e2e::process::{Process, command, free_port, scratch};
-use flux_sops_e2e::server::request;
-use flux_sops_e2e::tenant::with_password;
-use flux_sops_e2e::{Json, RUNTIME, eventually, json};
+use e2e::process::{Process, command, free_port, scratch};
+use e2e::server::request;
+use e2e::tenant::with_password;
+use e2e::{Json, RUNTIME, eventually, json};
 
 use super::stand_in::{Request, StandIn, reply};
 use crate::support::encrypt;

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use flux_sops_e2e::process::{Process, command, free_port, run, scratch};
-use flux_sops_e2e::server::request;
-use flux_sops_e2e::{Json, RUNTIME, eventually, json};
+use e2e::process::{Process, command, free_port, run, scratch};
+use e2e::server::request;
+use e2e::{Json, RUNTIME, eventually, json};
 
 const ADMIN_PASSWORD: &str = "CANARY-admin";
 

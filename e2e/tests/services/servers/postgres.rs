@@ -3,8 +3,8 @@
 use std::os::unix::process::CommandExt;
 use std::sync::{Arc, Weak};
 
-use flux_sops_e2e::process::{Process, command, free_port, output, run, scratch, unique, write_file};
-use flux_sops_e2e::{eventually, json};
+use e2e::process::{Process, command, free_port, output, run, scratch, unique, write_file};
+use e2e::{eventually, json};
 use parking_lot::Mutex;
 use rustix::process::{Signal, geteuid};
 

@@ -6,8 +6,8 @@ use std::time::Instant;
 use axum::Router;
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
-use flux_sops_e2e::Json;
-use flux_sops_e2e::server::{Server, request};
+use e2e::Json;
+use e2e::server::{Server, request};
 use parking_lot::Mutex;
 
 #[derive(Clone, Debug)]

@@ -6,9 +6,9 @@ use std::sync::LazyLock;
 
 use aws_lc_rs::signature::{KeyPair, RSA_PKCS1_2048_8192_SHA256, RsaKeyPair, UnparsedPublicKey};
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
-use flux_sops_e2e::control_plane::ControlPlane;
-use flux_sops_e2e::process::{command, run, scratch, unique};
-use flux_sops_e2e::{Json, json};
+use e2e::control_plane::ControlPlane;
+use e2e::process::{command, run, scratch, unique};
+use e2e::{Json, json};
 use parking_lot::Mutex;
 
 /// An RSA key and its self-signed certificate, both PEM.

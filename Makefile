@@ -1,0 +1,38 @@
+.PHONY: demo test test-installed bench dist kind generate
+
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+ARCHIVE := flux-sops-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell uname -m)
+# The same selection as `cargo test` makes, so that nothing is compiled twice.
+PROGRAMS := --locked --workspace --bins --examples
+
+demo:
+	e2e/with-tools demo cargo build $(PROGRAMS)
+	e2e/with-tools demo $(TARGET)/debug/examples/demo
+
+# ONLY=text runs the tests with that text in their names.
+test:
+	e2e/with-tools test cargo test --locked --workspace --no-fail-fast -- $(ONLY)
+
+test-installed: dist
+	e2e/with-tools test e2e/installed dist/$(ARCHIVE).tar.gz
+
+# ONLY=values|scale|latency|artifacts|helm|flux runs one part.
+bench:
+	e2e/with-tools demo cargo build --release $(PROGRAMS)
+	e2e/with-tools demo $(TARGET)/release/examples/bench $(ONLY)
+
+dist:
+	cargo build --release --locked --package flux-sops
+	rm -rf dist/$(ARCHIVE) && mkdir -p dist/$(ARCHIVE)
+	cp -R $(TARGET)/release/flux-sops README.md LICENSE docs dist/$(ARCHIVE)
+	tar -C dist -czf dist/$(ARCHIVE).tar.gz $(ARCHIVE)
+	rm -r dist/$(ARCHIVE)
+
+kind:
+	e2e/with-tools test e2e/with-tools kind e2e/kind
+
+generate:
+	cargo build $(PROGRAMS)
+	$(TARGET)/debug/flux-sops crd patch -o kustomize >deploy/kustomize/kustomization.yaml
+	$(TARGET)/debug/flux-sops crd patch -o flux-instance >deploy/flux-instance.yaml

@@ -1,0 +1,24 @@
+apiVersion: argoproj.io/v1alpha1
+kind: ConfigManagementPlugin
+metadata:
+  name: flux-sops
+spec:
+  discover:
+    find:
+      command: [flux-sops, argocd, discover]
+  generate:
+    # Add --allow-endpoint=URL here for a key service that the sidecar's environment does not name.
+    command: [flux-sops, argocd, generate]
+  parameters:
+    static:
+      - name: valuesFiles
+        title: Plain values files
+        collectionType: array
+      - name: valuesFilesEncrypted
+        title: SOPS-encrypted values files
+        collectionType: array
+      - name: valuesReferences
+        title: Values files with <path:...> placeholders
+        collectionType: array
+      - name: releaseName
+        title: The Helm release's name, if not the Application's

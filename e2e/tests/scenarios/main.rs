@@ -1,0 +1,30 @@
+//! The controller and the CLI against a real API server, real helm and real sops.
+
+mod admission;
+mod bad_input;
+mod flux_delivery;
+mod gate;
+mod helm_delivery;
+mod helm_options;
+mod laptop;
+mod operation;
+mod real_flux;
+mod sops_secret;
+mod sources;
+
+fn main() -> std::process::ExitCode {
+    let modules = [
+        admission::trials(),
+        bad_input::trials(),
+        flux_delivery::trials(),
+        gate::trials(),
+        helm_delivery::trials(),
+        helm_options::trials(),
+        laptop::trials(),
+        operation::trials(),
+        real_flux::trials(),
+        sops_secret::trials(),
+        sources::trials(),
+    ];
+    e2e::run_trials(modules.into_iter().flatten().collect())
+}

@@ -1,0 +1,97 @@
+//! Running the controller: replicas, shards, shutdown, logs and notifications.
+
+use std::sync::Arc;
+
+use e2e::control_plane::{ControlPlane, RUNTIME_NAMESPACE};
+use e2e::controller::Controller;
+use e2e::server::Server;
+use e2e::tenant::{SECRETS, SHOP, with_password};
+use e2e::world::{SHARD_LABEL, World};
+use e2e::{Json, Trial, assert_contains, json, trials, wait_until};
+use parking_lot::Mutex;
+use rustix::process::Signal;
+
+pub fn trials() -> Vec<Trial> {
+    trials![
+        killing_the_leader_loses_nothing,
+        only_the_shard_and_the_namespace_are_reconciled,
+        logs_and_notifications_have_their_formats
+    ]
+}
+
+fn killing_the_leader_loses_nothing() {
+    let flags = ["--enable-leader-election", "--leader-election-lease-duration=6s"];
+    let mut world = World::start("flux", &flags);
+    let team = world.tenant();
+    team.deploy_password("CANARY-1", &json!({}));
+    let mut standby = Controller::new(world.cluster(), "flux", &[flags[0], flags[1], &world.stage.selector_flag()]);
+    standby.start();
+    team.push_password("CANARY-2");
+    team.wait_for_password(SHOP, "CANARY-2");
+    assert_eq!(standby.passes(), 0);
+
+    team.push_password("CANARY-3");
+    world.controller.kill();
+    team.wait_for_password(SHOP, "CANARY-3");
+    team.push_password("CANARY-4");
+    team.wait_for_password(SHOP, "CANARY-4");
+
+    // A leader that is told to stop gives up the Lease, and exits with success.
+    let lease = standby
+        .log()
+        .lines()
+        .find_map(|line| serde_json::from_str::<Json>(line).unwrap()["lease"].as_str().map(str::to_owned))
+        .unwrap();
+    let process = standby.process.as_mut().unwrap();
+    process.signal(Signal::TERM);
+    assert!(process.wait().success());
+    assert!(world.cluster().get("Lease", RUNTIME_NAMESPACE, &lease).unwrap()["spec"]["holderIdentity"].is_null());
+}
+
+fn only_the_shard_and_the_namespace_are_reconciled() {
+    let mut world = World::new(ControlPlane::shared(), "flux", &["--watch-all-namespaces=false"]);
+    let (team, outsider) = (world.tenant(), world.tenant());
+    outsider.write_encrypted(SECRETS, &with_password("CANARY"));
+    outsider.deploy(SHOP, &json!({}));
+    let mut other_shard = team.release_manifest("other", &json!({}));
+    other_shard["metadata"]["labels"][SHARD_LABEL] = "another".into();
+    world.cluster().apply(&other_shard);
+    world.controller.environment.push(("RUNTIME_NAMESPACE".into(), team.namespace.clone()));
+    world.controller.start();
+    team.deploy_password("CANARY", &json!({}));
+    assert_eq!(world.controller.metric("releases"), 1);
+    assert!(
+        [outsider.release(SHOP), team.release("other")].iter().all(|release| release["status"]["conditions"].is_null())
+    );
+}
+
+fn logs_and_notifications_have_their_formats() {
+    let received = Arc::<Mutex<Vec<Json>>>::default();
+    let sink = received.clone();
+    let notifications = Server::start(
+        axum::Router::new().fallback(move |axum::Json(event): axum::Json<Json>| async move { sink.lock().push(event) }),
+    );
+    let world = World::start("flux", &[&format!("--events-addr={}/", notifications.url)]);
+    let team = world.tenant();
+    team.deploy_password("CANARY", &json!({}));
+    team.write(SECRETS, with_password("CANARY"));
+    team.push();
+    wait_until("two notifications", || received.lock().len() >= 2);
+
+    let events = received.lock().clone();
+    for (reason, severity) in [("Decrypted", "info"), ("DecryptionFailed", "error")] {
+        let event = events.iter().find(|event| event["reason"] == reason).unwrap();
+        assert_eq!((&event["severity"], &event["reportingController"]), (&json!(severity), &json!("flux-sops")));
+        assert_eq!(
+            (&event["involvedObject"]["kind"], &event["involvedObject"]["name"]),
+            (&json!("HelmRelease"), &json!(SHOP))
+        );
+        assert!(event["timestamp"].as_str().unwrap().parse::<jiff::Timestamp>().is_ok());
+        assert_contains(event["metadata"]["helm.toolkit.fluxcd.io/revision"].as_str().unwrap(), &["1.0.0+"]);
+        assert!(!event.to_string().contains("CANARY"));
+    }
+    let log: Vec<Json> = world.controller.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let failure = log.iter().find(|line| line["reason"] == "DecryptionFailed").unwrap();
+    assert_eq!((&failure["level"], &failure["span"]["object"]), (&json!("WARN"), &json!(SHOP)));
+    assert!(world.controller.metric("reconcile_failures_total{reason=\"DecryptionFailed\"}") >= 1);
+}

@@ -1,0 +1,144 @@
+//! Every kind of source and every spelling of a path gives the same values.
+
+use e2e::sources::{archive_folder, package_chart, ready, set_artifact, sha256};
+use e2e::tenant::{SECRETS, SHOP, with_password};
+use e2e::world::World;
+use e2e::{Trial, assert_contains, json, trials};
+
+pub fn trials() -> Vec<Trial> {
+    trials![
+        every_kind_in_helm_delivery,
+        every_kind_in_flux_delivery,
+        a_chart_version_strategy_draws_a_warning,
+        values_wait_for_the_chart_of_their_commit,
+        sources_of_other_namespaces_can_be_forbidden,
+    ]
+}
+
+fn every_kind_in_helm_delivery() {
+    every_kind("helm");
+}
+
+fn every_kind_in_flux_delivery() {
+    every_kind("flux");
+}
+
+fn every_kind(delivery: &'static str) {
+    let world = World::start(delivery, &[]);
+    let team = world.tenant();
+    team.write_encrypted(SECRETS, &with_password("CANARY-chart"));
+    team.write_encrypted("envs/prod.enc.yaml", &with_password("CANARY-source"));
+    let chart = package_chart(&team.folder.join("charts/shop"), "1.0.0");
+    let digest = format!("sha256:{}", sha256(&chart));
+    let mut expected = Vec::new();
+
+    for (name, path) in [("plain", "secrets.enc.yaml"), ("dotted", "./secrets.enc.yaml"), ("from-root", SECRETS)] {
+        team.deploy(name, &json!({"valuesFilesEncrypted": [path]}));
+        expected.push((name.to_owned(), "CANARY-chart"));
+    }
+    for (kind, path) in [("Bucket", SECRETS), ("HelmRepository", "secrets.enc.yaml")] {
+        let changes = json!({"chart": {"spec": {"sourceRef": {"kind": kind}}}, "valuesFilesEncrypted": [path]});
+        team.deploy(&kind.to_lowercase(), &changes);
+        expected.push((kind.to_lowercase(), "CANARY-chart"));
+    }
+    for (kind, revision) in [
+        ("HelmChart", "1.0.0".into()),
+        ("OCIRepository", format!("1.0.0@{digest}")),
+        ("ExternalArtifact", digest.clone()),
+    ] {
+        team.publish(kind, "packaged", &revision, chart.clone());
+        team.apply_release(
+            &kind.to_lowercase(),
+            &json!({"chart": null, "chartRef": {"kind": kind, "name": "packaged"}}),
+        );
+        expected.push((kind.to_lowercase(), "CANARY-chart"));
+    }
+    for kind in ["GitRepository", "Bucket", "OCIRepository", "ExternalArtifact"] {
+        let name = format!("files-{}", kind.to_lowercase());
+        team.publish(kind, "files", &digest, archive_folder(&team.folder));
+        team.apply_release(
+            &name,
+            &json!({
+                "chart": null,
+                "chartRef": {"kind": "HelmChart", "name": "packaged"},
+                "valuesFilesSourceRef": {"kind": kind, "name": "files"},
+                "valuesFilesEncrypted": ["envs/prod.enc.yaml"],
+            }),
+        );
+        expected.push((name, "CANARY-source"));
+    }
+    for (name, password) in &expected {
+        team.wait_for_password(name, password);
+    }
+    if delivery == "flux" {
+        // The gate admits each kind's attempt in the form that helm-controller records it, and no other.
+        for (name, attempted_digest) in
+            [("helmchart", ""), ("ocirepository", &*digest), ("externalartifact", &*digest), ("files-bucket", "")]
+        {
+            let generation = team.release(name)["metadata"]["generation"].clone();
+            let attempt = |revision: &str, digest: &str| {
+                let status = json!({"lastAttemptedGeneration": generation, "lastAttemptedRevision": revision, "lastAttemptedRevisionDigest": digest});
+                world.cluster().patch(
+                    "HelmRelease",
+                    &team.namespace,
+                    &format!("{name}/status"),
+                    &json!({"status": status}),
+                )
+            };
+            let other_digest = attempted_digest.replace("sha256:", "sha256:0");
+            assert_contains(&attempt("1.0.1", &other_digest).unwrap_err(), &["this chart revision"]);
+            attempt(if attempted_digest.is_empty() { "1.0.0" } else { "1.0.0+abc" }, attempted_digest).unwrap();
+        }
+    }
+}
+
+fn a_chart_version_strategy_draws_a_warning() {
+    let world = World::start("flux", &[]);
+    let team = world.tenant();
+    team.deploy_password("CANARY", &json!({"chart": {"spec": {"reconcileStrategy": null}}}));
+    for text in [team.wait_for_event("ValuesWarning"), team.wait_for(SHOP, "ValuesDecrypted", "Decrypted")] {
+        assert_contains(&text, &["reconcileStrategy: Revision", "valuesFilesSourceRef"]);
+    }
+}
+
+fn values_wait_for_the_chart_of_their_commit() {
+    let world = World::start("flux", &[]);
+    let team = world.tenant();
+    let changes =
+        json!({"valuesFilesSourceRef": {"kind": "GitRepository", "name": SHOP}, "valuesFilesEncrypted": [SECRETS]});
+    team.deploy_password("CANARY-1", &changes);
+    let binding = team.release(SHOP)["spec"]["valuesBinding"].clone();
+    team.write_encrypted(SECRETS, &with_password("CANARY-2"));
+    team.commit();
+    team.wait_for_message(SHOP, "ValuesDecrypted", "SourceNotReady", "to be built from main@sha1:");
+
+    // source-controller notes the commit before it builds, and when the build fails.
+    let (chart, commit) =
+        (team.get("HelmChart", &team.chart_name(SHOP)).unwrap(), team.get("GitRepository", SHOP).unwrap());
+    let observed = json!({"observedSourceArtifactRevision": commit["status"]["artifact"]["revision"]});
+    set_artifact(world.cluster(), &chart, &chart["status"]["artifact"], &observed);
+    team.reconcile(&world.controller, SHOP);
+    set_artifact(
+        world.cluster(),
+        &chart,
+        &chart["status"]["artifact"],
+        &json!({"conditions": ready(false, "the build failed")}),
+    );
+    team.wait_for_message(SHOP, "ValuesDecrypted", "SourceNotReady", "the build failed");
+    assert_eq!(team.release(SHOP)["spec"]["valuesBinding"], binding);
+    assert_eq!(team.published_values(SHOP).unwrap()["db"]["password"], "CANARY-1");
+
+    team.build(&chart);
+    team.wait_for_password(SHOP, "CANARY-2");
+}
+
+fn sources_of_other_namespaces_can_be_forbidden() {
+    let world = World::start("helm", &["--no-cross-namespace-refs"]);
+    let (team, other) = (world.tenant(), world.tenant());
+    let elsewhere = json!({"kind": "GitRepository", "name": SHOP, "namespace": other.namespace});
+    for changes in [json!({"chart": {"spec": {"sourceRef": elsewhere}}}), json!({"valuesFilesSourceRef": elsewhere})] {
+        team.apply_release(SHOP, &changes);
+        assert_contains(&team.wait_for(SHOP, "Stalled", "AccessDenied"), &["--no-cross-namespace-refs"]);
+    }
+    assert!(world.cluster().list("HelmChart", &other.namespace).is_empty());
+}

@@ -1,0 +1,222 @@
+//! The Argo CD plugin: the commands of `plugin.yaml`, in the folder and environment that Argo CD gives them.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use e2e::cluster::secret_entry;
+use e2e::process::{command, copy_folder, flux_sops, run, run_failing, scratch, unique, write_file};
+use e2e::tenant::{AgeKey, with_password};
+use e2e::{Json, Trial, assert_contains, json, parse_yaml, repository, trials};
+
+use crate::servers::stand_in::StandIn;
+use crate::servers::vault::VAULT;
+use crate::support::variables;
+
+pub fn trials() -> Vec<Trial> {
+    trials![a_chart, a_kustomization, a_plain_folder, parameters_are_data, the_sidecar_patch_builds]
+}
+
+/// An Application at `apps/shop` of a repository, and a sidecar with an age key and a Vault login.
+struct Application {
+    root: PathBuf,
+    key: AgeKey,
+    /// In Vault.
+    path: String,
+    settings: Json,
+}
+
+impl Application {
+    fn new() -> Self {
+        let path = format!("secret/data/{}", unique("argo"));
+        VAULT.write(&path, &json!({"data": {"token": "CANARY-old"}}));
+        VAULT.write(&path, &json!({"data": {"token": "CANARY-vault", "replicas": 3}}));
+        let settings = VAULT.app_role(&json!({"token_policies": [VAULT.policy(&[&path])]}));
+        Self { root: scratch("sidecar").join("repository"), key: AgeKey::generate(), path, settings }
+    }
+
+    fn with_chart() -> Self {
+        let application = Self::new();
+        copy_folder(&repository("fixtures/fleet/charts/shop"), &application.root.join("apps/shop"));
+        application.write("../../envs/prod.enc.yaml", &application.key.encrypt(&with_password("CANARY-sops")));
+        application
+    }
+
+    /// `PATH` in the text stands for the secret in Vault.
+    fn write(&self, name: &str, text: &str) {
+        write_file(&self.root.join("apps/shop").join(name), text.replace(":PATH#", &format!(":{}#", self.path)));
+    }
+
+    fn command(&self, pointer: &str, parameters: &Json) -> Command {
+        let plugin = parse_yaml(&std::fs::read_to_string(repository("deploy/argocd/plugin.yaml")).unwrap()).remove(0);
+        let words: Vec<String> = serde_json::from_value(plugin.pointer(pointer).unwrap().clone()).unwrap();
+        assert_eq!(words[0], "flux-sops");
+        let mut plugin = command(flux_sops());
+        plugin.args(&words[1..]).current_dir(self.root.join("apps/shop")).envs(variables(&self.settings));
+        plugin.env("SOPS_AGE_KEY", &self.key.identity).env("ARGOCD_APP_PARAMETERS", parameters.to_string()).envs([
+            ("ARGOCD_APP_NAME", "teams_store"),
+            ("ARGOCD_APP_NAMESPACE", "team-a"),
+            ("ARGOCD_APP_SOURCE_PATH", "apps/shop"),
+            ("KUBE_VERSION", "1.31+"),
+            ("KUBE_API_VERSIONS", "v1,example.com/v1,example.com/v1/Widget"),
+        ]);
+        plugin
+    }
+
+    fn is_discovered(&self, parameters: &Json) -> bool {
+        !run(&mut self.command("/spec/discover/find/command", parameters)).is_empty()
+    }
+
+    fn generate(&self, parameters: &Json) -> Command {
+        self.command("/spec/generate/command", parameters)
+    }
+}
+
+/// `run_failing` checks that nothing is printed.
+#[track_caller]
+fn assert_fails(command: &mut Command, parts: &[&str]) {
+    let message = run_failing(command);
+    assert_contains(&message, parts);
+    assert!(!message.contains("CANARY"), "{message}");
+}
+
+fn a_chart() {
+    let application = Application::with_chart();
+    application.write("plain.yaml", "greeting: <path:stays#text>\ndb: {user: admin, password: overridden}\n");
+    application.write("references.yaml", "token: <path:PATH#token>\n");
+    let seen = "{{ .Release.Namespace }} {{ .Capabilities.KubeVersion.Minor }} {{ .Capabilities.APIVersions.Has \"example.com/v1/Widget\" }}";
+    application.write(
+        "templates/seen.yaml",
+        &format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: seen}}\ndata:\n  seen: {seen}\n"),
+    );
+    let parameters = json!([
+        {"name": "valuesFiles", "array": ["plain.yaml"]},
+        {"name": "valuesFilesEncrypted", "array": ["../../envs/prod.enc.yaml"]},
+        {"name": "valuesReferences", "string": "references.yaml"},
+    ]);
+    assert!(application.is_discovered(&parameters) && !application.is_discovered(&Json::Null));
+
+    let objects = parse_yaml(&run(&mut application.generate(&parameters)));
+    let expected = json!({"db": {"user": "admin", "password": "CANARY-sops"}, "greeting": "<path:stays#text>", "token": "CANARY-vault"});
+    assert_eq!(serde_json::from_str::<Json>(&secret_entry(&objects[0], "values.json").unwrap()).unwrap(), expected);
+    assert_eq!(
+        (&objects[0]["metadata"]["name"], &objects[1]["data"]["seen"]),
+        (&json!("store-db"), &json!("team-a 31 true"))
+    );
+
+    assert_fails(
+        application.generate(&parameters).env_remove("SOPS_AGE_KEY"),
+        &["prod.enc.yaml", "no key can decrypt"],
+    );
+    application.write("templates/seen.yaml", "{{ fail (print .Values.token \" \" .Values.db.password) }}");
+    assert_fails(&mut application.generate(&parameters), &["*** ***"]);
+    ["seen", "secret"].iter().for_each(|name| application.write(&format!("templates/{name}.yaml"), "# nothing\n"));
+    assert_fails(&mut application.generate(&parameters), &["no manifests"]);
+}
+
+fn a_kustomization() {
+    let application = Application::new();
+    application.write("../../base/kustomization.yaml", "resources: [web.yaml]\n");
+    application.write(
+        "../../base/web.yaml",
+        "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: web}\nspec:\n  replicas: <path:PATH#replicas>\n",
+    );
+    let generator = "secretGenerator: [{name: token, literals: ['token=<path:PATH#token>']}]";
+    application.write("kustomization.yaml", &format!("namePrefix: prod-\nresources: [../../base]\n{generator}\n"));
+    assert!(application.is_discovered(&Json::Null));
+    let objects = parse_yaml(&run(&mut application.generate(&Json::Null)));
+    assert_eq!(secret_entry(&objects[0], "token").unwrap(), "CANARY-vault");
+    assert_eq!((&objects[1]["metadata"]["name"], &objects[1]["spec"]["replicas"]), (&json!("prod-web"), &json!(3)));
+
+    application.write("kustomization.yaml", "resources: [missing.yaml]\n");
+    assert_fails(&mut application.generate(&Json::Null), &["kustomize build failed", "missing.yaml"]);
+}
+
+fn a_plain_folder() {
+    let application = Application::new();
+    let manifest = |kind: &str, annotations: Json, data: Json| {
+        json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "a", "annotations": annotations}, "data": data})
+            .to_string()
+    };
+    application.write("0.yaml", &manifest("ConfigMap", json!({}), json!({"html": "<b>"})));
+    assert!(!application.is_discovered(&Json::Null));
+    let [path, version, ignore, remove] =
+        ["path", "secret-version", "ignore", "remove-missing"].map(|name| format!("avp.kubernetes.io/{name}"));
+    let encoded = json!({"old": "<token | base64encode>", "inside": BASE64_STANDARD.encode("is <token>")});
+    application.write("1.yaml", &manifest("Secret", json!({&path: application.path, version: "1"}), encoded));
+    application.write(
+        "2.json",
+        &manifest(
+            "ConfigMap",
+            json!({&path: application.path, remove: "true"}),
+            json!({"count": "<replicas>", "gone": "<absent>"}),
+        ),
+    );
+    application.write("3.yaml", &manifest("ConfigMap", json!({ignore: "true"}), json!({"kept": "<path:a#b>"})));
+    application
+        .write("4.yaml", &application.key.encrypt(&manifest("ConfigMap", json!({}), json!({"from": "CANARY-sops"}))));
+    assert!(application.is_discovered(&Json::Null));
+
+    let data: Vec<Json> =
+        parse_yaml(&run(&mut application.generate(&Json::Null))).iter().map(|object| object["data"].clone()).collect();
+    let secret =
+        json!({"old": BASE64_STANDARD.encode("CANARY-old"), "inside": BASE64_STANDARD.encode("is CANARY-old")});
+    assert_eq!(
+        data,
+        [
+            json!({"html": "<b>"}),
+            secret,
+            json!({"count": "3"}),
+            json!({"kept": "<path:a#b>"}),
+            json!({"from": "CANARY-sops"})
+        ]
+    );
+
+    application.write("5.yaml", &manifest("ConfigMap", json!({}), json!({"last": "<path:PATH#absent>"})));
+    assert_fails(&mut application.generate(&Json::Null), &["5.yaml", "data.last", "absent"]);
+}
+
+fn parameters_are_data() {
+    let (application, bystander) = (Application::with_chart(), StandIn::bystander());
+    let outside = application.root.with_file_name("outside.yaml");
+    write_file(&outside, with_password("CANARY-outside"));
+    std::os::unix::fs::symlink(&outside, application.root.join("link.yaml")).unwrap();
+    let generate = |name: &str, text: &str| application.generate(&json!([{"name": name, "string": text}]));
+    for path in ["../../../outside.yaml", outside.to_str().unwrap(), "../../link.yaml", "$(touch ran); touch ran"] {
+        for name in ["valuesFiles", "valuesFilesEncrypted", "valuesReferences"] {
+            assert_fails(&mut generate(name, path), &["outside the repository"]);
+        }
+    }
+    assert_fails(&mut generate("releaseName", "--post-renderer=touch"), &["release name"]);
+    assert_fails(&mut generate("VAULT_ADDR", &bystander.url), &["unknown parameter"]);
+    assert_fails(&mut generate("valuesFiles", "../../envs/prod.enc.yaml"), &["list it in valuesFilesEncrypted"]);
+    assert!(!application.root.join("apps/shop/ran").exists());
+
+    application.write("references.yaml", &with_password("<path:PATH#token>"));
+    let overriding = || {
+        let mut command = generate("valuesReferences", "references.yaml");
+        command.env("ARGOCD_ENV_VAULT_ADDR", &bystander.url).env("ARGOCD_ENV_AVP_PATH_VALIDATION", ".*");
+        command
+    };
+    assert_eq!(secret_entry(&parse_yaml(&run(&mut overriding()))[0], "password").unwrap(), "CANARY-vault");
+    assert_fails(overriding().env("AVP_PATH_VALIDATION", "^secret/data/other/"), &["AVP_PATH_VALIDATION"]);
+    bystander.assert_untouched();
+}
+
+fn the_sidecar_patch_builds() {
+    let folder = scratch("argocd");
+    copy_folder(&repository("deploy/argocd"), &folder.join("flux-sops"));
+    let pod = json!({"containers": [{"name": "argocd-repo-server"}], "volumes": [{"name": "var-files"}, {"name": "plugins"}]});
+    let server = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "argocd-repo-server"}, "spec": {"template": {"spec": pod}}});
+    write_file(&folder.join("server.json"), server.to_string());
+    write_file(&folder.join("kustomization.yaml"), "resources: [server.json]\ncomponents: [flux-sops]\n");
+    let built = parse_yaml(&run(command("kustomize").arg("build").arg(&folder)));
+    let pod = &built[1]["spec"]["template"]["spec"];
+    let (containers, volumes) = (pod["containers"].as_array().unwrap(), pod["volumes"].as_array().unwrap());
+    assert_eq!(containers.len(), 2);
+    assert!(volumes.iter().any(|volume| volume["configMap"]["name"] == built[0]["metadata"]["name"]));
+    let sidecar = containers.iter().find(|container| container["name"] == "flux-sops").unwrap();
+    for mount in sidecar["volumeMounts"].as_array().unwrap() {
+        assert!(volumes.iter().any(|volume| volume["name"] == mount["name"]), "{mount}");
+    }
+}
