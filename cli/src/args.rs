@@ -89,7 +89,7 @@ Example:
 #[derive(Args, Clone, Default)]
 pub struct KeyArgs {
     /// An age, SSH or PGP private key. Without it, keys are found where sops looks
-    #[arg(long = "key", value_name = "FILE")]
+    #[arg(id = "key", long, value_name = "FILE")]
     pub files: Vec<PathBuf>,
     /// An address that a file may name, besides VAULT_ADDR and the clouds' own hosts
     #[arg(long, value_name = "URL")]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use async_trait::async_trait;
 use sops::keys::{Cost, Credentials, KeyError, KeyService, Keyring, no_passphrase};
 use sops::remote::{Ambient, Config, Remote, Scope, Settings};
@@ -35,7 +35,7 @@ impl Keys {
         let environment = Settings::from_environment();
         let (mut credentials, mut notes, mut deferred) = (Credentials::default(), Vec::new(), Vec::new());
         for path in &args.files {
-            let content = std::fs::read(path).with_context(|| describe_key_path(path))?;
+            let content = std::fs::read(path).map_err(|error| anyhow!(unreadable_key(path, &error)))?;
             let label = path.display().to_string();
             credentials
                 .add_key_file(&content.into(), &|| ask_passphrase(&label, reach))
@@ -88,12 +88,12 @@ impl Keys {
 }
 
 /// A key pasted where its file's name belongs must not come back in the error.
-fn describe_key_path(path: &Path) -> String {
+fn unreadable_key(path: &Path, error: &std::io::Error) -> String {
     let path = path.to_string_lossy();
     if path.contains("SECRET-KEY") || path.contains("PRIVATE KEY") {
         return "a key was given where a file's name belongs; put it in SOPS_AGE_KEY or in a file".into();
     }
-    format!("cannot read the key {path}")
+    format!("cannot read the key {path}: {error}")
 }
 
 pub fn warn_of_leases(resolver: &Resolver) {
@@ -122,7 +122,7 @@ fn keys_at_hand(environment: &Settings, notes: &mut Vec<String>) -> Vec<(String,
         let Some(path) = path else { continue };
         match std::fs::read(&path) {
             Ok(content) => found.push((path.display().to_string(), without_plugins(content.into()))),
-            Err(error) if must_exist => notes.push(format!("{}: {error}", describe_key_path(&path))),
+            Err(error) if must_exist => notes.push(unreadable_key(&path, &error)),
             Err(_) => {}
         }
     }

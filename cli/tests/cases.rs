@@ -54,7 +54,7 @@ fn every_case_gives_its_values_or_its_error() {
     let folder = repository("fixtures/cases");
     let is_key = |name: &str| name.ends_with("key") || (cfg!(feature = "pgp") && name.ends_with(".asc"));
     let keys = [entries(&folder.join("keys"), is_key), entries(&folder.join("keys/extra"), is_key)].concat();
-    let cases = entries(&folder, |name| !["keys", "README.md"].contains(&name));
+    let cases = entries(&folder, |name| name != "keys" && !name.contains('.'));
     let failures: Vec<String> = cases.iter().filter_map(|case| check(case, &keys).err()).collect();
     assert!(cases.len() > 40 && failures.is_empty(), "{}", failures.join("\n"));
 }

@@ -171,7 +171,7 @@ impl Tenant {
         if chart["spec"]["reconcileStrategy"] == "Revision" {
             version = format!("{version}+{}", &commit[..12]);
         }
-        if let Some(listed) = chart["spec"]["valuesFiles"].as_array() {
+        if let Some(listed) = chart["spec"]["valuesFiles"].as_array().filter(|listed| !listed.is_empty()) {
             let separator = if version.contains('+') { '.' } else { '+' };
             version = format!("{version}{separator}{}", chart["metadata"]["generation"]);
             let (mut defaults, copy) = (json!({}), scratch("chart"));

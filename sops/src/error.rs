@@ -7,6 +7,8 @@ use std::fmt;
 pub enum ErrorKind {
     #[error("{0}; correct the syntax")]
     Syntax(String),
+    #[error("it has an unresolved Git merge conflict; check out one side, and make the other's change again")]
+    MergeConflict,
     #[error("duplicate key {0:?}; keep one of them")]
     DuplicateKey(String),
     #[error("limit exceeded: {0}")]

@@ -70,10 +70,15 @@ fn file_text(bytes: &[u8]) -> Result<SecretText, Error> {
 /// Parses every document of a file.
 pub fn parse(bytes: &[u8], format: Format, dialect: Dialect) -> Result<Vec<Node>, Error> {
     let text = file_text(bytes)?;
-    match format {
+    let parsed = match format {
         Format::Yaml => yaml::parse(text.expose(), dialect),
         Format::Json => json::parse(text.expose()).map(|root| vec![root]),
-    }
+    };
+    // Any two branches that edit a SOPS file conflict at its MAC, so this is the commonest cause of bad syntax.
+    parsed.map_err(|error| match text.expose().lines().position(|line| line.starts_with("<<<<<<< ")) {
+        Some(index) => ErrorKind::MergeConflict.at(index as u32 + 1),
+        None => error,
+    })
 }
 
 /// Reads a plaintext values file as `helm -f` does: YAML whatever its name, documents merged in order.
