@@ -35,6 +35,11 @@ pub async fn run(args: DiffArgs) -> Result<()> {
             report += &format!("{label}\n{changes}");
         }
     }
+    if args.workspace.filenames.contains(&"-".into()) {
+        output::warning(
+            "manifests from standard input have no past, so only changes to the files that they list are shown",
+        );
+    }
     if report.is_empty() {
         output::note(format_args!("no value differs from {}", args.base));
     }

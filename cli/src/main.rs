@@ -5,6 +5,7 @@ mod args;
 mod check;
 mod crd;
 mod diff;
+mod git;
 mod keys;
 mod manifests;
 mod output;

@@ -1,5 +1,6 @@
 //! Kubernetes manifests, from files, folders or standard input.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -9,7 +10,7 @@ use sops::document::{self, Dialect, Format, Node};
 use sops::keys::Keyring;
 use sops::{Map, SecretBytes, Value};
 use values::Stage;
-use values::pipeline::{ValuesFile, merge_files};
+use values::pipeline::ValuesFile;
 
 pub const STANDARD_INPUT: &str = "<stdin>";
 
@@ -19,7 +20,8 @@ pub struct Manifest {
     pub node: Node,
     /// With merge keys applied.
     pub fields: Map,
-    is_alone_in_file: bool,
+    /// Its place among the file's documents, if sops encrypted them all together.
+    document: Option<usize>,
 }
 
 /// Reads one byte past the limit, so that the parser names it.
@@ -80,16 +82,18 @@ pub fn load(paths: &[PathBuf]) -> Result<(Vec<Manifest>, Vec<values::Error>)> {
 pub fn parse(file: &ValuesFile) -> Result<Vec<Manifest>, values::Error> {
     let fail = |error| values::Error::from_sops(Stage::File, &file.name, error);
     let documents = document::parse(&file.content, Format::Yaml, Dialect::Helm).map_err(fail)?;
-    let documents: Vec<&Node> = documents.iter().filter(|document| !document.is_null()).collect();
+    let documents: Vec<(usize, &Node)> = documents.iter().enumerate().filter(|(_, root)| !root.is_null()).collect();
+    let macs: BTreeSet<Option<&str>> =
+        documents.iter().map(|(_, root)| root.get("sops")?.get("mac")?.expose_str()).collect();
     let mut manifests = Vec::new();
-    for document in &documents {
+    for (index, document) in documents {
         let is_list = document.get("kind").and_then(Node::expose_str) == Some("List");
         let nodes =
-            if is_list { document.get("items").into_iter().flat_map(Node::items).collect() } else { vec![*document] };
+            if is_list { document.get("items").into_iter().flat_map(Node::items).collect() } else { vec![document] };
         for node in nodes {
             node.refuse_duplicate_keys().map_err(fail)?;
-            let (fields, is_alone_in_file) = (node.to_map().map_err(fail)?, documents.len() == 1 && !is_list);
-            manifests.push(Manifest { file: file.clone(), node: node.clone(), fields, is_alone_in_file });
+            let (fields, document) = (node.to_map().map_err(fail)?, (macs.len() == 1 && !is_list).then_some(index));
+            manifests.push(Manifest { file: file.clone(), node: node.clone(), fields, document });
         }
     }
     Ok(manifests)
@@ -130,17 +134,26 @@ impl Manifest {
         self.value(&["sops", "mac"]).is_some()
     }
 
+    /// Whether it is encrypted in its file, though it may be decrypted here.
+    pub fn holds_secrets(&self) -> bool {
+        self.node.get("sops").is_some()
+    }
+
     pub async fn decrypted(&self, keyring: &Keyring) -> Result<Self> {
         if !self.is_encrypted() {
             return Ok(self.clone());
         }
-        if !self.is_alone_in_file {
+        let Some(index) = self.document else {
             bail!(self.error_at(
                 &[],
-                "this manifest is encrypted, and its MAC can be verified only in a file of its own; pass that file"
-            ));
-        }
-        Ok(Self { fields: merge_files(std::slice::from_ref(&self.file), None, keyring).await?, ..self.clone() })
+                "this manifest is encrypted, and its MAC can be verified only in the file that sops wrote; pass that file"
+));
+        };
+        let fail = |error| self.file.error(error);
+        let encrypted = self.file.parse_encrypted().map_err(fail)?;
+        let key = keyring.data_key(encrypted.metadata()).await.map_err(fail)?;
+        let fields = encrypted.decrypt_documents(&key).map_err(fail)?.into_iter().nth(index);
+        Ok(Self { fields: fields.context("the file's documents cannot be told apart")?, ..self.clone() })
     }
 
     /// An entry of a Secret or ConfigMap.

@@ -23,13 +23,19 @@ struct Prepared {
     merged: Merged,
 }
 
-/// Writes a chart where helm can read it. It holds ciphertext only.
-pub fn chart_file(chart: &Chart) -> Result<NamedTempFile> {
+/// A chart where helm can read it. Nothing that we decrypted is in it.
+pub struct ChartFile {
+    pub file: NamedTempFile,
+    /// Why helm must not read the chart's schema, if it must not.
+    pub unsafe_schema: Option<values::Error>,
+}
+
+pub fn chart_file(chart: &Chart) -> Result<ChartFile> {
     let archive = chart.package()?;
-    schema::inspect(&mut archive.as_slice(), &[])?;
+    let unsafe_schema = schema::describe(&mut archive.as_slice(), &[])?.outside_reference;
     let mut file = tempfile::Builder::new().prefix("flux-sops-").suffix(".tgz").tempfile()?;
     file.write_all(&archive)?;
-    Ok(file)
+    Ok(ChartFile { file, unsafe_schema })
 }
 
 /// Everything is decrypted before helm first runs, so one bad file stops all releases.
@@ -40,7 +46,7 @@ async fn prepare(
 ) -> Result<Vec<Prepared>> {
     let (workspace, keys) = (Workspace::open(args)?, Keys::load(&args.keys, Reach::Everything)?);
     let mut prepared = Vec::new();
-    for release in workspace.releases(&keys).await? {
+    for mut release in workspace.releases(&keys).await? {
         let (fields, spec) = (unsupported(&release).join(", "), &release.object.spec);
         if !fields.is_empty() && !ignores {
             bail!(release.manifest.error_at(
@@ -59,7 +65,13 @@ async fn prepare(
             bail!(missing.clone());
         }
         merged.warnings.iter().for_each(|warning| output::warning(format_args!("{}: {warning}", release.label())));
-        prepared.push(Prepared { chart: chart_file(&chart.chart)?, release, merged });
+        let ChartFile { file, unsafe_schema } = chart_file(&chart.chart)?;
+        if let Some(cause) = unsafe_schema {
+            output::warning(format_args!("{}: the values are not held against the schema: {cause}", release.label()));
+            let spec = &mut release.object.spec;
+            (spec.install.disable_schema_validation, spec.upgrade.disable_schema_validation) = (true, true);
+        }
+        prepared.push(Prepared { chart: file, release, merged });
     }
     if prepared.is_empty() {
         bail!(no_release(args));
@@ -131,9 +143,10 @@ async fn install_one(helm: &Helm, args: &InstallArgs, prepared: Prepared) -> Res
     if let Some(mismatch) = storage_mismatch(&release.object) {
         output::warning(format_args!("{}: Flux will not find this release: {mismatch}", release.label()));
     }
+    // This run gets no values, and a mask could hide the words that are looked for below.
     let mut status = Invocation::new("status", &commands.name, &commands.namespace, Duration::from_secs(120));
     status.flag("output", "json");
-    let stored: serde_json::Value = match helm.run(&in_context(status), None, &mask).await {
+    let stored: serde_json::Value = match helm.run(&in_context(status), None, &Default::default()).await {
         Ok(stored) => serde_json::from_slice(stored.expose()).unwrap_or_default(),
         Err(error) if error.message.ends_with("not found") => serde_json::Value::Null,
         Err(error) => bail!("{error}\ncheck the kube context, or choose one with --kube-context"),

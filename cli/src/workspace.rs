@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
@@ -21,7 +21,10 @@ use values::pipeline::{ValuesFile, merge_files};
 use crate::args::{Named, WorkspaceArgs};
 use crate::keys::{Keys, warn_of_leases};
 use crate::manifests::Manifest;
-use crate::output;
+use crate::{git, output};
+
+const GIT_IGNORED: &str =
+    "Git ignores it, so it never reaches Flux; take it out of .gitignore, or add it with `git add --force`";
 
 pub struct Workspace {
     pub args: WorkspaceArgs,
@@ -63,6 +66,16 @@ impl Release {
     pub fn label(&self) -> String {
         format!("{}/{}", self.object.namespace(), self.object.name())
     }
+
+    /// Without `spec.decryption` the controller has no key, whatever keys the user has.
+    pub fn require_decryption(&self, file: &ValuesFile) -> Result<(), values::Error> {
+        if self.object.spec.decryption.is_some() || file.parse_encrypted().is_err() {
+            return Ok(());
+        }
+        Err(self
+            .manifest
+            .error_at(&["spec", "valuesReferences"], format!("{} is encrypted; add spec.decryption", file.name)))
+    }
 }
 
 impl Files {
@@ -102,18 +115,6 @@ fn expectation(message: &str) -> String {
     message
         .rsplit_once(", expected ")
         .map_or(message.to_owned(), |(_, expected)| format!("a field has the wrong type or value: expected {expected}"))
-}
-
-/// The first 12 digits of the commit that a folder has checked out.
-fn head_commit(folder: &Path) -> Option<String> {
-    let output = Command::new("git")
-        .arg("-C")
-        .arg(folder)
-        .args(["rev-parse", "--verify", "HEAD"])
-        .stderr(Stdio::null())
-        .output()
-        .ok()?;
-    String::from_utf8(output.stdout).ok()?.get(..12).map(str::to_owned)
 }
 
 impl Workspace {
@@ -192,7 +193,18 @@ impl Workspace {
         let ignore = self.find(kind, namespace, name).and_then(|source| source.text(&["spec", "ignore"]));
         let key = (folder.to_owned(), ignore.map(str::to_owned));
         if !self.checkouts.borrow().contains_key(&key) {
-            self.checkouts.borrow_mut().insert(key.clone(), Rc::new(Checkout::open(folder, ignore)?));
+            let mut checkout = Checkout::open(folder, ignore)?;
+            if kind == "GitRepository" {
+                // `helm dependency build` puts there what source-controller would download.
+                let is_dependency = |name: &String| {
+                    name.ends_with(".tgz") && Path::new(name).parent().is_some_and(|parent| parent.ends_with("charts"))
+                };
+                git::ignored_files(folder)
+                    .iter()
+                    .filter(|name| !is_dependency(name))
+                    .for_each(|name| checkout.leave_out(name, GIT_IGNORED));
+            }
+            self.checkouts.borrow_mut().insert(key.clone(), Rc::new(checkout));
         }
         Ok((self.checkouts.borrow()[&key].clone(), folder))
     }
@@ -261,7 +273,7 @@ impl Workspace {
             )?;
         }
         // Flux appends the commit, and with valuesFiles the HelmChart's generation, which starts at 1.
-        let commit = (is_from_folder && spec.follows_revision()).then(|| head_commit(source().ok()?.1)).flatten();
+        let commit = (is_from_folder && spec.follows_revision()).then(|| git::head_commit(source().ok()?.1)).flatten();
         let metadata: Vec<String> =
             commit.into_iter().chain((!spec.values_files.is_empty()).then(|| "1".into())).collect();
         if !metadata.is_empty() {
@@ -325,6 +337,7 @@ impl Workspace {
         resolves: bool,
     ) -> Result<Merged> {
         let (object, [encrypted, referencing]) = (&release.object, files);
+        referencing.iter().try_for_each(|file| release.require_decryption(file))?;
         let (mut values, mut mask) = if resolves && !referencing.is_empty() {
             let has_environment = std::env::var_os("AVP_TYPE").is_some();
             let mut resolver =
@@ -349,13 +362,17 @@ impl Workspace {
         };
         mask.add_values(&values);
         let inline = controller::inline_values(object)?;
+        if release.manifest.holds_secrets() {
+            mask.add_values(&inline);
+        }
         let (mut warnings, mut missing) = (Vec::from_iter(layers::hidden_warning(&values, &inline)), Vec::new());
 
         for (index, entry) in
             object.spec.values_from.iter().enumerate().filter(|(_, entry)| !object.is_our_secret(entry))
         {
             let label = format!("{} {}, key {}", entry.kind, entry.name, entry.key());
-            let content = match self.find(&entry.kind, object.namespace(), &entry.name) {
+            let manifest = self.find(&entry.kind, object.namespace(), &entry.name);
+            let content = match manifest {
                 Some(found) => found.decrypted(&keys.keyring).await?.entry(entry.key())?,
                 None => None,
             };
@@ -373,7 +390,7 @@ impl Workspace {
                 target_path: non_empty(&entry.target_path).map(str::to_owned),
                 literal: entry.literal,
             };
-            if entry.kind == "Secret" {
+            if entry.kind == "Secret" || manifest.is_some_and(Manifest::holds_secrets) {
                 layer.add_to(&mut mask);
             }
             warnings.extend(layer.clash_warning(&inline));

@@ -101,8 +101,7 @@ pub(crate) async fn decrypt(pass: &mut Pass, sources: &Sources, held: &mut HeldL
                 Resolver::new(scope, tenant::reference_settings(&context, &settings).await?, held.leases.clone());
             let merged = pipeline::merge_files(&encrypted, Some((&referencing, &mut resolver)), &keyring).await;
             // A lease that was obtained is kept even if a later placeholder failed, and is used next time.
-            held.leases = resolver.leases;
-            held.store(pass).await?;
+            held.adopt(pass, resolver.leases).await?;
             (merged?, resolver.fetched)
         }
         _ => (pipeline::merge_files(&encrypted, None, &keyring).await?, Default::default()),

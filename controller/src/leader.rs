@@ -1,14 +1,23 @@
 //! Leader election, with one Lease for each shard.
 
+use std::time::Duration;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::Api;
 use kube_lease_manager::{LeaseManager, LeaseManagerBuilder};
 use sops::remote::CacheKey;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::context::{Context, random_hex};
 
 pub(crate) struct Leadership {
     is_leader: watch::Receiver<bool>,
+    leases: Api<Lease>,
+    name: String,
+    identity: String,
+    duration: Duration,
     keeper: JoinHandle<kube_lease_manager::Result<LeaseManager>>,
 }
 
@@ -22,9 +31,10 @@ impl Leadership {
             .map(|selector| format!("-{:.10}", CacheKey::of([selector]).to_hex()));
         let name = format!("flux-sops-leader-election{}", shard.unwrap_or_default());
         let seconds = options.leader_election_lease_duration.as_secs().max(3);
+        let identity = format!("{}_{}", crate::events::instance_name(), random_hex::<8>());
         let manager = LeaseManagerBuilder::new(context.client.clone(), &name)
             .with_namespace(&context.runtime_namespace)
-            .with_identity(format!("{}_{}", crate::events::instance_name(), random_hex::<8>()))
+            .with_identity(&identity)
             .with_duration(seconds)
             // Renewal starts this long before the end.
             .with_grace(seconds / 2)
@@ -32,16 +42,41 @@ impl Leadership {
         let (mut is_leader, keeper) = manager.await?.watch().await;
         tracing::info!(lease = name, "waiting to lead");
         is_leader.wait_for(|is_leader| *is_leader).await?;
-        Ok(Self { is_leader, keeper })
+        let (leases, duration) = (context.api(&context.runtime_namespace), Duration::from_secs(seconds));
+        Ok(Self { is_leader, leases, name, identity, duration, keeper })
     }
 
-    pub async fn lost(&mut self) {
-        let _ = self.is_leader.wait_for(|is_leader| !is_leader).await;
+    /// The manager reports a loss only once it can read the Lease again. By then a standby may be at work.
+    pub async fn lost(&self) {
+        let mut is_leader = self.is_leader.clone();
+        tokio::select! {
+                    _ = is_leader.wait_for(|is_leader| !is_leader) => {}
+                    () = self.expired() => {}
+        }
+    }
+
+    /// Returns before the last renewal that we have seen runs out. Only our own clock is used.
+    async fn expired(&self) {
+        let (mut renewed, mut last_look) = (None, Instant::now());
+        let mut valid_until = last_look + self.duration;
+        loop {
+            let look = async {
+                sleep(self.duration / 10).await;
+                (Instant::now(), timeout(self.duration / 5, self.leases.get(&self.name)).await)
+            };
+            let Ok((asked_at, answer)) = timeout_at(valid_until, look).await else { return };
+            let Ok(Ok(Lease { spec: Some(spec), .. })) = answer else { continue };
+            if spec.holder_identity.as_ref() == Some(&self.identity) && spec.renew_time != renewed {
+                // It was renewed after the last look.
+                (renewed, valid_until) = (spec.renew_time, last_look + self.duration);
+            }
+            last_look = asked_at;
+        }
     }
 
     /// Lets a standby take over without waiting for the Lease to expire.
     pub async fn release(self) {
         drop(self.is_leader);
-        let _ = tokio::time::timeout(std::time::Duration::from_secs(5), self.keeper).await;
+        let _ = timeout(Duration::from_secs(5), self.keeper).await;
     }
 }

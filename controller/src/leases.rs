@@ -40,7 +40,21 @@ impl HeldLeases {
         Ok(held)
     }
 
-    pub async fn store(&mut self, pass: &mut Pass) -> Outcome<()> {
+    /// Stores the leases of a resolution. New ones that cannot be stored are revoked, or each retry would leak more.
+    pub async fn adopt(&mut self, pass: &mut Pass, leases: Leases) -> Outcome<()> {
+        self.leases = leases;
+        let outcome = self.store(pass).await;
+        // A write that seemed to fail may have landed.
+        if outcome.is_err()
+            && let Ok(stored) = pass.read_state(ENTRY).await
+        {
+            let kept = stored.map_or(Ok(Leases::default()), |stored| Leases::decode(stored.expose()))?;
+            announce(pass, &self.leases.revoke_all_but(&kept, &scope(pass)).await);
+        }
+        outcome
+    }
+
+    async fn store(&mut self, pass: &mut Pass) -> Outcome<()> {
         let encoded = self.leases.encode();
         if self.stored.as_ref().map_or(!self.leases.is_empty(), |stored| *stored != encoded) {
             pass.write_state(ENTRY, encoded.expose().as_bytes()).await?;

@@ -56,11 +56,14 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         if context.options.enable_leader_election {
             leadership = Some(leader::Leadership::acquire(&context).await?);
         }
-        watch::start(&context).await;
-        tracing::info!(delivery = context.options.delivery.name(), "controller started");
-        match &mut leadership {
-            Some(leadership) => leadership.lost().await,
-            None => std::future::pending().await,
+        let start = async {
+            watch::start(&context).await;
+            tracing::info!(delivery = context.options.delivery.name(), "controller started");
+            std::future::pending().await
+        };
+        match &leadership {
+            Some(leadership) => tokio::select! { () = leadership.lost() => {}, () = start => {} },
+            None => start.await,
         }
         anyhow::bail!("leadership was lost; exiting so that only one controller writes")
     };

@@ -122,12 +122,14 @@ fn is_built_from(chart: &Resolved, source_revision: &str) -> bool {
     let is_busy = [RECONCILING, "ArtifactOutdated", "BuildFailed", "FetchFailed", "StorageOperationFailed"]
         .iter()
         .any(|type_| is_condition_true(&status.conditions, type_));
-    // A packaged chart in a repository keeps its own version whatever the strategy.
-    let must_name_commit = chart.source.spec.follows_revision() && !chart.source.spec.chart.ends_with(".tgz");
+    // source-controller writes the conditions of a finished build first, and its artifact in a second request.
+    let built = find_condition(&status.conditions, "ArtifactInStorage")
+        .and_then(|stored| stored.message.split_once(" with version '")?.1.split('\'').next());
     status.observed_source_artifact_revision.as_deref() == Some(source_revision)
         && is_condition_true(&status.conditions, READY)
         && !is_busy
-        && (names_commit || !must_name_commit)
+        && built.is_none_or(|version| version == chart.artifact.revision)
+        && (names_commit || !chart.source.spec.follows_revision())
 }
 
 fn ready_source(context: &Context, key: Key, is_created_for_us: bool) -> Outcome<Resolved> {

@@ -59,6 +59,14 @@ pub fn ready(is_ready: bool, message: &str) -> Json {
     }])
 }
 
+/// A HelmChart's conditions once this version is built.
+pub fn built(version: &str) -> Json {
+    let ready = ready(true, &format!("packaged 'shop' chart with version '{version}'"))[0].clone();
+    let mut stored = ready.clone();
+    stored["type"] = "ArtifactInStorage".into();
+    json!([ready, stored])
+}
+
 /// The least spec that each kind's CRD takes. Nothing reads the addresses.
 pub fn source_spec(kind: &str) -> Json {
     match kind {

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use crate::cluster::{Cluster, condition, secret_entry};
 use crate::process::{command, copy_folder, run, run_with_input, scratch, unique, write_file};
-use crate::sources::{archive_folder, package_chart, set_artifact, sha256, source_spec};
+use crate::sources::{archive_folder, built, package_chart, set_artifact, sha256, source_spec};
 use crate::world::Stage;
 use crate::{Json, eventually, json, merge, parse_yaml, repository, wait_until};
 
@@ -184,7 +184,11 @@ impl Tenant {
             known if known["revision"] == version => known.clone(),
             _ => self.stage.artifacts.serve(&version, package_chart(&folder, &version)),
         };
-        let observed = json!({"observedSourceArtifactRevision": format!("main@sha1:{commit}"), "observedChartName": fields["name"]});
+        let observed = json!({
+            "observedSourceArtifactRevision": format!("main@sha1:{commit}"),
+            "observedChartName": fields["name"],
+            "conditions": built(&version),
+        });
         let chart =
             self.object("source.toolkit.fluxcd.io/v1", "HelmChart", "", &json!({"metadata": chart["metadata"]}));
         set_artifact(self.cluster(), &chart, &artifact, &observed);

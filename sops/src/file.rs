@@ -39,6 +39,11 @@ impl EncryptedFile {
 
     /// The values of all documents, merged as Helm merges them. Nothing is returned unless the MAC is right.
     pub fn decrypt(&self, key: &DataKey) -> Result<Map, Error> {
+        self.decrypt_documents(key).map(merged)
+    }
+
+    /// The values of each of [`Self::documents`]. Nothing is returned unless the MAC is right.
+    pub fn decrypt_documents(&self, key: &DataKey) -> Result<Vec<Map>, Error> {
         let cipher = Cipher::new(key);
         let (mut walk, mut values) = self.walk(Some(&cipher), false)?;
         let stored = self.metadata.mac.as_deref().ok_or(ErrorKind::MacMismatch)?;
@@ -63,7 +68,7 @@ impl EncryptedFile {
     /// Decrypts an object that an API server has stored, and so has rewritten beyond what a MAC survives.
     /// Each value is still bound to its path, but removed values and swaps between list items go unnoticed.
     pub fn decrypt_stored_object_without_verifying_mac(&self, key: &DataKey) -> Result<Map, Error> {
-        Ok(self.walk(Some(&Cipher::new(key)), false)?.1)
+        Ok(merged(self.walk(Some(&Cipher::new(key)), false)?.1))
     }
 
     /// The faults that show without a key: clear or damaged values in encrypted positions, and a missing MAC.
@@ -78,10 +83,10 @@ impl EncryptedFile {
 
     /// The file's structure, with ciphertext in place of each encrypted value.
     pub fn shape(&self) -> Result<Map, Error> {
-        Ok(self.walk(None, false)?.1)
+        Ok(merged(self.walk(None, false)?.1))
     }
 
-    fn walk<'a>(&'a self, cipher: Option<&'a Cipher>, integers_as_floats: bool) -> Result<(Walk<'a>, Map), Error> {
+    fn walk<'a>(&'a self, cipher: Option<&'a Cipher>, integers_as_floats: bool) -> Result<(Walk<'a>, Vec<Map>), Error> {
         let mut walk = Walk {
             metadata: &self.metadata,
             cipher,
@@ -95,13 +100,20 @@ impl EncryptedFile {
         if self.metadata.mac_only_encrypted {
             walk.mac.update(digest::digest(&digest::SHA256, b"sops").as_ref());
         }
-        let mut merged = Map::new();
+        let mut documents = Vec::new();
         for document in &self.documents {
-            let values = walk.map(document.entries().iter().filter(|entry| &*entry.key != "sops"), false)?;
-            Value::merge_maps(&mut merged, values);
+            documents.push(walk.map(document.entries().iter().filter(|entry| &*entry.key != "sops"), false)?);
         }
-        Ok((walk, merged))
+        Ok((walk, documents))
     }
+}
+
+fn merged(documents: Vec<Map>) -> Map {
+    let merge = |mut all: Map, values: Map| {
+        Value::merge_maps(&mut all, values);
+        all
+    };
+    documents.into_iter().reduce(merge).unwrap_or_default()
 }
 
 struct Walk<'a> {

@@ -8,6 +8,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use sops::{Map, SecretBytes, Value};
 use values::checkout::{Chart, Checkout};
 use values::helm::{Helm, Invocation};
@@ -16,6 +17,7 @@ use values::pipeline::{ValuesFile, merge_files};
 use self::application::{Parameters, Repository, variable};
 use crate::args::{ArgocdCommand, HelmArgs};
 use crate::keys::{Keys, Reach, warn_of_leases};
+use crate::release::{ChartFile, chart_file};
 use crate::{manifests, output};
 
 /// Argo CD's own limit on a command.
@@ -49,9 +51,14 @@ fn is_chart() -> bool {
 }
 
 fn needs_plugin(repository: &Repository) -> bool {
+    let is_marked =
+        |text: &str| text.contains("<path:") || text.contains("avp.kubernetes.io/") || sops::looks_encrypted(text);
     let has_marks = |file: &ValuesFile| {
         let text = String::from_utf8_lossy(&file.content);
-        text.contains("<path:") || text.contains("avp.kubernetes.io/") || sops::looks_encrypted(&text)
+        // What a secretGenerator makes is in base64.
+        let hides_marks =
+            |word: &str| BASE64_STANDARD.decode(word).is_ok_and(|bytes| is_marked(&String::from_utf8_lossy(&bytes)));
+        is_marked(&text) || text.split([' ', '\n', '\r', '"', '\'']).any(hides_marks)
     };
     // A fault counts as a match, so that `generate` reports it and no other tool takes the application over.
     let has_parameters = Parameters::from_environment().map_or(true, |parameters| parameters != Parameters::default());
@@ -92,7 +99,10 @@ async fn render_chart(
     // Some providers report a minor version such as `30+`.
     variable("KUBE_VERSION").iter().for_each(|version| _ = run.flag("kube-version", version.trim_end_matches('+')));
     variable("KUBE_API_VERSIONS").iter().for_each(|apis| _ = run.flag("api-versions", apis));
-    let file = crate::release::chart_file(&chart)?;
+    let ChartFile { file, unsafe_schema } = chart_file(&chart)?;
+    if let Some(refusal) = unsafe_schema {
+        bail!(refusal);
+    }
     run.operands.push(file.path().into());
     let helm = Helm::find(&helm.program, Some(environment_without_credentials())).await?;
     Ok(helm.run(&run, Some(&values), &mask).await?)
@@ -114,6 +124,17 @@ fn manifest_files(repository: &Repository) -> Result<Vec<ValuesFile>> {
     Ok(vec![ValuesFile { name: "kustomize build".into(), content: built.stdout.into() }])
 }
 
+/// A Secret's `data` hides it in base64.
+fn has_ciphertext(fields: &Map) -> bool {
+    let mut is_found = false;
+    values::layers::for_each_leaf(fields, &mut |_, leaf| {
+        let text = leaf.expose_str().unwrap_or_default();
+        let decoded = BASE64_STANDARD.decode(text.replace('\n', "")).unwrap_or_default();
+        is_found |= sops::looks_encrypted(text) || sops::looks_encrypted(&String::from_utf8_lossy(&decoded));
+    });
+    is_found
+}
+
 async fn resolve_manifests(repository: &Repository, keys: &Keys) -> Result<SecretBytes> {
     let (mut resolver, mut rendered) = (keys.resolver(None), Vec::new());
     for file in manifest_files(repository)? {
@@ -133,6 +154,11 @@ async fn resolve_manifests(repository: &Repository, keys: &Keys) -> Result<Secre
                 file.name,
                 manifest.kind(),
                 manifest.text(&["metadata", "name"]).unwrap_or_default()
+            );
+            let is_ignored = manifest.value(&["metadata", "annotations", "avp.kubernetes.io/ignore"]).is_some();
+            ensure!(
+                is_ignored || manifest.kind() == "SopsSecret" || !has_ciphertext(&fields),
+                "{label}: it holds ENC[...] values but no `sops` block, and they would be deployed as they are; restore the file from Git"
             );
             resolver.resolve_manifest(&mut fields).await.context(label)?;
             rendered.extend_from_slice(b"---\n");

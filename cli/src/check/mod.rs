@@ -19,6 +19,7 @@ use crate::args::CheckArgs;
 use crate::keys::{Keys, Reach};
 use crate::manifests::Manifest;
 use crate::output;
+use crate::release::{ChartFile, chart_file};
 use crate::workspace::{LocalChart, Release, Workspace};
 
 struct Checker<'a> {
@@ -204,6 +205,10 @@ impl Checker<'_> {
                 match files.find(listed) {
                     Ok(file) => {
                         is_open &= self.check_file(&file, list == 1, &mut shape).await;
+                        if let (1, Err(error)) = (list, release.require_decryption(&file)) {
+                            self.add(Severity::Error, "field", error);
+                            is_open = false;
+                        }
                         found[list].push(file);
                     }
                     Err(error) => {
@@ -327,8 +332,12 @@ impl Checker<'_> {
                 skipped(&error),
             ),
             (Some(chart), None, Ok(helm)) => {
-                let file = crate::release::chart_file(&chart.chart)?;
-                let run = Commands::new(&release.object, helm.major_version).template(file.path());
+                let ChartFile { file, unsafe_schema } = chart_file(&chart.chart)?;
+                let mut run = Commands::new(&release.object, helm.major_version).template(file.path());
+                if let Some(cause) = unsafe_schema {
+                    run.switch("skip-schema-validation", true);
+                    self.add(Severity::Notice, "not-checked", skipped(&cause));
+                }
                 helm.run(&run, Some(&merged.values), &merged.mask).await?;
             }
         }

@@ -1,8 +1,13 @@
 //! The binding that the gate compares with the spec and with helm-controller's attempt.
 //! `charts/flux-sops/templates/policy-gate.yaml` builds the same strings.
 
+use api::conditions::reason;
 use api::{HelmRelease, SourceKind, ValuesBinding};
+use values::helm::schema::chart_info;
+use values::paths::Root;
 
+use crate::context::Context;
+use crate::failure::{Failure, Outcome};
 use crate::sources::Resolved;
 use crate::store::Kind;
 
@@ -47,4 +52,24 @@ fn revision_digest(chart: &Resolved) -> &str {
     let revision = &chart.artifact.revision;
     let has_digest = chart.key.kind != Kind::Source(SourceKind::HelmChart) && revision.contains(':');
     if has_digest { revision.rsplit('@').next().unwrap_or(revision) } else { "" }
+}
+
+/// With no digest in an ExternalArtifact's revision, helm-controller records only the version in Chart.yaml. Unless
+/// that is the revision, the gate would hold the release forever.
+pub(super) async fn require_bindable(context: &Context, chart: &Resolved) -> Outcome<()> {
+    if chart.key.kind != Kind::Source(SourceKind::ExternalArtifact) || !revision_digest(chart).is_empty() {
+        return Ok(());
+    }
+    let (root, name) = (Root::Chart { folder: None }, "Chart.yaml".to_owned());
+    let snapshot = context.downloader.files(&chart.to_download(), &root, std::slice::from_ref(&name)).await?;
+    let (version, revision) = (chart_info(&root.find(&name, &snapshot)?.content)?.version, &chart.artifact.revision);
+    if version == *revision {
+        return Ok(());
+    }
+    let message = format!(
+        "{} has revision {revision}, but helm-controller knows its chart as {version}, so the values cannot be \
+         paired with it; make the revision the chart's version, or add a digest to it",
+        chart.key
+    );
+    Err(Failure::retry(reason::ARTIFACT_FAILED, message))
 }

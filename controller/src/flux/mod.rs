@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use api::conditions::{VALUES_DECRYPTED, reason};
-use api::names::{FLUX_FINALIZER, TOKEN_ANNOTATION, VALUES_KEY};
+use api::names::{FLUX_FINALIZER, LEASES_FINALIZER, TOKEN_ANNOTATION, UNINSTALL_FINALIZER, VALUES_KEY};
 use api::{HelmRelease, find_condition};
 use k8s_openapi::ByteString;
 use kube::ResourceExt;
@@ -32,7 +32,13 @@ const VALUES_BYTES: usize = 1 << 20;
 
 pub(crate) async fn reconcile(pass: &mut Pass, held: &mut HeldLeases) -> Outcome<()> {
     let release = pass.release.clone();
+    // Left by `helm` delivery. Uninstalling is helm-controller's job now.
+    pass.set_finalizer(UNINSTALL_FINALIZER, false).await?;
     if release.metadata.deletion_timestamp.is_some() {
+        if release.spec.suspend {
+            // helm-controller leaves this release running, so its leases are left to expire.
+            return pass.set_finalizer(LEASES_FINALIZER, false).await;
+        }
         // The garbage collector takes our Secrets. Uninstall hooks may still need the leases.
         return if pass.has_finalizer(FLUX_FINALIZER) { Ok(()) } else { held.revoke_unused(pass).await };
     }
@@ -69,6 +75,7 @@ async fn publish(pass: &mut Pass, sources: &Sources, held: &mut HeldLeases) -> O
         return pass.update_status(|edit| edit.set(VALUES_DECRYPTED, Some(true), &known.reason, &known.message)).await;
     }
 
+    binding::require_bindable(&pass.context, &sources.chart).await?;
     let mut decrypted = decrypt::decrypt(pass, sources, held).await?;
     let text = values::emit::yaml(&decrypted.values);
     if text.expose().len() > VALUES_BYTES {

@@ -2,12 +2,12 @@
 
 use api::conditions::{READY, RECONCILING, RELEASED, REMEDIATED, STALLED, TEST_SUCCESS, reason};
 use api::names::{DIGEST_LABEL, FORCE_ANNOTATION, OWNER_LABEL, RESET_ANNOTATION};
-use api::{Remediation, find_condition, is_condition_true};
+use api::{Remediation, find_condition};
 
 use super::commands::Commands;
 use super::desired::Desired;
 use super::runner::Actor;
-use super::storage::{Revision, Storage};
+use super::storage::Storage;
 use super::{owner_label, pending_request};
 use crate::decrypt::Record;
 use crate::events::Tone;
@@ -37,7 +37,8 @@ impl Attempt<'_> {
             && !is_reset;
 
         // A revision that the history lacks is ours only if a pass was cut off; otherwise someone ran helm by hand.
-        let was_cut_off = is_same_target && is_condition_true(&status.conditions, RECONCILING);
+        let was_cut_off = is_same_target
+            && find_condition(&status.conditions, RECONCILING).is_some_and(|busy| busy.reason == reason::PROGRESSING);
         let is_released = !is_forced
             && self.storage.current().is_some_and(|current| {
                 let is_recorded = status.history.first().is_none_or(|last| last.version == current.version);
@@ -45,7 +46,9 @@ impl Attempt<'_> {
                     && current.digest() == Some(&self.desired.digest)
                     && (is_recorded || was_cut_off)
             });
-        let was_install = status.last_attempted_release_action.as_deref() == Some("install");
+        // After an upgrade was remedied by an uninstall, the install's retries are the ones that count.
+        let was_install =
+            status.last_attempted_release_action.as_deref() == Some("install") || self.storage.current().is_none();
         if is_retry && self.is_exhausted(was_install) {
             return Err(self.exhausted(was_install));
         }
@@ -58,9 +61,7 @@ impl Attempt<'_> {
         if !is_idle || !is_retry {
             self.begin(is_install, is_retry, is_released, is_idle).await?;
         }
-        let is_good = |revision: &&Revision| matches!(revision.status.as_str(), "deployed" | "superseded");
-        let last_good =
-            self.storage.revisions.iter().skip(usize::from(is_released)).find(is_good).map(|revision| revision.version);
+        let last_good = self.last_good(usize::from(is_released)).await?;
         if !is_released {
             self.release(is_install, last_good).await?;
         }
@@ -81,6 +82,18 @@ impl Attempt<'_> {
         let passed =
             find_condition(&self.pass.status().conditions, TEST_SUCCESS).filter(|tests| tests.status == "True");
         Ok(passed.map_or((reason.to_owned(), message), |tests| (tests.reason.clone(), tests.message.clone())))
+    }
+
+    /// What a rollback would go to, past the `skipped` newest revisions.
+    async fn last_good(&self, skipped: usize) -> Outcome<Option<i64>> {
+        let minds_tests = self.pass.release.spec.test.enable && !self.ignores_test_failures(false);
+        for revision in self.storage.revisions.iter().skip(skipped) {
+            let was_deployed = matches!(revision.status.as_str(), "deployed" | "superseded");
+            if was_deployed && !(minds_tests && self.storage.read(revision.version).await?.has_failed_tests()) {
+                return Ok(Some(revision.version));
+            }
+        }
+        Ok(None)
     }
 
     fn config_digest(&self) -> String {
@@ -204,7 +217,9 @@ impl Attempt<'_> {
     }
 
     async fn test(&mut self, is_install: bool, last_good: Option<i64>) -> Outcome<()> {
-        match self.actor.run(self.commands.test(), None, &self.desired.mask).await {
+        let outcome = self.actor.run(self.commands.test(), None, &self.desired.mask).await;
+        self.storage.refresh().await?;
+        match outcome {
             Ok(()) => {
                 let message = self.describe("test succeeded");
                 self.pass.announce(Tone::Info, reason::TEST_SUCCEEDED, &message);
@@ -272,7 +287,8 @@ impl Attempt<'_> {
             }
         })
         .await?;
-        Ok(if is_last { self.exhausted(is_install) } else { failure })
+        let must_reinstall = !is_install && self.storage.current().is_none();
+        Ok(if is_last && !must_reinstall { self.exhausted(is_install) } else { failure })
     }
 
     /// Whether it worked, with a reason and a message. `None` if there is nothing to roll back to.

@@ -61,12 +61,12 @@ impl<'a> Commands<'a> {
 
     fn applying(&self, command: &'static str, options: &ActionOptions, server_side_by_default: bool) -> Invocation {
         let mut run = self.waiting(command, options);
+        let is_server_side = self.is_helm_4 && options.wants_server_side_apply().unwrap_or(server_side_by_default);
         if self.is_helm_4 {
-            // Helm can replace objects only client-side.
-            let is_server_side = options.wants_server_side_apply().unwrap_or(server_side_by_default && !options.force);
             run.flag("server-side", is_server_side).switch("force-conflicts", is_server_side);
         }
-        run.switch(if self.is_helm_4 { "force-replace" } else { "force" }, options.force);
+        // As in Flux, `force` applies only client-side.
+        run.switch(if self.is_helm_4 { "force-replace" } else { "force" }, options.force && !is_server_side);
         if command != "install" {
             run.switch("cleanup-on-fail", options.cleanup_on_fail);
             run.flag("history-max", self.release.spec.max_history.unwrap_or(DEFAULT_HISTORY));
@@ -93,7 +93,11 @@ impl<'a> Commands<'a> {
         let options = &self.release.spec.install;
         let mut run = self.releasing("install", options, chart, true);
         run.switch("replace", options.replace || has_history).switch("skip-crds", self.skips_crds());
-        run.switch("create-namespace", options.create_namespace);
+        // Without a target, the namespace is the HelmRelease's own, and a tenant may not be allowed to try.
+        run.switch(
+            "create-namespace",
+            options.create_namespace && non_empty(&self.release.spec.target_namespace).is_some(),
+        );
         run
     }
 

@@ -49,7 +49,12 @@ pub(crate) async fn reconcile(pass: &mut Pass, held: &mut HeldLeases) -> Outcome
     }
     pass.set_finalizer(UNINSTALL_FINALIZER, true).await?;
     if release.spec.suspend {
-        return pass.update_status(|edit| acknowledge_request(&release, edit)).await;
+        // Those who depend on it take it for ready only at its current generation.
+        let observe = |edit: &mut Edit<'_>| {
+            edit.status.observed_generation = release.metadata.generation;
+            acknowledge_request(&release, edit);
+        };
+        return pass.update_status(observe).await;
     }
     let actor = Actor::new(&context, &release)?;
     refuse_unsupported(&release, actor.runner.helm.major_version)?;
@@ -106,13 +111,14 @@ async fn converge(
         attempt.pass.update_status(|edit| edit.status.history.clear()).await?;
     }
     let outcome = attempt.run().await;
+    let stored = attempt.storage.latest().map(|latest| latest.resource_version);
     if outcome.as_ref().is_err_and(|failure| failure.reason == reason::RETRIES_EXCEEDED) {
         pass.update_status(|edit| record.write(edit)).await?;
     }
     let (reason, message) = outcome?;
     pass.update_status(|edit| {
         record.write(edit);
-        edit.ours().observed_inputs = Some(inputs.to_owned());
+        edit.ours().observed_inputs = Some(with_storage(inputs, stored));
         edit.status.observed_generation = release.metadata.generation;
         edit.remove(&[RECONCILING, STALLED]);
         edit.set(READY, Some(true), &reason, &message);
@@ -121,20 +127,24 @@ async fn converge(
     .await
 }
 
+/// `stored` is the version of the latest revision's Secret, which `helm uninstall --keep-history` changes in place.
+fn with_storage(inputs: &str, stored: Option<u64>) -> String {
+    format!("{inputs}-{}", stored.unwrap_or(0))
+}
+
 /// Whether the last pass ended on these same inputs, and Helm's storage is as that pass left it.
 fn is_settled(pass: &Pass, inputs: &str) -> bool {
     let (release, status) = (&pass.release, pass.status());
-    let is_stored = |last: &api::HistoryEntry, version| {
-        pass.context
-            .store
-            .version(&Kind::Secret.key(&last.namespace, &storage::secret_name(&last.name, version)))
-            .is_some()
+    let stored = |last: &api::HistoryEntry, version| {
+        pass.context.store.version(&Kind::Secret.key(&last.namespace, &storage::secret_name(&last.name, version)))
     };
-    let is_untouched =
-        status.history.first().is_some_and(|last| is_stored(last, last.version) && !is_stored(last, last.version + 1));
-    pass.ours().observed_inputs.as_deref() == Some(inputs)
-        && release.spec.values_references.is_none()
-        && (is_condition_true(&status.conditions, READY) && is_untouched || attempt::is_given_up(status))
+    let observed = pass.ours().observed_inputs.unwrap_or_default();
+    let is_untouched = status.history.first().is_some_and(|last| {
+        observed == with_storage(inputs, stored(last, last.version)) && stored(last, last.version + 1).is_none()
+    });
+    release.spec.values_references.is_none()
+        && (is_untouched && is_condition_true(&status.conditions, READY)
+            || observed == inputs && attempt::is_given_up(status))
         && pending_request(release, FORCE_ANNOTATION, &status.last_handled_force_at).is_none()
         && pending_request(release, RESET_ANNOTATION, &status.last_handled_reset_at).is_none()
 }

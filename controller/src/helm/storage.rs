@@ -8,7 +8,7 @@ use api::conditions::reason;
 use api::names::DIGEST_LABEL;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::ListParams;
+use kube::api::{ListParams, ObjectMeta};
 use kube::{Api, ResourceExt};
 use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
@@ -19,6 +19,7 @@ use values::mask::Mask;
 use super::runner::Actor;
 use crate::context::checked_name;
 use crate::failure::{Failure, Outcome};
+use crate::store::version_of;
 
 /// A tenant can write these Secrets, so what one may inflate to is bounded.
 const RELEASE_BYTES: u64 = 64 << 20;
@@ -33,6 +34,8 @@ pub(super) struct Revision {
     pub version: i64,
     pub status: String,
     pub labels: BTreeMap<String, String>,
+    /// Of the Secret.
+    pub resource_version: u64,
 }
 
 impl Revision {
@@ -48,6 +51,20 @@ pub(super) struct Stored {
     chart: Chart,
     config: Option<Box<RawValue>>,
     apply_method: String,
+    hooks: Option<Vec<Hook>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Hook {
+    events: Vec<String>,
+    last_run: HookRun,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct HookRun {
+    phase: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -74,6 +91,13 @@ struct ChartMetadata {
 impl Stored {
     pub fn was_server_side(&self) -> bool {
         self.apply_method == "ssa"
+    }
+
+    pub fn has_failed_tests(&self) -> bool {
+        self.hooks
+            .iter()
+            .flatten()
+            .any(|hook| hook.last_run.phase == "Failed" && hook.events.iter().any(|event| event == "test"))
     }
 
     pub fn chart_name(&self) -> &str {
@@ -120,14 +144,16 @@ impl Storage {
                 format!("cannot read the release's storage: {cause}; check the rights of serviceAccountName"),
             )
         })?;
-        let read = |labels: BTreeMap<String, String>| {
+        let read = |metadata: ObjectMeta| {
+            let (resource_version, labels) = (version_of(&metadata), metadata.labels?);
             Some(Revision {
+                resource_version,
                 version: labels.get("version")?.parse().ok()?,
                 status: labels.get("status")?.clone(),
                 labels,
             })
         };
-        self.revisions = listed.items.into_iter().filter_map(|secret| read(secret.metadata.labels?)).collect();
+        self.revisions = listed.items.into_iter().filter_map(|secret| read(secret.metadata)).collect();
         self.revisions.sort_by_key(|revision| std::cmp::Reverse(revision.version));
         Ok(())
     }

@@ -70,8 +70,6 @@ pub fn unsupported_fields(release: &HelmRelease, helm_major_version: u32) -> Vec
     for (name, options) in [("install", &spec.install), ("upgrade", &spec.upgrade), ("rollback", &spec.rollback)] {
         if options.wants_server_side_apply() == Some(true) && helm_major_version < 4 {
             found.push(format!("spec.{name}.serverSideApply (it needs helm 4)"));
-        } else if options.wants_server_side_apply() == Some(true) && options.force {
-            found.push(format!("spec.{name}.force (together with serverSideApply)"));
         }
     }
     if helm_major_version < 4 && spec.wait_strategy.as_ref().is_some_and(|strategy| strategy.name != "legacy") {

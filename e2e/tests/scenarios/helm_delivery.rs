@@ -19,6 +19,8 @@ pub fn trials() -> Vec<Trial> {
         helm_gets_values_on_standard_input_only,
         a_release_of_helm_controller_is_refused,
         a_renamed_release_replaces_the_old_one,
+        what_someone_does_with_helm_is_undone,
+        flux_delivery_can_take_over,
     ];
     all.extend(skip_if(no_helm_3, trials![life_cycle_with_helm_3]));
     all
@@ -205,4 +207,42 @@ fn a_renamed_release_replaces_the_old_one() {
     team.wait_for_message(SHOP, "Ready", "InstallSucceeded", "/store.v1");
     assert!(team.revisions(SHOP).is_empty());
     assert_eq!(team.installed_values("store").unwrap()["db"]["password"], "CANARY");
+}
+
+fn what_someone_does_with_helm_is_undone() {
+    let world = World::start("helm", &[]);
+    let team = world.tenant();
+    let helm = |words: &str| {
+        run(world
+            .cluster()
+            .command("helm")
+            .current_dir(&team.folder)
+            .args(words.split(' '))
+            .args(["--namespace", &team.namespace]))
+    };
+    team.deploy_password("CANARY", &json!({}));
+
+    // A pass that fails early must not make the next take this revision for one of ours that was cut off.
+    helm("upgrade shop charts/shop --set=db.password=by-hand");
+    team.delete("Secret", "sops-keys");
+    team.wait_for(SHOP, "Ready", "KeysInvalid");
+    team.set_secret("sops-keys", &json!({"age.agekey": team.key.identity}));
+    team.wait_for_password(SHOP, "CANARY");
+
+    helm("uninstall shop --keep-history");
+    wait_until("the new install", || {
+        team.reconcile(&world.controller, SHOP);
+        team.installed_values(SHOP).is_some()
+    });
+}
+
+fn flux_delivery_can_take_over() {
+    let mut world = World::start("helm", &[]);
+    let team = world.tenant();
+    team.deploy_password("CANARY", &json!({"valuesFrom": [{"kind": "Secret", "name": "shop-decrypted-values"}]}));
+    world.controller = e2e::controller::Controller::new(world.cluster(), "flux", &[&world.stage.selector_flag()]);
+    world.controller.start();
+    wait_until("the values", || team.published_values(SHOP).is_some());
+    team.delete("HelmRelease", SHOP);
+    wait_until("the HelmRelease to go", || team.get("HelmRelease", SHOP).is_none());
 }

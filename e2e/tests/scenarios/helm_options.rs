@@ -13,6 +13,7 @@ pub fn trials() -> Vec<Trial> {
         other_fields_stall_by_name,
         a_target_namespace_and_a_dependency,
         tests_run_and_a_failed_install_is_remediated,
+        remediation_is_as_in_flux,
         errors_of_helm_are_masked,
         new_ciphertext_of_the_same_values_causes_no_upgrade,
     ]
@@ -96,9 +97,13 @@ fn a_target_namespace_and_a_dependency() {
     team.write_encrypted(SECRETS, &with_password("CANARY"));
     team.deploy("web", &json!({"targetNamespace": target.namespace, "storageNamespace": target.namespace, "dependsOn": [{"name": SHOP}]}));
     team.wait_for("web", "Ready", "DependencyNotReady");
-    team.deploy(SHOP, &json!({}));
+    // As in Flux, createNamespace does nothing without a target; this account may not create one.
+    team.deploy(SHOP, &json!({"install": {"createNamespace": true}}));
     team.wait_for("web", "Ready", "InstallSucceeded");
-    assert_eq!(target.installed_values(&format!("{}-web", target.namespace)).unwrap()["db"]["password"], "CANARY");
+    team.patch("HelmRelease", SHOP, &json!({"spec": {"suspend": true}}));
+    team.push_password("CANARY-2");
+    team.wait_for("web", "Ready", "UpgradeSucceeded");
+    assert_eq!(target.installed_values(&format!("{}-web", target.namespace)).unwrap()["db"]["password"], "CANARY-2");
 }
 
 fn tests_run_and_a_failed_install_is_remediated() {
@@ -179,4 +184,39 @@ fn new_ciphertext_of_the_same_values_causes_no_upgrade() {
     team.push_password("CANARY-2");
     team.wait_for_password(SHOP, "CANARY-2");
     assert_eq!(team.revisions(SHOP).len(), 2);
+}
+
+fn remediation_is_as_in_flux() {
+    let world = World::start("helm", &[]);
+    let team = world.tenant();
+    let hook = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: test, annotations: {helm.sh/hook: test}}\ndata: {'{{ .Values.greeting }}': x}";
+    team.write("charts/shop/templates/test.yaml", hook);
+    team.write("charts/shop/templates/broken.yaml", BREAKS);
+    let tested = |values, upgrade| json!({"test": {"enable": true}, "values": values, "upgrade": upgrade});
+    team.deploy_password("CANARY", &tested(json!({}), json!({})));
+    team.apply_release(SHOP, &tested(json!({"greeting": "not a key"}), json!({})));
+    team.wait_for(SHOP, "Stalled", "RetriesExceeded");
+
+    // The rollback passes over the revision that failed its test. `force` leaves the release server-side.
+    team.apply_release(
+        SHOP,
+        &tested(json!({"broken": true}), json!({"force": true, "remediation": {"remediateLastFailure": true}})),
+    );
+    team.wait_for(SHOP, "Remediated", "RollbackSucceeded");
+    assert_eq!(team.installed_values(SHOP).unwrap()["greeting"], "hello");
+    assert_eq!(team.revisions(SHOP)[2]["apply_method"], "ssa");
+
+    // An upgrade that is remedied by an uninstall is followed by an install.
+    team.write(
+        "charts/shop/templates/broken.yaml",
+        BREAKS.replace(".Values.broken", "and .Values.broken .Release.IsUpgrade"),
+    );
+    team.apply_release(
+        SHOP,
+        &json!({"upgrade": {"remediation": {"remediateLastFailure": true, "strategy": "uninstall"}}}),
+    );
+    team.write_encrypted(SECRETS, &(with_password("CANARY-2") + "broken: true\n"));
+    team.push();
+    team.wait_for_password(SHOP, "CANARY-2");
+    assert_eq!(team.revision_states(SHOP), ["deployed"]);
 }

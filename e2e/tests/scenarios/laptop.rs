@@ -47,7 +47,8 @@ fn install_upgrades_and_fails_closed() {
         cli
     };
     let password = || secret_entry(&team.get("Secret", "shop-db").unwrap(), "password").unwrap();
-    assert_contains(&run(&mut install(&with_password("CANARY-1"), json!({}))), &["/shop installed"]);
+    // The words of this password are also those with which helm reports that there is no release.
+    assert_contains(&run(&mut install(&with_password("CANARY not found"), json!({}))), &["/shop installed"]);
     assert_contains(&run(&mut install(&with_password("CANARY-2"), json!({}))), &["/shop upgraded"]);
     assert_eq!(password(), "CANARY-2");
 

@@ -14,13 +14,14 @@ use rustix::process::Signal;
 pub fn trials() -> Vec<Trial> {
     trials![
         killing_the_leader_loses_nothing,
+        a_leader_that_is_cut_off_stops,
         only_the_shard_and_the_namespace_are_reconciled,
         logs_and_notifications_have_their_formats
     ]
 }
 
 fn killing_the_leader_loses_nothing() {
-    let flags = ["--enable-leader-election", "--leader-election-lease-duration=6s"];
+    let flags = ["--enable-leader-election", "--leader-election-lease-duration=12s"];
     let mut world = World::start("flux", &flags);
     let team = world.tenant();
     team.deploy_password("CANARY-1", &json!({}));
@@ -94,4 +95,20 @@ fn logs_and_notifications_have_their_formats() {
     let failure = log.iter().find(|line| line["reason"] == "DecryptionFailed").unwrap();
     assert_eq!((&failure["level"], &failure["span"]["object"]), (&json!("WARN"), &json!(SHOP)));
     assert!(world.controller.metric("reconcile_failures_total{reason=\"DecryptionFailed\"}") >= 1);
+}
+
+fn a_leader_that_is_cut_off_stops() {
+    let mut world = World::new(
+        ControlPlane::shared(),
+        "flux",
+        &["--enable-leader-election", "--leader-election-lease-duration=12s"],
+    );
+    let proxy = e2e::proxy::Proxy::insert_into(&world.controller.kubeconfig);
+    world.controller.start();
+    let (team, started) = (world.tenant(), std::time::Instant::now());
+    wait_until("the first lease to be over", || started.elapsed().as_secs() > 13);
+    team.deploy_password("CANARY", &json!({}));
+    drop(proxy);
+    wait_until("the leader to give up", || world.controller.log().contains("leadership was lost"));
+    assert_eq!(world.controller.process.as_mut().unwrap().wait().code(), Some(1));
 }

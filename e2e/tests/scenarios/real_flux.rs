@@ -227,7 +227,9 @@ fn remediation_drift_correction_and_dependencies_work() {
     team.patch("Secret", "shop-db", &json!({"stringData": {"password": "drifted"}}));
     team.notify("HelmRelease", SHOP);
     let password = || secret_entry(&team.get("Secret", "shop-db").unwrap(), "password").unwrap();
-    wait_until("the drift to be corrected", || password() == "CANARY-1");
+    e2e::eventually("the drift to be corrected", || {
+        (password() == "CANARY-1").then_some(()).ok_or_else(|| team.get("Secret", "shop-db").unwrap().to_string())
+    });
 
     team.write_encrypted(SECRETS, &(with_password("CANARY-2") + "broken: true\n"));
     team.git_push();

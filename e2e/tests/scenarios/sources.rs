@@ -1,6 +1,6 @@
 //! Every kind of source and every spelling of a path gives the same values.
 
-use e2e::sources::{archive_folder, package_chart, ready, set_artifact, sha256};
+use e2e::sources::{archive_folder, built, package_chart, ready, set_artifact, sha256};
 use e2e::tenant::{SECRETS, SHOP, with_password};
 use e2e::world::World;
 use e2e::{Trial, assert_contains, json, trials};
@@ -11,6 +11,8 @@ pub fn trials() -> Vec<Trial> {
         every_kind_in_flux_delivery,
         a_chart_version_strategy_draws_a_warning,
         values_wait_for_the_chart_of_their_commit,
+        values_wait_for_the_artifact_of_a_finished_build,
+        an_external_artifact_needs_a_revision_that_flux_records,
         sources_of_other_namespaces_can_be_forbidden,
     ]
 }
@@ -141,4 +143,41 @@ fn sources_of_other_namespaces_can_be_forbidden() {
         assert_contains(&team.wait_for(SHOP, "Stalled", "AccessDenied"), &["--no-cross-namespace-refs"]);
     }
     assert!(world.cluster().list("HelmChart", &other.namespace).is_empty());
+}
+
+/// source-controller writes a build's conditions, and then its artifact.
+fn values_wait_for_the_artifact_of_a_finished_build() {
+    let world = World::start("helm", &[]);
+    let team = world.tenant();
+    let write = |number| team.write_pair(number, |password| team.key.encrypt(&with_password(password)));
+    write(1);
+    let source = json!({"kind": "GitRepository", "name": SHOP});
+    let by_version = json!({"spec": {"reconcileStrategy": "ChartVersion"}});
+    team.deploy_password(
+        "CANARY-1",
+        &json!({"chart": by_version, "valuesFilesSourceRef": source, "valuesFilesEncrypted": [SECRETS]}),
+    );
+    write(2);
+    team.write("charts/shop/Chart.yaml", team.read("charts/shop/Chart.yaml").replace("1.0.0", "2.0.0"));
+    team.commit();
+    let (chart, commit) =
+        (team.get("HelmChart", &team.chart_name(SHOP)).unwrap(), team.get("GitRepository", SHOP).unwrap());
+    let half = json!({"observedSourceArtifactRevision": commit["status"]["artifact"]["revision"], "conditions": built("2.0.0")});
+    set_artifact(world.cluster(), &chart, &chart["status"]["artifact"], &half);
+    (0..2).for_each(|_| team.reconcile(&world.controller, SHOP));
+    team.build(&chart);
+    team.wait_for_password(SHOP, "CANARY-2");
+    assert_eq!((team.revisions(SHOP).len(), team.mixed_pairs()), (2, vec![]));
+}
+
+fn an_external_artifact_needs_a_revision_that_flux_records() {
+    let world = World::start("flux", &[]);
+    let team = world.tenant();
+    team.write_encrypted(SECRETS, &with_password("CANARY"));
+    let chart = package_chart(&team.folder.join("charts/shop"), "1.0.0");
+    team.publish("ExternalArtifact", SHOP, "build-42", chart.clone());
+    team.apply_release(SHOP, &json!({"chart": null, "chartRef": {"kind": "ExternalArtifact", "name": SHOP}}));
+    assert_contains(&team.wait_for(SHOP, "ValuesDecrypted", "ArtifactFailed"), &["build-42", "1.0.0", "add a digest"]);
+    team.publish("ExternalArtifact", SHOP, "1.0.0", chart);
+    team.wait_for_password(SHOP, "CANARY");
 }

@@ -153,10 +153,10 @@ fn a_plain_folder() {
         ),
     );
     application.write("3.yaml", &manifest("ConfigMap", json!({ignore: "true"}), json!({"kept": "<path:a#b>"})));
-    application
-        .write("4.yaml", &application.key.encrypt(&manifest("ConfigMap", json!({}), json!({"from": "CANARY-sops"}))));
     assert!(application.is_discovered(&Json::Null));
 
+    let both = ["CANARY-sops", "CANARY-next"].map(|text| manifest("ConfigMap", json!({}), json!({"from": text})));
+    application.write("4.yaml", &application.key.encrypt(&both.join("\n---\n")));
     let data: Vec<Json> =
         parse_yaml(&run(&mut application.generate(&Json::Null))).iter().map(|object| object["data"].clone()).collect();
     let secret =
@@ -168,12 +168,32 @@ fn a_plain_folder() {
             secret,
             json!({"count": "3"}),
             json!({"kept": "<path:a#b>"}),
-            json!({"from": "CANARY-sops"})
+            json!({"from": "CANARY-sops"}),
+            json!({"from": "CANARY-next"})
         ]
     );
 
     application.write("5.yaml", &manifest("ConfigMap", json!({}), json!({"last": "<path:PATH#absent>"})));
     assert_fails(&mut application.generate(&Json::Null), &["5.yaml", "data.last", "absent"]);
+    let own_token = json!({"token": "<path:auth/token/lookup-self#id>"});
+    application.write("5.yaml", &manifest("ConfigMap", json!({"avp.kubernetes.io/kv-version": "1"}), own_token));
+    assert_fails(&mut application.generate(&Json::Null), &["the login's own token"]);
+    let hidden = json!({"file": BASE64_STANDARD.encode(application.key.encrypt("a: b"))});
+    application.write("5.yaml", &manifest("Secret", json!({}), hidden));
+    assert_fails(&mut application.generate(&Json::Null), &["5.yaml", "no `sops` block"]);
+
+    // A login that is answered with 404 is no missing key.
+    let (login, removing) = (StandIn::bystander(), json!({"avp.kubernetes.io/remove-missing": "true"}));
+    let application = Application::new();
+    application.write("0.yaml", &manifest("Secret", removing, json!({"key": "<path:vault#key>"})));
+    let mut azure = application.generate(&Json::Null);
+    azure.envs([
+        ("AVP_TYPE", "azurekeyvault"),
+        ("AZURE_AUTHORITY_HOST", &login.url),
+        ("AZURE_KEYVAULT_ADDRESS", &login.url),
+    ]);
+    azure.envs(["AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET"].map(|name| (name, "a")));
+    assert_fails(&mut azure, &["login", "404"]);
 }
 
 fn parameters_are_data() {

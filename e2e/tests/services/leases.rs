@@ -15,7 +15,12 @@ use crate::servers::vault::VAULT;
 use crate::support::{Release, allow, with};
 
 pub fn trials() -> Vec<Trial> {
-    let mut trials = trials![a_lease_lives_and_ends_with_helm, an_old_lease_waits_for_helm_controller];
+    let mut trials = trials![
+        a_lease_lives_and_ends_with_helm,
+        an_old_lease_waits_for_helm_controller,
+        a_short_login_does_not_shorten_a_lease,
+        a_lease_that_cannot_be_stored_is_revoked
+    ];
     trials.extend(skip_if(flux::missing(), trials![a_lease_lives_and_ends_with_the_real_flux]));
     trials
 }
@@ -200,4 +205,33 @@ fn an_old_lease_waits_for_helm_controller() {
     scene.wait_until_gone();
     assert!(!scene.accepts(&second));
     assert_eq!(scene.leases_taken(), 2);
+}
+
+fn a_short_login_does_not_shorten_a_lease() {
+    // This lease is at its maximum from the start.
+    let scene = Scene::start("flux", "2h");
+    Release::with_references(&scene.tenant, SHOP, &scene.file(), &scene.settings("12s"), &json!({}));
+    let account = scene.next_account(None, Tenant::published_values);
+    wait_until("the first token's lifetime to pass", || scene.door.count("renew-self") >= 3);
+    assert!(scene.accepts(&account) && scene.leases_taken() == 1);
+
+    // Flux leaves a suspended release running when its HelmRelease is deleted.
+    scene.tenant.patch("HelmRelease", SHOP, &json!({"spec": {"suspend": true}}));
+    scene.tenant.delete("HelmRelease", SHOP);
+    scene.wait_until_gone();
+    assert_eq!(scene.door.count("leases/revoke"), 0);
+}
+
+fn a_lease_that_cannot_be_stored_is_revoked() {
+    let scene = Scene::start("flux", "1h");
+    let (tenant, settings) = (&*scene.tenant, scene.settings("1h"));
+    tenant.set_secret(SHOP, &settings);
+    let none = json!({"secrets": "0"});
+    tenant.apply("v1", "ResourceQuota", "full", &json!({"spec": {"hard": none}}));
+    tenant.patch("ResourceQuota", "full/status", &json!({"status": {"hard": none, "used": none}}));
+    Release::with_references(tenant, SHOP, &scene.file(), &settings, &json!({}));
+    wait_until("two revocations", || scene.door.count("leases/revoke") >= 2);
+    tenant.delete("ResourceQuota", "full");
+    scene.next_account(None, Tenant::published_values);
+    assert_eq!(scene.leases_taken(), scene.door.count("leases/revoke") + 1);
 }

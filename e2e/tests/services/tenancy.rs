@@ -149,6 +149,10 @@ fn the_controllers_identity_needs_the_flag() {
     }
     assert_eq!(aws.last_caller(), "node eu-west-1");
     assert!(microsoft.0.requests().iter().any(|request| request.query("client_id") == CLIENT));
+    // Its token goes to its own Vault only, not to any address that is allowed.
+    let elsewhere = key.encrypt("CANARY").replace(&VAULT.url, &microsoft.0.url);
+    Release::with_keys(&tenant, "elsewhere", &elsewhere, &json!({})).is_denied(&["sent only to its VAULT_ADDR"]);
+    assert_eq!(microsoft.0.count("transit"), 0);
     // References never borrow the controller's Vault token.
     let settings = json!({"AVP_TYPE": "vault", "VAULT_ADDR": vault.url});
     Release::with_references(&tenant, "kv", "a: <path:kv/a#b>", &settings, &json!({}))

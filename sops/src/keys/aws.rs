@@ -156,8 +156,11 @@ fn region_of(arn: &str) -> Option<&str> {
     let ["arn", partition, "kms", region, _account, resource] = arn.splitn(6, ':').collect::<Vec<_>>()[..] else {
         return None;
     };
-    let is_label =
-        !region.is_empty() && region.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-');
+    // Such as `eu-west-1`. With `s3` or `s3-eu-west-1`, the host would be somebody's bucket.
+    let (words, number) = region.rsplit_once('-')?;
+    let is_label = words.contains('-')
+        && words.bytes().all(|b| b.is_ascii_lowercase() || b == b'-')
+        && number.parse::<u8>().is_ok();
     let is_key = resource.starts_with("key/") || resource.starts_with("alias/");
     (partition.starts_with("aws") && is_label && is_key).then_some(region)
 }
@@ -200,6 +203,9 @@ mod tests {
         assert_eq!(region_of("arn:aws-cn:kms:cn-north-1:111122223333:alias/a:b"), Some("cn-north-1"));
         assert_eq!(region_of("arn:aws-us-gov:kms:us-gov-west-1:111122223333:key/1"), Some("us-gov-west-1"));
         assert_eq!(region_of("arn:aws:kms:other.example/#:111122223333:key/1"), None);
+        for region in ["s3", "s3-eu-west-1", "s3-accelerate"] {
+            assert_eq!(region_of(&format!("arn:aws:kms:{region}:111122223333:key/1")), None);
+        }
         assert_eq!(region_of("arn:aws:s3:eu-west-1:111122223333:key/1"), None);
     }
 }

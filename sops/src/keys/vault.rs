@@ -21,8 +21,12 @@ impl Transit {
             return Ok(Login::Token(token.clone()));
         }
         let Some(account) = self.scope.service_account().await? else {
-            let token = ambient_token(&self.scope).map(Login::Token);
-            return token.ok_or_else(|| self.scope.no_credential("sops.vault-token", "VAULT_TOKEN"));
+            return match ambient_token(&self.scope) {
+                // Another allowed server may be a tenant's.
+                Some(token) if vault.is_own || self.scope.config().single_user => Ok(Login::Token(token)),
+                Some(_) => Err(KeyError::new("no credential; this server's own token is sent only to its VAULT_ADDR")),
+                None => Err(self.scope.no_credential("sops.vault-token", "VAULT_TOKEN")),
+            };
         };
         let unlisted =
             "no credential; add sops.vault-token to the Secret, or list this address in --sops-vault-configmap";

@@ -78,7 +78,11 @@ impl Scope {
     ) -> Result<T, KeyError> {
         let key = self.key("login", credential);
         let fetch = Box::pin(async {
-            let (token, lifetime) = login.await.map_err(|error| error.during("login"))?;
+            // Callers take a status for the answer to their own request, and 404 for a missing secret.
+            let (token, lifetime) = login.await.map_err(|mut error| {
+                error.status = None;
+                error.during("login")
+            })?;
             let keep = lifetime.map_or(Duration::MAX, |lifetime| lifetime / 2).min(self.config().cache_time);
             Ok::<_, KeyError>((token.expose().as_bytes().into(), keep))
         });

@@ -18,6 +18,8 @@ pub struct Vault {
     pub address: String,
     /// Where the administrator lists this server for Kubernetes login.
     pub login_path: Option<String>,
+    /// It is the process's `VAULT_ADDR`.
+    pub is_own: bool,
     pub namespace: Option<String>,
     /// PEM.
     pub authority: Option<String>,
@@ -63,6 +65,7 @@ impl Vault {
         Ok(Self {
             url: scope.admit_unless(trusted || is_own || listed.is_some(), address, &[])?,
             scope: scope.clone(),
+            is_own,
             address: listed.as_ref().map_or(address, |instance| &instance.address).to_owned(),
             login_path: listed.map(|instance| instance.login_path),
             namespace: environment.get("VAULT_NAMESPACE").map(str::to_owned),

@@ -64,6 +64,11 @@ impl Checkout {
         Ok(Self { root: root.to_owned(), files })
     }
 
+    /// Takes a file out of the artifact. `reason` is shown to whoever lists it.
+    pub fn leave_out(&mut self, name: &str, reason: &'static str) {
+        self.files.entry(name.to_owned()).and_modify(|known| *known = known.or(Some(reason)));
+    }
+
     /// The content of a file that the artifact would hold.
     pub fn read(&self, path: &str) -> Result<Option<Vec<u8>>, Error> {
         let Some(name) = normalize(path).filter(|name| self.files.get(name) == Some(&None)) else { return Ok(None) };

@@ -20,11 +20,19 @@ pub struct ChartInfo {
     pub version: String,
     /// Of the names and contents of its files, so that packaging the same chart again changes nothing.
     pub content_digest: String,
+    /// Where a schema refers outside itself.
+    pub outside_reference: Option<Error>,
 }
 
 /// Reads the chart's name and version, and refuses it if any schema in it refers outside itself.
 /// The files in `undigested` count by their values, not by their ciphertext.
 pub fn inspect(archive: &mut dyn Read, undigested: &[String]) -> Result<ChartInfo, Error> {
+    let info = describe(archive, undigested)?;
+    info.outside_reference.clone().map_or(Ok(info), Err)
+}
+
+/// As [`inspect`], for a caller that keeps helm away from a schema with an outside reference.
+pub fn describe(archive: &mut dyn Read, undigested: &[String]) -> Result<ChartInfo, Error> {
     let budget = Budget { left: Cell::new(CHART_BYTES), exceeded: too_large };
     let info = inspect_nested(archive, undigested, 0, &budget)?;
     if info.name.is_empty() {
@@ -44,7 +52,7 @@ fn inspect_nested(
     depth: usize,
     budget: &Budget,
 ) -> Result<ChartInfo, Error> {
-    let (mut info, mut digests) = (ChartInfo::default(), Vec::new());
+    let (mut info, mut digests, mut outside_reference) = (ChartInfo::default(), Vec::new(), None);
     for_each_entry_within(archive, &Root::Chart { folder: None }, budget, |name, kind, size, content| {
         if depth > NESTED_CHARTS {
             return Err(too_large());
@@ -56,7 +64,9 @@ fn inspect_nested(
         let mut hasher = blake3::Hasher::new();
         hasher.update(name.as_bytes()).update(&[0]);
         if size > 0 && name.starts_with("charts/") && name.ends_with(".tgz") {
-            hasher.update(inspect_nested(content, &[], depth + 1, budget)?.content_digest.as_bytes());
+            let nested = inspect_nested(content, &[], depth + 1, budget)?;
+            hasher.update(nested.content_digest.as_bytes());
+            outside_reference = outside_reference.take().or(nested.outside_reference);
         } else {
             let mut head = Vec::new();
             content.take(sops::limits::FILE_BYTES as u64 + 1).read_to_end(&mut head).map_err(damaged)?;
@@ -64,17 +74,17 @@ fn inspect_nested(
             if name == "Chart.yaml" {
                 info = chart_info(&head)?;
             } else if size > 0 && name.rsplit('/').next() == Some("values.schema.json") {
-                check_schema(name, &head)?;
+                outside_reference = outside_reference.take().or(check_schema(name, &head).err());
             }
         }
         digests.extend((!undigested.iter().any(|other| other == name)).then(|| *hasher.finalize().as_bytes()));
         Ok(())
     })?;
     digests.sort();
-    Ok(ChartInfo { content_digest: blake3::hash(digests.as_flattened()).to_string(), ..info })
+    Ok(ChartInfo { content_digest: blake3::hash(digests.as_flattened()).to_string(), outside_reference, ..info })
 }
 
-pub(crate) fn chart_info(chart_yaml: &[u8]) -> Result<ChartInfo, Error> {
+pub fn chart_info(chart_yaml: &[u8]) -> Result<ChartInfo, Error> {
     let fields = document::parse_plain_values(chart_yaml)
         .map_err(|error| Error::from_sops(Stage::Artifact, "Chart.yaml", error))?;
     let text = |name: &str| {

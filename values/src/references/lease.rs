@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize, Serializer};
 use sops::SecretText;
+use sops::keys::KeyError;
 
 use crate::{Error, Stage};
 
@@ -23,6 +24,8 @@ pub struct Lease {
     pub(super) token: SecretText,
     /// The lifetime of a token from a login; `None` if it has no end, or is the user's own to look after.
     pub(super) token_lifetime: Option<i64>,
+    /// `None` if the token has no end, or cannot be renewed again.
+    pub(super) token_renew_at: Option<i64>,
     /// The credentials, as JSON.
     #[serde(serialize_with = "expose")]
     pub(super) data: SecretText,
@@ -82,7 +85,8 @@ impl Leases {
 
     /// How long until a lease needs renewing.
     pub fn next_renewal(&self) -> Option<std::time::Duration> {
-        let earliest = self.0.iter().filter(|lease| !lease.spent).map(|lease| lease.renew_at).min()?;
+        let times = self.0.iter().flat_map(|lease| [(!lease.spent).then_some(lease.renew_at), lease.token_renew_at]);
+        let earliest = times.flatten().min()?;
         Some(std::time::Duration::from_secs(earliest.saturating_sub(now()).max(1) as u64))
     }
 
@@ -90,17 +94,39 @@ impl Leases {
     pub async fn renew(&mut self, scope: &sops::remote::Scope) -> Vec<String> {
         self.0.retain(|lease| lease.expires_at > now());
         let mut problems = Vec::new();
-        for lease in self.0.iter_mut().filter(|lease| !lease.spent && lease.renew_at <= now()) {
+        // A refusal is final. An outage is waited out for as long as the lease lasts.
+        let is_refusal =
+            |error: &KeyError| error.status.is_some_and(|status| (400..500).contains(&status) && status != 429);
+        for lease in &mut self.0 {
+            let retry_at =
+                now() + ((lease.expires_at - now()).min(lease.token_lifetime.unwrap_or(i64::MAX) / 2) / 4).clamp(1, 30);
+            // Also for a spent lease: a release that cannot upgrade yet still runs on it.
+            if lease.token_renew_at.is_some_and(|due| due <= now())
+                && let Err(error) = lease.renew_token(scope).await
+            {
+                lease.token_renew_at = (!is_refusal(&error)).then_some(retry_at);
+                if lease.token_lifetime.is_some() {
+                    lease.spent |= is_refusal(&error);
+                    problems.push(format!("cannot renew the login that holds the lease on {}: {error}", lease.path));
+                }
+            }
+            if lease.spent || lease.renew_at > now() {
+                continue;
+            }
             if !lease.renewable {
                 lease.spent = true;
             } else if let Err(error) = lease.renew(scope).await {
-                // A refusal is final. An outage is waited out for as long as the lease lasts.
-                lease.spent = error.status.is_some_and(|status| (400..500).contains(&status));
-                lease.renew_at = now() + ((lease.expires_at - now()) / 4).clamp(1, 30);
+                (lease.spent, lease.renew_at) = (is_refusal(&error), retry_at);
                 problems.push(format!("cannot renew the lease on {}: {error}", lease.path));
             }
         }
         problems
+    }
+
+    /// As [`Self::revoke_unused`], for the leases that `kept` lacks.
+    pub async fn revoke_all_but(&mut self, kept: &Self, scope: &sops::remote::Scope) -> Vec<String> {
+        self.0.iter_mut().for_each(|lease| lease.in_use = kept.iter().any(|other| other.id == lease.id));
+        self.revoke_unused(scope).await
     }
 
     /// Revokes the leases that the last resolution did not use; all of them, if there was none.
@@ -125,11 +151,15 @@ impl Leases {
 /// Stored leases still open in a build without Vault, and run out by themselves.
 #[cfg(not(feature = "vault"))]
 impl Lease {
-    async fn renew(&mut self, scope: &sops::remote::Scope) -> Result<(), sops::keys::KeyError> {
+    async fn renew_token(&mut self, scope: &sops::remote::Scope) -> Result<(), KeyError> {
         self.revoke(scope).await
     }
 
-    async fn revoke(&self, _: &sops::remote::Scope) -> Result<(), sops::keys::KeyError> {
-        Err(sops::keys::KeyError::new("this build has no Vault support"))
+    async fn renew(&mut self, scope: &sops::remote::Scope) -> Result<(), KeyError> {
+        self.revoke(scope).await
+    }
+
+    async fn revoke(&self, _: &sops::remote::Scope) -> Result<(), KeyError> {
+        Err(KeyError::new("this build has no Vault support"))
     }
 }

@@ -117,7 +117,8 @@ async fn a_manifest_follows_its_annotations() {
 const STORED_LEASES: &str = concat!(
     r#"{"version":1,"leases":[{"path":"database/creds/shop","origin":"0a1b","id":"database/creds/shop/x1","#,
     r#""address":"https://vault.example:8200","namespace":"teams/a","authority":null,"token":"CANARY-token","#,
-    r#""tokenLifetime":1200,"data":"{\"password\":\"CANARY-password\"}","lifetime":3600,"renewable":true,"#,
+    r#""tokenLifetime":1200,"tokenRenewAt":1799998800,"#,
+    r#""data":"{\"password\":\"CANARY-password\"}","lifetime":3600,"renewable":true,"#,
     r#""renewAt":1800000000,"expiresAt":1800001800,"spent":false}]}"#
 );
 

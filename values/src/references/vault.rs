@@ -110,6 +110,10 @@ impl Backend for VaultSecrets {
             Ok((reply.json()?, token))
         });
         let (reply, token) = read.await?;
+        // Vault's default policy lets every token read itself. In a shared sidecar, it is not the author's to have.
+        if reply["data"]["id"] == token.expose() {
+            return Err(KeyError::new("this path gives the login's own token, which is never a value"));
+        }
         let Some(id) = reply["lease_id"].as_str().filter(|id| !id.is_empty()) else {
             return to_map(if is_kv2 { &reply["data"]["data"] } else { &reply["data"] });
         };
@@ -119,7 +123,7 @@ impl Backend for VaultSecrets {
         };
         let own = own.await.unwrap_or_default();
         let token_left = own["data"]["ttl"].as_i64().filter(|seconds| *seconds > 0);
-        let mut lease = Lease {
+        leases.0.push(Lease {
             path: unit.path.clone(),
             origin,
             id: id.to_owned(),
@@ -130,27 +134,25 @@ impl Backend for VaultSecrets {
             token_lifetime: token_left
                 .and(own["data"]["creation_ttl"].as_i64())
                 .filter(|_| !matches!(login, Login::Token(_))),
+            token_renew_at: token_left.map(half_time),
             data: reply["data"].to_string().into(),
             lifetime,
             renewable: reply["renewable"] == true,
-            renew_at: 0,
-            expires_at: 0,
+            renew_at: half_time(lifetime),
+            expires_at: now() + lifetime,
             spent: false,
             in_use: true,
-        };
-        lease.extend(lifetime, token_left);
-        leases.0.push(lease);
+        });
         to_map(&reply["data"])
     }
 }
 
-impl Lease {
-    /// Renewal comes at half time, which leaves the other half for an upgrade if it fails.
-    fn extend(&mut self, granted: i64, token_left: Option<i64>) {
-        self.expires_at = now() + granted;
-        self.renew_at = now() + (token_left.map_or(granted, |left| left.min(granted)) / 2).max(1);
-    }
+/// Renewal comes at half time, which leaves the other half for an upgrade if it fails.
+fn half_time(lifetime: i64) -> i64 {
+    now() + (lifetime / 2).max(1)
+}
 
+impl Lease {
     /// The stored address is checked again: the Secret that holds it is in the tenant's namespace.
     async fn server(&self, scope: &Scope) -> Result<Vault, KeyError> {
         let mut vault = Vault::at(scope, &self.address, false).await?;
@@ -158,19 +160,23 @@ impl Lease {
         Ok(vault)
     }
 
+    pub(super) async fn renew_token(&mut self, scope: &Scope) -> Result<(), KeyError> {
+        let reply = self.server(scope).await?.write("auth/token/renew-self", Some(&self.token), &json!({})).await?;
+        let granted = reply.json()?["auth"]["lease_duration"].as_i64().unwrap_or_default();
+        let is_last = self.token_lifetime.is_some_and(|full| granted < full);
+        self.spent |= is_last;
+        self.token_renew_at = (granted > 0 && !is_last).then(|| half_time(granted));
+        Ok(())
+    }
+
     pub(super) async fn renew(&mut self, scope: &Scope) -> Result<(), KeyError> {
         let vault = self.server(scope).await?;
-        let token_left = match vault.write("auth/token/renew-self", Some(&self.token), &json!({})).await {
-            Ok(reply) => reply.json()?["auth"]["lease_duration"].as_i64().filter(|seconds| *seconds > 0),
-            Err(error) if self.token_lifetime.is_some() => return Err(error),
-            Err(_) => None,
-        };
         let request = json!({"lease_id": self.id, "increment": self.lifetime});
         let reply = vault.write("sys/leases/renew", Some(&self.token), &request).await?;
         let granted = reply.json()?["lease_duration"].as_i64().unwrap_or_default();
         // Less than was asked for means that the maximum lifetime is near.
-        self.spent = granted < self.lifetime || self.token_lifetime.is_some_and(|full| token_left < Some(full));
-        self.extend(granted, token_left);
+        self.spent = granted < self.lifetime;
+        (self.renew_at, self.expires_at) = (half_time(granted), now() + granted);
         Ok(())
     }
 

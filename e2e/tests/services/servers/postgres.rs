@@ -69,7 +69,14 @@ impl Postgres {
 
     pub fn accepts(&self, user: &str, password: &str) -> bool {
         match self.query(user, password, "select 1") {
-            Err(error) if error.contains("password authentication failed") => false,
+            // The other refusals come when the role is dropped during the login.
+            Err(error)
+                if error.contains("password authentication failed")
+                    || error.contains("FATAL:  role ")
+                    || error.contains("invalid role OID") =>
+            {
+                false
+            }
             outcome => outcome.unwrap() == "1\n",
         }
     }
