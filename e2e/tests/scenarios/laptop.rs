@@ -15,7 +15,8 @@ pub fn trials() -> Vec<Trial> {
     trials![
         template_and_install_agree_with_the_controller,
         install_upgrades_and_fails_closed,
-        the_readme_sets_up_a_cluster
+        the_readme_sets_up_a_cluster,
+        scenarios_run_on_a_named_cluster_only
     ]
 }
 
@@ -78,4 +79,19 @@ fn the_readme_sets_up_a_cluster() {
     let explained =
         run(plane.cluster.command("kubectl").args(["get", "crd/helmreleases.helm.toolkit.fluxcd.io", "--output=yaml"]));
     assert_contains(&explained, &["valuesFilesEncrypted"]);
+}
+
+/// As `make kind` runs them.
+fn scenarios_run_on_a_named_cluster_only() {
+    let plane = ControlPlane::start_bare(true);
+    let scenario = |variables: &[(&str, &std::ffi::OsStr)]| {
+        let mut scenarios = plane.cluster.command(std::env::current_exe().unwrap());
+        scenarios.arg("flux_delivery::the_secret_is_restored").env("FLUX_SOPS_BINARY", flux_sops());
+        assert_contains(&run(scenarios.envs(variables.iter().copied())), &["1 passed"]);
+        plane.cluster.list("HelmRelease", "").len()
+    };
+    assert_eq!(scenario(&[]), 0, "KUBECONFIG was used");
+    let named =
+        [("FLUX_SOPS_KUBECONFIG", plane.cluster.kubeconfig.as_os_str()), ("FLUX_SOPS_CONTEXT", "local".as_ref())];
+    assert_eq!(scenario(&named), 1);
 }

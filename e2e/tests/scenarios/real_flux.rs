@@ -224,12 +224,12 @@ fn remediation_drift_correction_and_dependencies_work() {
     );
     team.wait_for_release("web", "CANARY-1");
 
-    team.patch("Secret", "shop-db", &json!({"stringData": {"password": "drifted"}}));
+    // Not an edit of its data: helm-controller 1.6.2 masks that patch before it sends it, on any release.
+    team.delete("Secret", "shop-db");
     team.notify("HelmRelease", SHOP);
+    team.wait_for_event("DriftCorrected");
     let password = || secret_entry(&team.get("Secret", "shop-db").unwrap(), "password").unwrap();
-    e2e::eventually("the drift to be corrected", || {
-        (password() == "CANARY-1").then_some(()).ok_or_else(|| team.get("Secret", "shop-db").unwrap().to_string())
-    });
+    assert_eq!(password(), "CANARY-1");
 
     team.write_encrypted(SECRETS, &(with_password("CANARY-2") + "broken: true\n"));
     team.git_push();
