@@ -187,6 +187,15 @@ impl Checker<'_> {
                 manifest.error_at(&["spec", "chart", "spec", "reconcileStrategy"], controller::CHART_VERSION_WARNING);
             self.add(Severity::Warning, "chart-version", error);
         }
+        if spec.values_from.iter().any(|entry| release.object.is_our_secret(entry))
+            && !release.object.has_our_reference()
+        {
+            let message = format!(
+                "the cluster will reject this; valuesFrom must start with exactly `{{kind: Secret, name: {}}}`",
+                release.object.values_secret_name()
+            );
+            self.add(Severity::Error, "field", manifest.error_at(&["spec", "valuesFrom"], message));
+        }
         let files = match self.workspace.files(release, chart) {
             Ok(Some(files)) => files,
             Ok(None) => return self.add(Severity::Notice, "not-checked", Workspace::no_chart(release)),
