@@ -9,7 +9,7 @@ use flux_sops_values::archive::Snapshot;
 use flux_sops_values::emit;
 use flux_sops_values::paths::{Root, normalize};
 use serde_json::json;
-use sops::document::{Format, parse_plain_values};
+use sops::document::{self, Content, Dialect, Format, Node, parse_plain_values};
 use sops::keys::{Credentials, Keyring};
 use sops::{DataKey, EncryptedFile, Map, Value};
 
@@ -24,7 +24,7 @@ pub fn enc_value(input: &[u8]) {
     let open = |text: &str| {
         let metadata = json!({"age": [{"enc": "x"}], "lastmodified": "2024-01-01T00:00:00Z", "mac": text});
         let file = json!({"a": [text], "sops": metadata}).to_string();
-        let file = EncryptedFile::parse(file.as_bytes(), Format::Json).unwrap();
+        let file = EncryptedFile::parse(file, Format::Json).unwrap();
         assert!(file.decrypt(&data_key()).is_err(), "a value passed for the MAC");
         let opened = file.decrypt_stored_object_without_verifying_mac(&data_key());
         assert!(opened.is_err() || text.is_empty() || file.faults_without_key().is_empty());
@@ -52,7 +52,7 @@ pub fn metadata(input: &[u8]) {
         (keyring, tokio::runtime::Builder::new_current_thread().build().unwrap())
     });
     for format in [Format::Yaml, Format::Json] {
-        let Ok(file) = EncryptedFile::parse(input, format) else { continue };
+        let Ok(file) = EncryptedFile::parse(input.to_vec(), format) else { continue };
         let groups = &file.metadata().groups;
         assert!(groups.len() <= sops::limits::KEY_GROUPS);
         assert!((1..=sops::limits::KEY_ENTRIES).contains(&groups.iter().flatten().count()));
@@ -65,10 +65,34 @@ pub fn metadata(input: &[u8]) {
 
 /// The input as plain values. Whatever is read must be written so that it reads back the same.
 pub fn yaml_values(input: &[u8]) {
+    short_cut(input);
     let Ok(values) = parse_plain_values(input) else { return };
     for text in [emit::yaml(&values), emit::flow_yaml(&values)] {
         let again = parse_plain_values(text.expose().as_bytes());
         assert!(again.as_ref().is_ok_and(|again| same_maps(&values, again)), "{again:?} from\n{}", text.expose());
+    }
+}
+
+/// The short cut for files as sops writes them must give what the full parser gives, lines and errors included.
+pub fn short_cut(input: &[u8]) {
+    fn show(node: &Node) -> String {
+        let (Content::Map(entries) | Content::List(entries)) = &node.content else {
+            return format!("{}:{:?}", node.line, node.to_value().map(|value| value.expose_json()));
+        };
+        let entries: Vec<_> =
+            entries.iter().map(|entry| (&entry.key, entry.line, entry.is_merge, show(&entry.value))).collect();
+        let entries: String =
+            entries.iter().map(|(key, line, merges, value)| format!("{key:?}@{line}{merges}={value},")).collect();
+        format!("{}{}({entries})", node.line, matches!(node.content, Content::Map(_)))
+    }
+    let both = [
+        document::parse_encrypted(&input.to_vec().into(), Format::Yaml),
+        document::parse(input, Format::Yaml, Dialect::Sops),
+    ];
+    // The two count an alias bomb's bytes a little differently.
+    if !both.iter().any(|parsed| parsed.as_ref().is_err_and(|error| matches!(error.kind, sops::ErrorKind::Limit(_)))) {
+        let [short, full] = both.map(|parsed| parsed.map(|documents| documents.iter().map(show).collect::<Vec<_>>()));
+        assert_eq!(short, full, "for\n{}", String::from_utf8_lossy(input));
     }
 }
 

@@ -29,8 +29,11 @@ const GIT_IGNORED: &str =
 pub struct Workspace {
     pub args: WorkspaceArgs,
     pub manifests: Vec<Manifest>,
-    checkouts: RefCell<HashMap<(PathBuf, Option<String>), Rc<Checkout>>>,
+    checkouts: RefCell<HashMap<CheckoutKey, Rc<Checkout>>>,
 }
+
+/// A folder, whether its source is a GitRepository, and the source's `ignore`.
+type CheckoutKey = (PathBuf, bool, Option<String>);
 
 pub struct Release {
     pub manifest: Manifest,
@@ -191,10 +194,11 @@ impl Workspace {
         let folder = pick(&self.args.sources, namespace, name)
             .with_context(|| format!("no checkout for {kind} {name}; pass --source {name}=DIR"))?;
         let ignore = self.find(kind, namespace, name).and_then(|source| source.text(&["spec", "ignore"]));
-        let key = (folder.to_owned(), ignore.map(str::to_owned));
+        let is_git = kind == "GitRepository";
+        let key = (folder.to_owned(), is_git, ignore.map(str::to_owned));
         if !self.checkouts.borrow().contains_key(&key) {
             let mut checkout = Checkout::open(folder, ignore)?;
-            if kind == "GitRepository" {
+            if is_git {
                 // `helm dependency build` puts there what source-controller would download.
                 let is_dependency = |name: &String| {
                     name.ends_with(".tgz") && Path::new(name).parent().is_some_and(|parent| parent.ends_with("charts"))

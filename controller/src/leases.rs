@@ -26,10 +26,9 @@ impl HeldLeases {
             return Ok(Self::default());
         }
         // Nothing of ours can be in a foreign Secret, and it must not block a deletion.
-        if !pass.release.spec.uses_our_fields() || pass.release.metadata.deletion_timestamp.is_some() {
-            if let Owned::Foreign = pass.find_secret(&pass.state_secret_name()).await? {
-                return Ok(Self::default());
-            }
+        let is_ending = !pass.release.spec.uses_our_fields() || pass.release.metadata.deletion_timestamp.is_some();
+        if is_ending && let Owned::Foreign = pass.find_secret(&pass.state_secret_name()).await? {
+            return Ok(Self::default());
         }
         let Some(stored) = pass.read_state(ENTRY).await? else { return Ok(Self::default()) };
         let leases = Leases::decode(stored.expose())?;

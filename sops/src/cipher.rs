@@ -1,7 +1,7 @@
 //! `ENC[AES256_GCM,...]` values.
 
+use aes_gcm::aead::AeadInOut;
 use aes_gcm::aead::consts::{U12, U16, U32};
-use aes_gcm::aead::{Aead, Payload};
 use aes_gcm::aes::Aes256;
 use aes_gcm::{AesGcm, KeyInit};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -11,6 +11,7 @@ use crate::document::time::Time;
 use crate::{DataKey, SecretBytes};
 
 const PREFIX: &str = "ENC[AES256_GCM,data:";
+const LONGEST_NONCE: usize = 32;
 
 /// Whether a string holds a SOPS ciphertext.
 pub fn looks_encrypted(text: &str) -> bool {
@@ -21,7 +22,8 @@ pub fn looks_encrypted(text: &str) -> bool {
 pub(crate) struct Sealed<'a> {
     /// The ciphertext, then the tag.
     message: Vec<u8>,
-    nonce: Vec<u8>,
+    nonce: [u8; LONGEST_NONCE],
+    nonce_len: usize,
     type_name: &'a str,
 }
 
@@ -32,17 +34,21 @@ impl<'a> Sealed<'a> {
     }
 
     fn parse_fields(fields: &'a str) -> Option<Self> {
-        let (data, rest) = fields.split_once(',')?;
-        let (nonce, rest) = rest.strip_prefix("iv:")?.split_once(',')?;
-        let (tag, rest) = rest.strip_prefix("tag:")?.split_once(',')?;
-        let (type_name, _ignored) = rest.strip_prefix("type:")?.split_once(']')?;
-        if [data, nonce, tag, type_name].contains(&"") {
+        let split =
+            |text: &'a str, end: u8| memchr::memchr(end, text.as_bytes()).map(|at| (&text[..at], &text[at + 1..]));
+        let (data, rest) = split(fields, b',')?;
+        let (encoded_nonce, rest) = split(rest.strip_prefix("iv:")?, b',')?;
+        let (tag, rest) = split(rest.strip_prefix("tag:")?, b',')?;
+        let (type_name, _ignored) = split(rest.strip_prefix("type:")?, b']')?;
+        if [data, encoded_nonce, tag, type_name].contains(&"") {
             return None;
         }
-        let mut message = Vec::with_capacity(data.len() + tag.len());
+        let (mut message, mut nonce) =
+            (Vec::with_capacity((data.len() + tag.len()).div_ceil(4) * 3), [0; LONGEST_NONCE]);
         BASE64_STANDARD.decode_vec(data, &mut message).ok()?;
         BASE64_STANDARD.decode_vec(tag, &mut message).ok()?;
-        Some(Self { message, nonce: BASE64_STANDARD.decode(nonce).ok()?, type_name })
+        let nonce_len = BASE64_STANDARD.decode_slice(encoded_nonce, &mut nonce).ok()?;
+        Some(Self { message, nonce, nonce_len, type_name })
     }
 }
 
@@ -59,22 +65,22 @@ impl Cipher {
     }
 
     /// Decrypts a value. `None` is a comment.
-    pub(crate) fn open(&self, sealed: &Sealed<'_>, path: &[u8]) -> Result<Option<Scalar>, &'static str> {
-        let payload = Payload { msg: &sealed.message, aad: path };
-        let nonce = sealed.nonce.as_slice();
-        let plaintext = if let Ok(nonce) = nonce.try_into() {
-            self.usual.decrypt(nonce, payload)
+    pub(crate) fn open(&self, sealed: Sealed<'_>, path: &[u8]) -> Result<Option<Scalar>, &'static str> {
+        let (mut message, nonce) = (sealed.message, &sealed.nonce[..sealed.nonce_len]);
+        let outcome = if let Ok(nonce) = nonce.try_into() {
+            self.usual.decrypt_in_place(nonce, path, &mut message)
         } else if let Ok(nonce) = nonce.try_into() {
-            AesGcm::<Aes256, U12>::from(self.block.clone()).decrypt(nonce, payload)
+            AesGcm::<Aes256, U12>::from(self.block.clone()).decrypt_in_place(nonce, path, &mut message)
         } else if let Ok(nonce) = nonce.try_into() {
-            AesGcm::<Aes256, U16>::from(self.block.clone()).decrypt(nonce, payload)
+            AesGcm::<Aes256, U16>::from(self.block.clone()).decrypt_in_place(nonce, path, &mut message)
         } else {
             return Err("its nonce does not have 12, 16 or 32 bytes");
         };
-        let plaintext = plaintext.map_err(|_| "it was changed, renamed, or copied from another file")?;
+        let plaintext = SecretBytes::from(message);
+        outcome.map_err(|_| "it was changed, renamed, or copied from another file")?;
         match sealed.type_name {
             "comment" => Ok(None),
-            type_name => typed(plaintext.into(), type_name).map(Some).ok_or("its content does not fit its `type`"),
+            type_name => typed(plaintext, type_name).map(Some).ok_or("its content does not fit its `type`"),
         }
     }
 }

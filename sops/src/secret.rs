@@ -57,6 +57,13 @@ impl SecretBytes {
     pub fn expose(&self) -> &[u8] {
         &self.0
     }
+
+    /// As [`SecretText::from_bytes_lossy`], without a copy if it is UTF-8.
+    pub(crate) fn into_text_lossy(mut self) -> SecretText {
+        let invalid =
+            |error: std::string::FromUtf8Error| SecretText::from_bytes_lossy(Self::from(error.into_bytes()).expose());
+        String::from_utf8(std::mem::take(&mut *self.0)).map_or_else(invalid, SecretText::from)
+    }
 }
 
 impl From<Vec<u8>> for SecretBytes {

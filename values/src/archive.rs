@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
-use std::sync::Arc;
 
 use flate2::read::MultiGzDecoder;
 use sops::limits::FILE_BYTES;
@@ -29,7 +28,7 @@ const NAME_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Found {
-    File(Arc<[u8]>),
+    File(bytes::Bytes),
     /// The name exists, but cannot be used. Holds the cause and the remedy.
     Refused(String),
 }

@@ -118,10 +118,16 @@ fn write_scalar(out: &mut String, value: &Value) {
 /// Quotes everything but a word that no YAML version reads as another type.
 fn write_text(out: &mut String, text: &str) {
     const OTHER_TYPES: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
+    // `fold` has no early exit, so the compiler can look at many bytes at once.
     let is_word = text.starts_with(|c: char| c.is_ascii_alphabetic())
-        && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_./".contains(&b));
+        && text
+            .bytes()
+            .fold(true, |all, b| all & (b.is_ascii_alphanumeric() | matches!(b, b'-' | b'.' | b'/') | (b == b'_')));
     if is_word && !OTHER_TYPES.iter().any(|word| word.eq_ignore_ascii_case(text)) {
         return out.push_str(text);
+    }
+    if text.bytes().fold(true, |all, b| all & matches!(b, b' '..=b'~') & (b != b'"') & (b != b'\\')) {
+        return out.extend(["\"", text, "\""]);
     }
     out.push('"');
     for c in text.chars() {

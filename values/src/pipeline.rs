@@ -1,6 +1,6 @@
 //! Decrypts, resolves and merges a release's files. All files or none.
 
-use std::sync::Arc;
+use bytes::Bytes;
 
 use sops::document::{self, Format};
 use sops::keys::Keyring;
@@ -20,12 +20,12 @@ const MERGED_BYTES: usize = 128 << 20;
 pub struct ValuesFile {
     /// As the user wrote it.
     pub name: String,
-    pub content: Arc<[u8]>,
+    pub content: Bytes,
 }
 
 impl ValuesFile {
     pub fn parse_encrypted(&self) -> Result<EncryptedFile, sops::Error> {
-        EncryptedFile::parse(&self.content, Format::of_path(&self.name))
+        EncryptedFile::parse(self.content.clone(), Format::of_path(&self.name))
     }
 
     /// Reads a file that has no `sops` block. Ciphertext in it would be deployed as it is, so it is refused.
@@ -58,8 +58,8 @@ impl ValuesFile {
         work: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let (file, _turn) = (self.clone(), self.turn().await);
-        let outcome = tokio::task::spawn_blocking(move || work(&file)).await;
-        outcome.map_err(|_| Stage::Decryption.error("the file could not be processed").in_file(&self.name))?
+        let outcome = sops::compute(move || work(&file)).await;
+        outcome.ok_or_else(|| Stage::Decryption.error("the file could not be processed").in_file(&self.name))?
     }
 
     async fn read(&self, keyring: &Keyring, may_be_plain: bool) -> Result<Map, Error> {

@@ -235,23 +235,17 @@ impl Checker<'_> {
         if let Some(warning) = layers::hidden_warning(&shape, &inline) {
             self.add(Severity::Warning, "hidden-value", manifest.error_at(&["spec", "values"], warning));
         }
-        if is_open
-            && (self.needs_keys || !found[0].is_empty())
-            && (found[1].is_empty() || self.args.resolve)
-            && !manifest.is_encrypted()
-        {
-            if let Err(failure) = self.render(release, chart, [&found[0], &found[1]]).await {
-                let placeholder =
-                    failure.downcast_ref::<values::Error>().filter(|error| error.stage == values::Stage::Reference);
-                match placeholder.and_then(|error| {
-                    Some((found[1].iter().find(|file| Some(&file.name) == error.file.as_ref())?, error))
-                }) {
-                    Some((file, error)) => {
-                        self.add(Severity::Error, "placeholder", with_placeholder_line(file, error.clone()))
-                    }
-                    None => self.add_failure("render", manifest, &["spec"], failure),
-                }
-            }
+        let is_asked_for = (self.needs_keys || !found[0].is_empty()) && (found[1].is_empty() || self.args.resolve);
+        if !is_open || !is_asked_for || manifest.is_encrypted() {
+            return;
+        }
+        let Err(failure) = self.render(release, chart, [&found[0], &found[1]]).await else { return };
+        let placeholder =
+            failure.downcast_ref::<values::Error>().filter(|error| error.stage == values::Stage::Reference);
+        let file_of = |error: &values::Error| found[1].iter().find(|file| Some(&file.name) == error.file.as_ref());
+        match placeholder.and_then(|error| Some((file_of(error)?, error))) {
+            Some((file, error)) => self.add(Severity::Error, "placeholder", with_placeholder_line(file, error.clone())),
+            None => self.add_failure("render", manifest, &["spec"], failure),
         }
     }
 

@@ -8,7 +8,7 @@ use super::commands::Commands;
 use super::desired::Desired;
 use super::runner::Actor;
 use super::storage::Storage;
-use super::{owner_label, pending_request};
+use super::{acknowledge_request, owner_label, pending_request, with_storage};
 use crate::decrypt::Record;
 use crate::events::Tone;
 use crate::failure::{Failure, Outcome};
@@ -24,9 +24,9 @@ pub(super) struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
-    /// Returns the reason and message for `Ready`.
-    pub async fn run(&mut self) -> Outcome<(String, String)> {
-        self.clear_leftovers().await?;
+    /// On success, the status records `inputs` as settled.
+    pub async fn run(&mut self, inputs: &str) -> Outcome<()> {
+        let was_server_side = self.clear_leftovers().await?;
         let (release, status) = (self.pass.release.clone(), self.pass.status().clone());
         let is_forced = pending_request(&release, FORCE_ANNOTATION, &status.last_handled_force_at).is_some();
         let is_reset = pending_request(&release, RESET_ANNOTATION, &status.last_handled_reset_at).is_some();
@@ -63,7 +63,7 @@ impl Attempt<'_> {
         }
         let last_good = self.last_good(usize::from(is_released)).await?;
         if !is_released {
-            self.release(is_install, last_good).await?;
+            self.release(is_install, last_good, was_server_side).await?;
         }
         let reason = if is_install { reason::INSTALL_SUCCEEDED } else { reason::UPGRADE_SUCCEEDED };
         let message = self.describe(if is_install { "install succeeded" } else { "upgrade succeeded" });
@@ -71,17 +71,30 @@ impl Attempt<'_> {
             self.pass.announce(Tone::Info, reason, &message);
         }
         let has_tests = release.spec.test.enable;
-        self.note(|edit| {
+        let mark_released = |edit: &mut Edit<'_>| {
             edit.set(RELEASED, Some(true), reason, &message);
             edit.remove(if has_tests { &[REMEDIATED] } else { &[REMEDIATED, TEST_SUCCESS] });
-        })
-        .await?;
+        };
         if has_tests && !(is_released && is_tested) {
+            self.note(mark_released).await?;
             self.test(is_install, last_good).await?;
         }
-        let passed =
-            find_condition(&self.pass.status().conditions, TEST_SUCCESS).filter(|tests| tests.status == "True");
-        Ok(passed.map_or((reason.to_owned(), message), |tests| (tests.reason.clone(), tests.message.clone())))
+        let (record, settled) =
+            (self.record, with_storage(inputs, self.storage.latest().map(|latest| latest.resource_version)));
+        self.note(|edit| {
+            mark_released(edit);
+            record.write(edit);
+            edit.ours().observed_inputs = Some(settled.clone());
+            edit.status.observed_generation = release.metadata.generation;
+            edit.remove(&[RECONCILING, STALLED]);
+            match find_condition(&edit.status.conditions, TEST_SUCCESS).filter(|tests| tests.status == "True").cloned()
+            {
+                Some(tests) => edit.set(READY, Some(true), &tests.reason, &tests.message),
+                None => edit.set(READY, Some(true), reason, &message),
+            }
+            acknowledge_request(&release, edit);
+        })
+        .await
     }
 
     /// What a rollback would go to, past the `skipped` newest revisions.
@@ -122,8 +135,9 @@ impl Attempt<'_> {
     }
 
     /// Finishes what a killed helm left, and removes a release of another chart, as Flux does.
-    async fn clear_leftovers(&mut self) -> Outcome<()> {
-        let Some(current) = self.storage.current().cloned() else { return Ok(()) };
+    /// Returns whether the current revision was applied server-side.
+    async fn clear_leftovers(&mut self) -> Outcome<bool> {
+        let Some(current) = self.storage.current().cloned() else { return Ok(false) };
         if current.status.starts_with("pending-") {
             self.storage.unlock(current.version).await?;
             let message = format!("revision {} was left {}, and is now marked failed", current.version, current.status);
@@ -139,7 +153,7 @@ impl Attempt<'_> {
             outcome.map_err(|message| Failure::retry(reason::UNINSTALL_FAILED, message))?;
             self.storage.refresh().await?;
         }
-        Ok(())
+        Ok(stored.was_server_side())
     }
 
     /// Before a release is uninstalled to make way, its successor must at least render.
@@ -189,12 +203,12 @@ impl Attempt<'_> {
             .await
     }
 
-    async fn release(&mut self, is_install: bool, last_good: Option<i64>) -> Outcome<()> {
+    async fn release(&mut self, is_install: bool, last_good: Option<i64>, was_server_side: bool) -> Outcome<()> {
         let (chart, version_before) =
             (self.desired.chart_file.path(), self.storage.latest().map(|latest| latest.version));
         let mut run = match self.storage.current() {
             None => self.commands.install(chart, version_before.is_some()),
-            Some(current) => self.commands.upgrade(chart, self.storage.read(current.version).await?.was_server_side()),
+            Some(_) => self.commands.upgrade(chart, was_server_side),
         };
         if let Some(version) = last_good.filter(|version| Some(*version) != version_before) {
             self.storage.read(version).await?.add_values_to(&mut self.desired.mask);

@@ -92,11 +92,13 @@ async fn converge(
     let mut decrypted = decrypt::decrypt(pass, sources, held).await?;
     let warnings = std::mem::take(&mut decrypted.warnings);
     let record = Record { sources, files: release.spec.listed_files(), warnings: &warnings, delivery: Delivery::Helm };
-    let desired = desired::gather(pass, actor.runner, sources, decrypted).await?;
-
     let commands = Commands::new(&release, actor.runner.helm.major_version);
     let _claim = actor.runner.claim(&commands.namespace, &commands.name)?;
-    let storage = Storage::open(actor, &commands.namespace, &commands.name).await?;
+    let (desired, storage) = tokio::join!(
+        desired::gather(pass, actor.runner, sources, decrypted),
+        Storage::open(actor, &commands.namespace, &commands.name)
+    );
+    let (desired, storage) = (desired?, storage?);
     pass.announce_warnings(&warnings);
     let renamed = pass
         .status()
@@ -110,21 +112,11 @@ async fn converge(
         removal::uninstall(attempt.pass, actor, &old.namespace, &old.name).await?;
         attempt.pass.update_status(|edit| edit.status.history.clear()).await?;
     }
-    let outcome = attempt.run().await;
-    let stored = attempt.storage.latest().map(|latest| latest.resource_version);
+    let outcome = attempt.run(inputs).await;
     if outcome.as_ref().is_err_and(|failure| failure.reason == reason::RETRIES_EXCEEDED) {
         pass.update_status(|edit| record.write(edit)).await?;
     }
-    let (reason, message) = outcome?;
-    pass.update_status(|edit| {
-        record.write(edit);
-        edit.ours().observed_inputs = Some(with_storage(inputs, stored));
-        edit.status.observed_generation = release.metadata.generation;
-        edit.remove(&[RECONCILING, STALLED]);
-        edit.set(READY, Some(true), &reason, &message);
-        acknowledge_request(&release, edit);
-    })
-    .await
+    outcome
 }
 
 /// `stored` is the version of the latest revision's Secret, which `helm uninstall --keep-history` changes in place.

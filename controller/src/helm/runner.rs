@@ -3,9 +3,11 @@
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::Path;
+use std::time::Duration;
 
 use api::conditions::reason;
 use api::{HelmRelease, non_empty};
+use moka::future::Cache;
 use parking_lot::Mutex;
 use serde_json::json;
 use sops::Map;
@@ -26,6 +28,8 @@ pub(crate) struct Runner {
     /// Holds charts and helm's caches. Never values.
     pub folder: TempDir,
     slots: Semaphore,
+    /// By the user that they act as. Each keeps its connection.
+    clients: Cache<String, kube::Client>,
     /// The Helm releases being worked on. Two HelmReleases can name the same one.
     busy: Mutex<HashSet<(String, String)>>,
 }
@@ -42,7 +46,8 @@ impl Runner {
     pub async fn new(options: &Options, config: kube::Config) -> anyhow::Result<Self> {
         let folder = tempfile::Builder::new().prefix("flux-sops-").tempdir()?;
         let helm = Helm::find(&options.helm_program, Some(environment(folder.path(), &config)?)).await?;
-        Ok(Self { helm, config, folder, slots: Semaphore::new(options.concurrent), busy: Mutex::default() })
+        let clients = Cache::builder().max_capacity(64).time_to_idle(Duration::from_secs(300)).build();
+        Ok(Self { helm, config, folder, clients, slots: Semaphore::new(options.concurrent), busy: Mutex::default() })
     }
 
     /// With the claim, no helm of ours runs on that release, so a `pending-*` state is a leftover.
@@ -100,11 +105,16 @@ impl<'a> Actor<'a> {
         Ok(Self { context, runner, account, user })
     }
 
-    pub fn client(&self) -> Outcome<kube::Client> {
+    pub async fn client(&self) -> Outcome<kube::Client> {
         let Some(user) = &self.user else { return Ok(self.context.client.clone()) };
+        if let Some(client) = self.runner.clients.get(user).await {
+            return Ok(client);
+        }
         let mut config = self.runner.config.clone();
         config.auth_info.impersonate = Some(user.clone());
-        Ok(config.try_into()?)
+        let client = kube::Client::try_from(config)?;
+        self.runner.clients.insert(user.clone(), client.clone()).await;
+        Ok(client)
     }
 
     /// The error is helm's masked message.

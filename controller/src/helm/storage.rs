@@ -124,7 +124,7 @@ pub(super) struct Storage {
 
 impl Storage {
     pub async fn open(actor: &Actor<'_>, namespace: &str, name: &str) -> Outcome<Self> {
-        let secrets = Api::namespaced(actor.client()?, checked_name(namespace)?);
+        let secrets = Api::namespaced(actor.client().await?, checked_name(namespace)?);
         let mut storage = Self {
             secrets,
             name: checked_name(name)?.to_owned(),

@@ -162,8 +162,7 @@ async fn apply(context: &Arc<Context>, key: &Key, object: &SopsSecret, switches:
 async fn decrypt(context: &Arc<Context>, object: &SopsSecret, keys: KeySource<'_>) -> Result<Value, Failure> {
     let failed = |error: sops::Error| Failure::retry(reason::DECRYPTION_FAILED, error.kind.to_string());
     let [spec, metadata] = [&object.spec, &object.sops].map(|part| part.as_ref().map_or("null", |json| json.get()));
-    let file = EncryptedFile::parse(format!(r#"{{"spec":{spec},"sops":{metadata}}}"#).as_bytes(), Format::Json)
-        .map_err(failed)?;
+    let file = EncryptedFile::parse(format!(r#"{{"spec":{spec},"sops":{metadata}}}"#), Format::Json).map_err(failed)?;
     let key = keys.keyring(context).await?.data_key(file.metadata()).await.map_err(failed)?;
     let decrypted = tokio::task::spawn_blocking(move || file.decrypt_stored_object_without_verifying_mac(&key)).await;
     let decrypted =

@@ -4,10 +4,13 @@ mod encoding;
 mod json;
 mod scalar;
 pub(crate) mod time;
+mod written;
 mod yaml;
 
 use std::collections::HashSet;
 use std::sync::Arc;
+
+use bytes::Bytes;
 
 pub use encoding::decode_text;
 pub use scalar::Scalar;
@@ -71,14 +74,27 @@ fn file_text(bytes: &[u8]) -> Result<SecretText, Error> {
 pub fn parse(bytes: &[u8], format: Format, dialect: Dialect) -> Result<Vec<Node>, Error> {
     let text = file_text(bytes)?;
     let parsed = match format {
-        Format::Yaml => yaml::parse(text.expose(), dialect),
+        Format::Yaml => yaml::parse(text.expose(), dialect, Default::default()),
         Format::Json => json::parse(text.expose()).map(|root| vec![root]),
     };
-    // Any two branches that edit a SOPS file conflict at its MAC, so this is the commonest cause of bad syntax.
-    parsed.map_err(|error| match text.expose().lines().position(|line| line.starts_with("<<<<<<< ")) {
-        Some(index) => ErrorKind::MergeConflict.at(index as u32 + 1),
-        None => error,
-    })
+    parsed.map_err(|error| merge_conflict(text.expose()).unwrap_or(error))
+}
+
+/// What [`parse`] gives in sops's dialect, sooner for a file as sops wrote it. Its ciphertext is not copied.
+pub fn parse_encrypted(file: &Bytes, format: Format) -> Result<Vec<Node>, Error> {
+    let is_usual = format == Format::Yaml && file.len() <= limits::FILE_BYTES && memchr::memchr(0, file).is_none();
+    let text = str::from_utf8(file).ok().filter(|text| is_usual && !yaml::needs_comments(text));
+    match text.map(|text| (text, written::read_head(file, text))).filter(|(_, head)| head.len > 0) {
+        Some((text, head)) => {
+            yaml::parse(text, Dialect::Sops, head).map_err(|error| merge_conflict(text).unwrap_or(error))
+        }
+        None => parse(file, format, Dialect::Sops),
+    }
+}
+
+/// Any two branches that edit a SOPS file conflict at its MAC, so this is the commonest cause of bad syntax.
+fn merge_conflict(text: &str) -> Option<Error> {
+    Some(ErrorKind::MergeConflict.at(text.lines().position(|line| line.starts_with("<<<<<<< "))? as u32 + 1))
 }
 
 /// Reads a plaintext values file as `helm -f` does: YAML whatever its name, documents merged in order.
@@ -89,7 +105,7 @@ pub fn parse_plain_values(bytes: &[u8]) -> Result<Map, Error> {
         text = [text.expose(), "\n"].concat().into();
     }
     let mut merged = Map::new();
-    for document in yaml::parse(text.expose(), Dialect::Helm)? {
+    for document in yaml::parse(text.expose(), Dialect::Helm, Default::default())? {
         Value::merge_maps(&mut merged, document.to_map()?);
     }
     Ok(merged)
@@ -117,6 +133,7 @@ impl Node {
     pub fn expose_str(&self) -> Option<&str> {
         match &self.content {
             Content::Scalar(Scalar::Text(bytes)) => str::from_utf8(bytes.expose()).ok(),
+            Content::Scalar(Scalar::Ciphertext(bytes)) => str::from_utf8(bytes).ok(),
             _ => None,
         }
     }
@@ -156,9 +173,14 @@ impl Node {
     /// Fails at the first key that stands twice in one map.
     pub fn refuse_duplicate_keys(&self) -> Result<(), Error> {
         let entries = self.entries();
-        let mut seen = HashSet::with_capacity(entries.len());
-        for entry in entries {
-            if !seen.insert(&*entry.key) {
+        let mut seen = HashSet::new();
+        for (index, entry) in entries.iter().enumerate() {
+            // Most maps are small, and for those comparing beats hashing.
+            let is_repeated = match entries.len() {
+                0..=16 => entries[..index].iter().any(|earlier| earlier.key == entry.key),
+                _ => !seen.insert(&*entry.key),
+            };
+            if is_repeated {
                 return Err(ErrorKind::DuplicateKey(entry.key.to_string()).at(entry.line));
             }
             entry.value.refuse_duplicate_keys()?;

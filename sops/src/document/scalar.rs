@@ -16,6 +16,8 @@ pub enum Scalar {
     Time(SecretText),
     /// Not always UTF-8: `!!binary` and decrypted strings hold any bytes.
     Text(SecretBytes),
+    /// A string that has the form `ENC[...]`, as a part of its file.
+    Ciphertext(bytes::Bytes),
 }
 
 impl Scalar {
@@ -68,6 +70,7 @@ impl Scalar {
             Self::Float(value) => write(print_float(*value).as_bytes()),
             Self::Time(text) => write(text.expose().as_bytes()),
             Self::Text(bytes) => write(bytes.expose()),
+            Self::Ciphertext(bytes) => write(bytes),
         }
     }
 
@@ -80,7 +83,15 @@ impl Scalar {
             Self::Float(_) => return Err(ErrorKind::NotFinite),
             Self::Time(text) => Value::Text(text.clone()),
             Self::Text(bytes) => Value::Text(SecretText::from_bytes_lossy(bytes.expose())),
+            Self::Ciphertext(bytes) => Value::Text(SecretText::from_bytes_lossy(bytes)),
         })
+    }
+
+    pub(crate) fn into_value(self) -> Result<Value, ErrorKind> {
+        match self {
+            Self::Text(bytes) => Ok(Value::Text(bytes.into_text_lossy())),
+            other => other.to_value(),
+        }
     }
 }
 

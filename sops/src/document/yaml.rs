@@ -4,16 +4,23 @@ use std::collections::HashMap;
 
 use granit_parser::{ErrorKind as ScanKind, Event, Parser, Placement, ScalarStyle, ScanError, Span, Tag};
 
+use super::written::Head;
 use super::{Content, Dialect, Entry, Node, Scalar, too_deep, too_many_nodes};
 use crate::{Error, ErrorKind, limits};
 
 /// An anchor takes several times the memory of a node.
 const MAX_ANCHORS: usize = 100_000;
 
-pub(super) fn parse(text: &str, dialect: Dialect) -> Result<Vec<Node>, Error> {
+/// Only the two comment selectors do.
+pub(super) fn needs_comments(text: &str) -> bool {
+    memchr::memmem::find(text.as_bytes(), b"crypted_comment_regex").is_some()
+}
+
+/// `head` is the part of `text` that has been read already.
+pub(super) fn parse(text: &str, dialect: Dialect, head: Head) -> Result<Vec<Node>, Error> {
+    let rest = &text[head.len..];
     let options = granit_parser::options! {
-        // Only the two comment selectors need comments.
-        emit_comments: dialect == Dialect::Sops && text.contains("crypted_comment_regex"),
+        emit_comments: dialect == Dialect::Sops && needs_comments(rest),
         // The default refuses a commented-out block of a thousand lines.
         max_buffered_comment_events: 100_000,
         // These three follow libyaml, which sops and Helm descend from.
@@ -26,7 +33,9 @@ pub(super) fn parse(text: &str, dialect: Dialect) -> Result<Vec<Node>, Error> {
     let mut builder = Builder {
         dialect,
         byte_budget: (text.len() * limits::ALIAS_FACTOR).min(limits::EXPANDED_BYTES),
-        total: Weight::default(),
+        total: Weight { nodes: head.nodes, bytes: head.len, depth: 0 },
+        first_entries: head.entries,
+        skipped_lines: head.lines,
         open: Vec::new(),
         anchors: HashMap::new(),
         documents: Vec::new(),
@@ -34,21 +43,21 @@ pub(super) fn parse(text: &str, dialect: Dialect) -> Result<Vec<Node>, Error> {
         comments_after_dash: Vec::new(),
         last_node_line: 0,
     };
-    for event in Parser::new_from_str_with_options(text, options) {
-        let (event, span) = event.map_err(|error| scan_error(&error))?;
-        builder.accept(event, span).map_err(|kind| kind.at(span.start.line() as u32))?;
+    for event in Parser::new_from_str_with_options(rest, options) {
+        let (event, span) = event.map_err(|error| scan_error(&error, head.lines))?;
+        builder.accept(event, span).map_err(|kind| kind.at(head.lines + span.start.line() as u32))?;
     }
     Ok(builder.documents)
 }
 
-fn scan_error(error: &ScanError) -> Error {
+fn scan_error(error: &ScanError, skipped_lines: u32) -> Error {
     let kind = match error.kind() {
         ScanKind::RecursionLimitExceeded => too_deep(),
         // The parser's own message quotes the character, which may belong to a secret.
         ScanKind::UnexpectedCharacter { .. } => ErrorKind::Syntax("invalid YAML: unexpected character".into()),
         _ => ErrorKind::Syntax(format!("invalid YAML: {}", error.info())),
     };
-    kind.at(error.marker().line() as u32)
+    kind.at(skipped_lines + error.marker().line() as u32)
 }
 
 /// The size of a node with its aliases expanded.
@@ -75,6 +84,9 @@ struct Builder {
     dialect: Dialect,
     byte_budget: usize,
     total: Weight,
+    /// For the first collection that opens.
+    first_entries: Vec<Entry>,
+    skipped_lines: u32,
     open: Vec<Collection>,
     anchors: HashMap<usize, (Node, Weight)>,
     documents: Vec<Node>,
@@ -87,7 +99,7 @@ struct Builder {
 
 impl Builder {
     fn accept(&mut self, event: Event<'_>, span: Span) -> Result<(), ErrorKind> {
-        let line = span.start.line() as u32;
+        let line = self.skipped_lines + span.start.line() as u32;
         match event {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
                 let weight = Weight { nodes: 1, bytes: value.len() + 1, depth: 0 };
@@ -182,7 +194,9 @@ impl Builder {
         if self.expects_key() {
             return Err(not_a_string_key());
         }
-        let (line, column, total_at_start) = (span.start.line() as u32, span.start.col(), self.total);
+        let entries = std::mem::take(&mut self.first_entries);
+        let line = entries.first().map_or(self.skipped_lines + span.start.line() as u32, |first| first.line);
+        let (column, total_at_start) = (span.start.col(), self.total);
         self.charge(Weight { nodes: 1, bytes: 1, depth: 1 })?;
         self.begin_item(line, false);
         self.open.push(Collection {
@@ -192,7 +206,7 @@ impl Builder {
             anchor,
             total_at_start,
             deepest_child: 0,
-            entries: Vec::new(),
+            entries,
             awaits_value: false,
         });
         Ok(())

@@ -180,7 +180,7 @@ pub fn no_passphrase() -> Result<SecretText, KeyError> {
 async fn on_blocking_thread(
     work: impl FnOnce() -> Result<SecretBytes, KeyError> + Send + 'static,
 ) -> Result<SecretBytes, KeyError> {
-    tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(KeyError::new("its `enc` could not be processed")))
+    crate::compute(work).await.unwrap_or_else(|| Err(KeyError::new("its `enc` could not be processed")))
 }
 
 /// Key services differ in alphabet and padding, so both of each are read.

@@ -31,7 +31,7 @@ pub fn keyring() -> Keyring {
 }
 
 pub async fn decrypt(name: &str, content: impl AsRef<[u8]>, keyring: &Keyring) -> Result<Map, flux_sops_values::Error> {
-    merge_files(&[ValuesFile { name: name.into(), content: content.as_ref().into() }], None, keyring).await
+    merge_files(&[ValuesFile { name: name.into(), content: content.as_ref().to_vec().into() }], None, keyring).await
 }
 
 /// Standard output, or standard error if the program fails.
