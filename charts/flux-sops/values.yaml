@@ -65,7 +65,7 @@ metrics:
 
 networkPolicy:
   enabled: true
-  # Who may scrape the metrics. Nothing else is let in.
+  # Who may scrape the metrics. Policies add up, and those that Flux puts in its namespace let everyone scrape.
   metricsFrom:
     - namespaceSelector: {}
 

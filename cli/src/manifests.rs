@@ -40,6 +40,10 @@ pub fn read_values_file(path: &Path) -> Result<ValuesFile> {
     Ok(ValuesFile { name, content: content.into() })
 }
 
+pub fn is_kustomization(folder: &Path) -> bool {
+    ["kustomization.yaml", "kustomization.yml", "Kustomization"].iter().any(|name| folder.join(name).exists())
+}
+
 /// The YAML and JSON files under a folder, in order. Charts and hidden folders hold no manifests.
 pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let entries = std::fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);

@@ -12,6 +12,8 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::context::{Context, random_hex};
 
+const STANDBY_PAUSE: Duration = Duration::from_secs(2);
+
 pub(crate) struct Leadership {
     is_leader: watch::Receiver<bool>,
     leases: Api<Lease>,
@@ -39,10 +41,14 @@ impl Leadership {
             // Renewal starts this long before the end.
             .with_grace(seconds / 2)
             .build();
-        let (mut is_leader, keeper) = manager.await?.watch().await;
-        tracing::info!(lease = name, "waiting to lead");
-        is_leader.wait_for(|is_leader| *is_leader).await?;
         let (leases, duration) = (context.api(&context.runtime_namespace), Duration::from_secs(seconds));
+        tracing::info!(lease = name, "waiting to lead");
+        // The manager would sleep until the Lease expires, even if the leader has given it up.
+        while leases.get_opt(&name).await.is_ok_and(|lease| lease.is_some_and(|lease| is_held(&lease))) {
+            sleep(STANDBY_PAUSE).await;
+        }
+        let (mut is_leader, keeper) = manager.await?.watch().await;
+        is_leader.wait_for(|is_leader| *is_leader).await?;
         Ok(Self { is_leader, leases, name, identity, duration, keeper })
     }
 
@@ -66,7 +72,10 @@ impl Leadership {
             };
             let Ok((asked_at, answer)) = timeout_at(valid_until, look).await else { return };
             let Ok(Ok(Lease { spec: Some(spec), .. })) = answer else { continue };
-            if spec.holder_identity.as_ref() == Some(&self.identity) && spec.renew_time != renewed {
+            if spec.holder_identity.as_ref() != Some(&self.identity) {
+                return;
+            }
+            if spec.renew_time != renewed {
                 // It was renewed after the last look.
                 (renewed, valid_until) = (spec.renew_time, last_look + self.duration);
             }
@@ -79,4 +88,11 @@ impl Leadership {
         drop(self.is_leader);
         let _ = timeout(Duration::from_secs(5), self.keeper).await;
     }
+}
+
+fn is_held(lease: &Lease) -> bool {
+    let Some(spec) = &lease.spec else { return false };
+    let end =
+        spec.renew_time.as_ref().map(|time| time.0.as_second() + i64::from(spec.lease_duration_seconds.unwrap_or(0)));
+    api::non_empty(&spec.holder_identity).is_some() && end > Some(jiff::Timestamp::now().as_second())
 }

@@ -61,11 +61,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             tracing::info!(delivery = context.options.delivery.name(), "controller started");
             std::future::pending().await
         };
-        match &leadership {
-            Some(leadership) => tokio::select! { () = leadership.lost() => {}, () = start => {} },
-            None => start.await,
-        }
-        anyhow::bail!("leadership was lost; exiting so that only one controller writes")
+        while_leading(leadership.as_ref(), start).await
     };
     tokio::select! {
         outcome = work => return outcome,
@@ -74,9 +70,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     }
 
     tracing::info!("shutting down");
-    if tokio::time::timeout(context.options.graceful_shutdown_timeout, context.queue.drain()).await.is_err() {
+    let drain = tokio::time::timeout(context.options.graceful_shutdown_timeout, context.queue.drain());
+    if while_leading(leadership.as_ref(), drain).await?.is_err() {
         tracing::warn!("work was still running at the end of --graceful-shutdown-timeout; the next start resumes it");
-        // Its helm may still run, so the lease is left to expire.
+        // Its helm may still run, so the Lease is left to expire. Dropping it would release it.
+        std::mem::forget(leadership);
         return Ok(());
     }
     context.events.flush().await;
@@ -84,4 +82,12 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         leadership.release().await;
     }
     Ok(())
+}
+
+async fn while_leading<T>(leadership: Option<&leader::Leadership>, work: impl Future<Output = T>) -> anyhow::Result<T> {
+    let Some(leadership) = leadership else { return Ok(work.await) };
+    tokio::select! {
+        outcome = work => Ok(outcome),
+        () = leadership.lost() => anyhow::bail!("leadership was lost; exiting so that only one controller writes"),
+    }
 }

@@ -22,7 +22,15 @@ const PATCH_REMEDY: &str =
 
 /// Adds our fields to the HelmRelease CRD in the current kube context.
 pub async fn apply_crd_patch() -> anyhow::Result<()> {
-    let crds: Api<CustomResourceDefinition> = Api::all(Client::try_from(crate::cluster_config().await?)?);
+    // As kubectl: in a CI pod, the kubeconfig comes before the pod's own cluster.
+    let config = match kube::Config::from_kubeconfig(&Default::default()).await {
+        Ok(config) => config,
+        Err(_) if std::env::var_os("KUBECONFIG").is_some() => {
+            anyhow::bail!("KUBECONFIG names no usable kubeconfig with a current context")
+        }
+        Err(_) => crate::cluster_config().await?,
+    };
+    let crds: Api<CustomResourceDefinition> = Api::all(Client::try_from(config)?);
     let patch = Patch::<()>::Json(serde_json::from_value(api::crd::patch())?);
     match crds.patch(HELM_RELEASE_CRD, &crate::status::patch_params(), &patch).await {
         Err(kube::Error::Api(status)) if status.code == 404 => {

@@ -31,7 +31,7 @@ pub enum ErrorKind {
     MacUnreadable,
     #[error(
         "MAC mismatch: the file was changed without sops, by hand or by a Git merge; \
-         review the change, then save the file with `sops edit --ignore-mac`"
+         review the change, then repair the file with `sops --rotate --ignore-mac --in-place`"
     )]
     MacMismatch,
     #[error("a number is not finite, which Helm refuses; quote it to make it a string")]

@@ -114,7 +114,7 @@ fn environment_without_credentials() -> Vec<(std::ffi::OsString, std::ffi::OsStr
 
 /// The output of kustomize for a kustomization; otherwise the folder's files.
 fn manifest_files(repository: &Repository) -> Result<Vec<ValuesFile>> {
-    if !["kustomization.yaml", "kustomization.yml", "Kustomization"].iter().any(|name| Path::new(name).exists()) {
+    if !manifests::is_kustomization(Path::new(".")) {
         return manifests::files_in(Path::new("."))?.iter().map(|path| repository.read(path)).collect();
     }
     let built =

@@ -3,6 +3,7 @@
 mod fields;
 mod report;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
@@ -97,6 +98,14 @@ fn line_of_path(node: &Node, path: &mut String, message: &str) -> Option<u32> {
         path.truncate(parent_len);
         line
     })
+}
+
+/// Without a kustomization.yaml, kustomize-controller applies every YAML file in and under a folder.
+fn is_taken_for_manifest(file: &ValuesFile, release: &Manifest) -> bool {
+    let [file, manifest] = [file, &release.file].map(|file| Path::new(&file.name).canonicalize().ok());
+    let (Some(file), Some(folder)) = (file, manifest.as_deref().and_then(Path::parent)) else { return false };
+    let is_yaml = file.extension().is_some_and(|extension| extension == "yaml" || extension == "yml");
+    is_yaml && file.parent() == Some(folder) && !folder.ancestors().any(crate::manifests::is_kustomization)
 }
 
 fn documents(file: &ValuesFile) -> Vec<Node> {
@@ -217,6 +226,14 @@ impl Checker<'_> {
                         if let (1, Err(error)) = (list, release.require_decryption(&file)) {
                             self.add(Severity::Error, "field", error);
                             is_open = false;
+                        }
+                        if is_taken_for_manifest(&file, manifest) {
+                            let message = "a Kustomization would take this file for a manifest, and fail; add a kustomization.yaml that lists the manifests";
+                            self.add(
+                                Severity::Warning,
+                                "stray-values",
+                                values::Stage::File.error(message).in_file(&file.name),
+                            );
                         }
                         found[list].push(file);
                     }

@@ -12,7 +12,8 @@ pub fn trials() -> Vec<Trial> {
         wrong_fields_are_refused,
         the_patch_applies_twice_and_as_a_component,
         without_the_mutating_policy_and_with_a_stripped_crd,
-        the_chart_installs
+        the_chart_installs,
+        the_chart_takes_over_the_operators_crd
     ]
 }
 
@@ -149,4 +150,26 @@ fn the_chart_installs() {
         exists(mutating).is_err() && plane.cluster.get("ValidatingAdmissionPolicy", "", "flux-sops-gate").is_none()
     );
     assert_contains(&e2e::process::run_failing(&mut helm(&["--set=delivry=helm"])), &["delivry"]);
+}
+
+fn the_chart_takes_over_the_operators_crd() {
+    let plane = ControlPlane::start_bare(false);
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let versions = ["v1alpha2", "v1alpha3"]
+        .map(|name| json!({"name": name, "served": true, "storage": name == "v1alpha3", "schema": schema}));
+    let name = "sopssecrets.isindir.github.com";
+    plane.cluster.apply(&json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": name},
+        "spec": {"group": "isindir.github.com", "scope": "Namespaced", "names": {"kind": "SopsSecret", "plural": "sopssecrets"}, "versions": versions},
+    }));
+    let object = json!({"apiVersion": "isindir.github.com/v1alpha3", "kind": "SopsSecret", "metadata": {"name": "kept", "namespace": "default"}});
+    eventually("the CRD", || plane.cluster.try_apply(&object));
+    let mut helm = plane.cluster.command("helm");
+    helm.args(["install", "flux-sops", "--set=sopsSecrets.enabled=true", "--take-ownership"])
+        .arg(repository("charts/flux-sops"));
+    let is_helm_4 = run(e2e::process::command("helm").args(["version", "--short"])).starts_with("v4");
+    run(helm.args(is_helm_4.then_some("--force-conflicts")));
+    let crd = plane.cluster.get("CustomResourceDefinition", "", name).unwrap();
+    assert!(crd["spec"]["versions"][0]["subresources"]["status"].is_object());
+    assert!(plane.cluster.get("SopsSecret", "default", "kept").is_some());
 }

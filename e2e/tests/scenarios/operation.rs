@@ -15,6 +15,7 @@ pub fn trials() -> Vec<Trial> {
     trials![
         killing_the_leader_loses_nothing,
         a_leader_that_is_cut_off_stops,
+        a_standby_does_not_wait_for_a_lease_that_was_given_up,
         only_the_shard_and_the_namespace_are_reconciled,
         logs_and_notifications_have_their_formats
     ]
@@ -111,4 +112,14 @@ fn a_leader_that_is_cut_off_stops() {
     drop(proxy);
     wait_until("the leader to give up", || world.controller.log().contains("leadership was lost"));
     assert_eq!(world.controller.process.as_mut().unwrap().wait().code(), Some(1));
+}
+
+fn a_standby_does_not_wait_for_a_lease_that_was_given_up() {
+    let flags = ["--enable-leader-election", "--leader-election-lease-duration=1h"];
+    let world = World::start("flux", &flags);
+    wait_until("a leader", || world.controller.log().contains("controller started"));
+    let mut standby = Controller::new(world.cluster(), "flux", &[flags[0], flags[1], &world.stage.selector_flag()]);
+    standby.start();
+    world.controller.process.as_ref().unwrap().signal(Signal::TERM);
+    wait_until("the standby to lead", || standby.log().contains("controller started"));
 }
