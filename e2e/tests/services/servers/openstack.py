@@ -6,6 +6,7 @@ Usage: python3 openstack.py keystone|barbican KEYSTONE_PORT BARBICAN_PORT ADMIN_
 import base64
 import os
 import pathlib
+import sqlite3
 import subprocess
 import sys
 from wsgiref.simple_server import make_server
@@ -17,6 +18,8 @@ keystone_url = f"http://127.0.0.1:{keystone_port}/v3"
 
 
 def configure(text):
+    # A read that the service leaves open would otherwise lock out its next write.
+    sqlite3.connect(home / f"{service}.db").execute("PRAGMA journal_mode=WAL").fetchall()
     folder = home / f".{service}"
     folder.mkdir()
     common = "[oslo_messaging_notifications]\ndriver = noop\n[DEFAULT]\ntransport_url = fake:/\nuse_stderr = true\n"
