@@ -1,5 +1,5 @@
 FROM rust:1.95-trixie AS build
-RUN apt-get update && apt-get install --yes --no-install-recommends libssl-dev pkg-config
+RUN apt-get update && apt-get install --yes --no-install-recommends libclang-dev libssl-dev pkg-config
 WORKDIR /src
 COPY . .
 # OpenSSL's RSA takes constant time; that of the default PGP back end does not.
