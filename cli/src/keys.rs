@@ -121,20 +121,12 @@ fn keys_at_hand(environment: &Settings, notes: &mut Vec<String>) -> Vec<(String,
     for (path, must_exist) in named.into_iter().chain(usual.map(|path| (path, false))) {
         let Some(path) = path else { continue };
         match std::fs::read(&path) {
-            Ok(content) => found.push((path.display().to_string(), without_plugins(content.into()))),
+            Ok(content) => found.push((path.display().to_string(), content.into())),
             Err(error) if must_exist => notes.push(unreadable_key(&path, &error)),
             Err(_) => {}
         }
     }
     found
-}
-
-/// A hardware key's line in keys.txt must not keep the other keys from being used.
-fn without_plugins(content: SecretBytes) -> SecretBytes {
-    match str::from_utf8(content.expose()) {
-        Ok(text) if text.contains("AGE-SECRET-KEY-") => text.replace("AGE-PLUGIN-", "#").into_bytes().into(),
-        _ => content,
-    }
 }
 
 fn ask_passphrase(label: &str, reach: Reach) -> Result<SecretText, KeyError> {

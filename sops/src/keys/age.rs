@@ -6,7 +6,7 @@ use std::sync::Arc;
 use age::secrecy::SecretString;
 use async_trait::async_trait;
 
-use super::{KeyError, KeyService, on_blocking_thread};
+use super::{KeyError, KeyService, on_blocking_thread, ssh};
 use crate::document::decode_text;
 use crate::{DataKey, KeyEntry, SecretBytes, SecretText, Wrapping, limits};
 
@@ -20,6 +20,8 @@ pub type Passphrase<'a> = &'a dyn Fn() -> Result<SecretText, KeyError>;
 pub struct AgeKeys {
     identities: Vec<Arc<dyn age::Identity + Send + Sync>>,
     recipients: Vec<String>,
+    /// A plugin's identity was passed over. It would run a program.
+    pub has_plugin: bool,
 }
 
 impl AgeKeys {
@@ -33,14 +35,18 @@ impl AgeKeys {
             return self.add(unlock_identity_file(file, passphrase)?.expose(), &super::no_passphrase);
         }
         let text = decode_text(file).map_err(|error| KeyError::new(error.to_string()))?;
-        let lines = text.expose().lines().map(str::trim).zip(1..);
+        let text = SecretText::from(text.expose().replace("\r\n", "\n"));
+        let lines = text.expose().split(['\n', '\r']).map(str::trim).zip(1..);
         let lines: Vec<(&str, usize)> = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).collect();
         let armored = || SecretText::from(lines.iter().flat_map(|(line, _)| [line, "\n"]).collect::<String>());
         match lines.first() {
             None => Err(KeyError::new("it holds no key; create one with `age-keygen`")),
             Some(("-----BEGIN AGE ENCRYPTED FILE-----", _)) => self
                 .add(unlock_identity_file(armored().expose().as_bytes(), passphrase)?.expose(), &super::no_passphrase),
-            Some((first, _)) if first.starts_with("-----BEGIN ") => self.add_ssh(armored().expose(), passphrase),
+            Some((first, _)) if first.starts_with("-----BEGIN") => {
+                self.identities.push(Arc::new(ssh::identity(armored().expose(), passphrase)?));
+                Ok(())
+            }
             Some(_) => lines.iter().try_for_each(|(line, number)| {
                 self.add_native(line).map_err(|cause| KeyError::new(format!("line {number} {cause}")))
             }),
@@ -58,7 +64,9 @@ impl AgeKeys {
             self.recipients.push(identity.to_public().to_string());
             self.identities.push(Arc::new(identity));
         } else if line.starts_with("AGE-PLUGIN-") {
-            return Err("is an age plugin identity, which is not supported: it would run a program".into());
+            self.has_plugin = true;
+        } else if line.starts_with("AGE-SECRET-KEY-") {
+            return Err("is a damaged age private key: a character is changed or missing; copy it again".into());
         } else if line.starts_with("age1") || line.starts_with("ssh-") {
             return Err("is a public key; supply the private key (`AGE-SECRET-KEY-...`, or an SSH private key)".into());
         } else {
@@ -66,19 +74,6 @@ impl AgeKeys {
                 "is not an age private key; each line must be one whole `AGE-SECRET-KEY-...`, or a # comment".into()
             );
         }
-        Ok(())
-    }
-
-    fn add_ssh(&mut self, pem: &str, passphrase: Passphrase<'_>) -> Result<(), KeyError> {
-        use age::ssh::Identity;
-        let key = match Identity::from_buffer(pem.as_bytes(), None) {
-            Ok(Identity::Unencrypted(key)) => key,
-            Ok(Identity::Encrypted(key)) => {
-                key.decrypt(SecretString::from(passphrase()?.expose())).map_err(|_| wrong_passphrase())?
-            }
-            _ => return Err(KeyError::new("it is not an SSH private key that age supports; use Ed25519 or RSA")),
-        };
-        self.identities.push(Arc::new(Identity::from(key)));
         Ok(())
     }
 

@@ -58,7 +58,7 @@ impl Credentials {
     pub fn add_key_file(&mut self, content: &SecretBytes, passphrase: Passphrase<'_>) -> Result<(), KeyError> {
         let content = content.expose();
         let is_pgp = match crate::document::decode_text(content) {
-            Ok(text) => text.expose().contains("-----BEGIN PGP"),
+            Ok(text) => text.expose().lines().any(|line| line.contains("BEGIN") && line.contains("PGP")),
             // The tags of a binary secret-key packet.
             Err(_) => matches!(content.first(), Some(0x94..=0x97 | 0xc5)),
         };
@@ -109,6 +109,9 @@ impl Credentials {
         #[cfg(any(feature = "pgp", feature = "pgp-openssl"))]
         if !self.pgp.is_empty() {
             keyring.add(self.pgp.clone());
+        }
+        if self.age.has_plugin {
+            keyring.note("an age plugin identity was not used: it is not supported, as it would run a program".into());
         }
         if !self.ignored_entries.is_empty() {
             keyring.note(format!(

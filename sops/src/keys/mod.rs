@@ -13,6 +13,7 @@ mod gcp;
 #[cfg(any(feature = "pgp", feature = "pgp-openssl"))]
 mod pgp;
 mod shamir;
+mod ssh;
 #[cfg(feature = "vault")]
 mod vault;
 

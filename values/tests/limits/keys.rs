@@ -63,7 +63,8 @@ async fn compressed_pgp_bomb() {
         (compressed(&literal(8 << 20)), "inflates past the limit"),
         // Two layers hold a gigabyte in a few kilobytes.
         (compressed(&compressed(&literal(8 << 20)).repeat(128)), "inflates past the limit"),
-        (compressed(&literal(0).repeat(100_000)), "exceeds the limit of 16 packets"),
+        (compressed(&literal(0).repeat(100_000)), "inflates past the limit"),
+        (compressed(&literal(0).repeat(1_000)), "exceeds the limit of 16 packets"),
     ] {
         let mut gpg = tools.command("gpg");
         gpg.args(["--batch", "--no-autostart", "--armor", "--no-literal", "-z0", "--trust-model=always", "--encrypt"]);
