@@ -15,6 +15,10 @@ pub enum ErrorKind {
     Limit(String),
     #[error("not SOPS-encrypted: it has no `sops` block; encrypt it with `sops encrypt --in-place`")]
     NotEncrypted,
+    #[error("it is a SOPS {0} file, and values are read only from YAML and JSON; move its entries to a YAML file")]
+    OtherFormat(&'static str),
+    #[error("it is in sops's binary format, and the file inside is not a YAML map{0}; correct it with `sops edit`")]
+    NotValuesInside(String),
     #[error("invalid SOPS metadata: {0}; restore the file from Git, or encrypt it again with sops")]
     Metadata(String),
     #[error("no key can decrypt the data key; supply one of the file's keys, or add yours with `sops updatekeys`{0}")]
@@ -46,6 +50,12 @@ pub struct Error {
 }
 
 impl ErrorKind {
+    /// Whether the file that gave this error may still be plain values. sops refuses some YAML that Helm takes,
+    /// such as a number for a key.
+    pub fn may_be_plain_values(&self) -> bool {
+        !matches!(self, Self::Metadata(_) | Self::OtherFormat(_))
+    }
+
     pub(crate) fn at(self, line: u32) -> Error {
         Error { kind: self, line: Some(line) }
     }

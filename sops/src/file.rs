@@ -12,11 +12,34 @@ pub struct EncryptedFile {
     documents: Vec<Node>,
     format: Format,
     metadata: Metadata,
+    /// sops's binary format: the key `data` holds a whole file.
+    is_binary: bool,
 }
 
 impl EncryptedFile {
+    /// Reads a file in the format that sops takes it for by its name. sops writes its binary format for any extension
+    /// that it does not know, unless it is told the format; so there the content decides.
+    pub fn parse_named(file: impl Into<Bytes>, name: &str) -> Result<Self, Error> {
+        let file = file.into();
+        let has_known_extension = [".yaml", ".yml", ".json"].iter().any(|extension| name.ends_with(extension));
+        if !has_known_extension && let Ok(json) = Self::parse(file.clone(), Format::Json) {
+            return Ok(Self { is_binary: json.binary_content().is_some(), ..json });
+        }
+        Self::parse(file, Format::of_path(name))
+    }
+
     pub fn parse(file: impl Into<Bytes>, format: Format) -> Result<Self, Error> {
-        let documents = document::parse_encrypted(&file.into(), format)?;
+        let file = file.into();
+        Self::parse_documents(&file, format).map_err(|error| match error.kind {
+            ErrorKind::NotEncrypted | ErrorKind::Syntax(_) => {
+                other_format(&file).map_or(error, |name| ErrorKind::OtherFormat(name).into())
+            }
+            _ => error,
+        })
+    }
+
+    fn parse_documents(file: &Bytes, format: Format) -> Result<Self, Error> {
+        let documents = document::parse_encrypted(file, format)?;
         let first = documents.first().ok_or(ErrorKind::NotEncrypted)?;
         let block = first.get("sops").filter(|block| !block.is_null()).ok_or(ErrorKind::NotEncrypted)?;
         if format == Format::Yaml {
@@ -25,7 +48,13 @@ impl EncryptedFile {
         if let Some(other) = documents.iter().find(|root| !root.is_null() && !matches!(root.content, Content::Map(_))) {
             return Err(other.not_a_map());
         }
-        Ok(Self { metadata: Metadata::read(block)?, documents, format })
+        Ok(Self { metadata: Metadata::read(block)?, documents, format, is_binary: false })
+    }
+
+    /// The value of `data`, if that is a string and the only key beside `sops`.
+    fn binary_content(&self) -> Option<&str> {
+        let root = &self.documents[0];
+        root.get("data").filter(|_| root.entries().len() == 2)?.expose_str()
     }
 
     pub fn metadata(&self) -> &Metadata {
@@ -44,6 +73,14 @@ impl EncryptedFile {
 
     /// The values of each of [`Self::documents`]. Nothing is returned unless the MAC is right.
     pub fn decrypt_documents(&self, key: &DataKey) -> Result<Vec<Map>, Error> {
+        let documents = self.decrypt_and_verify(key)?;
+        match self.binary_content().filter(|_| self.is_binary) {
+            Some(content) => Ok(vec![values_inside(content, key)?]),
+            None => Ok(documents),
+        }
+    }
+
+    fn decrypt_and_verify(&self, key: &DataKey) -> Result<Vec<Map>, Error> {
         let cipher = Cipher::new(key);
         let (mut walk, mut values) = self.walk(Some(&cipher), false)?;
         let stored = self.metadata.mac.as_deref().ok_or(ErrorKind::MacMismatch)?;
@@ -81,8 +118,11 @@ impl EncryptedFile {
         faults
     }
 
-    /// The file's structure, with ciphertext in place of each encrypted value.
+    /// The file's structure, with ciphertext in place of each encrypted value. The binary format shows none.
     pub fn shape(&self) -> Result<Map, Error> {
+        if self.is_binary {
+            return Ok(Map::new());
+        }
         Ok(merged(self.walk(None, false)?.1))
     }
 
@@ -91,6 +131,32 @@ impl EncryptedFile {
         let documents = self.documents.iter().map(|document| walk.document(document)).collect::<Result<_, _>>()?;
         Ok((walk, documents))
     }
+}
+
+/// Reads the file that the binary format holds, as Helm would. Its bytes count, which need not be UTF-8.
+fn values_inside(content: &str, key: &DataKey) -> Result<Map, Error> {
+    let parsed = match Sealed::parse(content).and_then(|sealed| Cipher::new(key).open(sealed, b"data:")) {
+        Ok(Some(Scalar::Text(bytes))) => document::parse_plain_values(bytes.expose()),
+        // A selector can leave `data` in clear text.
+        _ => document::parse_plain_values(content.as_bytes()),
+    };
+    parsed.map_err(|error| match error.kind {
+        ErrorKind::Limit(_) | ErrorKind::NotFinite => error.kind.into(),
+        // Here even the keys are secret, so the parser's own words are left out.
+        _ => {
+            ErrorKind::NotValuesInside(error.line.map(|line| format!(" (its line {line})")).unwrap_or_default()).into()
+        }
+    })
+}
+
+/// Recognises the two formats of sops that cannot hold values, by how they spell its metadata.
+fn other_format(file: &[u8]) -> Option<&'static str> {
+    let text = document::decode_text(file).ok()?;
+    text.expose().lines().find_map(|line| match line.trim_end() {
+        "[sops]" => Some("INI"),
+        line if line.starts_with("sops_mac=") => Some("dotenv"),
+        _ => None,
+    })
 }
 
 fn merged(documents: Vec<Map>) -> Map {

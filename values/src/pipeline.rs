@@ -2,9 +2,9 @@
 
 use bytes::Bytes;
 
-use sops::document::{self, Format};
+use sops::document;
 use sops::keys::Keyring;
-use sops::{EncryptedFile, ErrorKind, Map, Value};
+use sops::{DataKey, EncryptedFile, Map, Value};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::references::Resolver;
@@ -25,21 +25,49 @@ pub struct ValuesFile {
 
 impl ValuesFile {
     pub fn parse_encrypted(&self) -> Result<EncryptedFile, sops::Error> {
-        EncryptedFile::parse(self.content.clone(), Format::of_path(&self.name))
+        EncryptedFile::parse_named(self.content.clone(), &self.name)
     }
 
     /// Reads a file that has no `sops` block. Ciphertext in it would be deployed as it is, so it is refused.
     pub fn parse_plain(&self) -> Result<Map, Error> {
         let values = document::parse_plain_values(&self.content).map_err(|error| self.error(error))?;
-        let mut has_ciphertext = false;
-        crate::layers::for_each_leaf(&values, &mut |_, leaf| {
-            has_ciphertext |= leaf.expose_str().is_some_and(sops::looks_encrypted)
-        });
-        if has_ciphertext {
+        self.refuse_manifest(&values)?;
+        if has_ciphertext(&values) {
             let message = "it holds ENC[...] values but no `sops` block; restore the file from Git";
             return Err(Stage::Decryption.error(message).in_file(&self.name));
         }
         Ok(values)
+    }
+
+    /// Decrypts what [`Self::parse_encrypted`] gave, and refuses content that is not meant as values.
+    pub fn decrypt(&self, encrypted: &EncryptedFile, key: &DataKey) -> Result<Map, Error> {
+        let mut merged = Map::new();
+        for document in encrypted.decrypt_documents(key).map_err(|error| self.error(error))? {
+            self.refuse_manifest(&document)?;
+            if document.get("sops").and_then(|block| block.get("mac")).is_some() {
+                let message =
+                    "it was encrypted twice, so its values would stay ciphertext; run `sops decrypt` on it once";
+                return Err(Stage::Decryption.error(message).in_file(&self.name));
+            }
+            Value::merge_maps(&mut merged, document);
+        }
+        Ok(merged)
+    }
+
+    /// As values, a Secret's manifest sets nothing that a chart reads, and the chart would run on its defaults.
+    pub fn refuse_manifest(&self, document: &Map) -> Result<(), Error> {
+        let text = |key: &str| document.get(key).and_then(Value::expose_str);
+        let is_object = text("apiVersion").is_some() && document.get("metadata").and_then(Value::as_map).is_some();
+        match text("kind") {
+            Some(kind @ ("Secret" | "ConfigMap" | "SopsSecret")) if is_object => {
+                let message = format!(
+                    "it is a Kubernetes {kind} manifest, not a values file; encrypt the values themselves, or have a \
+                     Kustomization apply it and name it in valuesFrom"
+                );
+                Err(Stage::Decryption.error(message).in_file(&self.name))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub fn error(&self, error: sops::Error) -> Error {
@@ -66,10 +94,7 @@ impl ValuesFile {
         let parsed = self
             .off_runtime(move |file| match file.parse_encrypted() {
                 Ok(encrypted) => Ok(Ok(encrypted)),
-                // sops refuses some YAML that Helm takes, such as a number for a key.
-                Err(error) if may_be_plain && !matches!(error.kind, ErrorKind::Metadata(_)) => {
-                    file.parse_plain().map(Err)
-                }
+                Err(error) if may_be_plain && error.kind.may_be_plain_values() => file.parse_plain().map(Err),
                 Err(error) => Err(file.error(error)),
             })
             .await?;
@@ -78,8 +103,16 @@ impl ValuesFile {
             Err(plain) => return Ok(plain),
         };
         let key = keyring.data_key(encrypted.metadata()).await.map_err(|error| self.error(error))?;
-        self.off_runtime(move |file| encrypted.decrypt(&key).map_err(|error| file.error(error))).await
+        self.off_runtime(move |file| file.decrypt(&encrypted, &key)).await
     }
+}
+
+fn has_ciphertext(values: &Map) -> bool {
+    let mut is_found = false;
+    crate::layers::for_each_leaf(values, &mut |_, leaf| {
+        is_found |= leaf.expose_str().is_some_and(sops::looks_encrypted)
+    });
+    is_found
 }
 
 /// Merges the files of `valuesFilesEncrypted`, then those of `valuesReferences`, in order.

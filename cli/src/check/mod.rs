@@ -269,17 +269,25 @@ impl Checker<'_> {
     /// Adds the file's structure to `shape`. Returns whether its values could be read.
     async fn check_file(&mut self, file: &ValuesFile, may_be_plain: bool, shape: &mut Map) -> bool {
         let (structure, values) = match file.parse_encrypted() {
-            Ok(encrypted) => (encrypted.shape().unwrap_or_default(), self.verify(file, &encrypted).await),
-            Err(error) if may_be_plain && !matches!(error.kind, ErrorKind::Metadata(_)) => {
+            Ok(encrypted) => {
+                let structure = encrypted.shape().unwrap_or_default();
+                if let Err(error) = file.refuse_manifest(&structure) {
+                    self.add(Severity::Error, "not-values", error);
+                    return false;
+                }
+                (structure, self.verify(file, &encrypted).await)
+            }
+            Err(error) if may_be_plain && error.kind.may_be_plain_values() => {
                 let values = file.parse_plain().map_err(|error| self.add(Severity::Error, "syntax", error)).ok();
                 (values.clone().unwrap_or_default(), values)
             }
             Err(error) => {
-                self.add(
-                    Severity::Error,
-                    if error.kind == ErrorKind::NotEncrypted { "not-encrypted" } else { "damaged-file" },
-                    file.error(error),
-                );
+                let code = match error.kind {
+                    ErrorKind::NotEncrypted => "not-encrypted",
+                    ErrorKind::OtherFormat(_) => "not-values",
+                    _ => "damaged-file",
+                };
+                self.add(Severity::Error, code, file.error(error));
                 return false;
             }
         };
@@ -312,10 +320,15 @@ impl Checker<'_> {
                 self.add(Severity::Error, "no-key", at_metadata(error));
             }
         });
-        let values =
-            encrypted.decrypt(&key.ok()?).map_err(|error| self.add(Severity::Error, "mac", at_metadata(error))).ok()?;
+        let key = key.ok()?;
+        if let Err(error) = encrypted.decrypt(&key)
+            && !matches!(error.kind, ErrorKind::NotValuesInside(_))
+        {
+            self.add(Severity::Error, "mac", at_metadata(error));
+            return None;
+        }
         self.verified_files += 1;
-        Some(values)
+        file.decrypt(encrypted, &key).map_err(|error| self.add(Severity::Error, "not-values", error)).ok()
     }
 
     /// Has helm hold the values against the chart's schema and templates.
