@@ -365,7 +365,7 @@ impl Workspace {
             (values, Mask::default())
         };
         mask.add_values(&values);
-        let inline = controller::inline_values(object)?;
+        let mut inline = controller::inline_values(object)?;
         if release.manifest.holds_secrets() {
             mask.add_values(&inline);
         }
@@ -397,8 +397,7 @@ impl Workspace {
             if entry.kind == "Secret" || manifest.is_some_and(Manifest::holds_secrets) {
                 layer.add_to(&mut mask);
             }
-            warnings.extend(layer.clash_warning(&inline));
-            layer.apply(&mut values)?;
+            warnings.extend(layer.apply_beside_inline(&mut values, &mut inline)?);
         }
         Value::merge_maps(&mut values, inline);
         Ok(Merged { values, mask, warnings, missing })

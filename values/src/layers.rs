@@ -6,7 +6,8 @@ use sops::document::{self, Dialect, Format};
 use sops::{Map, SecretBytes, SecretText, Value};
 
 use crate::mask::Mask;
-use crate::{Error, Stage, strvals};
+use crate::strvals::{self, Step};
+use crate::{Error, Stage};
 
 /// One entry of `valuesFrom`, read.
 pub struct Layer {
@@ -47,17 +48,74 @@ impl Layer {
         }
     }
 
-    /// helm-controller lets a `targetPath` override `spec.values` in some cases, so nobody should rely on either.
+    /// Applies this entry as helm-controller does, before `inline` is merged over the result. Returns a warning if
+    /// that merge will undo a `targetPath`.
+    ///
+    /// For a `targetPath`, helm-controller merges the inline values in first. Its merge shares their maps and lists
+    /// with the result instead of copying them, so setting the path changes the inline values too, and wins.
+    pub fn apply_beside_inline(&self, values: &mut Map, inline: &mut Map) -> Result<Option<String>, Error> {
+        let Some(path) = &self.target_path else { return self.apply(values).map(|()| None) };
+        let steps = strvals::steps(path);
+        let overlap = overlap(values, inline, &steps);
+        Value::merge_maps(values, inline.clone());
+        self.apply(values)?;
+        match overlap {
+            Overlap::None => Ok(None),
+            Overlap::Shared { depth } => {
+                copy_subtree(values, inline, &steps[..depth]);
+                Ok(None)
+            }
+            Overlap::Copied => Ok(Some(format!(
+                "both valuesFrom and spec.values set {path}, and here helm-controller lets spec.values win; remove one"
+            ))),
+        }
+    }
+
+    /// The warning of [`Self::apply_beside_inline`], for an entry that has no other before it.
     pub fn clash_warning(&self, inline: &Map) -> Option<String> {
-        let mut alone = Map::new();
-        let path = self.target_path.as_ref().filter(|_| self.apply(&mut alone).is_ok())?;
-        (!hidden_paths(&alone, inline).is_empty()).then(|| {
-            format!("both valuesFrom and spec.values set {path}; spec.values wins here, but not always in helm-controller, so remove one")
-        })
+        self.apply_beside_inline(&mut Map::new(), &mut inline.clone()).ok()?
     }
 
     fn error(&self, cause: &str) -> Error {
         Stage::Values.error(format!("valuesFrom {}: {cause}", self.label))
+    }
+}
+
+/// How a `targetPath` meets the inline values once they are merged into the result.
+enum Overlap {
+    /// They set nothing there.
+    None,
+    /// It leads into a map or list of theirs, at this many keys from the root, which the result shares.
+    Shared { depth: usize },
+    /// It replaces a value of theirs, or grows a list of theirs, in the result only.
+    Copied,
+}
+
+fn overlap<'a>(mut values: &'a Map, mut inline: &'a Map, steps: &[Step]) -> Overlap {
+    for (position, step) in steps.iter().enumerate() {
+        let Step::Key(key) = step else { break };
+        let shared = Overlap::Shared { depth: position + 1 };
+        match (values.get(key), inline.get(key), steps.get(position + 1)) {
+            (_, None, _) => break,
+            // Two maps are merged into a new one.
+            (Some(Value::Map(earlier)), Some(Value::Map(own)), Some(Step::Key(_))) => {
+                values = earlier;
+                inline = own;
+            }
+            (_, Some(Value::Map(_)), Some(Step::Key(_))) => return shared,
+            (_, Some(Value::List(items)), Some(Step::Index(index))) if *index < items.len() => return shared,
+            _ => return Overlap::Copied,
+        }
+    }
+    Overlap::None
+}
+
+fn copy_subtree(from: &Map, to: &mut Map, keys: &[Step]) {
+    let [Step::Key(key), deeper @ ..] = keys else { return };
+    match (from.get(key), to.get_mut(key)) {
+        (Some(source), Some(target)) if deeper.is_empty() => *target = source.clone(),
+        (Some(Value::Map(source)), Some(Value::Map(target))) => copy_subtree(source, target, deeper),
+        _ => {}
     }
 }
 

@@ -13,7 +13,7 @@ const MAX_PADDING: usize = 1 << 18;
 
 type Outcome<T> = Result<T, &'static str>;
 
-enum Step {
+pub(crate) enum Step {
     Key(String),
     Index(usize),
 }
@@ -40,6 +40,12 @@ pub(crate) fn set(values: &mut Map, path: &str, content: &str, literal: bool) ->
         *values = map;
     }
     Ok(())
+}
+
+/// The keys and indexes of a path; none if it is invalid.
+pub(crate) fn steps(path: &str) -> Vec<Step> {
+    let assignment = format!("{path}=");
+    Parser { rest: assignment.chars().peekable(), as_strings: false }.path().unwrap_or_default()
 }
 
 fn slot<'a>(mut at: &'a mut Value, steps: &[Step], padding: &mut usize) -> Outcome<&'a mut Value> {

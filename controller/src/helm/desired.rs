@@ -54,6 +54,7 @@ pub(super) async fn gather(pass: &Pass, runner: &Runner, sources: &Sources, decr
     let (context, release) = (&pass.context, &pass.release);
     let (mut values, mut mask) = (decrypted.values, decrypted.fetched);
     mask.add_values(&values);
+    let mut inline = inline_values(release)?;
     for (entry, key) in entries(release) {
         let label = format!("{} {}, key {}", entry.kind, entry.name, entry.key());
         let content = match read_entry(context, &key, entry).await? {
@@ -75,9 +76,9 @@ pub(super) async fn gather(pass: &Pass, runner: &Runner, sources: &Sources, decr
         if key.kind == Kind::Secret {
             layer.add_to(&mut mask);
         }
-        layer.apply(&mut values)?;
+        layer.apply_beside_inline(&mut values, &mut inline)?;
     }
-    sops::Value::merge_maps(&mut values, inline_values(release)?);
+    sops::Value::merge_maps(&mut values, inline);
 
     let unwritable = |error: std::io::Error| Stage::Artifact.error(format!("cannot use the temporary folder: {error}"));
     let chart_file = tempfile::Builder::new().suffix(".tgz").tempfile_in(&runner.folder).map_err(unwritable)?;

@@ -11,6 +11,7 @@ mod operation;
 mod real_flux;
 mod sops_secret;
 mod sources;
+mod target_path;
 
 fn main() -> std::process::ExitCode {
     let modules = [
@@ -25,6 +26,7 @@ fn main() -> std::process::ExitCode {
         real_flux::trials(),
         sops_secret::trials(),
         sources::trials(),
+        target_path::trials(),
     ];
     e2e::run_trials(modules.into_iter().flatten().collect())
 }
