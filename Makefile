@@ -36,3 +36,5 @@ generate:
 	cargo build $(PROGRAMS)
 	$(TARGET)/debug/flux-sops crd patch -o kustomize >deploy/kustomize/kustomization.yaml
 	$(TARGET)/debug/flux-sops crd patch -o flux-instance >deploy/flux-instance.yaml
+	$(TARGET)/debug/flux-sops crd patch -o kustomize --require-reference >deploy/require-reference/kustomization.yaml
+	$(TARGET)/debug/flux-sops crd patch -o flux-instance --require-reference >deploy/require-reference/flux-instance.yaml

@@ -5,6 +5,8 @@ pub const HELM_RELEASE_CRD: &str = "helmreleases.helm.toolkit.fluxcd.io";
 
 /// After the HelmRelease's name, the Secret that helm-controller reads.
 pub const VALUES_SECRET_SUFFIX: &str = "-decrypted-values";
+/// A HelmRelease's name must leave room for that suffix.
+pub const LONGEST_RELEASE_NAME: usize = 253 - VALUES_SECRET_SUFFIX.len();
 pub const VALUES_KEY: &str = "values.yaml";
 pub const TOKEN_ANNOTATION: &str = "flux-sops/token";
 
@@ -38,3 +40,5 @@ pub const ADOPT_ANNOTATION: &str = "sopssecret/managed";
 pub const GATE_POLICY: &str = "flux-sops-gate";
 pub const REFERENCE_POLICY: &str = "flux-sops-reference";
 pub const CRD_GUARD_POLICY: &str = "flux-sops-crd-guard";
+/// The mutating admission policy that adds our `valuesFrom` entry.
+pub const ADD_REFERENCE_POLICY: &str = "flux-sops-add-reference";

@@ -36,6 +36,7 @@ crate::meta::resource!(
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Spec {
+    #[serde(deserialize_with = "null_as_empty")]
     pub values_files_encrypted: Vec<String>,
     pub values_files_source_ref: Option<FilesSourceRef>,
     pub decryption: Option<Decryption>,
@@ -69,6 +70,10 @@ pub struct Spec {
     /// Why the spec does not fit this type. Every other field is then empty, and means nothing.
     #[serde(skip)]
     pub unreadable: Option<String>,
+}
+
+fn null_as_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
 fn spec_with_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Box<Spec>, D::Error> {

@@ -67,8 +67,8 @@ Examples:
         subcommand,
         after_help = "\
 Examples:
-  flux-sops crd apply
-  flux-sops crd patch -o kustomize > flux-sops/kustomization.yaml"
+  flux-sops crd apply --require-reference
+  flux-sops crd patch --require-reference -o kustomize > flux-sops/kustomization.yaml"
     )]
     Crd(CrdCommand),
     /// Act as an Argo CD config management plugin
@@ -248,9 +248,18 @@ pub enum CrdCommand {
         /// A JSON patch, a kustomize component, or the part of a FluxInstance
         #[arg(short, long, value_enum, default_value = "json")]
         output: PatchFormat,
+        #[command(flatten)]
+        options: PatchArgs,
     },
     /// Apply the patch in the current kube context
-    Apply,
+    Apply(PatchArgs),
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct PatchArgs {
+    /// Refuse a new HelmRelease that lacks our valuesFrom entry. Use it unless you run helm delivery
+    #[arg(long)]
+    pub require_reference: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

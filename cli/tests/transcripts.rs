@@ -43,9 +43,12 @@ fn the_readme_and_the_docs() {
 
 #[test]
 fn generated_files_are_current() {
-    for (format, file) in
-        [("kustomize", "deploy/kustomize/kustomization.yaml"), ("flux-instance", "deploy/flux-instance.yaml")]
-    {
+    for (format, file) in [
+        ("kustomize", "deploy/kustomize/kustomization.yaml"),
+        ("flux-instance", "deploy/flux-instance.yaml"),
+        ("kustomize --require-reference", "deploy/require-reference/kustomization.yaml"),
+        ("flux-instance --require-reference", "deploy/require-reference/flux-instance.yaml"),
+    ] {
         let generated = run(&mut shell(&repository(""), &format!("flux-sops crd patch -o {format}")));
         assert!(
             generated == std::fs::read_to_string(repository(file)).unwrap(),

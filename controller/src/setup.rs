@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use api::conditions::reason;
-use api::names::{CRD_GUARD_POLICY, GATE_POLICY, HELM_RELEASE_CRD, REFERENCE_POLICY};
+use api::crd::PatchOptions;
+use api::names::{ADD_REFERENCE_POLICY, CRD_GUARD_POLICY, GATE_POLICY, HELM_RELEASE_CRD, REFERENCE_POLICY};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch};
@@ -17,11 +18,16 @@ use crate::context::Context;
 use crate::failure::{Failure, Outcome};
 
 const RECHECK: Duration = Duration::from_secs(60);
-const PATCH_REMEDY: &str =
-    "add the kustomize patch of `flux-sops crd patch -o kustomize` to flux-system, or run `flux-sops crd apply`";
+const PATCH_REMEDY: &str = "add the output of `flux-sops crd patch -o kustomize` to flux-system, or run `flux-sops crd apply`; \
+     give either --require-reference unless you run helm delivery";
 
 /// Adds our fields to the HelmRelease CRD in the current kube context.
 pub async fn apply_crd_patch() -> anyhow::Result<()> {
+    apply_crd_patch_with(PatchOptions::default()).await
+}
+
+/// The same, with options.
+pub async fn apply_crd_patch_with(options: PatchOptions) -> anyhow::Result<()> {
     // As kubectl: in a CI pod, the kubeconfig comes before the pod's own cluster.
     let config = match kube::Config::from_kubeconfig(&Default::default()).await {
         Ok(config) => config,
@@ -31,7 +37,7 @@ pub async fn apply_crd_patch() -> anyhow::Result<()> {
         Err(_) => crate::cluster_config().await?,
     };
     let crds: Api<CustomResourceDefinition> = Api::all(Client::try_from(config)?);
-    let patch = Patch::<()>::Json(serde_json::from_value(api::crd::patch())?);
+    let patch = Patch::<()>::Json(serde_json::from_value(api::crd::patch_with(options))?);
     match crds.patch(HELM_RELEASE_CRD, &crate::status::patch_params(), &patch).await {
         Err(kube::Error::Api(status)) if status.code == 404 => {
             anyhow::bail!("the cluster has no HelmRelease CRD; install Flux or its CRDs first")
@@ -77,6 +83,7 @@ async fn report_problems(context: &Context, known: &mut Vec<String>) -> bool {
     let is_usable = problems.is_empty();
     if context.options.delivery == Delivery::Flux {
         problems.extend(missing_policies(context).await);
+        problems.extend(missing_reference_rule(context).await);
         problems.extend(stale_secret_cache(context).await);
     }
     for problem in problems.iter().filter(|problem| !known.contains(problem)) {
@@ -104,6 +111,25 @@ async fn missing_policies(context: &Context) -> Vec<String> {
         }
     }
     problems
+}
+
+/// Where users rely on the policy that adds our entry, a fresh cluster can get their HelmReleases before it.
+async fn missing_reference_rule(context: &Context) -> Option<String> {
+    let crd = Api::<CustomResourceDefinition>::all(context.client.clone()).get(HELM_RELEASE_CRD).await.ok()?;
+    if api::crd::requires_reference(&json!(crd)) {
+        return None;
+    }
+    for version in ["v1", "v1beta1"] {
+        let kind = GroupVersionKind::gvk("admissionregistration.k8s.io", version, "MutatingAdmissionPolicy");
+        let policies = Api::<DynamicObject>::all_with(context.client.clone(), &ApiResource::from_gvk(&kind));
+        if policies.get(ADD_REFERENCE_POLICY).await.is_ok() {
+            return Some(format!(
+                "{ADD_REFERENCE_POLICY} adds the valuesFrom entry, but the HelmRelease CRD does not require it, so a \
+                 rebuilt cluster can install charts with their default passwords; patch the CRD with --require-reference"
+            ));
+        }
+    }
+    None
 }
 
 /// With that feature gate, helm-controller can pass our gate with an outdated copy of the Secret.

@@ -10,195 +10,252 @@ patches:
         path: "/spec/versions/0/name"
         value: v2
       - op: add
+        path: "/spec/flux-sops"
+        value:
+          additionalPrinterColumns:
+            - jsonPath: ".metadata.creationTimestamp"
+              name: Age
+              type: date
+            - jsonPath: ".status.conditions[?(@.type==\"Ready\")].status"
+              name: Ready
+              type: string
+            - jsonPath: ".status.conditions[?(@.type==\"Ready\")].message"
+              name: Status
+              type: string
+            - jsonPath: ".status.conditions[?(@.type==\"ValuesDecrypted\")].message"
+              name: ValuesDecrypted
+              type: string
+          decryption:
+            description: "The keys that decrypt the files, as on a Kustomization."
+            nullable: true
+            properties:
+              provider:
+                nullable: true
+                type: string
+              secretRef:
+                description: "A Secret in the HelmRelease's namespace, with keys (`*.agekey`, `*.asc`) or credentials (`sops.*`)."
+                nullable: true
+                properties:
+                  name:
+                    nullable: true
+                    type: string
+                type: object
+              serviceAccountName:
+                description: "A ServiceAccount whose token is exchanged with AWS, GCP, Azure or Vault."
+                nullable: true
+                type: string
+            type: object
+          encryptedValues:
+            description: "What flux-sops last decrypted. Holds no value, and no plain hash of one."
+            properties:
+              chartDigest:
+                description: "The digest of that chart's artifact."
+                type: string
+              chartRevision:
+                description: "The revision of the chart that they were decrypted for."
+                type: string
+              delivery:
+                description: "`flux` or `helm`."
+                type: string
+              files:
+                description: "The files that were last decrypted, in order."
+                items:
+                  type: string
+                type: array
+              observedInputs:
+                description: "Stands for the artifacts and the versions of the objects that were read; unchanged, it spares the work."
+                type: string
+              revision:
+                description: "The revision of the artifact that held them."
+                type: string
+              token:
+                description: "Names the latest write of the values Secret. The release is held while the binding's token differs."
+                type: string
+              warnings:
+                items:
+                  type: string
+                type: array
+            type: object
+          valuesBinding:
+            description: "Written by flux-sops only: the chart that the published values were decrypted for."
+            properties:
+              chart:
+                description: "The chart that the spec named."
+                type: string
+              chartRevision:
+                description: "The revision of the chart's artifact."
+                type: string
+              chartRevisionDigest:
+                description: "What helm-controller records as lastAttemptedRevisionDigest; empty for a HelmChart."
+                type: string
+              files:
+                description: "The valuesFilesEncrypted that the spec listed."
+                items:
+                  type: string
+                type: array
+              referenceFiles:
+                description: "The valuesReferences.files that the spec listed."
+                items:
+                  type: string
+                type: array
+              referenceSecret:
+                description: "The valuesReferences.secretRef that the spec named."
+                type: string
+              source:
+                description: "The valuesFilesSourceRef that the spec named."
+                type: string
+              token:
+                description: "Names one write of the values Secret."
+                type: string
+            type: object
+          valuesFilesEncrypted:
+            description: "SOPS-encrypted values files (YAML or JSON), merged in order. Paths start at the chart root, or at the root of valuesFilesSourceRef. They override valuesFiles, and are overridden by valuesFrom and values."
+            items:
+              nullable: true
+              type: string
+            nullable: true
+            type: array
+          valuesFilesSourceRef:
+            description: "The source that holds the files, when they are not in the chart."
+            nullable: true
+            properties:
+              kind:
+                nullable: true
+                type: string
+              name:
+                nullable: true
+                type: string
+              namespace:
+                description: "Defaults to the HelmRelease's namespace."
+                nullable: true
+                type: string
+            type: object
+          valuesReferences:
+            description: "Values files whose `<path:...>` placeholders are resolved. Merged after valuesFilesEncrypted."
+            nullable: true
+            properties:
+              files:
+                description: "Plain or SOPS-encrypted values files, merged in order."
+                items:
+                  nullable: true
+                  type: string
+                nullable: true
+                type: array
+              secretRef:
+                description: "A Secret in the HelmRelease's namespace, with argocd-vault-plugin's settings (AVP_TYPE and the rest)."
+                nullable: true
+                properties:
+                  name:
+                    nullable: true
+                    type: string
+                type: object
+              serviceAccountName:
+                description: "The ServiceAccount that logs in. Defaults to the HelmRelease's serviceAccountName."
+                nullable: true
+                type: string
+            type: object
+          x-kubernetes-validations:
+            - message: "spec.valuesFilesEncrypted needs spec.decryption, with provider: sops and a secretRef"
+              optionalOldSelf: true
+              rule: "oldSelf.hasValue() || !(has(self.spec) && (has(self.spec.valuesFilesEncrypted) || has(self.spec.valuesReferences))) || !has(self.spec.valuesFilesEncrypted) || has(self.spec.decryption)"
+            - message: "spec.upgrade.preserveValues would bring old secrets back; remove it"
+              optionalOldSelf: true
+              rule: "oldSelf.hasValue() || !(has(self.spec) && (has(self.spec.valuesFilesEncrypted) || has(self.spec.valuesReferences))) || !has(self.spec.upgrade) || !has(self.spec.upgrade.preserveValues) || !self.spec.upgrade.preserveValues"
+            - message: "the name must leave room for -decrypted-values: 236 characters at most"
+              optionalOldSelf: true
+              rule: "oldSelf.hasValue() || !(has(self.spec) && (has(self.spec.valuesFilesEncrypted) || has(self.spec.valuesReferences))) || size(self.metadata.name) <= 236"
+      - from: "/spec/flux-sops/decryption"
+        op: copy
         path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/decryption"
-        value:
-          description: "The keys that decrypt the files, as on a Kustomization."
-          properties:
-            provider:
-              enum:
-                - sops
-              type: string
-            secretRef:
-              description: "A Secret in the HelmRelease's namespace, with keys (`*.agekey`, `*.asc`) or credentials (`sops.*`)."
-              properties:
-                name:
-                  maxLength: 253
-                  minLength: 1
-                  type: string
-              required:
-                - name
-              type: object
-            serviceAccountName:
-              description: "A ServiceAccount whose token is exchanged with AWS, GCP, Azure or Vault."
-              maxLength: 253
-              minLength: 1
-              type: string
-          required:
-            - provider
-          type: object
-      - op: add
+      - from: "/spec/flux-sops/valuesBinding"
+        op: copy
         path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesBinding"
-        value:
-          description: "Written by flux-sops only: the chart that the published values were decrypted for."
-          properties:
-            chart:
-              description: "The chart that the spec named."
-              type: string
-            chartRevision:
-              description: "The revision of the chart's artifact."
-              type: string
-            chartRevisionDigest:
-              description: "What helm-controller records as lastAttemptedRevisionDigest; empty for a HelmChart."
-              type: string
-            files:
-              description: "The valuesFilesEncrypted that the spec listed."
-              items:
-                type: string
-              type: array
-            referenceFiles:
-              description: "The valuesReferences.files that the spec listed."
-              items:
-                type: string
-              type: array
-            referenceSecret:
-              description: "The valuesReferences.secretRef that the spec named."
-              type: string
-            source:
-              description: "The valuesFilesSourceRef that the spec named."
-              type: string
-            token:
-              description: "Names one write of the values Secret."
-              type: string
-          type: object
-      - op: add
+      - from: "/spec/flux-sops/valuesFilesEncrypted"
+        op: copy
         path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesFilesEncrypted"
-        value:
-          description: "SOPS-encrypted values files (YAML or JSON), merged in order. Paths start at the chart root, or at the root of valuesFilesSourceRef. They override valuesFiles, and are overridden by valuesFrom and values."
-          items:
-            maxLength: 1024
-            minLength: 1
-            type: string
-            x-kubernetes-validations:
-              - message: "must be a file's relative path, free of '..'; for a file outside the chart, set valuesFilesSourceRef"
-                rule: "!self.matches('^/|(^|/)[.][.](/|$)|^[./ ]*$')"
-          maxItems: 64
-          minItems: 1
-          type: array
-      - op: add
+      - from: "/spec/flux-sops/valuesFilesSourceRef"
+        op: copy
         path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesFilesSourceRef"
-        value:
-          description: "The source that holds the files, when they are not in the chart."
-          properties:
-            kind:
-              enum:
-                - GitRepository
-                - OCIRepository
-                - Bucket
-                - ExternalArtifact
-              type: string
-            name:
-              maxLength: 253
-              minLength: 1
-              type: string
-            namespace:
-              description: "Defaults to the HelmRelease's namespace."
-              maxLength: 63
-              minLength: 1
-              type: string
-          required:
-            - kind
-            - name
-          type: object
-      - op: add
+      - from: "/spec/flux-sops/valuesReferences"
+        op: copy
         path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesReferences"
-        value:
-          description: "Values files whose `<path:...>` placeholders are resolved. Merged after valuesFilesEncrypted."
-          properties:
-            files:
-              description: "Plain or SOPS-encrypted values files, merged in order."
-              items:
-                maxLength: 1024
-                minLength: 1
-                type: string
-                x-kubernetes-validations:
-                  - message: "must be a file's relative path, free of '..'; for a file outside the chart, set valuesFilesSourceRef"
-                    rule: "!self.matches('^/|(^|/)[.][.](/|$)|^[./ ]*$')"
-              maxItems: 64
-              minItems: 1
-              type: array
-            secretRef:
-              description: "A Secret in the HelmRelease's namespace, with argocd-vault-plugin's settings (AVP_TYPE and the rest)."
-              properties:
-                name:
-                  maxLength: 253
-                  minLength: 1
-                  type: string
-              required:
-                - name
-              type: object
-            serviceAccountName:
-              description: "The ServiceAccount that logs in. Defaults to the HelmRelease's serviceAccountName."
-              maxLength: 253
-              minLength: 1
-              type: string
-          required:
-            - files
-            - secretRef
-          type: object
-      - op: add
+      - from: "/spec/flux-sops/encryptedValues"
+        op: copy
         path: "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/encryptedValues"
-        value:
-          description: "What flux-sops last decrypted. Holds no value, and no plain hash of one."
-          properties:
-            chartDigest:
-              description: "The digest of that chart's artifact."
-              type: string
-            chartRevision:
-              description: "The revision of the chart that they were decrypted for."
-              type: string
-            delivery:
-              description: "`flux` or `helm`."
-              type: string
-            files:
-              description: "The files that were last decrypted, in order."
-              items:
-                type: string
-              type: array
-            observedInputs:
-              description: "Stands for the artifacts and the versions of the objects that were read; unchanged, it spares the work."
-              type: string
-            revision:
-              description: "The revision of the artifact that held them."
-              type: string
-            token:
-              description: "Names the latest write of the values Secret. The release is held while the binding's token differs."
-              type: string
-            warnings:
-              items:
-                type: string
-              type: array
-          type: object
-      - op: add
+      - from: "/spec/flux-sops/x-kubernetes-validations"
+        op: copy
         path: "/spec/versions/0/schema/openAPIV3Schema/x-kubernetes-validations"
-        value:
-          - message: "spec.valuesFilesEncrypted needs spec.decryption, with provider: sops and a secretRef"
-            rule: "!has(self.spec) || !has(self.spec.valuesFilesEncrypted) || has(self.spec.decryption)"
-          - message: "spec.upgrade.preserveValues would bring old secrets back; remove it"
-            rule: "!has(self.spec) || !(has(self.spec.valuesFilesEncrypted) || has(self.spec.valuesReferences)) || !has(self.spec.upgrade) || !has(self.spec.upgrade.preserveValues) || !self.spec.upgrade.preserveValues"
-          - message: "the name must leave room for -decrypted-values: 236 characters at most"
-            rule: "!has(self.spec) || !(has(self.spec.valuesFilesEncrypted) || has(self.spec.valuesReferences)) || size(self.metadata.name) <= 236"
-      - op: add
+      - from: "/spec/flux-sops/additionalPrinterColumns"
+        op: copy
         path: "/spec/versions/0/additionalPrinterColumns"
-        value:
-          - jsonPath: ".metadata.creationTimestamp"
-            name: Age
-            type: date
-          - jsonPath: ".status.conditions[?(@.type==\"Ready\")].status"
-            name: Ready
-            type: string
-          - jsonPath: ".status.conditions[?(@.type==\"Ready\")].message"
-            name: Status
-            type: string
-          - jsonPath: ".status.conditions[?(@.type==\"ValuesDecrypted\")].message"
-            name: ValuesDecrypted
-            type: string
+      - from: "/spec/versions/0"
+        op: move
+        path: "/spec/versions/-"
+      - from: "/spec/flux-sops/decryption"
+        op: copy
+        path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/decryption"
+      - from: "/spec/flux-sops/valuesBinding"
+        op: copy
+        path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesBinding"
+      - from: "/spec/flux-sops/valuesFilesEncrypted"
+        op: copy
+        path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesFilesEncrypted"
+      - from: "/spec/flux-sops/valuesFilesSourceRef"
+        op: copy
+        path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesFilesSourceRef"
+      - from: "/spec/flux-sops/valuesReferences"
+        op: copy
+        path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesReferences"
+      - from: "/spec/flux-sops/encryptedValues"
+        op: copy
+        path: "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/encryptedValues"
+      - from: "/spec/flux-sops/x-kubernetes-validations"
+        op: copy
+        path: "/spec/versions/0/schema/openAPIV3Schema/x-kubernetes-validations"
+      - from: "/spec/flux-sops/additionalPrinterColumns"
+        op: copy
+        path: "/spec/versions/0/additionalPrinterColumns"
+      - from: "/spec/versions/0"
+        op: move
+        path: "/spec/versions/-"
+      - from: "/spec/flux-sops/decryption"
+        op: copy
+        path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/decryption"
+      - from: "/spec/flux-sops/valuesBinding"
+        op: copy
+        path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesBinding"
+      - from: "/spec/flux-sops/valuesFilesEncrypted"
+        op: copy
+        path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesFilesEncrypted"
+      - from: "/spec/flux-sops/valuesFilesSourceRef"
+        op: copy
+        path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesFilesSourceRef"
+      - from: "/spec/flux-sops/valuesReferences"
+        op: copy
+        path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesReferences"
+      - from: "/spec/flux-sops/encryptedValues"
+        op: copy
+        path: "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/encryptedValues"
+      - from: "/spec/flux-sops/x-kubernetes-validations"
+        op: copy
+        path: "/spec/versions/0/schema/openAPIV3Schema/x-kubernetes-validations"
+      - from: "/spec/flux-sops/additionalPrinterColumns"
+        op: copy
+        path: "/spec/versions/0/additionalPrinterColumns"
+      - from: "/spec/versions/0"
+        op: move
+        path: "/spec/versions/-"
+      - from: "/spec/versions/0"
+        op: move
+        path: "/spec/versions/-"
+      - from: "/spec/versions/0"
+        op: move
+        path: "/spec/versions/-"
+      - from: "/spec/versions/0"
+        op: move
+        path: "/spec/versions/-"
+      - op: remove
+        path: "/spec/flux-sops"
+      - op: test
+        path: "/spec/versions/0/name"
+        value: v2

@@ -195,7 +195,8 @@ impl ControlPlane {
         parse_yaml(&run(&mut helm)).into_iter().filter(|manifest| manifest["kind"] != "Deployment").collect()
     }
 
-    fn install(&self) {
+    /// Flux's CRDs unless it has them, the CRD patch, and the chart for both deliveries.
+    pub fn install(&self) {
         self.install_flux_crds();
         run(self.cluster.command(flux_sops()).args(["crd", "apply"]));
         self.cluster.create_namespace(RUNTIME_NAMESPACE);

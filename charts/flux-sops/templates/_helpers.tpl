@@ -20,9 +20,25 @@ labels:
 {{- if and .Values.policies.pairing (eq .Values.delivery "flux") }}true{{ end }}
 {{- end }}
 
+{{/* CEL: the object has a field, such as "spec.decryption". Ours can be null, which counts as absent. */}}
+{{- define "flux-sops.has" -}}
+{{- $parent := "dyn(object)" }}
+{{- $tests := list }}
+{{- range splitList "." . }}
+{{- $tests = append $tests (printf "%s.?%s.orValue(null) != null" $parent .) }}
+{{- $parent = printf "%s.%s" $parent . }}
+{{- end -}}
+({{ join " && " $tests }})
+{{- end }}
+
+{{/* CEL: a field's value. Takes its path, and what stands for it when it is absent. */}}
+{{- define "flux-sops.field" -}}
+({{ include "flux-sops.has" (first .) }} ? dyn(object).{{ first . }} : {{ last . }})
+{{- end }}
+
 {{/* CEL: the HelmRelease has one of our fields. */}}
 {{- define "flux-sops.usesFields" -}}
-(object.?spec.?valuesFilesEncrypted.hasValue() || object.?spec.?valuesReferences.hasValue())
+({{ include "flux-sops.has" "spec.valuesFilesEncrypted" }} || {{ include "flux-sops.has" "spec.valuesReferences" }})
 {{- end }}
 
 {{/* CEL: valuesFrom starts with our Secret, whole and not optional. */}}
@@ -55,4 +71,18 @@ metadata:
 spec:
   policyName: {{ . }}
   validationActions: [Deny]
+{{- end }}
+
+{{/*
+For a policy on an object that Flux applies. An expression that cannot be evaluated is answered with 422, at which
+`force` deletes the object. The controller and the gate check the same things again, and they fail closed.
+*/}}
+{{- define "flux-sops.neverInvalid" -}}
+failurePolicy: Ignore
+{{- end }}
+
+{{/* A match condition. A finalizer must be removable from an object that predates the policy. */}}
+{{- define "flux-sops.specChanges" -}}
+- name: spec-changes
+  expression: "oldObject == null || object.?spec != oldObject.?spec"
 {{- end }}

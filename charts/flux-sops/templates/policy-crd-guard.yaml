@@ -7,7 +7,7 @@ metadata:
   labels:
     {{- include "flux-sops.labels" . | nindent 4 }}
 spec:
-  failurePolicy: Fail
+  {{- include "flux-sops.neverInvalid" . | nindent 2 }}
   matchConstraints:
     resourceRules:
       - apiGroups: [apiextensions.k8s.io]
@@ -16,20 +16,27 @@ spec:
         resources: [customresourcedefinitions]
         resourceNames: [helmreleases.helm.toolkit.fluxcd.io]
   variables:
+    - name: specFields
+      expression: "['valuesFilesEncrypted', 'valuesFilesSourceRef', 'decryption', 'valuesReferences', 'valuesBinding']"
+    # The names of the versions that have all our fields.
     {{- range $name, $object := dict "before" "oldObject" "after" "object" }}
     - name: {{ $name }}
-      expression: "dyn({{ $object }}).spec.versions.filter(v, v.name == 'v2').map(v, v.schema.openAPIV3Schema.properties)"
+      expression: >-
+        dyn({{ $object }}).spec.versions.filter(v,
+          v.?schema.?openAPIV3Schema.?properties.?status.?properties.?encryptedValues.hasValue() &&
+          variables.specFields.all(field, field in v.?schema.?openAPIV3Schema.?properties.?spec.?properties.orValue({}))
+        ).map(v, v.name)
     {{- end }}
   validations:
-    - message: >-
+    - reason: Forbidden
+      message: >-
         this update drops the fields of flux-sops from the HelmRelease CRD; add the output of
-        `flux-sops crd patch -o kustomize` to the kustomization in flux-system
+        `flux-sops crd patch -o kustomize{{ if eq .Values.delivery "flux" }} --require-reference{{ end }}` to the
+        kustomization in flux-system
+      # A Flux upgrade may drop a beta version altogether.
       expression: >-
-        variables.before.all(before,
-          ['valuesFilesEncrypted', 'valuesFilesSourceRef', 'decryption', 'valuesReferences', 'valuesBinding'].all(field,
-            !(field in before.spec.properties) || variables.after.exists(after, field in after.spec.properties)) &&
-          (!('encryptedValues' in before.status.properties) ||
-            variables.after.exists(after, 'encryptedValues' in after.status.properties)))
+        variables.before.all(name, name in variables.after ||
+          (name != 'v2' && !dyn(object).spec.versions.exists(v, v.name == name && v.served)))
 ---
 {{ include "flux-sops.denyingBinding" "flux-sops-crd-guard" }}
 {{- end }}

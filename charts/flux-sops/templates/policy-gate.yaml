@@ -32,32 +32,37 @@ spec:
         (has(object.spec.chart) ? '/' + object.spec.chart.spec.chart + '@' + object.spec.chart.spec.?version.orValue('*') : '')
     - name: source
       expression: >-
-        !has(object.spec.valuesFilesSourceRef) ? '' : object.spec.valuesFilesSourceRef.kind + '/' +
-        object.spec.valuesFilesSourceRef.?namespace.orValue('') + '/' + object.spec.valuesFilesSourceRef.name
+        !{{ include "flux-sops.has" "spec.valuesFilesSourceRef" }} ? '' : object.spec.valuesFilesSourceRef.kind + '/' +
+        {{ include "flux-sops.field" (list "spec.valuesFilesSourceRef.namespace" "''") }} + '/' + object.spec.valuesFilesSourceRef.name
     - name: boundDigest
       expression: "variables.binding.?chartRevisionDigest.orValue('')"
     - name: attemptedDigest
       expression: "object.?status.?lastAttemptedRevisionDigest.orValue('')"
   validations:
-    - message: "held: the decrypted values are not published yet; see the ValuesDecrypted condition"
+    - reason: Forbidden
+      message: "held: the decrypted values are not published yet; see the ValuesDecrypted condition"
       expression: >-
         has(variables.binding.token) && object.?status.?encryptedValues.?token.orValue('') == variables.binding.token
-    - message: "held: this attempt is for an earlier generation of the HelmRelease"
+    - reason: Forbidden
+      message: "held: this attempt is for an earlier generation of the HelmRelease"
       expression: "object.?status.?lastAttemptedGeneration.orValue(0) == object.metadata.generation"
-    - message: "held: the values were decrypted for another chart, file list or source; see the ValuesDecrypted condition"
+    - reason: Forbidden
+      message: "held: the values were decrypted for another chart, file list or source; see the ValuesDecrypted condition"
       expression: >-
         variables.binding.?chart.orValue('') == variables.chart &&
         variables.binding.?source.orValue('') == variables.source &&
-        variables.binding.?files.orValue([]) == object.spec.?valuesFilesEncrypted.orValue([]) &&
-        variables.binding.?referenceFiles.orValue([]) == object.spec.?valuesReferences.?files.orValue([]) &&
-        variables.binding.?referenceSecret.orValue('') == object.spec.?valuesReferences.?secretRef.?name.orValue('')
-    - message: "held: the values for this chart revision are not published yet; see the ValuesDecrypted condition"
+        variables.binding.?files.orValue([]) == {{ include "flux-sops.field" (list "spec.valuesFilesEncrypted" "[]") }} &&
+        variables.binding.?referenceFiles.orValue([]) == {{ include "flux-sops.field" (list "spec.valuesReferences.files" "[]") }} &&
+        variables.binding.?referenceSecret.orValue('') == {{ include "flux-sops.field" (list "spec.valuesReferences.secretRef.name" "''") }}
+    - reason: Forbidden
+      message: "held: the values for this chart revision are not published yet; see the ValuesDecrypted condition"
       expression: >-
         variables.boundDigest == ''
         ? variables.attemptedDigest == '' &&
           object.?status.?lastAttemptedRevision.orValue('') == variables.binding.?chartRevision.orValue('none')
         : variables.attemptedDigest == variables.boundDigest || variables.attemptedDigest.endsWith('@' + variables.boundDigest)
-    - message: "held: spec.valuesFrom does not start with the Secret that holds the decrypted values"
+    - reason: Forbidden
+      message: "held: spec.valuesFrom does not start with the Secret that holds the decrypted values"
       expression: >-
         {{- include "flux-sops.hasReference" . | nindent 8 }}
 ---

@@ -7,18 +7,17 @@ metadata:
   labels:
     {{- include "flux-sops.labels" . | nindent 4 }}
 spec:
-  failurePolicy: Fail
+  {{- include "flux-sops.neverInvalid" . | nindent 2 }}
   matchConstraints:
     {{- include "flux-sops.matchReleases" (list . "CREATE, UPDATE" "helmreleases") | nindent 4 }}
   matchConditions:
     - name: ours
       expression: >-
         {{ include "flux-sops.usesFields" . }}
-    # A finalizer must be removable from an object that predates this policy.
-    - name: spec-changes
-      expression: "oldObject == null || object.spec != oldObject.spec"
+    {{- include "flux-sops.specChanges" . | nindent 4 }}
   validations:
-    - expression: >-
+    - reason: Forbidden
+      expression: >-
         {{- include "flux-sops.hasReference" . | nindent 8 }}
       messageExpression: >-
         'spec.valuesFrom must start with the decrypted values; add: valuesFrom: [{kind: Secret, name: ' +
@@ -42,7 +41,7 @@ metadata:
   labels:
     {{- include "flux-sops.labels" . | nindent 4 }}
 spec:
-  failurePolicy: Fail
+  {{- include "flux-sops.neverInvalid" . | nindent 2 }}
   reinvocationPolicy: IfNeeded
   matchConstraints:
     {{- include "flux-sops.matchReleases" (list . "CREATE, UPDATE" "helmreleases") | nindent 4 }}
@@ -50,6 +49,9 @@ spec:
     - name: ours
       expression: >-
         {{ include "flux-sops.usesFields" . }}
+    # Flux's CRD would answer a longer entry with 422.
+    - name: fits
+      expression: "size(object.metadata.name) <= 236"
     - name: missing
       expression: >-
         !has(object.spec.valuesFrom) ||

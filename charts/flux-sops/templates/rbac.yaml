@@ -76,6 +76,10 @@ rules:
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
     resourceNames: [flux-sops-gate, flux-sops-reference, flux-sops-crd-guard]
     verbs: [get]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingadmissionpolicies]
+    resourceNames: [flux-sops-add-reference]
+    verbs: [get]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -33,21 +33,20 @@ spec:
             metadata: {type: object}
             spec:
               type: object
-              required: [secretTemplates]
               properties:
                 suspend: {type: boolean}
                 enforceOwnership: {type: boolean}
                 secretTemplates:
                   type: array
-                  minItems: 1
+                  nullable: true
                   items:
                     type: object
-                    required: [name]
+                    nullable: true
                     properties:
-                      name: {type: string}
-                      type: {type: string}
+                      name: {type: string, nullable: true}
+                      type: {type: string, nullable: true}
                       {{- range list "labels" "annotations" "data" "stringData" }}
-                      {{ . }}: {type: object, additionalProperties: {type: string}}
+                      {{ . }}: {type: object, nullable: true, additionalProperties: {type: string, nullable: true}}
                       {{- end }}
             sops:
               description: The metadata that sops writes, kept whole.

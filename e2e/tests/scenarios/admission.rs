@@ -1,6 +1,6 @@
 //! The CRD patch and the policies, on clusters with and without MutatingAdmissionPolicy.
 
-use e2e::cluster::object_path;
+use e2e::cluster::{Cluster, object_path};
 use e2e::control_plane::{ControlPlane, RUNTIME_NAMESPACE, flux_crds};
 use e2e::process::{flux_sops, run, scratch, write_file};
 use e2e::tenant::{SECRETS, SHOP, with_password};
@@ -10,6 +10,10 @@ use e2e::{Json, Trial, assert_contains, eventually, json, parse_yaml, repository
 pub fn trials() -> Vec<Trial> {
     trials![
         wrong_fields_are_refused,
+        a_wrong_sops_secret_is_forbidden,
+        a_fresh_cluster_refuses_a_release_without_its_entry,
+        a_cluster_that_adds_the_entry_is_told_to_require_it,
+        beta_versions_keep_our_fields,
         the_patch_applies_twice_and_as_a_component,
         without_the_mutating_policy_and_with_a_stripped_crd,
         the_chart_installs,
@@ -19,31 +23,191 @@ pub fn trials() -> Vec<Trial> {
 
 const CRD: &str = "helmreleases.helm.toolkit.fluxcd.io";
 
-fn stock_crd() -> Json {
+pub fn stock_crd() -> Json {
     flux_crds().into_iter().find(|crd| crd["metadata"]["name"] == CRD).unwrap()
 }
 
-fn wrong_fields_are_refused() {
-    let world = World::new(ControlPlane::shared(), "flux", &[]);
-    let team = world.tenant();
-    let ours = |more: Json| json!([{"kind": "Secret", "name": "shop-decrypted-values", "optional": more}]);
-    for (changes, cause) in [
+/// Changes to a good spec, and what the refusal must say.
+pub fn wrong_fields() -> Vec<(Json, &'static str)> {
+    let references = |files: Json| json!({"valuesReferences": {"files": files, "secretRef": {"name": "settings"}}});
+    let long = |length: usize| "a".repeat(length);
+    vec![
         (json!({"decryption": null}), "needs spec.decryption"),
         (json!({"decryption": {"provider": "vault"}}), "Unsupported value"),
+        (json!({"decryption": {"provider": null}}), "spec.decryption"),
+        (json!({"decryption": {"secretRef": {"name": ""}}}), "spec.decryption.secretRef.name"),
+        (json!({"decryption": {"secretRef": {"name": long(254)}}}), "spec.decryption.secretRef.name"),
+        (json!({"decryption": {"serviceAccountName": ""}}), "spec.decryption.serviceAccountName"),
         (json!({"valuesFilesEncrypted": []}), "at least 1"),
         (json!({"valuesFilesEncrypted": [""]}), "at least 1"),
+        (json!({"valuesFilesEncrypted": [null]}), "spec.valuesFilesEncrypted"),
+        (json!({"valuesFilesEncrypted": vec!["a.yaml"; 65]}), "at most 64"),
+        (json!({"valuesFilesEncrypted": [long(1025)]}), "at most 1024"),
         (json!({"valuesFilesEncrypted": ["../secrets.yaml"]}), "relative path"),
         (json!({"valuesFilesEncrypted": ["a/../../b.yaml"]}), "relative path"),
         (json!({"valuesFilesEncrypted": ["/etc/passwd"]}), "relative path"),
         (json!({"valuesFilesEncrypted": ["./"]}), "relative path"),
-        (json!({"valuesReferences": {"files": ["../a.yaml"], "secretRef": {"name": "settings"}}}), "relative path"),
+        (references(json!(["../a.yaml"])), "relative path"),
+        (references(json!([])), "at least 1"),
+        (json!({"valuesReferences": {"files": ["a.yaml"]}}), "spec.valuesReferences"),
+        (json!({"valuesReferences": {"secretRef": {"name": "settings"}}}), "spec.valuesReferences"),
         (json!({"valuesFilesSourceRef": {"kind": "HelmChart", "name": "a"}}), "Unsupported value"),
+        (json!({"valuesFilesSourceRef": {"kind": "Repository", "name": "a"}}), "spec.valuesFilesSourceRef"),
+        (json!({"valuesFilesSourceRef": {"kind": "Bucket"}}), "spec.valuesFilesSourceRef"),
+        (json!({"valuesFilesSourceRef": {"kind": "Bucket", "name": "a", "namespace": long(64)}}), "at most 63"),
         (json!({"upgrade": {"preserveValues": true}}), "old secrets"),
-        (json!({"valuesFrom": ours(true.into())}), "must start with the decrypted values"),
-    ] {
-        assert_contains(&world.cluster().try_apply(&team.release_manifest(SHOP, &changes)).unwrap_err(), &[cause]);
+    ]
+}
+
+/// Flux's `force` deletes an object whose update is answered with 409, 422 or a word on immutable fields.
+#[track_caller]
+fn assert_forbidden(outcome: Result<Json, String>, cause: &str) {
+    let refusal = outcome.expect_err(cause);
+    assert!(refusal.starts_with("403 ") && !refusal.contains("immutable"), "{refusal}");
+    assert_contains(&refusal, &[cause]);
+}
+
+fn wrong_fields_are_refused() {
+    for delivery in ["flux", "helm"] {
+        let world = World::new(ControlPlane::shared(), delivery, &[]);
+        let team = world.tenant();
+        let apply = |name: &str, changes: &Json| world.cluster().try_apply(&team.release_manifest(name, changes));
+        team.apply_release(SHOP, &json!({}));
+        for (changes, cause) in wrong_fields() {
+            assert_contains(&apply("new", &changes).expect_err(cause), &[cause]);
+            assert_forbidden(apply(SHOP, &changes), cause);
+        }
+        // An empty `name:`, as an unset variable leaves it.
+        let with_null = |pointer: &str| {
+            let source = json!({"kind": "Bucket", "name": "a", "namespace": "a"});
+            let mut release = team.release_manifest(SHOP, &json!({"valuesFilesSourceRef": source}));
+            *release.pointer_mut(pointer).unwrap() = Json::Null;
+            world.cluster().try_apply(&release)
+        };
+        assert_forbidden(with_null("/spec/decryption"), "needs spec.decryption");
+        assert_forbidden(with_null("/spec/decryption/secretRef/name"), "spec.decryption.secretRef.name");
+        assert_forbidden(with_null("/spec/valuesFilesSourceRef/kind"), "Unsupported value");
+        for optional in ["valuesFilesSourceRef/namespace", "valuesFilesSourceRef", "valuesFilesEncrypted"] {
+            with_null(&format!("/spec/{optional}")).unwrap();
+        }
+        let wrong_type = apply(SHOP, &json!({"valuesFilesEncrypted": "a.yaml"})).unwrap_err();
+        assert!(wrong_type.starts_with("500 "), "{wrong_type}");
+
+        let long_name = "a".repeat(237);
+        assert_contains(&apply(&long_name, &json!({})).unwrap_err(), &["236 characters"]);
+        apply(&long_name, &json!({"valuesFilesEncrypted": null})).unwrap();
+        assert_forbidden(apply(&long_name, &json!({})), "-decrypted-values");
+
+        let ours = |optional: bool| json!([{"kind": "Secret", "name": "shop-decrypted-values", "optional": optional}]);
+        if delivery == "flux" {
+            assert_forbidden(apply(SHOP, &json!({"valuesFrom": ours(true)})), "the decrypted values");
+        }
+        team.apply_release(SHOP, &json!({"valuesFilesEncrypted": ["..a/b..yaml"], "valuesFrom": ours(false)}));
     }
-    team.apply_release(SHOP, &json!({"valuesFilesEncrypted": ["..a/b..yaml"], "valuesFrom": ours(false.into())}));
+}
+
+fn a_wrong_sops_secret_is_forbidden() {
+    let world = World::new(ControlPlane::shared(), "flux", &[]);
+    let team = world.tenant();
+    let apply = |spec: Json| {
+        let object = team.object("isindir.github.com/v1alpha3", "SopsSecret", "db", &json!({"spec": spec}));
+        world.cluster().try_apply(&object)
+    };
+    apply(json!({"secretTemplates": [{"name": "db"}]})).unwrap();
+    assert_forbidden(apply(json!({"suspend": false})), "at least 1");
+    assert_forbidden(apply(json!({"secretTemplates": []})), "at least 1");
+    assert_forbidden(apply(json!({"secretTemplates": [{"type": "Opaque"}]})), "needs a name");
+    assert_forbidden(apply(json!({"secretTemplates": [null]})), "needs a name");
+}
+
+/// The CRD is there, and the policies are not yet.
+fn a_fresh_cluster_refuses_a_release_without_its_entry() {
+    let plane = ControlPlane::start_bare(false);
+    plane.install_flux_crds();
+    run(plane.cluster.command(flux_sops()).args(["crd", "apply", "--require-reference"]));
+    let release = |name: &str, more: Json| {
+        let mut spec = json!({"interval": "1h", "chartRef": {"kind": "HelmChart", "name": "a"}});
+        e2e::merge(&mut spec, &more);
+        let metadata = json!({"name": name, "namespace": "default"});
+        json!({"apiVersion": "helm.toolkit.fluxcd.io/v2", "kind": "HelmRelease", "metadata": metadata, "spec": spec})
+    };
+    let bare = json!({"valuesFilesEncrypted": ["a.yaml"], "decryption": {"provider": "sops"}});
+    let mut whole = bare.clone();
+    whole["valuesFrom"] = json!([{"kind": "Secret", "name": "whole-decrypted-values"}]);
+    eventually("the patched CRD", || plane.cluster.try_apply(&release("whole", whole.clone())));
+    let refusal = plane.cluster.try_apply(&release("bare", bare.clone())).unwrap_err();
+    assert_contains(&refusal, &["NAME-decrypted-values"]);
+
+    // The CRD refuses no update, whatever it holds.
+    plane.cluster.apply(&release("plain", json!({})));
+    plane.cluster.apply(&release("plain", bare));
+    for (changes, _) in wrong_fields() {
+        let mut spec = whole.clone();
+        e2e::merge(&mut spec, &changes);
+        plane.cluster.apply(&release("whole", spec));
+    }
+}
+
+fn a_cluster_that_adds_the_entry_is_told_to_require_it() {
+    let mut world = World::new(ControlPlane::start(true), "flux", &[]);
+    world.controller.start();
+    assert_eq!(world.controller.metric("setup_problems"), 1);
+    assert_contains(&world.controller.log(), &["default passwords", "--require-reference"]);
+    run(world.cluster().command(flux_sops()).args(["crd", "apply", "--require-reference"]));
+    world.controller.start();
+    assert_eq!(world.controller.metric("setup_problems"), 0);
+    world.tenant().deploy_password("CANARY", &json!({}));
+}
+
+/// Flux 2.6 serves two beta versions. Where the CRD under test has none, they are made from its `v2`.
+fn beta_versions_keep_our_fields() {
+    let mut stock = stock_crd();
+    let versions = stock["spec"]["versions"].as_array_mut().unwrap();
+    if versions.len() == 1 {
+        for name in ["v2beta1", "v2beta2"] {
+            let mut beta = versions[0].clone();
+            e2e::merge(&mut beta, &json!({"name": name, "storage": false}));
+            versions.push(beta);
+        }
+    }
+    let plane = ControlPlane::start_bare(false);
+    plane.cluster.apply(&stock);
+    plane.install();
+    let world = World::new(plane.into(), "flux", &[]);
+    let team = world.tenant();
+    let reference = json!({"valuesFrom": [{"kind": "Secret", "name": "shop-decrypted-values"}]});
+    let mut beta = team.release_manifest(SHOP, &json!({"valuesFilesEncrypted": null, "decryption": null}));
+    beta["apiVersion"] = "helm.toolkit.fluxcd.io/v2beta2".into();
+    let path = object_path(&beta);
+    world.cluster().request("POST", path.trim_end_matches("/shop"), &beta).unwrap();
+
+    team.apply_release(SHOP, &reference);
+    world.cluster().request("PATCH", &path, &json!({"metadata": {"annotations": {"through": "beta"}}})).unwrap();
+    assert_eq!(team.release(SHOP)["spec"]["valuesFilesEncrypted"], json!(["secrets.enc.yaml"]));
+    let through_beta = world.cluster().request("PATCH", &path, &json!({"spec": {"valuesFilesEncrypted": []}}));
+    assert_forbidden(through_beta, "at least 1");
+
+    // The component gives the same CRD, and the guard covers each version until Flux drops it.
+    let mut patched = build_component(&stock, "deploy/kustomize");
+    let live = world.cluster().get("CustomResourceDefinition", "", CRD).unwrap();
+    assert_eq!(dry_run(world.cluster(), &patched).unwrap()["spec"], live["spec"]);
+    patched["spec"]["versions"][1] = stock["spec"]["versions"][1].clone();
+    assert_forbidden(dry_run(world.cluster(), &patched), "drops the fields");
+    patched["spec"]["versions"].as_array_mut().unwrap().truncate(1);
+    dry_run(world.cluster(), &patched).unwrap();
+}
+
+fn build_component(crd: &Json, component: &str) -> Json {
+    let folder = scratch("flux-system");
+    write_file(&folder.join("crd.json"), crd.to_string());
+    e2e::process::copy_folder(&repository(component), &folder.join("flux-sops"));
+    write_file(&folder.join("kustomization.yaml"), "resources: [crd.json]\ncomponents: [flux-sops]\n");
+    parse_yaml(&run(e2e::process::command("kustomize").arg("build").arg(&folder))).remove(0)
+}
+
+fn dry_run(cluster: &Cluster, crd: &Json) -> Result<Json, String> {
+    let path = format!("{}?fieldManager=gitops&force=true&dryRun=All", object_path(crd));
+    e2e::RUNTIME.block_on(cluster.send("PATCH", &path, "application/apply-patch+yaml", crd))
 }
 
 fn the_patch_applies_twice_and_as_a_component() {
@@ -53,19 +217,12 @@ fn the_patch_applies_twice_and_as_a_component() {
     run(plane.cluster.command(flux_sops()).args(["crd", "apply"]));
     assert_eq!(read(), patched);
 
-    let folder = scratch("flux-system");
-    write_file(&folder.join("crd.json"), stock_crd().to_string());
-    e2e::process::copy_folder(&repository("deploy/kustomize"), &folder.join("flux-sops"));
-    write_file(&folder.join("kustomization.yaml"), "resources: [crd.json]\ncomponents: [flux-sops]\n");
-    let built = parse_yaml(&run(e2e::process::command("kustomize").arg("build").arg(&folder))).remove(0);
+    let built = build_component(&stock_crd(), "deploy/kustomize");
     assert!(api_has_field(&built) && !api_has_field(&stock_crd()));
-
-    let apply = |crd: &Json| {
-        let path = format!("{}?fieldManager=gitops&force=true&dryRun=All", object_path(crd));
-        e2e::RUNTIME.block_on(plane.cluster.send("PATCH", &path, "application/apply-patch+yaml", crd))
-    };
-    assert_eq!(apply(&built).unwrap()["spec"], patched);
-    assert_contains(&apply(&stock_crd()).unwrap_err(), &["flux-sops-crd-guard", "flux-sops crd patch -o kustomize"]);
+    assert_eq!(dry_run(&plane.cluster, &built).unwrap()["spec"], patched);
+    dry_run(&plane.cluster, &build_component(&stock_crd(), "deploy/require-reference")).unwrap();
+    assert_forbidden(dry_run(&plane.cluster, &stock_crd()), "flux-sops-crd-guard");
+    assert_forbidden(dry_run(&plane.cluster, &stock_crd()), "flux-sops crd patch -o kustomize");
 }
 
 fn api_has_field(crd: &Json) -> bool {
@@ -81,6 +238,7 @@ fn without_the_mutating_policy_and_with_a_stripped_crd() {
     assert_contains(&refusal, &["valuesFrom: [{kind: Secret, name: shop-decrypted-values}]"]);
     let reference = json!({"valuesFrom": [{"kind": "Secret", "name": "shop-decrypted-values"}]});
     team.deploy_password("CANARY-1", &reference);
+    assert_forbidden(cluster.try_apply(&team.release_manifest(SHOP, &json!({}))), "shop-decrypted-values");
 
     cluster.delete("ValidatingAdmissionPolicyBinding", "", "flux-sops-crd-guard");
     eventually("the stock CRD to be taken", || cluster.try_apply(&stock_crd()));
