@@ -25,17 +25,18 @@ pub(crate) enum Owned {
 }
 
 impl Pass {
-    /// A Secret is ours if this HelmRelease controls it. One of an earlier HelmRelease of this name, or from a
-    /// restored backup, has another uid but our label.
+    /// A Secret is ours if this HelmRelease controls it. One with our label is adopted if an earlier HelmRelease of this
+    /// name controls it, or nothing does: a restore from backup changes uids and drops owner references.
     pub async fn find_secret(&self, name: &str) -> Outcome<Owned> {
         let Some(secret) = self.context.secrets(self.release.namespace()).get_opt(name).await? else {
             return Ok(Owned::Absent);
         };
         let is_labelled = secret.labels().get(MANAGED_BY).is_some_and(|manager| manager == MANAGER);
-        let is_ours = secret.owner_references().iter().any(|owner| {
-            let is_namesake = owner.kind == "HelmRelease" && owner.name == self.release.name() && is_labelled;
-            owner.controller == Some(true) && (Some(&owner.uid) == self.release.metadata.uid.as_ref() || is_namesake)
-        });
+        let is_ours = match secret.owner_references().iter().find(|owner| owner.controller == Some(true)) {
+            Some(owner) if Some(&owner.uid) == self.release.metadata.uid.as_ref() => true,
+            Some(owner) => is_labelled && owner.kind == "HelmRelease" && owner.name == self.release.name(),
+            None => is_labelled,
+        };
         Ok(if is_ours { Owned::Ours(Box::new(secret)) } else { Owned::Foreign })
     }
 
@@ -57,7 +58,9 @@ impl Pass {
         let mut metadata = existing.map_or_else(ObjectMeta::default, |secret| secret.metadata.clone());
         metadata.name = Some(name.to_owned());
         metadata.namespace = self.release.metadata.namespace.clone();
-        metadata.owner_references = self.owner_reference().map(|owner| vec![owner]);
+        let owners = metadata.owner_references.get_or_insert_default();
+        owners.retain(|owner| owner.controller != Some(true));
+        owners.extend(self.owner_reference());
         metadata.labels.get_or_insert_default().insert(MANAGED_BY.into(), MANAGER.into());
         Secret { metadata, data: Some(data), type_: Some("Opaque".into()), ..Secret::default() }
     }
@@ -75,8 +78,14 @@ impl Pass {
 
     /// An entry of the state Secret.
     pub async fn read_state(&self, entry: &str) -> Outcome<Option<SecretBytes>> {
-        let secret = self.own_secret(&self.state_secret_name()).await?;
-        Ok(secret.and_then(|secret| secret.data?.remove(entry)).map(|content| content.0.into()))
+        let name = self.state_secret_name();
+        let Some(secret) = self.own_secret(&name).await? else { return Ok(None) };
+        let mut data = secret.data.clone().unwrap_or_default();
+        let adopted = self.shape_secret(&name, Some(&secret), data.clone());
+        if adopted.owner_references() != secret.owner_references() {
+            write_secret(&self.context, Some(&secret), adopted).await?;
+        }
+        Ok(data.remove(entry).map(|content| content.0.into()))
     }
 
     pub async fn write_state(&self, entry: &str, content: &[u8]) -> Outcome<()> {
