@@ -99,7 +99,7 @@ pub struct ValuesReferences {
 pub struct ValuesBinding {
     /// Names one write of the values Secret.
     pub token: String,
-    /// The revision of the chart's artifact.
+    /// The chart's version, as helm-controller records it; with chartRevisionDigest, its artifact's revision.
     pub chart_revision: String,
     /// What helm-controller records as lastAttemptedRevisionDigest; empty for a HelmChart.
     pub chart_revision_digest: String,

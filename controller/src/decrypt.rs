@@ -60,7 +60,7 @@ pub(crate) fn fingerprint(pass: &Pass, sources: &Sources, more_inputs: &[Key]) -
     let inputs =
         format!("{versions:?} {artifacts:?} {:?} {:?} {:?}", sources.root, spec.listed_files(), spec.decryption);
     let inline = spec.values.as_ref().map_or("", |values| values.get());
-    CacheKey::of([env!("CARGO_PKG_VERSION"), &inputs, inline]).to_hex()
+    CacheKey::of([env!("CARGO_PKG_VERSION"), "Chart.yaml", &inputs, inline]).to_hex()
 }
 
 /// `spec.values`.

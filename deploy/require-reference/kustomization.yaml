@@ -83,7 +83,7 @@ patches:
                 description: "The chart that the spec named."
                 type: string
               chartRevision:
-                description: "The revision of the chart's artifact."
+                description: "The chart's version, as helm-controller records it; with chartRevisionDigest, its artifact's revision."
                 type: string
               chartRevisionDigest:
                 description: "What helm-controller records as lastAttemptedRevisionDigest; empty for a HelmChart."

@@ -8,10 +8,12 @@ use values::paths::Root;
 
 use crate::context::Context;
 use crate::failure::{Failure, Outcome};
-use crate::sources::Resolved;
+use crate::sources::{Resolved, Sources};
 use crate::store::Kind;
 
-pub(super) fn binding_for(release: &HelmRelease, chart: &Resolved, token: &str) -> ValuesBinding {
+const CHART_FILE: &str = "Chart.yaml";
+
+pub(super) fn binding_for(release: &HelmRelease, chart: &Resolved, version: &str, token: &str) -> ValuesBinding {
     let spec = &release.spec;
     let name = |kind: SourceKind, namespace: &Option<String>, name: &str| {
         format!("{kind}/{}/{name}", namespace.as_deref().unwrap_or_default())
@@ -28,7 +30,7 @@ pub(super) fn binding_for(release: &HelmRelease, chart: &Resolved, token: &str) 
     };
     ValuesBinding {
         token: token.to_owned(),
-        chart_revision: chart.artifact.revision.clone(),
+        chart_revision: version.to_owned(),
         chart_revision_digest: revision_digest(chart).to_owned(),
         chart: chart_name,
         files: spec.values_files_encrypted.clone(),
@@ -54,22 +56,40 @@ fn revision_digest(chart: &Resolved) -> &str {
     if has_digest { revision.rsplit('@').next().unwrap_or(revision) } else { "" }
 }
 
-/// With no digest in an ExternalArtifact's revision, helm-controller records only the version in Chart.yaml. Unless
-/// that is the revision, the gate would hold the release forever.
-pub(super) async fn require_bindable(context: &Context, chart: &Resolved) -> Outcome<()> {
-    if chart.key.kind != Kind::Source(SourceKind::ExternalArtifact) || !revision_digest(chart).is_empty() {
-        return Ok(());
+/// What helm-controller will record as the attempt's revision, where no digest decides. That is the version in
+/// Chart.yaml, which an OCI tag, a repository's index or an ExternalArtifact's revision need not equal.
+pub(super) async fn recorded_version(context: &Context, release: &HelmRelease, sources: &Sources) -> Outcome<String> {
+    let chart = &sources.chart;
+    // source-controller takes the revision of a chart that it packages from Chart.yaml.
+    if !revision_digest(chart).is_empty() || chart.folder_chart().is_some() {
+        return Ok(chart.artifact.revision.clone());
     }
-    let (root, name) = (Root::Chart { folder: None }, "Chart.yaml".to_owned());
-    let snapshot = context.downloader.files(&chart.to_download(), &root, std::slice::from_ref(&name)).await?;
-    let (version, revision) = (chart_info(&root.find(&name, &snapshot)?.content)?.version, &chart.artifact.revision);
-    if version == *revision {
+    let root = Root::Chart { folder: None };
+    let mut wanted = vec![CHART_FILE.to_owned()];
+    if release.spec.values_files_source_ref.is_none() {
+        // One download serves both.
+        wanted.extend(release.spec.listed_files());
+    }
+    let snapshot = context.downloader.files(&chart.to_download(), &root, &wanted).await;
+    let snapshot = snapshot.map_err(|error| error.in_file(&format!("{} ({})", wanted.join(", "), chart.key)))?;
+    Ok(chart_info(&root.find(CHART_FILE, &snapshot)?.content)?.version)
+}
+
+/// The gate cannot tell apart two charts of one version, so it cannot give each the values that it holds.
+pub(super) fn require_new_version(release: &HelmRelease, chart: &Resolved, version: &str) -> Outcome<()> {
+    let (Some(binding), Some(published)) = (&release.spec.values_binding, &release.status.encrypted_values) else {
+        return Ok(());
+    };
+    let is_another_chart = published.chart_revision.as_ref().is_some_and(|old| *old != chart.artifact.revision)
+        && published.chart_digest.as_ref() != Some(&chart.artifact.digest);
+    let looks_the_same = revision_digest(chart).is_empty() && binding.chart_revision == version;
+    if !(is_another_chart && looks_the_same && release.spec.values_files_source_ref.is_none()) {
         return Ok(());
     }
     let message = format!(
-        "{} has revision {revision}, but helm-controller knows its chart as {version}, so the values cannot be \
-         paired with it; make the revision the chart's version, or add a digest to it",
-        chart.key
+        "{} has new values under revision {}, but its Chart.yaml still says {version}, so helm-controller cannot tell it \
+         from the last chart; change the version, or add a digest to the revision",
+        chart.key, chart.artifact.revision
     );
     Err(Failure::retry(reason::ARTIFACT_FAILED, message))
 }

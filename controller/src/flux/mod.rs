@@ -63,9 +63,10 @@ async fn publish(pass: &mut Pass, sources: &Sources, held: &mut HeldLeases) -> O
     let inputs = decrypt::fingerprint(pass, sources, &[]);
     let with_secret = |version: Option<u64>| Some(format!("{inputs}-{}", version.unwrap_or(0)));
     let (ours, secret_version) = (pass.ours(), pass.context.store.version(&secret_key));
-    let is_bound = ours.token.as_ref().is_some_and(|token| {
-        pass.release.spec.values_binding == Some(binding_for(&pass.release, &sources.chart, token))
-    });
+    let is_bound =
+        ours.token.as_ref().zip(pass.release.spec.values_binding.as_ref()).is_some_and(|(token, binding)| {
+            *binding == binding_for(&pass.release, &sources.chart, &binding.chart_revision, token)
+        });
     // A secret manager can change at any time, and no watch tells.
     let is_unchanged =
         ours.observed_inputs == with_secret(secret_version) && pass.release.spec.values_references.is_none();
@@ -75,7 +76,7 @@ async fn publish(pass: &mut Pass, sources: &Sources, held: &mut HeldLeases) -> O
         return pass.update_status(|edit| edit.set(VALUES_DECRYPTED, Some(true), &known.reason, &known.message)).await;
     }
 
-    binding::require_bindable(&pass.context, &sources.chart).await?;
+    let version = binding::recorded_version(&pass.context, &pass.release, sources).await?;
     let mut decrypted = decrypt::decrypt(pass, sources, held).await?;
     let text = values::emit::yaml(&decrypted.values);
     if text.expose().len() > VALUES_BYTES {
@@ -85,9 +86,12 @@ async fn publish(pass: &mut Pass, sources: &Sources, held: &mut HeldLeases) -> O
         );
         return Err(Failure::retry(reason::VALUES_ERROR, message));
     }
-    let (token, written_version) = store_values(pass, &text, secret_version.is_some()).await?;
+    let (token, written_version) = {
+        let may_change = binding::require_new_version(&pass.release, &sources.chart, &version);
+        store_values(pass, &text, secret_version.is_some(), may_change).await?
+    };
     decrypted.warnings.extend(hazards::detect(pass, sources, written_version != secret_version.unwrap_or(0)));
-    let has_changed = bind(pass, sources, &token).await?;
+    let has_changed = bind(pass, sources, &version, &token).await?;
 
     let record = Record {
         sources,
@@ -117,7 +121,12 @@ fn has_token(release: &HelmRelease, token: &str) -> bool {
 
 /// The first two of the three steps: a new token in the status closes the gate, then the Secret is written.
 /// Returns the token and the Secret's version. A Secret that is already right under the current token stays.
-async fn store_values(pass: &mut Pass, text: &SecretText, may_exist: bool) -> Outcome<(String, u64)> {
+async fn store_values(
+    pass: &mut Pass,
+    text: &SecretText,
+    may_exist: bool,
+    may_change: Outcome<()>,
+) -> Outcome<(String, u64)> {
     let name = pass.release.values_secret_name();
     // Creating fails if it exists after all, and the next pass knows better.
     let existing = if may_exist { pass.own_secret(&name).await? } else { None };
@@ -129,6 +138,9 @@ async fn store_values(pass: &mut Pass, text: &SecretText, may_exist: bool) -> Ou
         return Ok((token.clone(), version_of(&existing.metadata)));
     }
 
+    if existing.as_ref().is_some_and(|existing| existing.data != secret.data) {
+        may_change?;
+    }
     let (token, generation) = (random_hex::<16>(), pass.release.metadata.generation);
     pass.update_status_if(
         |latest| latest.metadata.generation == generation,
@@ -151,8 +163,9 @@ async fn store_values(pass: &mut Pass, text: &SecretText, may_exist: bool) -> Ou
 
 /// The third step. The binding opens the gate; the new generation wakes helm-controller, and shuts out any of its
 /// passes that read the old Secret. Returns whether it was written.
-async fn bind(pass: &mut Pass, sources: &Sources, token: &str) -> Outcome<bool> {
-    let (binding, generation) = (binding_for(&pass.release, &sources.chart, token), pass.release.metadata.generation);
+async fn bind(pass: &mut Pass, sources: &Sources, version: &str, token: &str) -> Outcome<bool> {
+    let (binding, generation) =
+        (binding_for(&pass.release, &sources.chart, version, token), pass.release.metadata.generation);
     let is_new = pass.release.spec.values_binding.as_ref() != Some(&binding);
     let missing_reference = Failure::retry(
         reason::REFERENCE_MISSING,

@@ -12,7 +12,7 @@ pub fn trials() -> Vec<Trial> {
         a_chart_version_strategy_draws_a_warning,
         values_wait_for_the_chart_of_their_commit,
         values_wait_for_the_artifact_of_a_finished_build,
-        an_external_artifact_needs_a_revision_that_flux_records,
+        the_version_in_chart_yaml_is_bound_whatever_the_revision,
         sources_of_other_namespaces_can_be_forbidden,
     ]
 }
@@ -170,14 +170,32 @@ fn values_wait_for_the_artifact_of_a_finished_build() {
     assert_eq!((team.revisions(SHOP).len(), team.mixed_pairs()), (2, vec![]));
 }
 
-fn an_external_artifact_needs_a_revision_that_flux_records() {
+fn the_version_in_chart_yaml_is_bound_whatever_the_revision() {
     let world = World::start("flux", &[]);
-    let team = world.tenant();
-    team.write_encrypted(SECRETS, &with_password("CANARY"));
-    let chart = package_chart(&team.folder.join("charts/shop"), "1.0.0");
-    team.publish("ExternalArtifact", SHOP, "build-42", chart.clone());
-    team.apply_release(SHOP, &json!({"chart": null, "chartRef": {"kind": "ExternalArtifact", "name": SHOP}}));
-    assert_contains(&team.wait_for(SHOP, "ValuesDecrypted", "ArtifactFailed"), &["build-42", "1.0.0", "add a digest"]);
-    team.publish("ExternalArtifact", SHOP, "1.0.0", chart);
-    team.wait_for_password(SHOP, "CANARY");
+    for kind in ["HelmChart", "ExternalArtifact"] {
+        let team = world.tenant();
+        let publish = |revision: &str, version: &str, password: &str| {
+            team.write_encrypted(SECRETS, &with_password(password));
+            team.publish(kind, SHOP, revision, package_chart(&team.folder.join("charts/shop"), version));
+        };
+        let attempt = |version: &str| {
+            let generation = &team.release(SHOP)["metadata"]["generation"];
+            let status = json!({"lastAttemptedGeneration": generation, "lastAttemptedRevision": version});
+            world.cluster().patch("HelmRelease", &team.namespace, "shop/status", &json!({"status": status}))
+        };
+        publish("1.2.3", "v1.2.3", "CANARY-1");
+        team.apply_release(SHOP, &json!({"chart": null, "chartRef": {"kind": kind, "name": SHOP}}));
+        team.wait_for_password(SHOP, "CANARY-1");
+        assert_contains(&attempt("1.2.3").unwrap_err(), &["this chart revision"]);
+        attempt("v1.2.3").unwrap();
+
+        // To the gate this is the same chart, so it could not keep these values from the last one.
+        publish("build-42", "v1.2.3", "CANARY-2");
+        let refusal = team.wait_for(SHOP, "ValuesDecrypted", "ArtifactFailed");
+        assert_contains(&refusal, &["build-42", "v1.2.3", "add a digest"]);
+        assert_eq!(team.published_values(SHOP).unwrap()["db"]["password"], "CANARY-1");
+        publish("build-43", "v1.2.4", "CANARY-2");
+        team.wait_for_password(SHOP, "CANARY-2");
+        attempt("v1.2.4").unwrap();
+    }
 }

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::io::Read;
 
+use sops::Value;
 use sops::document::{self, Content, Dialect, Format, Node};
 
 use crate::archive::{Budget, Kind, damaged, for_each_entry_within};
@@ -88,8 +89,12 @@ pub fn chart_info(chart_yaml: &[u8]) -> Result<ChartInfo, Error> {
     let fields = document::parse_plain_values(chart_yaml)
         .map_err(|error| Error::from_sops(Stage::Artifact, "Chart.yaml", error))?;
     let text = |name: &str| {
-        let field = fields.get(name);
-        field.map(|value| value.expose_str().map_or_else(|| value.expose_json().to_string(), str::to_owned))
+        // Helm takes `version: 1.0` for a number, and prints that as `1`.
+        fields.get(name).map(|value| match value {
+            Value::Text(text) => text.expose().to_owned(),
+            Value::Float(number) => number.to_string(),
+            other => other.expose_json().to_string(),
+        })
     };
     Ok(ChartInfo {
         name: text("name").unwrap_or_default(),
