@@ -34,6 +34,8 @@ pub mod reason {
     pub const REFERENCE_MISSING: &str = "ValuesFromMissing";
     /// A reference crosses namespaces, which `--no-cross-namespace-refs` forbids.
     pub const ACCESS_DENIED: &str = "AccessDenied";
+    /// One of our fields is wrong, or the spec cannot be read.
+    pub const INVALID_FIELD: &str = "InvalidField";
     /// A field is set that cannot be honoured.
     pub const UNSUPPORTED_FIELD: &str = "UnsupportedField";
     /// In `helm` delivery, helm-controller reconciles this HelmRelease too.

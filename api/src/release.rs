@@ -67,20 +67,55 @@ pub struct Spec {
     /// The whole spec as JSON, with the fields that this type leaves out.
     #[serde(skip)]
     pub text: Box<str>,
-    /// Why the spec does not fit this type. Every other field is then empty, and means nothing.
+    /// The first field that does not fit this type, and why. Every such field is left empty.
     #[serde(skip)]
     pub unreadable: Option<String>,
+    /// The field is there, though it may be empty or unreadable.
+    #[serde(skip)]
+    pub has_values_files_encrypted: bool,
+    /// The field is there, though it may be unreadable.
+    #[serde(skip)]
+    pub has_values_references: bool,
 }
 
 fn null_as_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
+/// One HelmRelease must not break the watch for all, so a field that does not fit is left out and noted.
 fn spec_with_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Box<Spec>, D::Error> {
     let text: Box<str> = Box::<RawValue>::deserialize(deserializer)?.into();
-    let unreadable = |error: serde_json::Error| Spec { unreadable: Some(error.to_string()), ..Spec::default() };
-    let spec = serde_json::from_str(&text).unwrap_or_else(unreadable);
-    Ok(Box::new(Spec { text, ..spec }))
+    let mut spec = match serde_json::from_str::<Fields<'_>>(&text) {
+        Ok(fields) => {
+            let has = |name: &str| fields.get(name).is_some_and(|value| value.get() != "null");
+            Spec {
+                has_values_files_encrypted: has("valuesFilesEncrypted"),
+                has_values_references: has("valuesReferences"),
+                ..serde_json::from_str(&text).unwrap_or_else(|_| readable_part(&fields))
+            }
+        }
+        Err(error) => Spec { unreadable: Some(format!("spec: {error}")), ..Spec::default() },
+    };
+    spec.text = text;
+    Ok(Box::new(spec))
+}
+
+type Fields<'a> = BTreeMap<String, &'a RawValue>;
+
+fn readable_part(fields: &Fields<'_>) -> Spec {
+    let read = |fields: &Fields<'_>| serde_json::from_str::<Spec>(&serde_json::to_string(fields)?);
+    let mut readable = Fields::new();
+    let mut unreadable = None;
+    for (name, value) in fields {
+        match read(&Fields::from([(name.clone(), *value)])) {
+            Ok(_) => _ = readable.insert(name.clone(), value),
+            Err(error) => {
+                let position = format!(" at line {} column {}", error.line(), error.column());
+                unreadable.get_or_insert(format!("spec.{name}: {}", error.to_string().trim_end_matches(&position)));
+            }
+        }
+    }
+    Spec { unreadable, ..read(&readable).unwrap_or_default() }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -128,7 +163,8 @@ impl ValuesFrom {
 impl Spec {
     /// A HelmRelease without our fields is never touched.
     pub fn uses_our_fields(&self) -> bool {
-        !self.values_files_encrypted.is_empty() || self.values_references.is_some()
+        let is_named = self.has_values_files_encrypted || self.has_values_references;
+        is_named || !self.values_files_encrypted.is_empty() || self.values_references.is_some()
     }
 
     pub fn reference_files(&self) -> &[String] {

@@ -26,6 +26,8 @@ pub(crate) struct Context {
     pub downloader: Downloader,
     pub remote: Arc<Remote>,
     pub keys: KeyCache,
+    /// Tells the setup checks to look again.
+    pub watch_refused: tokio::sync::Notify,
     /// In `helm` delivery.
     pub helm: Option<Runner>,
 }
@@ -47,6 +49,7 @@ impl Context {
             downloader: Downloader::new(helm.is_some())?,
             remote: Remote::new(options.key_services.clone()),
             keys: KeyCache::default(),
+            watch_refused: Default::default(),
             helm,
             client,
             options,

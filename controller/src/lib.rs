@@ -4,6 +4,7 @@ mod context;
 mod decrypt;
 mod events;
 mod failure;
+mod fields;
 mod flux;
 pub mod helm;
 mod leader;
@@ -12,6 +13,7 @@ mod metrics;
 mod options;
 mod queue;
 mod reconcile;
+mod rights;
 pub mod setup;
 mod sops_secret;
 mod sources;
@@ -22,7 +24,6 @@ mod tenant;
 mod watch;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use anyhow::Context as _;
 use tokio::signal::unix::{SignalKind, signal};
@@ -51,8 +52,6 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let mut leadership = None;
     let work = async {
         setup::wait_until_usable(&context).await;
-        // A standby is ready too, or a rolling update would wait for it forever.
-        context.metrics.is_ready.store(true, Ordering::Relaxed);
         if context.options.enable_leader_election {
             leadership = Some(leader::Leadership::acquire(&context).await?);
         }

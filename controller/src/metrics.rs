@@ -96,7 +96,7 @@ pub(crate) async fn serve(context: &Arc<Context>) -> anyhow::Result<()> {
     );
     let readiness = async |State(context): State<Arc<Context>>| match context.metrics.is_ready.load(Ordering::Relaxed) {
         true => (StatusCode::OK, "ok"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "the HelmRelease CRD is not usable; see the log"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "the CRD patch or a right is missing; see the log"),
     };
     let health = Router::new().route("/healthz", get(async || "ok")).route("/readyz", get(readiness));
     let options = &context.options;

@@ -16,7 +16,7 @@ pub(crate) async fn reconcile(context: &Arc<Context>, key: &Key) -> Next {
     if key.kind == Kind::SopsSecret {
         return sops_secret::reconcile(context, key).await;
     }
-    let Some(release) = context.store.releases.get(key).filter(|release| release.spec.unreadable.is_none()) else {
+    let Some(release) = context.store.releases.get(key) else {
         context.store.depend(key, Vec::new());
         return Next::Never;
     };

@@ -1,6 +1,7 @@
 //! Checks what the controller relies on, and says what is missing.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Context as _;
@@ -18,6 +19,7 @@ use crate::context::Context;
 use crate::failure::{Failure, Outcome};
 
 const RECHECK: Duration = Duration::from_secs(60);
+const RECHECK_WHILE_UNUSABLE: Duration = Duration::from_secs(2);
 const PATCH_REMEDY: &str = "add the output of `flux-sops crd patch -o kustomize` to flux-system, or run `flux-sops crd apply`; \
      give either --require-reference unless you run helm delivery";
 
@@ -62,25 +64,45 @@ pub(crate) async fn require_patched_crd(context: &Context) -> Outcome<()> {
     }
 }
 
-/// Returns once the CRD is patched. The other faults are reported, now and whenever they appear later.
+/// Returns once the CRD is patched and the controller may watch. All faults are reported, now and whenever they appear
+/// later. Leading plays no part in readiness, or a rolling update would wait for the standby forever.
 pub(crate) async fn wait_until_usable(context: &Arc<Context>) {
     let mut known = Vec::new();
     while !report_problems(context, &mut known).await {
-        tokio::time::sleep(Duration::from_secs(2)).await;
+        tokio::time::sleep(RECHECK_WHILE_UNUSABLE).await;
     }
+    context.metrics.is_ready.store(true, Ordering::Relaxed);
     let context = context.clone();
     tokio::spawn(async move {
         loop {
-            tokio::time::sleep(RECHECK).await;
-            report_problems(&context, &mut known).await;
+            tokio::time::sleep(RECHECK_WHILE_UNUSABLE).await;
+            if context.metrics.is_ready.load(Ordering::Relaxed) {
+                let _ = tokio::time::timeout(RECHECK, context.watch_refused.notified()).await;
+            }
+            let is_usable = report_problems(&context, &mut known).await;
+            context.metrics.is_ready.store(is_usable, Ordering::Relaxed);
         }
     });
 }
 
-/// Whether the CRD is usable.
+/// Whether the controller can work.
 async fn report_problems(context: &Context, known: &mut Vec<String>) -> bool {
     let mut problems = Vec::from_iter(require_patched_crd(context).await.err().map(|failure| failure.message));
+    match crate::rights::missing_rights(context).await {
+        Ok(missing) if missing.is_empty() => {}
+        Ok(missing) => {
+            problems.push(format!("the controller may not {}; install the chart's RBAC", missing.join(", ")))
+        }
+        Err(error) => problems.push(format!("cannot check the controller's rights: {}", Failure::from(error).message)),
+    }
     let is_usable = problems.is_empty();
+    if context.options.delivery == Delivery::Helm && context.options.default_service_account.is_none() {
+        problems.push(
+            "a HelmRelease without serviceAccountName runs helm with the controller's own rights, so its chart can read \
+             every tenant's keys with `lookup`; set --default-service-account"
+                .into(),
+        );
+    }
     if context.options.delivery == Delivery::Flux {
         problems.extend(missing_policies(context).await);
         problems.extend(missing_reference_rule(context).await);

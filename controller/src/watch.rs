@@ -225,6 +225,7 @@ where
                 }
                 Err(error) => {
                     tracing::warn!("the watch on {} failed and will resume: {error}", kind.name());
+                    context.watch_refused.notify_one();
                     pause = (pause * 2).clamp(Duration::from_millis(100), LONGEST_PAUSE);
                     sleep(pause).await;
                 }

@@ -24,6 +24,7 @@ pub fn path(kind: &str, namespace: &str, name: &str) -> String {
         "GitRepository" | "Bucket" | "OCIRepository" | "ExternalArtifact" | "HelmChart" | "HelmRepository" => {
             "source.toolkit.fluxcd.io/v1"
         }
+        "Kustomization" => "kustomize.toolkit.fluxcd.io/v1",
         "SopsSecret" => "isindir.github.com/v1alpha3",
         "Lease" => "coordination.k8s.io/v1",
         "CustomResourceDefinition" => "apiextensions.k8s.io/v1",

@@ -6,11 +6,15 @@ use axum::Router;
 use axum::body::Bytes;
 use axum::http::{StatusCode, Uri, header};
 
+use crate::cluster::condition;
 use crate::process::{Process, command, free_port, run, scratch};
 use crate::server::{Server, request};
 use crate::tenant::{SHOP, Tenant};
 use crate::world::Stage;
-use crate::{eventually, json};
+use crate::{Json, eventually, json};
+
+/// The name of a tenant's Kustomization, and of the folder that it applies.
+pub const APPS: &str = "apps";
 
 const SOURCE_CONTROLLER: &str = "FLUX_SOURCE_CONTROLLER";
 const HELM_CONTROLLER: &str = "FLUX_HELM_CONTROLLER";
@@ -18,8 +22,9 @@ pub const KUSTOMIZE_CONTROLLER: &str = "FLUX_KUSTOMIZE_CONTROLLER";
 
 /// Why the real controllers cannot run, if they cannot.
 pub fn missing() -> Option<String> {
-    let is_given = [SOURCE_CONTROLLER, HELM_CONTROLLER].iter().all(|name| std::env::var_os(name).is_some());
-    (!is_given).then(|| format!("set {SOURCE_CONTROLLER} and {HELM_CONTROLLER}"))
+    let variables = [SOURCE_CONTROLLER, KUSTOMIZE_CONTROLLER, HELM_CONTROLLER];
+    let is_given = variables.iter().all(|name| std::env::var_os(name).is_some());
+    (!is_given).then(|| format!("set {}", variables.join(", ")))
 }
 
 /// One of Flux's controllers, on loopback and for the scenario's shard only.
@@ -59,6 +64,10 @@ pub fn start_helm_controller(stage: &Stage) -> Process {
         HELM_CONTROLLER,
         &["--requeue-dependency=1s", "--feature-gates=ExternalArtifact=true", "--http-retry=0"].map(String::from),
     )
+}
+
+pub fn start_kustomize_controller(stage: &Stage) -> Process {
+    start_controller(stage, KUSTOMIZE_CONTROLLER, &["--requeue-dependency=1s", "--http-retry=0"].map(String::from))
 }
 
 pub fn git(folder: &Path, arguments: &[&str]) -> String {
@@ -122,6 +131,27 @@ impl Tenant {
         let spec = json!({"interval": "1h", "url": format!("{}/shop.git", server.url), "ref": {"branch": "main"}});
         self.apply("source.toolkit.fluxcd.io/v1", "GitRepository", SHOP, &json!({"spec": spec}));
         server
+    }
+
+    /// A Kustomization, [`APPS`], that applies the folder of that name. `changes` is merged into its spec.
+    pub fn apply_kustomization(&self, changes: &Json) -> Json {
+        let source = json!({"kind": "GitRepository", "name": SHOP});
+        let mut spec = json!({"interval": "1h", "timeout": "10m", "path": APPS, "prune": true, "sourceRef": source});
+        crate::merge(&mut spec, changes);
+        self.apply("kustomize.toolkit.fluxcd.io/v1", "Kustomization", APPS, &json!({"spec": spec}))
+    }
+
+    /// Waits until the Kustomization's attempt at a commit has ended with this reason, and `part` in its message.
+    #[track_caller]
+    pub fn wait_for_kustomization(&self, commit: &str, reason: &str, part: &str) {
+        eventually(&format!("the Kustomization to end in {reason} and {part:?}"), || {
+            let kustomization = self.get("Kustomization", APPS).unwrap();
+            let ready = condition(&kustomization, "Ready");
+            let is_it = kustomization["status"]["lastAttemptedRevision"] == format!("main@sha1:{commit}")
+                && ready["reason"] == reason
+                && ready["message"].as_str().is_some_and(|message| message.contains(part));
+            is_it.then_some(()).ok_or_else(|| kustomization["status"]["conditions"].to_string())
+        });
     }
 
     /// What a webhook does.

@@ -321,7 +321,8 @@ impl Tenant {
     #[track_caller]
     pub fn wait_for_release(&self, name: &str, password: &str) {
         eventually(&format!("{name} to be released with {password}"), || {
-            let (values, release) = (self.installed_values(name).unwrap_or_default(), self.release(name));
+            let values = self.installed_values(name).unwrap_or_default();
+            let release = self.get("HelmRelease", name).unwrap_or_default();
             let ready = condition(&release, "Ready");
             let is_ready =
                 ready["status"] == "True" && ready["observedGeneration"] == release["metadata"]["generation"];

@@ -48,6 +48,7 @@ pub(crate) async fn reconcile(pass: &mut Pass, held: &mut HeldLeases) -> Outcome
     if !release.spec.uses_our_fields() {
         return clean_up::clean_up(pass, held).await;
     }
+    crate::fields::validate(&release).map_err(|fault| Failure::stall(reason::INVALID_FIELD, fault))?;
     let sources = sources::resolve(&pass.context, &release)?;
     publish(pass, &sources, held).await.map_err(|failure| hazards::explain_uninstall(pass, &sources, failure))?;
     let is_released =

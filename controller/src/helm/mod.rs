@@ -56,6 +56,7 @@ pub(crate) async fn reconcile(pass: &mut Pass, held: &mut HeldLeases) -> Outcome
         };
         return pass.update_status(observe).await;
     }
+    crate::fields::validate(&release).map_err(|fault| Failure::stall(reason::INVALID_FIELD, fault))?;
     let actor = Actor::new(&context, &release)?;
     refuse_unsupported(&release, actor.runner.helm.major_version)?;
     chart::ensure(pass).await?;

@@ -4,6 +4,7 @@ mod admission;
 mod bad_input;
 mod flux_delivery;
 mod gate;
+mod harm;
 mod helm_delivery;
 mod helm_options;
 mod laptop;
@@ -19,6 +20,7 @@ fn main() -> std::process::ExitCode {
         bad_input::trials(),
         flux_delivery::trials(),
         gate::trials(),
+        harm::trials(),
         helm_delivery::trials(),
         helm_options::trials(),
         laptop::trials(),

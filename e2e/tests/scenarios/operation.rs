@@ -17,7 +17,9 @@ pub fn trials() -> Vec<Trial> {
         a_leader_that_is_cut_off_stops,
         a_standby_does_not_wait_for_a_lease_that_was_given_up,
         only_the_shard_and_the_namespace_are_reconciled,
-        logs_and_notifications_have_their_formats
+        logs_and_notifications_have_their_formats,
+        readiness_needs_the_rights_to_watch,
+        helm_delivery_without_a_default_account_is_a_setup_problem,
     ]
 }
 
@@ -122,4 +124,44 @@ fn a_standby_does_not_wait_for_a_lease_that_was_given_up() {
     standby.start();
     world.controller.process.as_ref().unwrap().signal(Signal::TERM);
     wait_until("the standby to lead", || standby.log().contains("controller started"));
+}
+
+fn readiness_needs_the_rights_to_watch() {
+    let flags = ["--enable-leader-election"];
+    let mut world = World::new(ControlPlane::start(false), "flux", &flags);
+    let manifests = world.stage.plane.chart_manifests("flux");
+    let is_role = |object: &&Json| object["kind"] == "ClusterRole" && object["rules"].to_string().contains("secrets");
+    let role = manifests.iter().find(is_role).unwrap();
+    let weaker: Json = serde_json::from_str(&role.to_string().replace("\"watch\",\"create\"", "\"create\"")).unwrap();
+    world.cluster().apply(&weaker);
+    world.controller.spawn();
+    wait_until("the report", || world.controller.log().contains("may not watch secrets"));
+    assert_eq!(world.controller.health("readyz"), Some(503));
+
+    world.cluster().apply(role);
+    wait_until("a leader", || world.controller.log().contains("controller started"));
+    assert_eq!(world.controller.health("readyz"), Some(200));
+    Controller::new(world.cluster(), "flux", &[flags[0], &world.stage.selector_flag()]).start();
+
+    // A watch that is already open is not checked again, so the API server must end it.
+    world.cluster().apply(&weaker);
+    world.stage.plane.restart_api_server();
+    wait_until("the next report", || world.controller.log().matches("may not watch secrets").count() > 1);
+    wait_until("the leader to be unready", || world.controller.health("readyz") == Some(503));
+    world.cluster().apply(role);
+    wait_until("the leader to be ready", || world.controller.health("readyz") == Some(200));
+}
+
+fn helm_delivery_without_a_default_account_is_a_setup_problem() {
+    for (account, problems) in [("", 1), ("default", 0)] {
+        let world = World::start("helm", &[&format!("--default-service-account={account}")]);
+        assert_eq!(world.controller.metric("setup_problems"), problems);
+        assert_eq!(world.controller.log().matches("every tenant's keys").count() as u64, problems);
+
+        let mut helm = world.cluster().command("helm");
+        helm.args(["install", "notes", "--dry-run=client", "--set=delivery=helm"])
+            .arg(e2e::repository("charts/flux-sops"));
+        let printed = e2e::process::run(helm.arg(format!("--set=defaultServiceAccount={account}")));
+        assert_eq!(printed.matches("every tenant's keys").count() as u64, problems);
+    }
 }

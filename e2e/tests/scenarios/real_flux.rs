@@ -27,6 +27,7 @@ pub fn trials() -> Vec<Trial> {
         a_held_release_says_why_and_upgrades_once,
         remediation_drift_correction_and_dependencies_work,
         the_fleet_installs_what_template_prints,
+        a_binary_file_a_gnupg_key_and_a_retagged_chart_install,
     ];
     skip_if(flux::missing(), all)
 }
@@ -116,7 +117,7 @@ fn git_helm_and_oci_sources_in_helm_delivery() {
 }
 
 /// Puts a chart where a Helm repository and an OCI registry that serve `folder` have it.
-fn upload(folder: &std::path::Path, url: &str, version: &str, chart: &[u8]) {
+pub fn upload(folder: &std::path::Path, url: &str, version: &str, chart: &[u8]) {
     write_file(&folder.join(format!("shop-{version}.tgz")), chart);
     run(command("helm").args(["repo", "index", "--url", url]).arg(folder));
     let blob = |kind: &str, content: &[u8]| {
@@ -130,7 +131,12 @@ fn upload(folder: &std::path::Path, url: &str, version: &str, chart: &[u8]) {
         "layers": [blob("chart.content.v1.tar+gzip", chart)],
     })
     .to_string();
-    for reference in ["latest".to_owned(), format!("sha256:{}", sha256(manifest.as_bytes()))] {
+    let tags = folder.join("v2/shop/tags/list");
+    let mut listed: Json =
+        std::fs::read(&tags).map_or(json!({"tags": []}), |json| serde_json::from_slice(&json).unwrap());
+    listed["tags"].as_array_mut().unwrap().push(version.into());
+    write_file(&tags, listed.to_string());
+    for reference in ["latest".to_owned(), version.to_owned(), format!("sha256:{}", sha256(manifest.as_bytes()))] {
         write_file(&folder.join("v2/shop/manifests").join(reference), &manifest);
     }
 }
@@ -254,4 +260,41 @@ fn the_fleet_installs_what_template_prints() {
         expected.iter_mut().for_each(|object| e2e::merge(object, &json!({"metadata": {"labels": origin}})));
         assert_eq!(member.installed(name), expected);
     }
+}
+
+fn a_binary_file_a_gnupg_key_and_a_retagged_chart_install() {
+    let (world, _flux) = start(ControlPlane::shared(), "flux");
+    let (team, folder) = (world.tenant(), scratch("packages"));
+    let registry = serve_folder(folder.clone());
+    upload(&folder, &registry.url, "1.2.3", &package_chart(&team.folder.join("charts/shop"), "v1.2.3"));
+    let url = registry.url.replace("http:", "oci:");
+    let repository = json!({"spec": {"type": "oci", "url": url, "insecure": true}});
+    team.apply("source.toolkit.fluxcd.io/v1", "HelmRepository", SHOP, &repository);
+
+    // The fixture is GnuPG 2.5's default key, and this gpg wraps the data key in an OCB packet for it.
+    let key = std::fs::read_to_string(e2e::repository("fixtures/cases/keys/extra/gnupg-2.5.asc")).unwrap();
+    let (gpg, home) = (std::env::var_os("FLUX_SOPS_GPG").expect("`make test` sets FLUX_SOPS_GPG"), scratch("gnupg"));
+    e2e::process::output(command(&gpg).env("GNUPGHOME", &home).args(["--batch", "--no-autostart", "--import"]), &key);
+    let listing = run(command(&gpg).env("GNUPGHOME", &home).args(["--no-autostart", "--with-colons", "--list-keys"]));
+    let fingerprint = listing.lines().find_map(|line| line.strip_prefix("fpr:")).unwrap().trim_matches(':');
+    write_file(&home.join("gpg.conf"), "trust-model always\nno-autostart\n");
+    team.write("values.yaml.enc", with_password("CANARY"));
+    let mut sops = command("sops");
+    sops.env("SOPS_GPG_EXEC", &gpg).env("GNUPGHOME", &home).current_dir(&team.folder);
+    run(sops.args(["encrypt", "--in-place", "--pgp", fingerprint, "values.yaml.enc"]));
+    assert_contains(&team.read("values.yaml.enc"), &["\"data\": \"ENC["]);
+    team.set_secret("sops-keys", &json!({"team.asc": key}));
+
+    let chart =
+        json!({"chart": SHOP, "version": "1.2.3", "reconcileStrategy": null, "sourceRef": {"kind": "HelmRepository"}});
+    let files = json!({"kind": "GitRepository", "name": SHOP});
+    let spec =
+        json!({"chart": {"spec": chart}, "valuesFilesSourceRef": files, "valuesFilesEncrypted": ["values.yaml.enc"]});
+    team.write("apps/release.yaml", team.release_manifest(SHOP, &spec).to_string());
+    let _git = team.serve_repository();
+    let _kustomize = flux::start_kustomize_controller(&world.stage);
+    team.apply_kustomization(&json!({"wait": true}));
+    team.wait_for_release(SHOP, "CANARY");
+    assert_eq!(team.get("HelmChart", &team.chart_name(SHOP)).unwrap()["status"]["artifact"]["revision"], "1.2.3");
+    assert_eq!(team.release(SHOP)["status"]["lastAttemptedRevision"], "v1.2.3");
 }

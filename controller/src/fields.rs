@@ -1,0 +1,81 @@
+//! The constraints on our fields. The chart's policy enforces the same ones, but it can be absent.
+
+use api::names::{LONGEST_RELEASE_NAME, VALUES_SECRET_SUFFIX};
+use api::{HelmRelease, SourceKind};
+use values::paths::normalize;
+
+const MOST_FILES: usize = 64;
+const LONGEST_PATH: usize = 1024;
+const LONGEST_NAME: usize = 253;
+const LONGEST_NAMESPACE: usize = 63;
+
+/// The error names the first field that is wrong, and the remedy.
+pub fn validate(release: &HelmRelease) -> Result<(), String> {
+    let spec = &release.spec;
+    if let Some(cause) = &spec.unreadable {
+        return Err(format!("cannot read {cause}; correct the field"));
+    }
+    if spec.has_values_files_encrypted {
+        validate_files("spec.valuesFilesEncrypted", &spec.values_files_encrypted)?;
+        if spec.decryption.is_none() {
+            return Err("spec.valuesFilesEncrypted needs spec.decryption, with provider: sops and a secretRef".into());
+        }
+    }
+    if let Some(decryption) = &spec.decryption {
+        if decryption.provider != "sops" {
+            return Err("spec.decryption.provider: Unsupported value; it must be sops".into());
+        }
+        let secret = decryption.secret_ref.as_ref().map(|secret| &secret.name);
+        validate_name("spec.decryption.secretRef.name", secret, LONGEST_NAME)?;
+        validate_name("spec.decryption.serviceAccountName", decryption.service_account_name.as_ref(), LONGEST_NAME)?;
+    }
+    if let Some(source) = &spec.values_files_source_ref {
+        if matches!(source.kind, SourceKind::HelmChart | SourceKind::HelmRepository) {
+            return Err("spec.valuesFilesSourceRef.kind: Unsupported value; it must be GitRepository, OCIRepository, \
+                        Bucket or ExternalArtifact"
+                .into());
+        }
+        validate_name("spec.valuesFilesSourceRef.name", Some(&source.name), LONGEST_NAME)?;
+        validate_name("spec.valuesFilesSourceRef.namespace", source.namespace.as_ref(), LONGEST_NAMESPACE)?;
+    }
+    if let Some(references) = &spec.values_references {
+        validate_files("spec.valuesReferences.files", &references.files)?;
+        validate_name("spec.valuesReferences.secretRef.name", Some(&references.secret_ref.name), LONGEST_NAME)?;
+        let account = references.service_account_name.as_ref();
+        validate_name("spec.valuesReferences.serviceAccountName", account, LONGEST_NAME)?;
+    }
+    if spec.upgrade.preserve_values {
+        return Err("spec.upgrade.preserveValues would bring old secrets back; remove it".into());
+    }
+    if release.name().len() > LONGEST_RELEASE_NAME {
+        return Err(format!(
+            "the name must leave room for {VALUES_SECRET_SUFFIX}: {LONGEST_RELEASE_NAME} characters at most"
+        ));
+    }
+    Ok(())
+}
+
+fn validate_files(field: &str, paths: &[String]) -> Result<(), String> {
+    if !(1..=MOST_FILES).contains(&paths.len()) {
+        return Err(format!("{field} must list at least 1 file, and at most {MOST_FILES}"));
+    }
+    for path in paths {
+        validate_name(&format!("each path in {field}"), Some(path), LONGEST_PATH)?;
+        if normalize(path).is_none() {
+            return Err(format!(
+                "each path in {field} must be a file's relative path, free of '..'; for a file outside the chart, set \
+                 valuesFilesSourceRef"
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn validate_name(field: &str, name: Option<&String>, longest: usize) -> Result<(), String> {
+    match name {
+        Some(name) if !(1..=longest).contains(&name.chars().count()) => {
+            Err(format!("{field} must have at least 1 character, and at most {longest}"))
+        }
+        _ => Ok(()),
+    }
+}
