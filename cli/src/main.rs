@@ -1,16 +1,24 @@
 //! The `flux-sops` binary: arguments and output. Exits 0 on success, 1 on failure and 2 on wrong usage.
 
+#[path = "../../crates/repository/src/argocd/plugin.rs"]
 mod argocd;
 mod args;
+#[path = "../../crates/repository/src/check/checker.rs"]
 mod check;
 mod crd;
+#[path = "../../crates/repository/src/diff.rs"]
 mod diff;
+#[path = "../../crates/repository/src/git.rs"]
 mod git;
+#[path = "../../crates/repository/src/keys.rs"]
 mod keys;
+#[path = "../../crates/repository/src/manifests.rs"]
 mod manifests;
 mod output;
+#[path = "../../crates/repository/src/releasing.rs"]
 mod release;
 mod serve;
+#[path = "../../crates/repository/src/workspace.rs"]
 mod workspace;
 
 use std::process::ExitCode;

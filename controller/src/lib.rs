@@ -1,26 +1,47 @@
 //! The flux-sops controller: watches, reconciliation, the two deliveries, status and metrics.
 
+#[path = "runtime/shared.rs"]
 mod context;
+#[path = "helmrelease/decrypt.rs"]
 mod decrypt;
+#[path = "runtime/events.rs"]
 mod events;
+#[path = "runtime/failure.rs"]
 mod failure;
+#[path = "../../crates/release/src/fields.rs"]
 mod fields;
+#[path = "helmrelease/flux/delivery.rs"]
 mod flux;
+#[path = "helmrelease/helm/delivery.rs"]
 pub mod helm;
+#[path = "runtime/leader.rs"]
 mod leader;
+#[path = "helmrelease/vault_leases.rs"]
 mod leases;
+#[path = "runtime/metrics.rs"]
 mod metrics;
 mod options;
+#[path = "runtime/queue.rs"]
 mod queue;
+#[path = "helmrelease/reconcile.rs"]
 mod reconcile;
+#[path = "setup/rights.rs"]
 mod rights;
+#[path = "setup/checks.rs"]
 pub mod setup;
+#[path = "sops_secret/reconcile.rs"]
 mod sops_secret;
+#[path = "helmrelease/sources.rs"]
 mod sources;
+#[path = "helmrelease/secrets.rs"]
 mod state;
+#[path = "helmrelease/reconciliation.rs"]
 mod status;
+#[path = "runtime/store.rs"]
 mod store;
+#[path = "runtime/tenant.rs"]
 mod tenant;
+#[path = "runtime/watch.rs"]
 mod watch;
 
 use std::sync::Arc;

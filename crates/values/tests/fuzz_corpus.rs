@@ -1,0 +1,50 @@
+//! Replays the fuzzers' kept inputs, among them each one that ever failed.
+
+#[path = "../../../fuzz/checks.rs"]
+mod checks;
+mod support;
+
+fn replay(target: &str, check: fn(&[u8])) {
+    let inputs: Vec<_> = std::fs::read_dir(support::fixture("fuzz").join(target)).unwrap().collect();
+    assert!(!inputs.is_empty());
+    for input in inputs {
+        let path = input.unwrap().path();
+        let bytes = std::fs::read(&path).unwrap();
+        assert!(std::panic::catch_unwind(|| check(&bytes)).is_ok(), "{} fails", path.display());
+    }
+}
+
+#[test]
+fn enc_value() {
+    replay("enc_value", checks::enc_value);
+}
+
+#[test]
+fn metadata() {
+    replay("metadata", checks::metadata);
+}
+
+#[test]
+fn yaml_values() {
+    replay("yaml_values", checks::yaml_values);
+}
+
+#[test]
+fn archive_paths() {
+    replay("archive_paths", checks::archive_paths);
+}
+
+/// Each character of a file in turn is dropped, or has something put before it.
+#[test]
+fn the_short_cut_agrees_with_the_full_parser_after_any_small_edit() {
+    let file = std::fs::read_to_string(support::fixture("fuzz/yaml_values/written")).unwrap();
+    for at in 0..file.len() {
+        let (before, after) = file.split_at(at);
+        checks::short_cut([before, &after[1..]].concat().as_bytes());
+        for edit in
+            [" ", "\n", "\r", "\t", "#", " #", ":", ": ", "- ", "-", "\"", "&a ", "*a", "é", "\u{85}", "---\n", "x"]
+        {
+            checks::short_cut([before, edit, after].concat().as_bytes());
+        }
+    }
+}
