@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use sops::{Map, SecretText, Value};
+use crate::{Map, SecretText, Value};
 
 /// YAML allows an implicit key 1024 characters; an escape takes up to six for one byte.
 const LONGEST_SIMPLE_KEY: usize = 160;

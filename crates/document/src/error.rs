@@ -1,4 +1,6 @@
 //! Why a file cannot be read. Each message names the cause and the remedy, and quotes no value.
+//!
+//! Parsing and decrypting share this type, so that a caller has one error for a file, with one line number.
 
 use std::fmt;
 
@@ -56,7 +58,7 @@ impl ErrorKind {
         !matches!(self, Self::Metadata(_) | Self::OtherFormat(_))
     }
 
-    pub(crate) fn at(self, line: u32) -> Error {
+    pub fn at(self, line: u32) -> Error {
         Error { kind: self, line: Some(line) }
     }
 }

@@ -5,10 +5,11 @@ use std::fmt;
 
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
-use super::{Content, Entry, Node, Scalar, too_deep, too_many_nodes};
+use crate::tree::{too_deep, too_many_nodes};
+use crate::{Content, Entry, Node, Scalar};
 use crate::{Error, ErrorKind, limits};
 
-pub(super) fn parse(text: &str) -> Result<Node, Error> {
+pub(crate) fn parse(text: &str) -> Result<Node, Error> {
     let state = State { nodes: Cell::new(0), line: Cell::new(1), limit_hit: Cell::new(None) };
     let mut parser = serde_json::Deserializer::from_reader(LineCounter { rest: text.as_bytes(), line: &state.line });
     parser.disable_recursion_limit();

@@ -2,8 +2,8 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::Dialect;
-use super::time::Time;
+use crate::Dialect;
+use crate::time::Time;
 use crate::{ErrorKind, SecretBytes, SecretText, Value};
 
 #[derive(Clone)]
@@ -45,7 +45,7 @@ impl Scalar {
     }
 
     /// Resolves a scalar with the tag `!!{tag}`; `None` if the text is not of that type.
-    pub(super) fn resolve_tagged(text: &str, tag: &str, dialect: Dialect) -> Option<Self> {
+    pub(crate) fn resolve_tagged(text: &str, tag: &str, dialect: Dialect) -> Option<Self> {
         match (tag, Self::resolve(text, dialect)) {
             ("binary", _) => BASE64_STANDARD.decode(text.replace(['\n', '\r'], "")).ok().map(|b| Self::Text(b.into())),
             ("float", Self::Int(value)) => Some(Self::Float(value as f64)),
@@ -61,7 +61,7 @@ impl Scalar {
     }
 
     /// Passes on the bytes that the MAC covers. They come from the parsed value, not from its spelling.
-    pub(crate) fn write_mac_bytes(&self, mut write: impl FnMut(&[u8])) {
+    pub fn write_mac_bytes(&self, mut write: impl FnMut(&[u8])) {
         match self {
             Self::Null => {}
             Self::Bool(value) => write(if *value { b"True" } else { b"False" }),
@@ -74,7 +74,7 @@ impl Scalar {
         }
     }
 
-    pub(crate) fn to_value(&self) -> Result<Value, ErrorKind> {
+    pub fn to_value(&self) -> Result<Value, ErrorKind> {
         Ok(match self {
             Self::Null => Value::Null,
             Self::Bool(value) => Value::Bool(*value),
@@ -87,7 +87,7 @@ impl Scalar {
         })
     }
 
-    pub(crate) fn into_value(self) -> Result<Value, ErrorKind> {
+    pub fn into_value(self) -> Result<Value, ErrorKind> {
         match self {
             Self::Text(bytes) => Ok(Value::Text(bytes.into_text_lossy())),
             other => other.to_value(),

@@ -84,31 +84,13 @@ impl fmt::Debug for SecretBytes {
     }
 }
 
-/// The AES-256 key of one file.
-#[derive(Clone, Debug)]
-pub struct DataKey(SecretBytes);
-
-impl DataKey {
-    pub const LEN: usize = 32;
-
-    /// `None` unless the bytes have the length of a key.
-    pub fn new(bytes: SecretBytes) -> Option<Self> {
-        (bytes.expose().len() == Self::LEN).then_some(Self(bytes))
-    }
-
-    pub(crate) fn expose(&self) -> &[u8] {
-        self.0.expose()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn debug_output_holds_no_content() {
-        let key = DataKey::new(vec![b'7'; 32].into()).unwrap();
-        let shown = format!("{:?} {key:?}", crate::Value::from("CANARY"));
+        let shown = format!("{:?} {:?}", crate::Value::from("CANARY"), SecretBytes::from(vec![b'7'; 32]));
         assert!(!shown.contains("CANARY") && !shown.contains('7') && !shown.contains("55"), "{shown}");
     }
 

@@ -2,18 +2,18 @@
 
 use jiff::civil::DateTime;
 
-pub(crate) struct Time {
+pub struct Time {
     civil: DateTime,
     offset_minutes: i32,
 }
 
 impl Time {
-    pub(crate) fn parse_rfc3339(text: &str) -> Option<Self> {
+    pub fn parse_rfc3339(text: &str) -> Option<Self> {
         Self::parse(text, 2).filter(|_| text.as_bytes().get(10) == Some(&b'T'))
     }
 
     /// The forms that YAML resolves: a date, a date and time after a space, or RFC 3339 with short fields.
-    pub(crate) fn parse_yaml(text: &str) -> Option<Self> {
+    pub fn parse_yaml(text: &str) -> Option<Self> {
         Self::parse(text, 1)
     }
 
@@ -37,12 +37,12 @@ impl Time {
     }
 
     /// RFC 3339 with trailing fraction zeros cut, and a zero offset as `Z`.
-    pub(crate) fn print(&self) -> String {
+    pub fn print(&self) -> String {
         let fraction = format!(".{:09}", self.civil.subsec_nanosecond());
         self.print_with(fraction.trim_end_matches('0').trim_end_matches('.'))
     }
 
-    pub(crate) fn print_whole_seconds(&self) -> String {
+    pub fn print_whole_seconds(&self) -> String {
         self.print_with("")
     }
 

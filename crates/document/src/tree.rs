@@ -1,41 +1,9 @@
-//! YAML and JSON as an ordered tree with lines and comments, within the [limits](crate::limits).
-
-mod encoding;
-mod json;
-mod scalar;
-pub(crate) mod time;
-mod written;
-mod yaml;
+//! A document as an ordered tree, with lines and comments.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use bytes::Bytes;
-
-pub use encoding::decode_text;
-pub use scalar::Scalar;
-
-use crate::{Error, ErrorKind, Map, SecretText, Value, limits};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    Yaml,
-    Json,
-}
-
-impl Format {
-    /// As sops chooses: by the extension.
-    pub fn of_path(path: &str) -> Self {
-        if path.ends_with(".json") { Self::Json } else { Self::Yaml }
-    }
-}
-
-/// sops and Helm read some plain scalars differently: `yes` is a string to one and a boolean to the other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Dialect {
-    Sops,
-    Helm,
-}
+use crate::{Error, ErrorKind, Map, Scalar, Value, limits};
 
 #[derive(Clone)]
 pub struct Node {
@@ -59,56 +27,8 @@ pub struct Entry {
     /// The key is YAML's `<<`.
     pub is_merge: bool,
     /// The comments since the previous sibling and the entry's inline comment, without `#`.
-    pub(crate) comments: Box<[Box<str>]>,
+    pub comments: Box<[Box<str>]>,
     pub value: Node,
-}
-
-fn file_text(bytes: &[u8]) -> Result<SecretText, Error> {
-    if bytes.len() > limits::FILE_BYTES {
-        return Err(ErrorKind::Limit(format!("the file is larger than {} MiB", limits::FILE_BYTES >> 20)).into());
-    }
-    decode_text(bytes)
-}
-
-/// Parses every document of a file.
-pub fn parse(bytes: &[u8], format: Format, dialect: Dialect) -> Result<Vec<Node>, Error> {
-    let text = file_text(bytes)?;
-    let parsed = match format {
-        Format::Yaml => yaml::parse(text.expose(), dialect, Default::default()),
-        Format::Json => json::parse(text.expose()).map(|root| vec![root]),
-    };
-    parsed.map_err(|error| merge_conflict(text.expose()).unwrap_or(error))
-}
-
-/// What [`parse`] gives in sops's dialect, sooner for a file as sops wrote it. Its ciphertext is not copied.
-pub fn parse_encrypted(file: &Bytes, format: Format) -> Result<Vec<Node>, Error> {
-    let is_usual = format == Format::Yaml && file.len() <= limits::FILE_BYTES && memchr::memchr(0, file).is_none();
-    let text = str::from_utf8(file).ok().filter(|text| is_usual && !yaml::needs_comments(text));
-    match text.map(|text| (text, written::read_head(file, text))).filter(|(_, head)| head.len > 0) {
-        Some((text, head)) => {
-            yaml::parse(text, Dialect::Sops, head).map_err(|error| merge_conflict(text).unwrap_or(error))
-        }
-        None => parse(file, format, Dialect::Sops),
-    }
-}
-
-/// Any two branches that edit a SOPS file conflict at its MAC, so this is the commonest cause of bad syntax.
-fn merge_conflict(text: &str) -> Option<Error> {
-    Some(ErrorKind::MergeConflict.at(text.lines().position(|line| line.starts_with("<<<<<<< "))? as u32 + 1))
-}
-
-/// Reads a plaintext values file as `helm -f` does: YAML whatever its name, documents merged in order.
-pub fn parse_plain_values(bytes: &[u8]) -> Result<Map, Error> {
-    let mut text = file_text(bytes)?;
-    // Helm ends the last line, which shows in a block scalar.
-    if !text.expose().ends_with('\n') {
-        text = [text.expose(), "\n"].concat().into();
-    }
-    let mut merged = Map::new();
-    for document in yaml::parse(text.expose(), Dialect::Helm, Default::default())? {
-        Value::merge_maps(&mut merged, document.to_map()?);
-    }
-    Ok(merged)
 }
 
 impl Node {
@@ -166,7 +86,8 @@ impl Node {
         }
     }
 
-    pub(crate) fn not_a_map(&self) -> Error {
+    /// The error for a document whose root is this node.
+    pub fn not_a_map(&self) -> Error {
         ErrorKind::Syntax("the document is not a map of keys to values".into()).at(self.line)
     }
 
@@ -191,7 +112,7 @@ impl Node {
 
 impl Entry {
     /// Helm applies `<<` shallowly and at its position. In a list of maps the first wins.
-    pub(crate) fn insert_into(&self, map: &mut Map, value: Value) -> Result<(), Error> {
+    pub fn insert_into(&self, map: &mut Map, value: Value) -> Result<(), Error> {
         if !self.is_merge {
             map.insert(self.key.to_string(), value);
             return Ok(());
@@ -210,10 +131,10 @@ impl Entry {
     }
 }
 
-fn too_deep() -> ErrorKind {
+pub(crate) fn too_deep() -> ErrorKind {
     ErrorKind::Limit(format!("nesting is deeper than {} levels", limits::NESTING))
 }
 
-fn too_many_nodes() -> ErrorKind {
+pub(crate) fn too_many_nodes() -> ErrorKind {
     ErrorKind::Limit(format!("the file has more than {} keys and values, aliases expanded", limits::NODES))
 }

@@ -64,6 +64,16 @@ impl Value {
         }
     }
 
+    /// Roughly the bytes of memory that it takes.
+    pub fn memory_size(&self) -> usize {
+        match self {
+            Self::Text(text) => 32 + text.expose().len(),
+            Self::List(items) => 32 + items.iter().map(Self::memory_size).sum::<usize>(),
+            Self::Map(map) => 512 + map.iter().map(|(key, value)| 32 + key.len() + value.memory_size()).sum::<usize>(),
+            _ => 32,
+        }
+    }
+
     /// A copy that can be printed.
     pub fn expose_json(&self) -> serde_json::Value {
         match self {

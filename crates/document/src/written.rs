@@ -5,15 +5,15 @@
 
 use bytes::Bytes;
 
-use super::{Content, Dialect, Entry, Node, Scalar};
 use crate::limits;
+use crate::{Content, Dialect, Entry, Node, Scalar};
 
 const DEEPEST: usize = 32;
 const LONGEST_KEY: usize = 128;
 
 /// The first entries of a file's first document.
 #[derive(Default)]
-pub(super) struct Head {
+pub(crate) struct Head {
     pub entries: Vec<Entry>,
     /// What they take up: bytes, lines, and keys and values.
     pub len: usize,
@@ -31,7 +31,7 @@ struct Reader<'a> {
 }
 
 /// `text` is all of `file`.
-pub(super) fn read_head(file: &Bytes, text: &str) -> Head {
+pub(crate) fn read_head(file: &Bytes, text: &str) -> Head {
     let (mut reader, mut head) = (Reader { file, rest: text, column: 0, line: 0, nodes: 0 }, Head::default());
     let mut is_sound = reader.begin_line().is_some() && reader.column == 0;
     while is_sound && let Some(entry) = reader.entry(0) {

@@ -4,20 +4,21 @@ use std::collections::HashMap;
 
 use granit_parser::{ErrorKind as ScanKind, Event, Parser, Placement, ScalarStyle, ScanError, Span, Tag};
 
-use super::written::Head;
-use super::{Content, Dialect, Entry, Node, Scalar, too_deep, too_many_nodes};
+use crate::tree::{too_deep, too_many_nodes};
+use crate::written::Head;
+use crate::{Content, Dialect, Entry, Node, Scalar};
 use crate::{Error, ErrorKind, limits};
 
 /// An anchor takes several times the memory of a node.
 const MAX_ANCHORS: usize = 100_000;
 
 /// Only the two comment selectors do.
-pub(super) fn needs_comments(text: &str) -> bool {
+pub(crate) fn needs_comments(text: &str) -> bool {
     memchr::memmem::find(text.as_bytes(), b"crypted_comment_regex").is_some()
 }
 
 /// `head` is the part of `text` that has been read already.
-pub(super) fn parse(text: &str, dialect: Dialect, head: Head) -> Result<Vec<Node>, Error> {
+pub(crate) fn parse(text: &str, dialect: Dialect, head: Head) -> Result<Vec<Node>, Error> {
     let rest = &text[head.len..];
     let options = granit_parser::options! {
         emit_comments: dialect == Dialect::Sops && needs_comments(rest),

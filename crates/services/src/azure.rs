@@ -7,9 +7,9 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Value as Json, json};
 use url::Url;
 
-use super::{Ambient, Reply, Scope, ServiceAccount, Settings, join_path, jwt};
-use crate::keys::KeyError;
-use crate::{SecretBytes, SecretText};
+use crate::Error;
+use crate::{Ambient, Reply, Scope, ServiceAccount, Settings, join_path, jwt};
+use document::{SecretBytes, SecretText};
 
 /// Each cloud's vault domains, with the authority that issues their tokens.
 const CLOUDS: [(&str, &str); 6] = [
@@ -32,7 +32,7 @@ pub struct Credential {
 
 impl Credential {
     /// Reads a `sops.azure-kv` entry.
-    pub fn entry_to_settings(entry: &SecretText) -> Result<Settings, KeyError> {
+    pub fn entry_to_settings(entry: &SecretText) -> Result<Settings, Error> {
         let fields = Settings::from_document("sops.azure-kv", entry)?;
         let mut settings = Settings::default();
         // Flux's own names take precedence over those that `az ad sp create-for-rbac` prints.
@@ -54,14 +54,12 @@ impl Credential {
                 settings.set(name, value);
             }
         }
-        settings
-            .require("AZURE_CLIENT_ID")
-            .map_err(|_| KeyError::new("sops.azure-kv has neither clientId nor appId"))?;
+        settings.require("AZURE_CLIENT_ID").map_err(|_| Error::new("sops.azure-kv has neither clientId nor appId"))?;
         Ok(settings)
     }
 
     /// The given settings, else the object's service account, else the process's own identity if that is allowed.
-    pub async fn choose(scope: &Scope, given: Option<Settings>, entry: &str) -> Result<Self, KeyError> {
+    pub async fn choose(scope: &Scope, given: Option<Settings>, entry: &str) -> Result<Self, Error> {
         if let Some(settings) = given {
             return Ok(Self { settings, account: None });
         }
@@ -79,7 +77,7 @@ impl Credential {
         format!("azure {} {:?}", self.settings.fingerprint(), self.account)
     }
 
-    async fn log_in(&self, scope: &Scope, resource: &str, cloud_authority: &str) -> Result<Token, KeyError> {
+    async fn log_in(&self, scope: &Scope, resource: &str, cloud_authority: &str) -> Result<Token, Error> {
         let settings = &self.settings;
         let token_url = || {
             let authority = match settings.get("AZURE_AUTHORITY_HOST") {
@@ -113,10 +111,10 @@ impl Credential {
     }
 
     /// A credential with no proof means the machine's managed identity, or on a laptop the user's `az login`.
-    async fn log_in_as_machine(&self, scope: &Scope, resource: &str) -> Result<Token, KeyError> {
+    async fn log_in_as_machine(&self, scope: &Scope, resource: &str) -> Result<Token, Error> {
         let config = scope.config();
         if config.ambient != Ambient::Everything {
-            return Err(KeyError::new(if config.single_user {
+            return Err(Error::new(if config.single_user {
                 "no credential; set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET"
             } else {
                 "a bare client id means the controller's own identity, which needs --allow-ambient-credentials"
@@ -134,23 +132,23 @@ impl Credential {
         scope.send(request.header("Metadata", "true").query(&query)).await?.access_token()
     }
 
-    fn certificate(&self) -> Result<Option<SecretBytes>, KeyError> {
+    fn certificate(&self) -> Result<Option<SecretBytes>, Error> {
         match self.settings.get("AZURE_CLIENT_CERTIFICATE") {
             Some(inline) => Ok(Some(inline.as_bytes().into())),
             None => self.settings.binary_file("AZURE_CLIENT_CERTIFICATE_PATH"),
         }
     }
 
-    fn certificate_assertion(&self, certificate: &SecretBytes, audience: &Url) -> Result<SecretText, KeyError> {
+    fn certificate_assertion(&self, certificate: &SecretBytes, audience: &Url) -> Result<SecretText, Error> {
         let unreadable =
-            || KeyError::new("the client certificate is not PEM or PKCS #12 with its key, or its password is wrong");
+            || Error::new("the client certificate is not PEM or PKCS #12 with its key, or its password is wrong");
         let bytes =
             Some(certificate.expose()).filter(|bytes| bytes.len() <= MAX_CERTIFICATE_BYTES).ok_or_else(unreadable)?;
         let (key, chain) = match str::from_utf8(bytes).ok().filter(|text| text.contains("-----BEGIN")) {
             Some(pem) => (jwt::pem_blocks(pem, "PRIVATE KEY").pop(), jwt::pem_blocks(pem, "CERTIFICATE")),
             // PKCS #12 chooses its own key-derivation cost, up to a gigabyte of memory.
             None if !self.settings.trusted => {
-                return Err(KeyError::new("clientCertificate must be PEM; convert it with `openssl pkcs12 -nodes`"));
+                return Err(Error::new("clientCertificate must be PEM; convert it with `openssl pkcs12 -nodes`"));
             }
             None => {
                 let password = self.settings.get("AZURE_CLIENT_CERTIFICATE_PASSWORD").unwrap_or_default();
@@ -172,19 +170,18 @@ impl Credential {
         }
         let (client, now, mut id) =
             (self.settings.require("AZURE_CLIENT_ID")?, jiff::Timestamp::now().as_second(), [0; 16]);
-        aws_lc_rs::rand::fill(&mut id).map_err(|_| KeyError::new("the system has no source of randomness"))?;
+        aws_lc_rs::rand::fill(&mut id).map_err(|_| Error::new("the system has no source of randomness"))?;
         let claims =
             json!({"aud": audience.as_str(), "iss": client, "sub": client, "jti": hex::encode(id), "nbf": now});
         jwt::sign(key.as_ref(), header, claims)
     }
 }
 
-async fn azure_cli_token(resource: &str) -> Result<SecretText, KeyError> {
+async fn azure_cli_token(resource: &str) -> Result<SecretText, Error> {
     let mut az = tokio::process::Command::new("az");
     az.args(["account", "get-access-token", "--query", "accessToken", "--output", "tsv", "--resource", resource]);
     let output = az.stdin(std::process::Stdio::null()).kill_on_drop(true).output().await.ok();
-    let token =
-        output.filter(|output| output.status.success()).ok_or_else(|| KeyError::new("az gave no token"))?.stdout;
+    let token = output.filter(|output| output.status.success()).ok_or_else(|| Error::new("az gave no token"))?.stdout;
     Ok(SecretText::from_bytes_lossy(token.trim_ascii()))
 }
 
@@ -195,7 +192,7 @@ pub struct KeyVault<'a> {
 
 impl<'a> KeyVault<'a> {
     /// Refuses an address that is neither Azure's, nor listed, nor `trusted`.
-    pub fn at(scope: &'a Scope, address: &str, trusted: bool) -> Result<Self, KeyError> {
+    pub fn at(scope: &'a Scope, address: &str, trusted: bool) -> Result<Self, Error> {
         Ok(Self { url: scope.admit_unless(trusted, address, &CLOUDS.map(|(domain, _)| domain))?, scope })
     }
 
@@ -206,7 +203,7 @@ impl<'a> KeyVault<'a> {
         path: &str,
         query: &[(&str, &str)],
         body: Option<Json>,
-    ) -> Result<Reply, KeyError> {
+    ) -> Result<Reply, Error> {
         let (scope, url) = (self.scope, join_path(&self.url, path)?);
         let host = self.url.host_str().unwrap_or_default();
         let (domain, authority) = CLOUDS.into_iter().find(|(domain, _)| host.ends_with(domain)).unwrap_or(CLOUDS[0]);

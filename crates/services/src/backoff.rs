@@ -6,38 +6,39 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::Scope;
-use crate::keys::KeyError;
+use crate::Error;
 
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
 /// For each namespace and service that is being throttled: when to call again, and the last pause.
 #[derive(Default)]
-pub(super) struct Backoff(Mutex<HashMap<(String, String), (Instant, Duration)>>);
+pub(crate) struct Backoff(Mutex<HashMap<(String, String), (Instant, Duration)>>);
 
-impl Scope {
-    /// Makes a call within the deadline. A throttled call is repeated after a pause that doubles, and
-    /// the tenant's other calls to that service wait too.
-    pub async fn call<T, Attempt: Future<Output = Result<T, KeyError>>>(
+impl Backoff {
+    /// Makes a call within `time_limit`. A throttled call is repeated after a pause that doubles, and the namespace's
+    /// other calls to that service wait too.
+    pub async fn call<T, Attempt: Future<Output = Result<T, Error>>>(
         &self,
+        namespace: &str,
         service: &str,
+        time_limit: Duration,
         attempt: impl Fn() -> Attempt,
-    ) -> Result<T, KeyError> {
-        let (pauses, key) = (&self.remote.backoff.0, (self.namespace.to_string(), service.to_owned()));
-        let deadline = Instant::now() + self.config().deadline;
+    ) -> Result<T, Error> {
+        let key = (namespace.to_owned(), service.to_owned());
+        let deadline = Instant::now() + time_limit;
         loop {
-            let paused_until = pauses.lock().get(&key).map(|(until, _)| *until);
+            let paused_until = self.0.lock().get(&key).map(|(until, _)| *until);
             if let Some(until) = paused_until {
                 if until >= deadline {
                     let seconds = (until - Instant::now()).as_secs() + 1;
-                    return Err(KeyError::new(format!("{service} is throttling requests; backing off for {seconds}s")));
+                    return Err(Error::new(format!("{service} is throttling requests; backing off for {seconds}s")));
                 }
                 sleep_until(until).await;
             }
-            let silent = || KeyError::new(format!("{service} did not answer within {:?}", self.config().deadline));
+            let silent = || Error::new(format!("{service} did not answer within {time_limit:?}"));
             let outcome = timeout_at(deadline, attempt()).await.map_err(|_| silent())?;
-            let mut pauses = pauses.lock();
+            let mut pauses = self.0.lock();
             let Some(asked) = outcome.as_ref().err().and_then(|error| error.throttled) else {
                 pauses.remove(&key);
                 return outcome;

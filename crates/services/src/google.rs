@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde_json::{Value as Json, json};
 use url::Url;
 
-use super::{Ambient, Scope, ServiceAccount, Settings, join_path, jwt};
-use crate::SecretText;
-use crate::keys::KeyError;
+use crate::Error;
+use crate::{Ambient, Scope, ServiceAccount, Settings, join_path, jwt};
+use document::SecretText;
 
 const ACCESS_SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 const TOKEN_URL: &str = "https://oauth2.googleapis.com/token";
@@ -16,7 +16,7 @@ const OFFICIAL_HOSTS: [&str; 4] =
 
 type Token = (SecretText, Option<Duration>);
 
-pub(crate) enum Credential {
+pub enum Credential {
     File { json: SecretText, trusted: bool },
     AccessToken(SecretText),
     Workload(ServiceAccount),
@@ -25,7 +25,7 @@ pub(crate) enum Credential {
 
 impl Credential {
     /// The Secret's entry, else the object's service account, else the process's own identity if that is allowed.
-    pub(crate) async fn choose(scope: &Scope, entry: Option<&SecretText>) -> Result<Self, KeyError> {
+    pub async fn choose(scope: &Scope, entry: Option<&SecretText>) -> Result<Self, Error> {
         if let Some(json) = entry {
             return Ok(Self::File { json: json.clone(), trusted: false });
         }
@@ -37,7 +37,7 @@ impl Credential {
         own.ok_or_else(|| scope.no_credential("sops.gcp-kms", "GOOGLE_APPLICATION_CREDENTIALS"))
     }
 
-    fn from_environment(environment: &Settings) -> Result<Option<Self>, KeyError> {
+    fn from_environment(environment: &Settings) -> Result<Option<Self>, Error> {
         let json = match environment.get("GOOGLE_CREDENTIALS") {
             Some(inline) if inline.trim_start().starts_with('{') => Some(inline.into()),
             _ => environment.file("GOOGLE_CREDENTIALS")?,
@@ -53,7 +53,7 @@ impl Credential {
         Ok(json.or_else(saved_by_gcloud).map(|json| Self::File { json, trusted: true }))
     }
 
-    pub(crate) fn fingerprint(&self) -> SecretText {
+    pub fn fingerprint(&self) -> SecretText {
         match self {
             Self::File { json, trusted } => format!("file {trusted} {}", json.expose()).into(),
             Self::AccessToken(token) => format!("token {}", token.expose()).into(),
@@ -62,11 +62,10 @@ impl Credential {
         }
     }
 
-    pub(crate) async fn log_in(&self, scope: &Scope) -> Result<Token, KeyError> {
+    pub async fn log_in(&self, scope: &Scope) -> Result<Token, Error> {
         match self {
             Self::File { json, trusted } => {
-                let file =
-                    serde_json::from_str(json.expose()).map_err(|_| KeyError::new("the credential is not JSON"))?;
+                let file = serde_json::from_str(json.expose()).map_err(|_| Error::new("the credential is not JSON"))?;
                 from_file(scope, &file, *trusted).await
             }
             Self::AccessToken(token) => Ok((token.clone(), None)),
@@ -76,8 +75,8 @@ impl Credential {
     }
 }
 
-async fn from_file(scope: &Scope, file: &Json, trusted: bool) -> Result<Token, KeyError> {
-    let field = |name: &str| file[name].as_str().ok_or_else(|| KeyError::new(format!("the credential has no {name}")));
+async fn from_file(scope: &Scope, file: &Json, trusted: bool) -> Result<Token, Error> {
+    let field = |name: &str| file[name].as_str().ok_or_else(|| Error::new(format!("the credential has no {name}")));
     let admit = |address: &str| scope.admit_unless(trusted, address, &OFFICIAL_HOSTS);
     let token_url = || admit(field("token_uri").unwrap_or(TOKEN_URL));
     match field("type")? {
@@ -104,7 +103,7 @@ async fn from_file(scope: &Scope, file: &Json, trusted: bool) -> Result<Token, K
         "external_account" if trusted && file["credential_source"]["format"]["type"] != "json" => {
             let path = file["credential_source"]["file"].as_str();
             let subject = path.and_then(|path| std::fs::read_to_string(path).ok()).map(SecretText::from);
-            let subject = subject.ok_or_else(|| KeyError::new("credential_source must name a readable token file"))?;
+            let subject = subject.ok_or_else(|| Error::new("credential_source must name a readable token file"))?;
             let token =
                 exchange(scope, admit(field("token_url")?)?, field("audience")?, subject.expose().trim()).await?;
             match field("service_account_impersonation_url") {
@@ -112,15 +111,15 @@ async fn from_file(scope: &Scope, file: &Json, trusted: bool) -> Result<Token, K
                 Err(_) => Ok(token),
             }
         }
-        "external_account" => Err(KeyError::new(
+        "external_account" => Err(Error::new(
             "an external_account credential names a file, a URL or a command, which is refused here; \
              use serviceAccountName with workload identity",
         )),
-        _ => Err(KeyError::new("this type of Google credential is unsupported; use a service account key")),
+        _ => Err(Error::new("this type of Google credential is unsupported; use a service account key")),
     }
 }
 
-async fn from_workload(scope: &Scope, account: &ServiceAccount) -> Result<Token, KeyError> {
+async fn from_workload(scope: &Scope, account: &ServiceAccount) -> Result<Token, Error> {
     let (token_audience, audience) = match account.annotation("gcp.auth.fluxcd.io/workload-identity-provider") {
         Ok(provider) => (format!("//iam.googleapis.com/{provider}"), format!("//iam.googleapis.com/{provider}")),
         Err(missing) => {
@@ -142,10 +141,9 @@ async fn from_workload(scope: &Scope, account: &ServiceAccount) -> Result<Token,
 }
 
 /// Asks the metadata server which cluster this is. No credential is read.
-async fn gke_audiences(scope: &Scope) -> Result<(String, String), KeyError> {
-    let read = async |path| {
-        Ok::<_, KeyError>(String::from_utf8_lossy(metadata(scope, path).await?.body.expose()).into_owned())
-    };
+async fn gke_audiences(scope: &Scope) -> Result<(String, String), Error> {
+    let read =
+        async |path| Ok::<_, Error>(String::from_utf8_lossy(metadata(scope, path).await?.body.expose()).into_owned());
     let project = read("project/project-id").await?;
     let (location, name) =
         (read("instance/attributes/cluster-location").await?, read("instance/attributes/cluster-name").await?);
@@ -154,13 +152,13 @@ async fn gke_audiences(scope: &Scope) -> Result<(String, String), KeyError> {
     Ok((format!("{project}.svc.id.goog"), format!("identitynamespace:{project}.svc.id.goog:{cluster}")))
 }
 
-async fn metadata(scope: &Scope, path: &str) -> Result<super::Reply, KeyError> {
+async fn metadata(scope: &Scope, path: &str) -> Result<super::Reply, Error> {
     let host = scope.config().environment.get("GCE_METADATA_HOST").unwrap_or("metadata.google.internal");
     let request = scope.client(None)?.get(format!("http://{host}/computeMetadata/v1/{path}"));
     scope.send(request.header("Metadata-Flavor", "Google")).await
 }
 
-async fn exchange(scope: &Scope, url: Url, audience: &str, subject: &str) -> Result<Token, KeyError> {
+async fn exchange(scope: &Scope, url: Url, audience: &str, subject: &str) -> Result<Token, Error> {
     let form = [
         ("grant_type", "urn:ietf:params:oauth:grant-type:token-exchange"),
         ("audience", audience),
@@ -172,7 +170,7 @@ async fn exchange(scope: &Scope, url: Url, audience: &str, subject: &str) -> Res
     scope.send(scope.client(None)?.post(url).form(&form)).await?.access_token()
 }
 
-async fn impersonate(scope: &Scope, url: Url, token: &SecretText) -> Result<Token, KeyError> {
+async fn impersonate(scope: &Scope, url: Url, token: &SecretText) -> Result<Token, Error> {
     let request = scope.client(None)?.post(url).bearer_auth(token.expose());
     let reply = scope.send(request.json(&json!({"scope": [ACCESS_SCOPE], "lifetime": "3600s"}))).await?;
     Ok((reply.text_at("/accessToken")?, Some(Duration::from_secs(3600))))

@@ -5,20 +5,20 @@ use aws_lc_rs::signature::{RSA_PKCS1_SHA256, RsaKeyPair};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::Value as Json;
 
-use crate::keys::KeyError;
-use crate::{SecretBytes, SecretText};
+use crate::Error;
+use document::{SecretBytes, SecretText};
 
 const LIFETIME_SECONDS: i64 = 600;
 
 /// The content of each PEM block whose label ends in `label`.
-pub(super) fn pem_blocks(text: &str, label: &str) -> Vec<SecretBytes> {
+pub(crate) fn pem_blocks(text: &str, label: &str) -> Vec<SecretBytes> {
     let blocks = pem::parse_many(text).unwrap_or_default().into_iter();
     blocks.filter(|block| block.tag().ends_with(label)).map(|block| block.into_contents().into()).collect()
 }
 
 /// Signs with RS256, adding the algorithm and the times. The key is DER, in PKCS #8 or PKCS #1.
-pub(super) fn sign(key: Option<&SecretBytes>, mut header: Json, mut claims: Json) -> Result<SecretText, KeyError> {
-    let unusable = || KeyError::new("the private key is not an unencrypted RSA key of 2048 bits or more");
+pub(crate) fn sign(key: Option<&SecretBytes>, mut header: Json, mut claims: Json) -> Result<SecretText, Error> {
+    let unusable = || Error::new("the private key is not an unencrypted RSA key of 2048 bits or more");
     let der = key.ok_or_else(unusable)?.expose();
     let key = RsaKeyPair::from_pkcs8(der).or_else(|_| RsaKeyPair::from_der(der)).map_err(|_| unusable())?;
     let now = jiff::Timestamp::now().as_second();

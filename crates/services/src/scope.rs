@@ -1,71 +1,17 @@
-//! The one way out to a key service or secret manager: allowed addresses only, no redirects, a deadline on
-//! each call, back-off on throttling, and a cache that no two tenants share.
+//! The process's shared connections and caches, and one tenant's view of them.
 
-mod address;
-#[cfg(feature = "azure")]
-pub mod azure;
-mod backoff;
-mod cache;
-#[cfg(feature = "gcp")]
-pub(crate) mod google;
-mod http;
-#[cfg(any(feature = "azure", feature = "gcp"))]
-mod jwt;
-mod settings;
-#[cfg(feature = "vault")]
-pub mod vault;
-
-use std::collections::BTreeMap;
+use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
+use document::{SecretBytes, SecretText};
+use reqwest::{Client, RequestBuilder};
+use url::Url;
 
-pub use self::address::{Endpoint, join_path};
-pub use self::cache::CacheKey;
-pub use self::http::Reply;
-pub use self::settings::Settings;
-use crate::SecretText;
-use crate::keys::KeyError;
-
-/// How much of the process's own identity may be used when a tenant brings no credential.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Ambient {
-    #[default]
-    Off,
-    /// Environment variables and the files they name.
-    Environment,
-    /// Those, and the cloud's instance-metadata service.
-    Everything,
-}
-
-#[derive(Clone)]
-pub struct Config {
-    /// Addresses besides the providers' official hosts.
-    pub allowed: Vec<Endpoint>,
-    /// The process's environment. Endpoint overrides in it always apply; credentials only as `ambient` says.
-    pub environment: Settings,
-    pub ambient: Ambient,
-    /// The process acts for one person, so a file may choose among that person's AWS profiles.
-    pub single_user: bool,
-    /// For each call, waiting out a throttle included.
-    pub deadline: Duration,
-    /// How long a data key or a login is reused.
-    pub cache_time: Duration,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            allowed: Vec::new(),
-            environment: Settings::default(),
-            ambient: Ambient::Off,
-            single_user: false,
-            deadline: Duration::from_secs(10),
-            cache_time: Duration::from_secs(300),
-        }
-    }
-}
+use crate::{
+    Ambient, CacheKey, Cluster, Config, Endpoint, Error, Reply, ServiceAccount, Settings, VaultInstance, backoff,
+    cache, http,
+};
 
 /// Connections, caches and back-off state, shared by all tenants of a process.
 pub struct Remote {
@@ -94,45 +40,6 @@ pub struct Scope {
     cluster: Option<Arc<dyn Cluster>>,
 }
 
-/// What a controller knows about the object that it works for.
-#[async_trait]
-pub trait Cluster: Send + Sync {
-    /// The account that the object names, if it names one.
-    async fn service_account(&self) -> Result<Option<ServiceAccount>, KeyError>;
-
-    /// A short-lived token of that account.
-    async fn token(&self, audience: &str) -> Result<SecretText, KeyError>;
-
-    /// The Vault servers that the administrator lists for Kubernetes login.
-    async fn vault_instances(&self) -> Result<Vec<VaultInstance>, KeyError>;
-}
-
-#[derive(Clone, Debug)]
-pub struct ServiceAccount {
-    pub namespace: String,
-    pub name: String,
-    pub uid: String,
-    pub annotations: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Debug)]
-pub struct VaultInstance {
-    pub address: String,
-    pub login_path: String,
-}
-
-impl ServiceAccount {
-    pub fn annotation(&self, name: &str) -> Result<&str, KeyError> {
-        let missing = || KeyError::new(format!("ServiceAccount {} lacks the annotation {name}", self.name));
-        self.annotations.get(name).map(String::as_str).ok_or_else(missing)
-    }
-
-    /// Changes when the account is recreated or points to another cloud identity.
-    pub fn fingerprint(&self) -> String {
-        format!("{self:?}")
-    }
-}
-
 impl Scope {
     pub fn config(&self) -> &Config {
         &self.remote.config
@@ -143,25 +50,153 @@ impl Scope {
         (self.config().ambient != Ambient::Off).then_some(&self.config().environment)
     }
 
-    pub async fn service_account(&self) -> Result<Option<ServiceAccount>, KeyError> {
+    pub async fn service_account(&self) -> Result<Option<ServiceAccount>, Error> {
         match &self.cluster {
             Some(cluster) => cluster.service_account().await,
             None => Ok(None),
         }
     }
 
-    pub async fn service_account_token(&self, audience: &str) -> Result<SecretText, KeyError> {
-        self.cluster.as_ref().ok_or_else(|| KeyError::new("there is no service account"))?.token(audience).await
+    /// The Vault servers that the administrator lists. Outside a controller there are none.
+    pub async fn vault_instances(&self) -> Result<Vec<VaultInstance>, Error> {
+        match &self.cluster {
+            Some(cluster) => cluster.vault_instances().await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    pub async fn service_account_token(&self, audience: &str) -> Result<SecretText, Error> {
+        self.cluster.as_ref().ok_or_else(|| Error::new("there is no service account"))?.token(audience).await
     }
 
     /// The message for a tenant who brought nothing for a service, or for a user who set none of its `variables`.
-    pub fn no_credential(&self, entry: &str, variables: &str) -> KeyError {
-        KeyError::new(if self.config().single_user {
+    pub fn no_credential(&self, entry: &str, variables: &str) -> Error {
+        Error::new(if self.config().single_user {
             format!("no credential; set {variables}")
         } else {
             format!(
                 "no credential; add {entry} to the Secret or set serviceAccountName (the controller's own identity needs --allow-ambient-credentials)"
             )
         })
+    }
+
+    /// Passes an address that is on one of a provider's `official` hosts, or that the administrator has listed.
+    pub fn admit(&self, address: &str, official: &[&str]) -> Result<Url, Error> {
+        let endpoint: Endpoint = address.parse()?;
+        if endpoint.is_official(official) || self.config().allowed.iter().any(|allowed| allowed.covers(&endpoint)) {
+            return Ok(endpoint.url().clone());
+        }
+        let who = if self.config().single_user { "if you trust it, pass it" } else { "an administrator can list it" };
+        let origin = endpoint.url().origin().ascii_serialization();
+        Err(Error::new(format!("the address {origin} is not allowed and was not called; {who} with --allow-endpoint")))
+    }
+
+    /// As [`admit`](Self::admit), but an address from the process's own settings needs no listing.
+    pub fn admit_unless(&self, trusted: bool, address: &str, official: &[&str]) -> Result<Url, Error> {
+        if trusted {
+            address.parse().map(|endpoint: Endpoint| endpoint.url().clone())
+        } else {
+            self.admit(address, official)
+        }
+    }
+
+    /// A provider's address, unless the process's environment overrides it.
+    pub fn endpoint(&self, variable: &str, default: &str) -> Result<Url, Error> {
+        self.admit_unless(true, self.config().environment.get(variable).unwrap_or(default), &[])
+    }
+
+    /// A client that trusts the system's certificate authorities, or only those in `authority` (PEM).
+    pub fn client(&self, authority: Option<&str>) -> Result<Client, Error> {
+        self.remote.clients.get(authority)
+    }
+
+    /// Sends a request to an address that has been [admitted](Self::admit).
+    pub async fn send(&self, request: RequestBuilder) -> Result<Reply, Error> {
+        let (client, request) = request.build_split();
+        let request = request.map_err(|_| http::unsendable())?;
+        let origin = request.url().origin().ascii_serialization();
+        self.call(&origin, || http::execute(&client, &request, &origin)).await
+    }
+
+    /// Makes a call within the deadline, and again after a pause if the service throttles it.
+    pub async fn call<T, Attempt: Future<Output = Result<T, Error>>>(
+        &self,
+        service: &str,
+        attempt: impl Fn() -> Attempt,
+    ) -> Result<T, Error> {
+        self.remote.backoff.call(&self.namespace, service, self.config().deadline, attempt).await
+    }
+
+    /// The only way to a cache entry, so every entry belongs to one namespace.
+    fn cache_key(&self, kind: &str, parts: &[&str]) -> CacheKey {
+        CacheKey::of([&*self.namespace, kind].into_iter().chain(parts.iter().copied()))
+    }
+
+    /// `credential` must tell apart any two identities that the service might treat differently, and the `Debug` form
+    /// of `entry` any two wrapped keys.
+    pub async fn cached_data_key(
+        &self,
+        credential: &[&str],
+        entry: &impl Debug,
+        unwrap: impl Future<Output = Result<SecretBytes, Error>>,
+    ) -> Result<SecretBytes, Error> {
+        let key = self.cache_key(&format!("{entry:?}"), credential);
+        self.remote.cache.get_or_fetch(key, async { Ok((unwrap.await?, self.config().cache_time)) }).await
+    }
+
+    /// Runs `call` with a cached token. `login` gives a token and its lifetime, of which at most half is used.
+    /// A token that the service refuses is dropped.
+    pub async fn with_login<T, Call: Future<Output = Result<T, Error>>>(
+        &self,
+        credential: &[&str],
+        login: impl Future<Output = Result<(SecretText, Option<Duration>), Error>>,
+        call: impl FnOnce(SecretText) -> Call,
+    ) -> Result<T, Error> {
+        let key = self.cache_key("login", credential);
+        let log_in = async {
+            // Callers take a status for the answer to their own request, and 404 for a missing secret.
+            let (token, lifetime) = login.await.map_err(|mut error| {
+                error.status = None;
+                error.during("login")
+            })?;
+            let keep = lifetime.map_or(Duration::MAX, |lifetime| lifetime / 2).min(self.config().cache_time);
+            Ok((token.expose().as_bytes().into(), keep))
+        };
+        let token = self.remote.cache.get_or_fetch(key, log_in).await?;
+        let outcome = call(SecretText::from_bytes_lossy(token.expose())).await;
+        if outcome.as_ref().is_err_and(|error| matches!(error.status, Some(401 | 403))) {
+            self.remote.cache.remove(&key).await;
+        }
+        outcome
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_listed_and_official_addresses_pass() {
+        let allowed =
+            vec!["https://vault.example:8200".parse().unwrap(), "https://cloud.example/keys".parse().unwrap()];
+        let scope = Remote::new(Config { allowed, ..Config::default() }).scope("a", None);
+        for (address, passes) in [
+            ("https://VAULT.example:8200/", true),
+            ("https://cloud.example/keys/v1", true),
+            ("https://mine.vault.azure.net", true),
+            ("http://vault.example:8200", false),
+            ("https://vault.example", false),
+            ("https://vault.example:8200@other.example", false),
+            ("https://vault.example.other.example:8200", false),
+            ("https://cloud.example/keystone", false),
+            ("https://cloud.example/keys/../admin", false),
+            ("https://cloud.example/keys/..%2fadmin", false),
+            ("http://mine.vault.azure.net", false),
+            ("https://mine.vault.azure.net:444", false),
+            ("https://minevault.azure.net", false),
+            ("https://other.example/#.vault.azure.net", false),
+        ] {
+            assert_eq!(scope.admit(address, &[".vault.azure.net"]).is_ok(), passes, "{address}");
+        }
     }
 }

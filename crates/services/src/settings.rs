@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::CacheKey;
-use crate::document::{self, Content, Dialect, Format};
-use crate::keys::KeyError;
-use crate::{SecretBytes, SecretText};
+use crate::CacheKey;
+use crate::Error;
+use document::{Content, Dialect, Format};
+use document::{SecretBytes, SecretText};
 
 #[derive(Clone, Default)]
 pub struct Settings {
@@ -22,17 +22,17 @@ impl Settings {
     }
 
     /// Reads the top-level scalars of a YAML or JSON map. Numbers are refused: their spelling would be lost.
-    pub fn from_document(entry: &str, text: &SecretText) -> Result<Self, KeyError> {
+    pub fn from_document(entry: &str, text: &SecretText) -> Result<Self, Error> {
         let documents = document::parse(text.expose().as_bytes(), Format::Yaml, Dialect::Sops);
         let root = documents.ok().and_then(|documents| documents.into_iter().next());
         let root = root.filter(|root| matches!(root.content, Content::Map(_)));
-        let root = root.ok_or_else(|| KeyError::new(format!("{entry} is not a YAML or JSON map")))?;
+        let root = root.ok_or_else(|| Error::new(format!("{entry} is not a YAML or JSON map")))?;
         let read = |field: &document::Entry| match &field.value.content {
             Content::Scalar(document::Scalar::Bool(value)) => {
                 Some(Ok((field.key.to_string(), value.to_string().into())))
             }
             Content::Scalar(document::Scalar::Int(_) | document::Scalar::Float(_)) => {
-                Some(Err(KeyError::new(format!("{entry}: line {} holds a number; put it in quotes", field.line))))
+                Some(Err(Error::new(format!("{entry}: line {} holds a number; put it in quotes", field.line))))
             }
             _ => Some(Ok((field.key.to_string(), field.value.expose_str()?.into()))),
         };
@@ -44,8 +44,8 @@ impl Settings {
         self.values.get(name).map(SecretText::expose).filter(|value| !value.is_empty())
     }
 
-    pub fn require(&self, name: &str) -> Result<&str, KeyError> {
-        self.get(name).ok_or_else(|| KeyError::new(format!("the setting {name} is missing")))
+    pub fn require(&self, name: &str) -> Result<&str, Error> {
+        self.get(name).ok_or_else(|| Error::new(format!("the setting {name} is missing")))
     }
 
     pub fn set(&mut self, name: &str, value: &str) {
@@ -57,17 +57,16 @@ impl Settings {
     }
 
     /// The trimmed text of the file that a setting names.
-    pub fn file(&self, name: &str) -> Result<Option<SecretText>, KeyError> {
+    pub fn file(&self, name: &str) -> Result<Option<SecretText>, Error> {
         Ok(self.binary_file(name)?.map(|bytes| SecretText::from_bytes_lossy(bytes.expose().trim_ascii())))
     }
 
-    pub fn binary_file(&self, name: &str) -> Result<Option<SecretBytes>, KeyError> {
+    pub fn binary_file(&self, name: &str) -> Result<Option<SecretBytes>, Error> {
         let Some(path) = self.get(name) else { return Ok(None) };
         if !self.trusted {
-            return Err(KeyError::new(format!("{name} names a file, which a tenant's settings may not; remove it")));
+            return Err(Error::new(format!("{name} names a file, which a tenant's settings may not; remove it")));
         }
-        let bytes =
-            std::fs::read(path).map_err(|error| KeyError::new(format!("{name}: cannot read {path}: {error}")))?;
+        let bytes = std::fs::read(path).map_err(|error| Error::new(format!("{name}: cannot read {path}: {error}")))?;
         Ok(Some(bytes.into()))
     }
 

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use reqwest::{Method, RequestBuilder};
+use serde::Deserialize;
 use serde_json::{Value as Json, json};
 use url::Url;
 
-use super::{Endpoint, Reply, Scope, ServiceAccount, VaultInstance, join_path};
-use crate::SecretText;
-use crate::keys::KeyError;
+use crate::Error;
+use crate::{Endpoint, Reply, Scope, ServiceAccount, VaultInstance, join_path};
+use document::SecretText;
 
 #[derive(Clone)]
 pub struct Vault {
@@ -39,6 +40,46 @@ pub enum Login {
     },
 }
 
+/// The reply to a login, or to the renewal of a token.
+#[derive(Deserialize)]
+pub struct AuthReply {
+    pub auth: Auth,
+}
+
+#[derive(Deserialize)]
+pub struct Auth {
+    pub client_token: SecretText,
+    /// Seconds; 0 for a token without an end.
+    #[serde(default)]
+    pub lease_duration: u64,
+}
+
+/// The reply to a read, or to the renewal of a lease.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct SecretReply {
+    /// Empty unless the secret is leased.
+    pub lease_id: String,
+    pub lease_duration: i64,
+    pub renewable: bool,
+    pub data: Json,
+}
+
+/// The reply to `auth/token/lookup-self`.
+#[derive(Default, Deserialize)]
+pub struct TokenReply {
+    pub data: TokenTimes,
+}
+
+/// In seconds.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct TokenTimes {
+    /// What is left; 0 for a token without an end.
+    pub ttl: i64,
+    pub creation_ttl: Option<i64>,
+}
+
 impl Login {
     pub fn fingerprint(&self) -> SecretText {
         match self {
@@ -53,13 +94,10 @@ impl Login {
 
 impl Vault {
     /// Refuses an address that is neither listed nor `trusted`. The namespace and CA default to the process's.
-    pub async fn at(scope: &Scope, address: &str, trusted: bool) -> Result<Self, KeyError> {
+    pub async fn at(scope: &Scope, address: &str, trusted: bool) -> Result<Self, Error> {
         let (endpoint, environment) = (address.parse::<Endpoint>()?, &scope.config().environment);
         let is_same = |other: &str| other.parse::<Endpoint>().is_ok_and(|o| o.covers(&endpoint) && endpoint.covers(&o));
-        let instances = match &scope.cluster {
-            Some(cluster) => cluster.vault_instances().await?,
-            None => Vec::new(),
-        };
+        let instances = scope.vault_instances().await?;
         let listed: Option<VaultInstance> = instances.into_iter().find(|instance| is_same(&instance.address));
         let is_own = scope.ambient().and_then(|own| own.get("VAULT_ADDR")).is_some_and(is_same);
         Ok(Self {
@@ -73,13 +111,29 @@ impl Vault {
         })
     }
 
+    /// For a tenant whose key Secret has no token: its service account, or else the process's own token.
+    pub async fn login_without_token(&self) -> Result<Login, Error> {
+        let Some(account) = self.scope.service_account().await? else {
+            return match ambient_token(&self.scope) {
+                // Another allowed server may be a tenant's.
+                Some(token) if self.is_own || self.scope.config().single_user => Ok(Login::Token(token)),
+                Some(_) => Err(Error::new("no credential; this server's own token is sent only to its VAULT_ADDR")),
+                None => Err(self.scope.no_credential("sops.vault-token", "VAULT_TOKEN")),
+            };
+        };
+        let unlisted =
+            "no credential; add sops.vault-token to the Secret, or list this address in --sops-vault-configmap";
+        let path = self.login_path.clone().ok_or_else(|| Error::new(unlisted))?;
+        Ok(Login::Kubernetes { path, role: format!("{}_{}", account.namespace, account.name), account })
+    }
+
     /// The parts of a cache key that name this server.
     pub fn identity<'a>(&'a self, credential: &'a SecretText) -> [&'a str; 4] {
         let (namespace, authority) = (self.namespace.as_deref(), self.authority.as_deref());
         [self.url.as_str(), namespace.unwrap_or_default(), authority.unwrap_or_default(), credential.expose()]
     }
 
-    pub fn request(&self, method: Method, path: &str, token: Option<&SecretText>) -> Result<RequestBuilder, KeyError> {
+    pub fn request(&self, method: Method, path: &str, token: Option<&SecretText>) -> Result<RequestBuilder, Error> {
         let url = join_path(&self.url, &format!("v1/{}", path.trim_start_matches('/')))?;
         let mut request =
             self.scope.client(self.authority.as_deref())?.request(method, url).header("X-Vault-Request", "true");
@@ -92,20 +146,20 @@ impl Vault {
         Ok(request)
     }
 
-    pub async fn write(&self, path: &str, token: Option<&SecretText>, body: &Json) -> Result<Reply, KeyError> {
+    pub async fn write(&self, path: &str, token: Option<&SecretText>, body: &Json) -> Result<Reply, Error> {
         self.scope.send(self.request(Method::POST, path, token)?.json(body)).await
     }
 
     /// Runs `call` with a token. Key services and secret references share the cached logins.
-    pub async fn with_token<T, Call: Future<Output = Result<T, KeyError>>>(
+    pub async fn with_token<T, Call: Future<Output = Result<T, Error>>>(
         &self,
         login: &Login,
         call: impl FnOnce(SecretText) -> Call,
-    ) -> Result<T, KeyError> {
+    ) -> Result<T, Error> {
         self.scope.with_login(&self.identity(&login.fingerprint()), self.log_in(login), call).await
     }
 
-    async fn log_in(&self, login: &Login) -> Result<(SecretText, Option<Duration>), KeyError> {
+    async fn log_in(&self, login: &Login) -> Result<(SecretText, Option<Duration>), Error> {
         let reply = match login {
             Login::Token(token) => return Ok((token.clone(), None)),
             Login::Write { path, body } => {
@@ -117,8 +171,9 @@ impl Vault {
                 reply.map_err(|error| error.during(&format!("role {role}")))?
             }
         };
-        let seconds = reply.json()?["auth"]["lease_duration"].as_u64().filter(|seconds| *seconds > 0);
-        Ok((reply.text_at("/auth/client_token")?, seconds.map(Duration::from_secs)))
+        let auth = reply.parse::<AuthReply>()?.auth;
+        let lifetime = (auth.lease_duration > 0).then(|| Duration::from_secs(auth.lease_duration));
+        Ok((auth.client_token, lifetime))
     }
 }
 

@@ -6,9 +6,9 @@ use aes_gcm::aes::Aes256;
 use aes_gcm::{AesGcm, KeyInit};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::document::Scalar;
-use crate::document::time::Time;
 use crate::{DataKey, SecretBytes};
+use document::Scalar;
+use document::Time;
 
 const PREFIX: &str = "ENC[AES256_GCM,data:";
 const LONGEST_NONCE: usize = 32;

@@ -4,9 +4,9 @@ use aws_lc_rs::constant_time;
 use bytes::Bytes;
 
 use crate::cipher::{Cipher, Sealed};
-use crate::document::{self, Content, Format, Node, Scalar};
 use crate::walk::Walk;
 use crate::{DataKey, Error, ErrorKind, Map, Metadata, Value};
+use document::{Content, Format, Node, Scalar};
 
 pub struct EncryptedFile {
     documents: Vec<Node>,

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::document::time::Time;
-use crate::document::{Content, Node, Scalar};
 use crate::selector::Selector;
 use crate::{Error, ErrorKind, limits};
+use document::Time;
+use document::{Content, Node, Scalar};
 
 #[derive(Clone)]
 pub struct Metadata {

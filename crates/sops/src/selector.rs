@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use crate::document::{Entry, Node};
 use crate::pattern::{self, Pattern};
 use crate::{Error, ErrorKind};
+use document::{Entry, Node};
 
 /// Time that one walk may spend on a pattern. Matching is linear, but its factor is the file author's choice.
 const PATTERN_TIME: Duration = Duration::from_secs(2);

@@ -6,8 +6,8 @@ use aws_lc_rs::digest;
 use zeroize::Zeroizing;
 
 use crate::cipher::{Cipher, Sealed};
-use crate::document::{Content, Entry, Node, Scalar};
 use crate::{Error, ErrorKind, Map, Metadata, Value, limits};
+use document::{Content, Entry, Node, Scalar};
 
 /// With more lines than this, a document is worth a second thread.
 const LINES_FOR_ONE_THREAD: u32 = 2_000;

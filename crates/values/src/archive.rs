@@ -181,7 +181,7 @@ pub(crate) fn damaged(error: io::Error) -> Error {
 }
 
 fn over_limit(limit: String) -> Error {
-    Stage::Artifact.error(format!("limit exceeded: {limit}; leave large files out with .sourceignore or .helmignore"))
+    Stage::Artifact.limit_exceeded(format!("{limit}; leave large files out with .sourceignore or .helmignore"))
 }
 
 /// How much may still be unpacked, headers included. Archives inside an archive draw on the same budget.
@@ -264,8 +264,9 @@ struct Packed<R> {
 impl<R: Read> Read for Packed<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
-        let padded = "limit exceeded: a part of the artifact is far larger packed than unpacked; build it again";
-        self.credit = self.credit.checked_sub(count).ok_or_else(|| io::Error::other(Stage::Artifact.error(padded)))?;
+        let padded = "a part of the artifact is far larger packed than unpacked; build it again";
+        self.credit =
+            self.credit.checked_sub(count).ok_or_else(|| io::Error::other(Stage::Artifact.limit_exceeded(padded)))?;
         Ok(count)
     }
 }

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use crate::archive::{Snapshot, UNPACKED_BYTES};
 use crate::paths::Root;
-use crate::{Error, Stage};
+use crate::{Cause, Error, Stage};
 
 /// How long the server may be silent. After that, each [`SLOWEST_RATE`] bytes earn it another second.
 const PATIENCE: Duration = Duration::from_secs(4);
@@ -123,7 +123,7 @@ impl Downloader {
         };
         let work = tokio::task::spawn_blocking(move || {
             let outcome = consume(&mut stream);
-            if outcome.as_ref().is_err_and(|error| error.message.starts_with("limit exceeded")) {
+            if outcome.as_ref().is_err_and(|error| error.cause == Cause::Limit) {
                 return outcome.map(|value| (value, stream.copy));
             }
             // A broken download or a wrong digest explains any other failure, so they are reported first.
@@ -228,8 +228,7 @@ impl<W: Write> Download<W> {
     }
 
     fn receive(&mut self) -> Result<bytes::Bytes, Error> {
-        let limit =
-            |limit: &str| Stage::Artifact.error(format!("limit exceeded: {limit}; check what serves the artifact"));
+        let limit = |limit: &str| Stage::Artifact.limit_exceeded(format!("{limit}; check what serves the artifact"));
         let earned = PATIENCE + Duration::from_secs(self.received / SLOWEST_RATE);
         let (started, patience) = (Instant::now(), earned.saturating_sub(self.waited).min(PATIENCE));
         let next = self.runtime.block_on(async { timeout(patience, self.response.chunk()).await });

@@ -13,9 +13,25 @@ pub enum Stage {
     Helm,
 }
 
+/// The causes that a caller acts on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cause {
+    /// An artifact is past one of the limits.
+    Limit,
+    /// The placeholder in the value at this path is wrong, or could not be resolved.
+    Placeholder {
+        path: String,
+    },
+    /// Helm has no release of that name.
+    ReleaseNotFound,
+    Other,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     pub stage: Stage,
+    pub cause: Cause,
     pub file: Option<String>,
     pub line: Option<u32>,
     pub message: String,
@@ -23,7 +39,11 @@ pub struct Error {
 
 impl Stage {
     pub fn error(self, message: impl Into<String>) -> Error {
-        Error { stage: self, file: None, line: None, message: message.into() }
+        Error { stage: self, cause: Cause::Other, file: None, line: None, message: message.into() }
+    }
+
+    pub(crate) fn limit_exceeded(self, limit: impl fmt::Display) -> Error {
+        Error { cause: Cause::Limit, ..self.error(format!("limit exceeded: {limit}")) }
     }
 }
 
@@ -33,7 +53,7 @@ impl Error {
     }
 
     pub fn from_sops(stage: Stage, file: &str, error: sops::Error) -> Self {
-        Self { stage, file: Some(file.to_owned()), line: error.line, message: error.kind.to_string() }
+        Self { line: error.line, ..stage.error(error.kind.to_string()).in_file(file) }
     }
 }
 

@@ -1,9 +1,7 @@
-//! What Flux lays over our files: `valuesFrom`, then `values`.
+//! What Flux lays over our files: an entry of `valuesFrom`, and `values`.
 
-use std::fmt::Write;
-
-use sops::document::{self, Dialect, Format};
-use sops::{Map, SecretBytes, SecretText, Value};
+pub use document::leaves::{for_each_leaf, push_key};
+use document::{Map, SecretBytes, SecretText, Value};
 
 use crate::mask::Mask;
 use crate::strvals::{self, Step};
@@ -22,11 +20,9 @@ pub struct Layer {
 impl Layer {
     pub fn apply(&self, values: &mut Map) -> Result<(), Error> {
         let Some(path) = &self.target_path else {
-            // Flux reads the first document only.
-            let documents = document::parse(self.content.expose(), Format::Yaml, Dialect::Helm);
-            let first = documents.and_then(|documents| documents.first().map_or(Ok(Map::new()), |root| root.to_map()));
+            let first = document::parse_first_document(self.content.expose());
             // In a Secret even the keys may be secret, so the cause is left out.
-            let line = |error: sops::Error| error.line.map(|line| format!(" (line {line})")).unwrap_or_default();
+            let line = |error: document::Error| error.line.map(|line| format!(" (line {line})")).unwrap_or_default();
             let invalid =
                 |error| self.error(&format!("it is not a YAML map{}; correct it, or set targetPath", line(error)));
             Value::merge_maps(values, first.map_err(invalid)?);
@@ -147,43 +143,4 @@ pub fn hidden_warning(files: &Map, inline: &Map) -> Option<String> {
             "spec.values hides what the files set at {shown}{more}: inline values win, and lists are replaced whole"
         )
     })
-}
-
-/// Appends a key to a path such as `db.users[0]."odd key"`, and returns the length before.
-pub fn push_key(path: &mut String, key: &str) -> usize {
-    let before = path.len();
-    if before > 0 {
-        path.push('.');
-    }
-    if !key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || "-_/".contains(c)) {
-        path.push_str(key);
-    } else {
-        let _ = write!(path, "{key:?}");
-    }
-    before
-}
-
-/// Visits each scalar, empty map and empty list with its path.
-pub fn for_each_leaf<'a>(values: &'a Map, visit: &mut dyn FnMut(&str, &'a Value)) {
-    fn walk<'a>(value: &'a Value, path: &mut String, visit: &mut dyn FnMut(&str, &'a Value)) {
-        let parent_len = path.len();
-        match value {
-            Value::Map(map) if !map.is_empty() => map.iter().for_each(|(key, value)| {
-                push_key(path, key);
-                walk(value, path, visit);
-                path.truncate(parent_len);
-            }),
-            Value::List(items) if !items.is_empty() => items.iter().enumerate().for_each(|(index, item)| {
-                let _ = write!(path, "[{index}]");
-                walk(item, path, visit);
-                path.truncate(parent_len);
-            }),
-            leaf => visit(path, leaf),
-        }
-    }
-    for (key, value) in values {
-        let mut path = String::new();
-        push_key(&mut path, key);
-        walk(value, &mut path, visit);
-    }
 }

@@ -1,23 +1,20 @@
-//! From a Flux artifact to the values that Helm gets. Knows no Kubernetes client.
+//! From a Flux artifact to the values that Helm gets. Knows no Kubernetes type.
 //!
 //! [`artifact`] downloads, [`archive`] and [`paths`] find the listed files, [`pipeline`] decrypts and merges
-//! them, [`layers`] adds `valuesFrom` and `values`, and [`helm`] delivers.
+//! them, [`layers`] applies an entry of `valuesFrom`, and [`helm`] runs helm.
 
 pub mod archive;
 pub mod artifact;
-#[path = "checkout/source.rs"]
 pub mod checkout;
-#[path = "../../document/src/emit.rs"]
-pub mod emit;
 mod error;
-#[path = "helm/program.rs"]
 pub mod helm;
 pub mod layers;
+mod lookup;
 pub mod mask;
 pub mod paths;
 pub mod pipeline;
-#[path = "references/resolver.rs"]
 pub mod references;
 mod strvals;
 
-pub use error::{Error, Stage};
+pub use document::emit;
+pub use error::{Cause, Error, Stage};

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
-use sops::{Map, SecretBytes, SecretText, Value};
+use document::{Map, SecretBytes, SecretText, Value};
 
 /// The shortest run that counts as part of a secret.
 const RUN: usize = 6;
@@ -21,7 +21,7 @@ pub struct Mask {
 impl Mask {
     /// Adds every string and number. A boolean or null cannot be told from the message's own words.
     pub fn add_values(&mut self, values: &Map) {
-        crate::layers::for_each_leaf(values, &mut |_, leaf| match leaf {
+        document::leaves::for_each_leaf(values, &mut |_, leaf| match leaf {
             Value::Text(text) => self.add_text(text.expose()),
             Value::Int(number) => self.add_number(number.to_string(), *number as f64),
             Value::Float(number) => self.add_number(number.to_string(), *number),

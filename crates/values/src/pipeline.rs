@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use sops::document;
+use document::leaves::any_text;
 use sops::keys::Keyring;
 use sops::{DataKey, EncryptedFile, Map, Value};
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -32,7 +32,7 @@ impl ValuesFile {
     pub fn parse_plain(&self) -> Result<Map, Error> {
         let values = document::parse_plain_values(&self.content).map_err(|error| self.error(error))?;
         self.refuse_manifest(&values)?;
-        if has_ciphertext(&values) {
+        if any_text(&values, sops::looks_encrypted) {
             let message = "it holds ENC[...] values but no `sops` block; restore the file from Git";
             return Err(Stage::Decryption.error(message).in_file(&self.name));
         }
@@ -107,14 +107,6 @@ impl ValuesFile {
     }
 }
 
-fn has_ciphertext(values: &Map) -> bool {
-    let mut is_found = false;
-    crate::layers::for_each_leaf(values, &mut |_, leaf| {
-        is_found |= leaf.expose_str().is_some_and(sops::looks_encrypted)
-    });
-    is_found
-}
-
 /// Merges the files of `valuesFilesEncrypted`, then those of `valuesReferences`, in order.
 pub async fn merge_files(
     encrypted: &[ValuesFile],
@@ -123,7 +115,7 @@ pub async fn merge_files(
 ) -> Result<Map, Error> {
     let (mut merged, mut weight) = (Map::new(), 0);
     let mut add = |file: &ValuesFile, values: Map| {
-        weight += values.iter().map(|(key, value)| key.len() + weigh(value)).sum::<usize>();
+        weight += values.iter().map(|(key, value)| key.len() + value.memory_size()).sum::<usize>();
         Value::merge_maps(&mut merged, values);
         let limit = || format!("limit exceeded: the files' values take more than {} MiB of memory", MERGED_BYTES >> 20);
         if weight > MERGED_BYTES { Err(Stage::Values.error(limit()).in_file(&file.name)) } else { Ok(()) }
@@ -139,14 +131,4 @@ pub async fn merge_files(
         }
     }
     Ok(merged)
-}
-
-/// Roughly the memory that a value takes.
-pub(crate) fn weigh(value: &Value) -> usize {
-    match value {
-        Value::Text(text) => 32 + text.expose().len(),
-        Value::List(items) => 32 + items.iter().map(weigh).sum::<usize>(),
-        Value::Map(map) => 512 + map.iter().map(|(key, value)| 32 + key.len() + weigh(value)).sum::<usize>(),
-        _ => 32,
-    }
 }

@@ -4,7 +4,7 @@
 use std::iter::Peekable;
 use std::str::Chars;
 
-use sops::{Map, SecretText, Value};
+use document::{Map, SecretText, Value};
 
 const MAX_INDEX: usize = 65_536;
 const MAX_STEPS: usize = 30;

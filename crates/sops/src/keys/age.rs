@@ -6,15 +6,13 @@ use std::sync::Arc;
 use age::secrecy::SecretString;
 use async_trait::async_trait;
 
-use super::{KeyError, KeyService, on_blocking_thread, ssh};
-use crate::document::decode_text;
+use super::service::on_blocking_thread;
+use super::{KeyError, KeyService, Passphrase, ssh};
 use crate::{DataKey, KeyEntry, SecretBytes, SecretText, Wrapping, limits};
+use document::decode_text;
 
 /// sops writes one stanza. Each further one would cost a key agreement with every identity.
 const MAX_STANZAS: usize = 8;
-
-/// Asks the user for the passphrase of a key.
-pub type Passphrase<'a> = &'a dyn Fn() -> Result<SecretText, KeyError>;
 
 #[derive(Clone, Default)]
 pub struct AgeKeys {

@@ -12,8 +12,8 @@ use aws_sdk_kms::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_sts::config::ProvideCredentials;
 
 use super::{Cost, KeyError, KeyService, decode_base64};
-use crate::remote::{Ambient, Scope, ServiceAccount, Settings};
 use crate::{KeyEntry, SecretBytes, SecretText, Wrapping};
+use services::{Ambient, Scope, ServiceAccount, Settings};
 
 const ROLE_ANNOTATION: &str = "eks.amazonaws.com/role-arn";
 const SESSION_NAME: &str = "flux-sops";

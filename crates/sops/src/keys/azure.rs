@@ -4,9 +4,9 @@ use async_trait::async_trait;
 use serde_json::json;
 
 use super::{Cost, KeyError, KeyService, decode_base64};
-use crate::remote::Scope;
-use crate::remote::azure::{Credential, KeyVault};
 use crate::{KeyEntry, SecretBytes, SecretText, Wrapping};
+use services::Scope;
+use services::azure::{Credential, KeyVault};
 
 pub(super) struct AzureKeyVault {
     pub scope: Scope,

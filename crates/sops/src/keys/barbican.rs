@@ -6,15 +6,58 @@ use std::time::Duration;
 use aes_gcm::aead::Aead;
 use aes_gcm::{Aes128Gcm, Aes256Gcm, KeyInit};
 use async_trait::async_trait;
+use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use super::{Cost, KeyError, KeyService, decode_base64};
-use crate::remote::{Scope, Settings, join_path};
 use crate::{KeyEntry, SecretBytes, SecretText, Wrapping};
+use services::{Scope, Settings, join_path};
 
 pub(super) struct Barbican {
     pub scope: Scope,
     pub entry: Option<SecretText>,
+}
+
+/// Keystone's reply to a login. The token itself is in a header.
+#[derive(Deserialize)]
+struct KeystoneReply {
+    token: IssuedToken,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct IssuedToken {
+    expires_at: Option<String>,
+    catalog: Vec<CatalogService>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CatalogService {
+    r#type: Option<String>,
+    endpoints: Vec<CatalogEndpoint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CatalogEndpoint {
+    interface: String,
+    region: Option<String>,
+    region_id: Option<String>,
+    url: String,
+}
+
+impl IssuedToken {
+    /// Barbican's address.
+    fn key_manager(&self, interface: &str, region: Option<&str>) -> Option<&str> {
+        let is_in_region = |endpoint: &CatalogEndpoint| {
+            region.is_none() || endpoint.region.as_deref() == region || endpoint.region_id.as_deref() == region
+        };
+        let services = self.catalog.iter().filter(|service| service.r#type.as_deref() == Some("key-manager"));
+        let mut endpoints = services.flat_map(|service| &service.endpoints);
+        let found = endpoints.find(|endpoint| endpoint.interface == interface && is_in_region(endpoint))?;
+        Some(&found.url)
+    }
 }
 
 impl Barbican {
@@ -44,20 +87,14 @@ impl Barbican {
         let token = reply.headers.get("X-Subject-Token").and_then(|token| token.to_str().ok());
         let token = token.ok_or_else(|| KeyError::new("Keystone returned no token"))?;
 
-        let issued = &reply.json()?["token"];
+        let issued = reply.parse::<KeystoneReply>()?.token;
         let interface = settings.get("OS_INTERFACE").unwrap_or("public").trim_end_matches("URL");
-        let services =
-            issued["catalog"].as_array().into_iter().flatten().filter(|service| service["type"] == "key-manager");
-        let mut endpoints = services.flat_map(|service| service["endpoints"].as_array().into_iter().flatten());
-        let in_region =
-            |endpoint: &Json| region.is_none_or(|name| endpoint["region"] == name || endpoint["region_id"] == name);
-        let address = endpoints.find(|endpoint| endpoint["interface"] == interface && in_region(endpoint));
-        let address = address.and_then(|endpoint| endpoint["url"].as_str()).ok_or_else(|| {
+        let address = issued.key_manager(interface, region).ok_or_else(|| {
             KeyError::new(
                 "the catalogue has no key-manager endpoint for this region and interface; check OS_REGION_NAME",
             )
         })?;
-        let expiry = issued["expires_at"].as_str().and_then(|time| time.parse::<jiff::Timestamp>().ok());
+        let expiry = issued.expires_at.as_ref().and_then(|time| time.parse::<jiff::Timestamp>().ok());
         let lifetime =
             expiry.map(|expiry| expiry.duration_since(jiff::Timestamp::now()).try_into().unwrap_or_default());
         Ok((format!("{token}\n{address}").into(), lifetime))

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::age::AgeKeys;
 use super::{KeyError, Keyring, Passphrase, no_passphrase};
-use crate::remote::Scope;
 use crate::{SecretBytes, SecretText};
+use services::Scope;
 
 /// The entries that hold credentials for key services.
 const SERVICE_ENTRIES: [&str; 7] = [
@@ -45,7 +45,7 @@ impl Credentials {
             let is_public = content.trim_ascii_start().starts_with(b"-----BEGIN PGP PUBLIC");
             self.add_pgp(content, &no_passphrase).or_else(|error| if is_public { Ok(()) } else { Err(error) })
         } else if let Some(known) = SERVICE_ENTRIES.into_iter().find(|known| *known == name) {
-            let text = crate::document::decode_text(content).map_err(|error| KeyError::new(error.to_string()))?;
+            let text = document::decode_text(content).map_err(|error| KeyError::new(error.to_string()))?;
             self.services.insert(known, text.expose().trim().into());
             Ok(())
         } else {
@@ -57,7 +57,7 @@ impl Credentials {
     /// Adds an age, SSH or PGP key, told apart by its content.
     pub fn add_key_file(&mut self, content: &SecretBytes, passphrase: Passphrase<'_>) -> Result<(), KeyError> {
         let content = content.expose();
-        let is_pgp = match crate::document::decode_text(content) {
+        let is_pgp = match document::decode_text(content) {
             Ok(text) => text.expose().lines().any(|line| line.contains("BEGIN") && line.contains("PGP")),
             // The tags of a binary secret-key packet.
             Err(_) => matches!(content.first(), Some(0x94..=0x97 | 0xc5)),

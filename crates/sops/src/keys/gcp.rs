@@ -4,9 +4,9 @@ use async_trait::async_trait;
 use serde_json::json;
 
 use super::{Cost, KeyError, KeyService, decode_base64};
-use crate::remote::google::Credential;
-use crate::remote::{Scope, join_path};
 use crate::{KeyEntry, SecretBytes, SecretText, Wrapping};
+use services::google::Credential;
+use services::{Scope, join_path};
 
 pub(super) struct GcpKms {
     pub scope: Scope,

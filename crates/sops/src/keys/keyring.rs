@@ -1,83 +1,17 @@
-//! Recovering a file's data key. Every kind of key sits behind [`KeyService`].
-
-mod age;
-#[cfg(feature = "aws")]
-mod aws;
-#[cfg(feature = "azure")]
-mod azure;
-#[cfg(feature = "barbican")]
-mod barbican;
-mod credentials;
-#[cfg(feature = "gcp")]
-mod gcp;
-#[cfg(any(feature = "pgp", feature = "pgp-openssl"))]
-mod pgp;
-mod shamir;
-mod ssh;
-#[cfg(feature = "vault")]
-mod vault;
+//! Recovers a file's data key, trying the cheapest keys first.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use async_trait::async_trait;
-use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
+use document::{Error, ErrorKind, SecretBytes};
 
-pub use self::age::Passphrase;
-pub use self::credentials::Credentials;
-use crate::{DataKey, Error, ErrorKind, KeyEntry, Metadata, SecretBytes, SecretText, Wrapping};
+use super::{Cost, KeyError, KeyService, shamir};
+use crate::{DataKey, KeyEntry, Metadata, Wrapping};
 
 /// Time for all local keys of one file. Honest files need milliseconds.
 const LOCAL_TIME: Duration = Duration::from_secs(3);
 /// No further key service is asked for one file after this long.
 const REMOTE_TIME: Duration = Duration::from_secs(30);
-
-/// Why one key did not work. The text holds no key, credential or plaintext.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
-pub struct KeyError {
-    message: String,
-    /// The service asked us to slow down, for this long if it said.
-    pub(crate) throttled: Option<Duration>,
-    /// The HTTP status of the refusal, if a service answered.
-    pub status: Option<u16>,
-}
-
-impl KeyError {
-    pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), throttled: None, status: None }
-    }
-
-    /// For a service that is handed an entry which it does not handle.
-    pub fn wrong_kind() -> Self {
-        Self::new("it is another kind of key")
-    }
-
-    /// Says which step failed.
-    pub fn during(mut self, step: &str) -> Self {
-        self.message = format!("{step}: {}", self.message);
-        self
-    }
-}
-
-/// Keys are tried in this order, so that no network call is made while a local key might do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Cost {
-    Likely,
-    Local,
-    /// It may wait for a person, so no time limit applies.
-    Interactive,
-    Remote,
-}
-
-#[async_trait]
-pub trait KeyService: Send + Sync {
-    /// `None` if this service does not handle that kind of key.
-    fn cost(&self, wrapping: &Wrapping) -> Option<Cost>;
-
-    /// The data key, or a share of it.
-    async fn unwrap(&self, entry: &KeyEntry) -> Result<SecretBytes, KeyError>;
-}
 
 /// The key services that one tenant, or one user, may use.
 #[derive(Clone, Default)]
@@ -170,24 +104,4 @@ fn why_no_service(wrapping: &Wrapping) -> KeyError {
         Wrapping::Unsupported { .. } => "this key type is unsupported",
         _ => "this key type is unsupported by this build, which lacks its cargo feature",
     })
-}
-
-/// A [`Passphrase`] for places where nobody can be asked.
-pub fn no_passphrase() -> Result<SecretText, KeyError> {
-    Err(KeyError::new("the key is protected by a passphrase; supply it without one"))
-}
-
-/// Public-key operations take long enough to stall other tenants' tasks.
-async fn on_blocking_thread(
-    work: impl FnOnce() -> Result<SecretBytes, KeyError> + Send + 'static,
-) -> Result<SecretBytes, KeyError> {
-    crate::compute(work).await.unwrap_or_else(|| Err(KeyError::new("its `enc` could not be processed")))
-}
-
-/// Key services differ in alphabet and padding, so both of each are read.
-pub fn decode_base64(text: &str) -> Result<SecretBytes, KeyError> {
-    let standard = SecretText::from(text.trim().trim_end_matches('=').replace('-', "+").replace('_', "/"));
-    let bytes =
-        BASE64_STANDARD_NO_PAD.decode(standard.expose()).map_err(|_| KeyError::new("a key is not valid base64"))?;
-    Ok(bytes.into())
 }

@@ -4,35 +4,15 @@ use async_trait::async_trait;
 use serde_json::json;
 
 use super::{Cost, KeyError, KeyService, decode_base64};
-use crate::remote::Scope;
-use crate::remote::vault::{Login, Vault, ambient_token};
 use crate::{KeyEntry, SecretBytes, SecretText, Wrapping};
+use services::Scope;
+use services::vault::{Login, Vault};
 
 pub(super) struct Transit {
     pub scope: Scope,
     pub token: Option<SecretText>,
     pub namespace: Option<SecretText>,
     pub certificate: Option<SecretText>,
-}
-
-impl Transit {
-    async fn login(&self, vault: &Vault) -> Result<Login, KeyError> {
-        if let Some(token) = &self.token {
-            return Ok(Login::Token(token.clone()));
-        }
-        let Some(account) = self.scope.service_account().await? else {
-            return match ambient_token(&self.scope) {
-                // Another allowed server may be a tenant's.
-                Some(token) if vault.is_own || self.scope.config().single_user => Ok(Login::Token(token)),
-                Some(_) => Err(KeyError::new("no credential; this server's own token is sent only to its VAULT_ADDR")),
-                None => Err(self.scope.no_credential("sops.vault-token", "VAULT_TOKEN")),
-            };
-        };
-        let unlisted =
-            "no credential; add sops.vault-token to the Secret, or list this address in --sops-vault-configmap";
-        let path = vault.login_path.clone().ok_or_else(|| KeyError::new(unlisted))?;
-        Ok(Login::Kubernetes { path, role: format!("{}_{}", account.namespace, account.name), account })
-    }
 }
 
 #[async_trait]
@@ -49,7 +29,11 @@ impl KeyService for Transit {
         let exposed = |entry: &Option<SecretText>| entry.as_ref().map(|text| text.expose().to_owned());
         vault.namespace = exposed(&self.namespace).or(vault.namespace);
         vault.authority = exposed(&self.certificate).or(vault.authority);
-        let (vault, login) = (&vault, self.login(&vault).await?);
+        let login = match &self.token {
+            Some(token) => Login::Token(token.clone()),
+            None => vault.login_without_token().await?,
+        };
+        let vault = &vault;
         let decrypt = vault.with_token(&login, |token| async move {
             let path = format!("{}/decrypt/{key_name}", engine_path.trim_matches('/'));
             let reply = vault.write(&path, Some(&token), &json!({"ciphertext": entry.enc})).await?;

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 
+use document::parse_plain_values;
+use document::{Map, Value};
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use sops::document::{self, parse_plain_values};
-use sops::{Map, Value};
 
 use super::Checkout;
 use super::ignore::HelmIgnore;
@@ -24,6 +24,16 @@ pub struct Chart {
     files: BTreeMap<String, Vec<u8>>,
     /// Files in the chart's folder that are not packaged, and why.
     left_out: BTreeMap<String, &'static str>,
+}
+
+/// A chart's `valuesFiles`, by name and content, merged as source-controller merges them.
+pub fn merge_values_files<'a>(files: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> Result<Map, Error> {
+    let mut merged = Map::new();
+    for (name, bytes) in files {
+        let values = document::parse_first_document(bytes);
+        Value::merge_maps(&mut merged, values.map_err(|error| Error::from_sops(Stage::Values, name, error))?);
+    }
+    Ok(merged)
 }
 
 impl Chart {
@@ -102,7 +112,7 @@ impl Chart {
 
     /// A symbolic link that was left out, if there is one.
     pub fn omitted_link(&self) -> Option<&str> {
-        self.left_out.iter().find(|(_, reason)| **reason == super::LINKED).map(|(name, _)| name.as_str())
+        self.left_out.iter().find(|(_, reason)| **reason == super::source::LINKED).map(|(name, _)| name.as_str())
     }
 
     pub fn info(&self) -> Result<ChartInfo, Error> {
@@ -115,12 +125,7 @@ impl Chart {
 
     /// Applies `valuesFiles`: their merge takes the place of values.yaml. Flux reads one document of each.
     pub fn replace_defaults(&mut self, files: &[(String, Vec<u8>)]) -> Result<(), Error> {
-        let mut merged = Map::new();
-        for (name, bytes) in files {
-            let documents = document::parse(bytes, document::Format::Yaml, document::Dialect::Helm);
-            let values = documents.and_then(|documents| documents.first().map_or(Ok(Map::new()), |root| root.to_map()));
-            Value::merge_maps(&mut merged, values.map_err(|error| Error::from_sops(Stage::Values, name, error))?);
-        }
+        let merged = merge_values_files(files.iter().map(|(name, bytes)| (name.as_str(), bytes.as_slice())))?;
         self.files.insert("values.yaml".into(), emit::yaml(&merged).expose().as_bytes().to_vec());
         Ok(())
     }

@@ -1,26 +1,22 @@
-//! A working copy, seen as source-controller would serve it.
-
-mod chart;
-mod ignore;
+//! The files of a working copy that a source's artifact would hold.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-pub use self::chart::{Chart, join};
-use self::ignore::SourceIgnore;
+use super::ignore::SourceIgnore;
 use crate::archive::Snapshot;
 use crate::paths::{Root, normalize};
 use crate::{Error, Stage};
 
 const IGNORED: &str = "Flux leaves it out of the artifact: .sourceignore, the source's `ignore` or Flux's default \
     patterns exclude it; add a `!` line for it to .sourceignore";
-const LINKED: &str = "it is a symbolic link, which Flux leaves out of the artifact; list the file itself";
+pub(super) const LINKED: &str = "it is a symbolic link, which Flux leaves out of the artifact; list the file itself";
 
 pub struct Checkout {
-    root: PathBuf,
+    pub(super) root: PathBuf,
     /// Every file, with the reason if Flux would leave it out.
-    files: BTreeMap<String, Option<&'static str>>,
+    pub(super) files: BTreeMap<String, Option<&'static str>>,
 }
 
 fn unreadable(path: &Path, error: std::io::Error) -> Error {

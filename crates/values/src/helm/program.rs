@@ -1,19 +1,17 @@
 //! Runs helm 3 or 4, with the values on standard input and its messages masked.
 
-pub mod schema;
-
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use sops::{Map, SecretBytes};
+use document::{Map, SecretBytes};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::process::Command;
 
 use crate::mask::Mask;
-use crate::{Error, Stage, emit};
+use crate::{Cause, Error, Stage, emit};
 
 /// The first release with `--take-ownership`.
 const OLDEST_VERSION: (u32, u32) = (3, 17);
@@ -108,8 +106,11 @@ impl Helm {
                 let message = String::from_utf8_lossy(message.expose());
                 // Warnings come first, and could push the error past the length that is shown.
                 let start = if message.starts_with("Error: ") { 0 } else { message.find("\nError: ").unwrap_or(0) };
-                let message = mask.apply(message[start..].trim().trim_start_matches("Error: "));
-                Err(fail(format!("failed: {}", if message.is_empty() { status.to_string() } else { message })))
+                let message = message[start..].trim().trim_start_matches("Error: ");
+                // helm exits with 1 whatever went wrong, so its words are all there is to go by.
+                let cause = if message.ends_with("release: not found") { Cause::ReleaseNotFound } else { Cause::Other };
+                let shown = if message.is_empty() { status.to_string() } else { mask.apply(message) };
+                Err(Error { cause, ..fail(format!("failed: {shown}")) })
             }
             Err(error) => Err(fail(format!("failed: {error}"))),
         }

@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::io::Read;
 
-use sops::Value;
-use sops::document::{self, Content, Dialect, Format, Node};
+use document::Value;
+use document::{Content, Dialect, Format, Node};
 
 use crate::archive::{Budget, Kind, damaged, for_each_entry_within};
 use crate::paths::Root;
@@ -44,7 +44,7 @@ pub fn describe(archive: &mut dyn Read, undigested: &[String]) -> Result<ChartIn
 
 fn too_large() -> Error {
     let limit = format!("{} MiB, or {NESTED_CHARTS} levels of packed charts", CHART_BYTES >> 20);
-    Stage::Artifact.error(format!("limit exceeded: the chart unpacks to more than {limit}"))
+    Stage::Artifact.limit_exceeded(format!("the chart unpacks to more than {limit}"))
 }
 
 fn inspect_nested(

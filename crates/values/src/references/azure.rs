@@ -1,12 +1,12 @@
 //! Secrets in Azure Key Vault. PATH is the vault's name, and KEY the secret's.
 
 use async_trait::async_trait;
-use sops::keys::KeyError;
-use sops::remote::azure::{Credential, KeyVault};
-use sops::remote::{Scope, Settings};
-use sops::{Map, Value};
+use document::{Map, Value};
+use services::azure::{Credential, KeyVault};
+use services::{Scope, Settings};
 
-use super::{Address, Backend, Leases};
+use super::backend::Backend;
+use super::{Address, Leases};
 
 /// Names the vault's address in another cloud. `{vault}` stands for PATH.
 const ADDRESS_SETTING: &str = "AZURE_KEYVAULT_ADDRESS";
@@ -22,11 +22,11 @@ impl Backend for AzureSecrets {
         address.clone()
     }
 
-    async fn read(&self, unit: &Address, _: &mut Leases) -> Result<Map, KeyError> {
+    async fn read(&self, unit: &Address, _: &mut Leases) -> Result<Map, services::Error> {
         let version = unit.version.as_deref().unwrap_or_default();
         let is_name = |name: &str| name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-');
         if unit.key.is_empty() || ![&unit.path, &unit.key, version].into_iter().all(is_name) {
-            return Err(KeyError::new(
+            return Err(services::Error::new(
                 "the names of a vault, a secret and a version have only letters, digits and hyphens",
             ));
         }

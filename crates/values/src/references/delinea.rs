@@ -1,12 +1,12 @@
 //! Delinea Secret Server. PATH is a secret's id, and KEY a field's name or slug.
 
 use async_trait::async_trait;
+use document::{Map, SecretText, Value};
 use serde_json::Value as Json;
-use sops::keys::KeyError;
-use sops::remote::{Scope, Settings, join_path};
-use sops::{Map, SecretText, Value};
+use services::{Scope, Settings, join_path};
 
-use super::{Address, Backend, Leases};
+use super::backend::Backend;
+use super::{Address, Leases};
 
 pub(super) struct SecretServer {
     pub scope: Scope,
@@ -25,10 +25,10 @@ impl Backend for SecretServer {
         Address { path: address.path.clone(), key: String::new(), version: None }
     }
 
-    async fn read(&self, unit: &Address, _: &mut Leases) -> Result<Map, KeyError> {
+    async fn read(&self, unit: &Address, _: &mut Leases) -> Result<Map, services::Error> {
         let (scope, settings) = (&self.scope, &self.settings);
         let id: u64 =
-            unit.path.parse().map_err(|_| KeyError::new("the path must be a secret's id, which is a number"))?;
+            unit.path.parse().map_err(|_| services::Error::new("the path must be a secret's id, which is a number"))?;
         let server = &scope.admit_unless(settings.trusted, settings.require("AVP_DELINEA_URL")?, &[])?;
         let login = async {
             let (user, password) = (settings.require("AVP_DELINEA_USER")?, settings.require("AVP_DELINEA_PASSWORD")?);

@@ -1,6 +1,6 @@
 //! The part of kubectl's JSONPath that picks values: text, fields, indexes, `*` and equality filters.
 
-use sops::Value;
+use document::Value;
 
 pub(super) struct JsonPath(Vec<Piece>);
 

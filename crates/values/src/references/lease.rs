@@ -1,8 +1,10 @@
 //! Leased secrets, such as those of Vault's database engine, in the form that is stored between passes.
 
+use document::SecretText;
 use serde::{Deserialize, Serialize, Serializer};
-use sops::SecretText;
-use sops::keys::KeyError;
+use services::Scope;
+#[cfg(feature = "vault")]
+use services::vault::{AuthReply, SecretReply, Vault};
 
 use crate::{Error, Stage};
 
@@ -91,12 +93,12 @@ impl Leases {
     }
 
     /// Renews the leases that are due and forgets those that have ended. Returns what went wrong.
-    pub async fn renew(&mut self, scope: &sops::remote::Scope) -> Vec<String> {
+    pub async fn renew(&mut self, scope: &Scope) -> Vec<String> {
         self.0.retain(|lease| lease.expires_at > now());
         let mut problems = Vec::new();
         // A refusal is final. An outage is waited out for as long as the lease lasts.
         let is_refusal =
-            |error: &KeyError| error.status.is_some_and(|status| (400..500).contains(&status) && status != 429);
+            |error: &services::Error| error.status.is_some_and(|status| (400..500).contains(&status) && status != 429);
         for lease in &mut self.0 {
             let retry_at =
                 now() + ((lease.expires_at - now()).min(lease.token_lifetime.unwrap_or(i64::MAX) / 2) / 4).clamp(1, 30);
@@ -124,14 +126,14 @@ impl Leases {
     }
 
     /// As [`Self::revoke_unused`], for the leases that `kept` lacks.
-    pub async fn revoke_all_but(&mut self, kept: &Self, scope: &sops::remote::Scope) -> Vec<String> {
+    pub async fn revoke_all_but(&mut self, kept: &Self, scope: &Scope) -> Vec<String> {
         self.0.iter_mut().for_each(|lease| lease.in_use = kept.iter().any(|other| other.id == lease.id));
         self.revoke_unused(scope).await
     }
 
     /// Revokes the leases that the last resolution did not use; all of them, if there was none.
     /// One that Vault refuses to revoke is left to expire. One that it could not be asked about is kept.
-    pub async fn revoke_unused(&mut self, scope: &sops::remote::Scope) -> Vec<String> {
+    pub async fn revoke_unused(&mut self, scope: &Scope) -> Vec<String> {
         let mut problems = Vec::new();
         for lease in std::mem::take(&mut self.0).into_iter().filter(|lease| lease.expires_at > now()) {
             if lease.in_use {
@@ -148,18 +150,60 @@ impl Leases {
     }
 }
 
+#[cfg(feature = "vault")]
+impl Lease {
+    /// The stored address is checked again: the Secret that holds it is in the tenant's namespace.
+    async fn server(&self, scope: &Scope) -> Result<Vault, services::Error> {
+        let mut vault = Vault::at(scope, &self.address, false).await?;
+        (vault.namespace, vault.authority) = (self.namespace.clone(), self.authority.clone());
+        Ok(vault)
+    }
+
+    async fn renew_token(&mut self, scope: &Scope) -> Result<(), services::Error> {
+        let reply =
+            self.server(scope).await?.write("auth/token/renew-self", Some(&self.token), &serde_json::json!({})).await?;
+        let granted = reply.parse::<AuthReply>()?.auth.lease_duration.cast_signed();
+        let is_last = self.token_lifetime.is_some_and(|full| granted < full);
+        self.spent |= is_last;
+        self.token_renew_at = (granted > 0 && !is_last).then(|| half_time(granted));
+        Ok(())
+    }
+
+    async fn renew(&mut self, scope: &Scope) -> Result<(), services::Error> {
+        let vault = self.server(scope).await?;
+        let request = serde_json::json!({"lease_id": self.id, "increment": self.lifetime});
+        let reply = vault.write("sys/leases/renew", Some(&self.token), &request).await?;
+        let granted = reply.parse::<SecretReply>()?.lease_duration;
+        // Less than was asked for means that the maximum lifetime is near.
+        self.spent = granted < self.lifetime;
+        (self.renew_at, self.expires_at) = (half_time(granted), now() + granted);
+        Ok(())
+    }
+
+    async fn revoke(&self, scope: &Scope) -> Result<(), services::Error> {
+        let path = format!("sys/leases/revoke/{}", self.id);
+        self.server(scope).await?.write(&path, Some(&self.token), &serde_json::json!({"sync": true})).await.map(drop)
+    }
+}
+
+/// Renewal comes at half time, which leaves the other half for an upgrade if it fails.
+#[cfg(feature = "vault")]
+pub(super) fn half_time(lifetime: i64) -> i64 {
+    now() + (lifetime / 2).max(1)
+}
+
 /// Stored leases still open in a build without Vault, and run out by themselves.
 #[cfg(not(feature = "vault"))]
 impl Lease {
-    async fn renew_token(&mut self, scope: &sops::remote::Scope) -> Result<(), KeyError> {
+    async fn renew_token(&mut self, scope: &Scope) -> Result<(), services::Error> {
         self.revoke(scope).await
     }
 
-    async fn renew(&mut self, scope: &sops::remote::Scope) -> Result<(), KeyError> {
+    async fn renew(&mut self, scope: &Scope) -> Result<(), services::Error> {
         self.revoke(scope).await
     }
 
-    async fn revoke(&self, _: &sops::remote::Scope) -> Result<(), KeyError> {
-        Err(KeyError::new("this build has no Vault support"))
+    async fn revoke(&self, _: &Scope) -> Result<(), services::Error> {
+        Err(services::Error::new("this build has no Vault support"))
     }
 }

@@ -1,9 +1,9 @@
 //! Placeholders in a Kubernetes manifest, with the `avp.kubernetes.io/*` annotations.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use sops::{Map, SecretText, Value};
+use document::{Map, SecretText, Value};
 
-use super::{Failure, Resolver, Rules, candidates};
+use super::resolver::{Failure, Resolver, Rules, candidates};
 use crate::{Error, Stage};
 
 impl Resolver {
@@ -58,7 +58,7 @@ impl Resolver {
             if let Value::Map(entries) = entries {
                 entries.retain(|key, _| {
                     let mut path = section.clone();
-                    crate::layers::push_key(&mut path, key);
+                    document::leaves::push_key(&mut path, key);
                     !removed.contains(&path)
                 });
             }

@@ -2,8 +2,8 @@
 
 use aws_lc_rs::digest;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use sops::document::{self, Dialect, Format};
-use sops::{SecretBytes, Value};
+use document::{Dialect, Format};
+use document::{SecretBytes, Value};
 
 use super::json_path::JsonPath;
 

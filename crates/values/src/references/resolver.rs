@@ -1,53 +1,25 @@
-//! Resolves `<path:...>` placeholders against a secret manager, as argocd-vault-plugin does.
-//! A fetched value is data: it is never scanned again, and parsed only if a modifier asks.
-
-#[cfg(feature = "azure")]
-mod azure;
-mod delinea;
-mod json_path;
-mod lease;
-mod manifest;
-mod modifier;
-mod placeholder;
-#[cfg(test)]
-mod tests;
-#[cfg(feature = "vault")]
-mod vault;
+//! Replaces the placeholders in a tree of values.
 
 use std::collections::HashMap;
 use std::fmt::Write;
 
-use async_trait::async_trait;
-use sops::keys::KeyError;
-use sops::remote::{Scope, Settings};
-use sops::{Map, SecretText, Value};
+use document::leaves::{for_each_leaf, push_key};
+use document::{Map, SecretText, Value};
+use services::{Scope, Settings};
 
-pub use self::lease::{Lease, Leases};
-pub use self::placeholder::Address;
-use crate::layers::{for_each_leaf, push_key};
-use crate::{Error, Stage};
+use super::backend::Backend;
+use super::{Address, Leases, delinea, modifier, placeholder};
+use crate::{Cause, Error, Stage};
 
 /// Distinct secrets that one resolution may read.
 const MAX_READS: usize = 1000;
-
-/// A secret manager.
-#[async_trait]
-trait Backend: Send + Sync {
-    /// What one request reads, so that it is read once. By default all keys of a path come together.
-    fn unit(&self, address: &Address) -> Address {
-        Address { key: String::new(), ..address.clone() }
-    }
-
-    /// The keys of a [`unit`](Self::unit).
-    async fn read(&self, unit: &Address, leases: &mut Leases) -> Result<Map, KeyError>;
-}
 
 /// Reads each path once, so that a user name and a password from one path belong together.
 pub struct Resolver {
     scope: Scope,
     settings: Settings,
     /// By path, key, version and the KV version that an annotation asks for.
-    read: HashMap<[Option<String>; 4], Map>,
+    pub(super) read: HashMap<[Option<String>; 4], Map>,
     resolved_bytes: usize,
     /// Those that were held before, and any that this resolver obtained. Store them even if resolving fails.
     pub leases: Leases,
@@ -57,12 +29,12 @@ pub struct Resolver {
 
 /// What a manifest's annotations change. Values files have none.
 #[derive(Clone, Copy, Default)]
-struct Rules<'a> {
-    default_path: Option<(&'a str, Option<&'a str>)>,
-    kv_version: Option<&'a str>,
+pub(super) struct Rules<'a> {
+    pub(super) default_path: Option<(&'a str, Option<&'a str>)>,
+    pub(super) kv_version: Option<&'a str>,
 }
 
-enum Failure {
+pub(super) enum Failure {
     /// The path exists, and lacks the key.
     MissingKey(String),
     Other(String),
@@ -75,9 +47,10 @@ impl From<String> for Failure {
 }
 
 impl Failure {
-    fn at(self, path: &str) -> Error {
+    pub(super) fn at(self, path: &str) -> Error {
         let (Self::MissingKey(message) | Self::Other(message)) = self;
-        Stage::Reference.error(format!("{path}: {message}"))
+        let cause = Cause::Placeholder { path: path.to_owned() };
+        Error { cause, ..Stage::Reference.error(format!("{path}: {message}")) }
     }
 }
 
@@ -109,11 +82,11 @@ impl Resolver {
     }
 
     /// Strings are spliced in. Any other type takes the place of the whole text.
-    async fn resolve_text(&mut self, text: &str, rules: Rules<'_>) -> Result<Value, Failure> {
+    pub(super) async fn resolve_text(&mut self, text: &str, rules: Rules<'_>) -> Result<Value, Failure> {
         let (mut spliced, mut typed, mut position) = (String::new(), None, 0);
         for placeholder in placeholder::find(text, rules.default_path)? {
             let value = modifier::apply_all(&placeholder.modifiers, self.look_up(&placeholder.address, rules).await?)?;
-            self.resolved_bytes += crate::pipeline::weigh(&value);
+            self.resolved_bytes += value.memory_size();
             modifier::check_size(self.resolved_bytes)?;
             self.fetched.add_values(&Map::from([(String::new(), value.clone())]));
             spliced.push_str(&text[position..placeholder.range.start]);
@@ -129,7 +102,7 @@ impl Resolver {
 
     async fn look_up(&mut self, address: &Address, rules: Rules<'_>) -> Result<Value, Failure> {
         let Address { path, key, .. } = address;
-        let failed = |error: KeyError| format!("cannot read {path}: {error}");
+        let failed = |error: services::Error| format!("cannot read {path}: {error}");
         self.check_path(path)?;
         let backend = self.backend(rules).map_err(failed)?;
         let unit = backend.unit(address);
@@ -144,7 +117,7 @@ impl Resolver {
                 return Err(format!("limit exceeded: the files refer to more than {MAX_READS} secrets").into());
             }
             let secrets = backend.read(&unit, &mut self.leases).await.map_err(failed)?;
-            self.resolved_bytes += secrets.values().map(crate::pipeline::weigh).sum::<usize>();
+            self.resolved_bytes += secrets.values().map(Value::memory_size).sum::<usize>();
             self.read.insert(memo.clone(), secrets);
         }
         let value = self.read[&memo].get(key).filter(|value| **value != Value::Null);
@@ -164,18 +137,18 @@ impl Resolver {
         }
     }
 
-    fn backend(&self, rules: Rules<'_>) -> Result<Box<dyn Backend>, KeyError> {
+    fn backend(&self, rules: Rules<'_>) -> Result<Box<dyn Backend>, services::Error> {
         let (scope, mut settings) = (self.scope.clone(), self.settings.clone());
         if let Some(version) = rules.kv_version {
             settings.set("AVP_KV_VERSION", version);
         }
         match self.settings.require("AVP_TYPE")? {
             #[cfg(feature = "vault")]
-            "vault" => Ok(Box::new(vault::VaultSecrets { scope, settings })),
+            "vault" => Ok(Box::new(super::vault::VaultSecrets { scope, settings })),
             #[cfg(feature = "azure")]
-            "azurekeyvault" => Ok(Box::new(azure::AzureSecrets { scope, settings })),
+            "azurekeyvault" => Ok(Box::new(super::azure::AzureSecrets { scope, settings })),
             "delineasecretserver" => Ok(Box::new(delinea::SecretServer { scope, settings })),
-            _ => Err(KeyError::new(
+            _ => Err(services::Error::new(
                 "this AVP_TYPE is unsupported; a full build has vault, azurekeyvault and delineasecretserver",
             )),
         }
@@ -183,7 +156,7 @@ impl Resolver {
 }
 
 /// The strings that may hold a placeholder, with their paths. Keys are never scanned.
-fn candidates(values: &mut Map, may_hold: fn(&str) -> bool) -> Vec<(String, &mut Value)> {
+pub(super) fn candidates(values: &mut Map, may_hold: fn(&str) -> bool) -> Vec<(String, &mut Value)> {
     fn walk<'a>(
         value: &'a mut Value,
         path: String,

@@ -1,8 +1,8 @@
 //! The grammar, the modifiers and the type rules, with the secret manager's answer already in hand.
 
+use document::{Map, Value};
 use serde_json::{Value as Json, json};
-use sops::remote::{Config, Remote, Settings};
-use sops::{Map, Value};
+use services::{Config, Remote, Settings};
 
 use super::{Leases, Resolver};
 

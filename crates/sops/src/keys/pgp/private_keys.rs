@@ -12,9 +12,10 @@ use sequoia_openpgp::parse::Parse;
 
 use super::container::{Session, unsupported};
 use super::message::Message;
-use crate::document::decode_text;
-use crate::keys::{Cost, KeyError, KeyService, Passphrase, on_blocking_thread};
+use crate::keys::service::on_blocking_thread;
+use crate::keys::{Cost, KeyError, KeyService, Passphrase};
 use crate::{KeyEntry, SecretBytes, Wrapping, limits};
+use document::decode_text;
 
 type PrivateKey = Key<SecretParts, UnspecifiedRole>;
 

@@ -1,0 +1,8 @@
+//! A working copy, seen as source-controller would serve it.
+
+mod chart;
+mod ignore;
+mod source;
+
+pub use chart::{Chart, join, merge_values_files};
+pub use source::Checkout;

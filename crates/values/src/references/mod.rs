@@ -1,0 +1,21 @@
+//! Resolves `<path:...>` placeholders against a secret manager, as argocd-vault-plugin does.
+//! A fetched value is data: it is never scanned again, and parsed only if a modifier asks.
+
+#[cfg(feature = "azure")]
+mod azure;
+mod backend;
+mod delinea;
+mod json_path;
+mod lease;
+mod manifest;
+mod modifier;
+mod placeholder;
+mod resolver;
+#[cfg(test)]
+mod tests;
+#[cfg(feature = "vault")]
+mod vault;
+
+pub use lease::{Lease, Leases};
+pub use placeholder::Address;
+pub use resolver::{Resolver, check_syntax};
