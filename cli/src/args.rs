@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use sops::remote::Endpoint;
+use repository::Named;
+use services::Endpoint;
 
+use crate::helm_args::HelmArgs;
 use crate::serve::ControllerArgs;
 
 /// SOPS-encrypted values files for Flux HelmReleases
@@ -117,13 +119,6 @@ pub enum ValuesFormat {
     Json,
 }
 
-/// A path, perhaps for one name only.
-#[derive(Clone)]
-pub struct Named {
-    pub name: Option<String>,
-    pub path: PathBuf,
-}
-
 fn named(text: &str) -> Result<Named, std::convert::Infallible> {
     Ok(match text.split_once('=').filter(|_| !std::path::Path::new(text).exists()) {
         Some((name, path)) => Named { name: Some(name.to_owned()), path: path.into() },
@@ -150,19 +145,6 @@ pub struct WorkspaceArgs {
     pub namespace: String,
     #[command(flatten)]
     pub keys: KeyArgs,
-}
-
-#[derive(Args)]
-pub struct HelmArgs {
-    /// The helm program, 3.17 or later
-    #[arg(
-        long = "helm",
-        value_name = "PROGRAM",
-        env = "FLUX_SOPS_HELM",
-        hide_env_values = true,
-        default_value = "helm"
-    )]
-    pub program: PathBuf,
 }
 
 #[derive(Args)]

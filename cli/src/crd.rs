@@ -3,7 +3,7 @@
 use anyhow::Result;
 use api::crd::PatchOptions;
 use api::names::HELM_RELEASE_CRD;
-use sops::{Map, Value};
+use document::{Map, Value};
 
 use crate::args::{CrdCommand, PatchArgs, PatchFormat};
 use crate::output;

@@ -1,28 +1,9 @@
 //! Findings, as text, JSON or GitHub annotations.
 
-use serde::Serialize;
+use repository::check::{Finding, Severity};
 
 use crate::args::CheckFormat;
 use crate::output::Colour;
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Severity {
-    Error,
-    Warning,
-    /// Something that could not be checked.
-    Notice,
-}
-
-#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Finding {
-    pub file: String,
-    pub line: u32,
-    pub severity: Severity,
-    /// A fixed word to match on.
-    pub code: &'static str,
-    pub message: String,
-}
 
 pub fn render(findings: &[Finding], format: CheckFormat) -> String {
     let line = |finding: &Finding| {

@@ -2,13 +2,8 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
-use std::pin::pin;
-use std::time::Duration;
 
 use anyhow::Context;
-
-/// A step that takes longer says what it is doing.
-const QUIET_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 pub enum Colour {
@@ -46,14 +41,20 @@ pub fn error(message: impl Display) {
     note(format_args!("{}: {message}", Colour::Red.paint(&io::stderr(), "error")));
 }
 
-/// Awaits a step, and tells a person at a terminal about it if it takes a while.
-pub async fn slow<T>(doing: &str, step: impl Future<Output = T>) -> T {
-    let mut step = pin!(step);
-    if let Ok(outcome) = tokio::time::timeout(QUIET_TIME, &mut step).await {
-        return outcome;
+pub struct Terminal;
+
+impl repository::Console for Terminal {
+    fn note(&self, message: &str) {
+        note(message);
     }
-    if io::stderr().is_terminal() {
-        note(format_args!("{doing}..."));
+
+    fn warning(&self, message: &str) {
+        warning(message);
     }
-    step.await
+
+    fn progress(&self, doing: &str) {
+        if io::stderr().is_terminal() {
+            note(format_args!("{doing}..."));
+        }
+    }
 }

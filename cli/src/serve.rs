@@ -6,12 +6,12 @@ use std::process::ExitCode;
 use api::GoDuration;
 use clap::{ArgAction, Args, ValueEnum};
 use controller::{Delivery, Options};
-use sops::remote::{Ambient, Config, Endpoint, Settings};
+use services::{Ambient, Config, Endpoint, Settings};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::args::HelmArgs;
+use crate::helm_args::HelmArgs;
 
 /// Flux's switches take `--flag` and `--flag=false` alike.
 macro_rules! switches {

@@ -34,7 +34,7 @@ pub struct Options {
     pub default_decryption_service_account: Option<String>,
     pub sops_age_secret: Option<String>,
     pub sops_vault_configmap: Option<String>,
-    pub key_services: sops::remote::Config,
+    pub key_services: services::Config,
     pub enable_sops_secrets: bool,
     pub default_enforce_ownership: bool,
     pub events_addr: Option<String>,

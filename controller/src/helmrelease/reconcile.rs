@@ -1,46 +1,165 @@
-//! One pass over one object: the part that both deliveries share.
+//! One reconciliation of one HelmRelease: the part that both deliveries share.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use api::conditions::reason;
+use api::conditions::{VALUES_DECRYPTED, reason};
+use api::names::UNINSTALL_FINALIZER;
+use api::{HelmRelease, Source, SourceKind, find_condition};
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::Api;
+use kube::api::ApiResource;
+use values::artifact::Downloader;
 
-use crate::context::Context;
-use crate::failure::{Failure, Outcome, Severity};
-use crate::leases::HeldLeases;
-use crate::queue::Next;
-use crate::status::Pass;
-use crate::store::{Key, Kind};
-use crate::{Delivery, decrypt, flux, helm, sops_secret, sources};
+use super::changes::{concerns_us, release_changed, source_changed};
+use super::context::Context;
+use super::helm::Runner;
+use super::reconciliation::Reconciliation;
+use super::vault_leases::HeldLeases;
+use super::{decrypt, flux, helm, sources};
+use crate::Delivery;
+use crate::runtime::conditions::State;
+use crate::runtime::tenant::Tenants;
+use crate::runtime::watch::{self, Watch};
+use crate::runtime::{Failure, Key, Kind, Next, Outcome, Reconciler, Runtime, Severity};
 
-pub(crate) async fn reconcile(context: &Arc<Context>, key: &Key) -> Next {
-    if key.kind == Kind::SopsSecret {
-        return sops_secret::reconcile(context, key).await;
+pub(crate) struct HelmReleases {
+    context: Arc<Context>,
+    /// In `helm` delivery.
+    helm: Option<Runner>,
+}
+
+impl HelmReleases {
+    pub async fn new(runtime: &Arc<Runtime>, tenants: &Arc<Tenants>) -> anyhow::Result<Self> {
+        let helm = match runtime.options.delivery {
+            Delivery::Helm => Some(Runner::new(&runtime.options, runtime.config.clone()).await?),
+            Delivery::Flux => None,
+        };
+        let context = Context {
+            runtime: runtime.clone(),
+            tenants: tenants.clone(),
+            releases: Arc::default(),
+            sources: Arc::default(),
+            downloader: Downloader::new(helm.is_some())?,
+        };
+        Ok(Self { context: Arc::new(context), helm })
     }
-    let Some(release) = context.store.releases.get(key) else {
-        context.store.depend(key, Vec::new());
-        return Next::Never;
-    };
-    let mut inputs = decrypt::secret_inputs(context, &release);
-    inputs.extend(sources::chart_key(&release).into_iter().chain(sources::files_key(&release)));
-    inputs.extend(match context.options.delivery {
-        Delivery::Flux => vec![Kind::Secret.key(release.namespace(), &release.values_secret_name())],
-        Delivery::Helm => helm::inputs(&release),
-    });
-    context.store.depend(key, inputs);
 
-    let mut pass = Pass { context: context.clone(), release: release.clone(), latest: release.clone() };
-    let mut held = HeldLeases::default();
-    let outcome = deliver(&mut pass, &mut held).await;
-    let pause =
-        held.leases.next_renewal().map_or(release.spec.interval(), |renewal| renewal.min(release.spec.interval()));
-    let Err(failure) = outcome else { return Next::After(pause) };
-    if failure.severity == Severity::Stale {
-        return Next::Again;
+    /// The objects whose changes concern a HelmRelease.
+    fn inputs(&self, release: &HelmRelease) -> Vec<Key> {
+        let mut inputs = decrypt::secret_inputs(&self.context, release);
+        inputs.extend(sources::chart_key(release));
+        inputs.extend(sources::files_key(release));
+        match self.helm {
+            Some(_) => inputs.extend(helm::inputs(release)),
+            None => inputs.push(Kind::Secret.key(release.namespace(), &release.values_secret_name())),
+        }
+        inputs
     }
-    if failure.severity != Severity::Wait {
-        context.metrics.count_failure(failure.reason);
+
+    async fn deliver(&self, reconciliation: &mut Reconciliation, held: &mut HeldLeases) -> Outcome<()> {
+        *held = HeldLeases::load_and_renew(reconciliation).await?;
+        match &self.helm {
+            Some(runner) => Box::pin(helm::reconcile(reconciliation, runner, held)).await,
+            None => Box::pin(flux::reconcile(reconciliation, held)).await,
+        }
     }
-    if let Err(unreported) = report(&mut pass, &failure).await {
+
+    async fn watch_source(&self, kind: SourceKind) {
+        let runtime = &self.context.runtime;
+        let api = if runtime.options.watch_all_namespaces {
+            Api::all_with(runtime.client.clone(), &kind)
+        } else {
+            Api::namespaced_with(runtime.client.clone(), &runtime.namespace, &kind)
+        };
+        let watch = Watch {
+            kind: Kind::Source(kind),
+            api,
+            is_sharded: false,
+            objects: self.context.sources.clone(),
+            is_relevant: |_| true,
+            has_changed: source_changed,
+        };
+        watch.start(runtime).await;
+    }
+}
+
+#[async_trait]
+impl Reconciler for HelmReleases {
+    fn kind(&self) -> Kind {
+        Kind::HelmRelease
+    }
+
+    fn watched_resources(&self) -> Vec<ApiResource> {
+        let mut resources = vec![ApiResource::erase::<HelmRelease>(&())];
+        resources.extend(SourceKind::WITH_ARTIFACT.iter().map(ApiResource::erase::<Source>));
+        if self.helm.is_some() {
+            resources.push(ApiResource::erase::<ConfigMap>(&()));
+        }
+        resources
+    }
+
+    /// HelmReleases come last, so that their first reconciliation sees all inputs.
+    async fn start_watches(&self) {
+        let runtime = &self.context.runtime;
+        if self.helm.is_some() {
+            watch::versions::<ConfigMap>(runtime, Kind::ConfigMap).await;
+        }
+        futures::future::join_all(SourceKind::WITH_ARTIFACT.map(|kind| self.watch_source(kind))).await;
+        let releases = Watch {
+            kind: Kind::HelmRelease,
+            api: runtime.watched(),
+            is_sharded: true,
+            objects: self.context.releases.clone(),
+            is_relevant: concerns_us,
+            has_changed: release_changed,
+        };
+        releases.start(runtime).await;
+    }
+
+    async fn reconcile(&self, key: &Key) -> Next {
+        let store = &self.context.runtime.store;
+        let Some(release) = self.context.releases.get(key) else {
+            store.depend(key, Vec::new());
+            return Next::Never;
+        };
+        store.depend(key, self.inputs(&release));
+        let interval = release.spec.interval();
+        let mut reconciliation =
+            Reconciliation { context: self.context.clone(), release: release.clone(), latest: release };
+        let mut held = HeldLeases::default();
+        let outcome = self.deliver(&mut reconciliation, &mut held).await;
+        let pause = held.leases.next_renewal().map_or(interval, |renewal| renewal.min(interval));
+        match outcome {
+            Ok(()) => Next::After(pause),
+            Err(failure) => handle_failure(&mut reconciliation, &failure, pause).await,
+        }
+    }
+
+    fn update_metrics(&self) {
+        let metrics = &self.context.runtime.metrics;
+        metrics.downloads.inc_by(self.context.downloader.downloads() - metrics.downloads.get());
+        let releases = self.context.releases.all();
+        for state in [State::True, State::False, State::Unknown] {
+            let has_state = |release: &&Arc<HelmRelease>| {
+                let decrypted = find_condition(&release.status.conditions, VALUES_DECRYPTED);
+                decrypted.map_or(State::Unknown.name(), |condition| &condition.status) == state.name()
+            };
+            let count = releases.iter().filter(has_state).count();
+            metrics.releases.get_or_create(&[("decrypted", state.name())]).set(count as i64);
+        }
+    }
+}
+
+/// `pause` is how long the HelmRelease may be left alone at most.
+async fn handle_failure(reconciliation: &mut Reconciliation, failure: &Failure, pause: Duration) -> Next {
+    match failure.severity {
+        Severity::Stale => return Next::Again,
+        Severity::Wait => {}
+        Severity::Retry | Severity::Stall => reconciliation.runtime().metrics.count_failure(failure.reason),
+    }
+    if let Err(unreported) = report(reconciliation, failure).await {
         tracing::warn!(
             reason = failure.reason,
             "{}; the status could not be updated: {}",
@@ -52,32 +171,24 @@ pub(crate) async fn reconcile(context: &Arc<Context>, key: &Key) -> Next {
     match failure.severity {
         Severity::Retry => Next::Backoff(pause),
         _ if failure.reason == reason::DEPENDENCY_NOT_READY => {
-            Next::After(pause.min(context.options.requeue_dependency))
+            Next::After(pause.min(reconciliation.runtime().options.requeue_dependency))
         }
         _ => Next::After(pause),
     }
 }
 
-async fn deliver(pass: &mut Pass, held: &mut HeldLeases) -> Outcome<()> {
-    *held = HeldLeases::load_and_renew(pass).await?;
-    match pass.context.options.delivery {
-        Delivery::Flux => Box::pin(flux::reconcile(pass, held)).await,
-        Delivery::Helm => Box::pin(helm::reconcile(pass, held)).await,
-    }
-}
-
-async fn report(pass: &mut Pass, failure: &Failure) -> Outcome<()> {
+async fn report(reconciliation: &mut Reconciliation, failure: &Failure) -> Outcome<()> {
     // A lease problem has its own Event. And writing to a release without our fields would mark it as ours again.
-    let is_uninstalling =
-        pass.has_finalizer(api::names::UNINSTALL_FINALIZER) && pass.latest.metadata.deletion_timestamp.is_some();
-    if failure.reason == reason::LEASE_FAILED || !(pass.latest.spec.uses_our_fields() || is_uninstalling) {
+    let is_uninstalling = reconciliation.has_finalizer(UNINSTALL_FINALIZER)
+        && reconciliation.latest.metadata.deletion_timestamp.is_some();
+    if failure.reason == reason::LEASE_FAILED || !(reconciliation.latest.spec.uses_our_fields() || is_uninstalling) {
         tracing::warn!(reason = failure.reason, "{}", failure.message);
         return Ok(());
     }
-    let delivery = pass.context.options.delivery;
+    let delivery = reconciliation.runtime().options.delivery;
     if delivery == Delivery::Helm && failure.reason != reason::CONTROLLER_CONFLICT {
-        return helm::report(pass, failure).await;
+        return helm::report(reconciliation, failure).await;
     }
-    pass.announce_failure(api::conditions::VALUES_DECRYPTED, failure);
-    pass.update_status(|edit| edit.fail_decryption(delivery, failure)).await
+    reconciliation.announce_failure(VALUES_DECRYPTED, failure);
+    reconciliation.update_status(|edit| edit.fail_decryption(delivery, failure)).await
 }

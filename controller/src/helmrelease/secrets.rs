@@ -4,17 +4,15 @@ use std::collections::BTreeMap;
 
 use api::conditions::reason;
 use api::names::{MANAGER, STATE_SECRET_SUFFIX};
+use document::SecretBytes;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
-use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::core::ObjectMeta;
-use sops::SecretBytes;
 
-use crate::context::Context;
-use crate::failure::{Failure, Outcome};
-use crate::status::Pass;
-use crate::store::Kind;
+use super::reconciliation::Reconciliation;
+use crate::runtime::secrets::{delete_secret, write_secret};
+use crate::runtime::{Failure, Outcome};
 
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
@@ -24,11 +22,11 @@ pub(crate) enum Owned {
     Foreign,
 }
 
-impl Pass {
+impl Reconciliation {
     /// A Secret is ours if this HelmRelease controls it. One with our label is adopted if an earlier HelmRelease of this
     /// name controls it, or nothing does: a restore from backup changes uids and drops owner references.
     pub async fn find_secret(&self, name: &str) -> Outcome<Owned> {
-        let Some(secret) = self.context.secrets(self.release.namespace()).get_opt(name).await? else {
+        let Some(secret) = self.runtime().secrets(self.release.namespace()).get_opt(name).await? else {
             return Ok(Owned::Absent);
         };
         let is_labelled = secret.labels().get(MANAGED_BY).is_some_and(|manager| manager == MANAGER);
@@ -67,7 +65,7 @@ impl Pass {
 
     pub async fn delete_own_secret(&self, name: &str) -> Outcome<()> {
         match self.find_secret(name).await? {
-            Owned::Ours(secret) => delete_secret(&self.context, &secret.metadata).await,
+            Owned::Ours(secret) => delete_secret(self.runtime(), &secret.metadata).await,
             _ => Ok(()),
         }
     }
@@ -83,7 +81,7 @@ impl Pass {
         let mut data = secret.data.clone().unwrap_or_default();
         let adopted = self.shape_secret(&name, Some(&secret), data.clone());
         if adopted.owner_references() != secret.owner_references() {
-            write_secret(&self.context, Some(&secret), adopted).await?;
+            write_secret(self.runtime(), Some(&secret), adopted).await?;
         }
         Ok(data.remove(entry).map(|content| content.0.into()))
     }
@@ -93,60 +91,8 @@ impl Pass {
         let existing = self.own_secret(&name).await?;
         let mut data = existing.as_ref().and_then(|secret| secret.data.clone()).unwrap_or_default();
         data.insert(entry.to_owned(), ByteString(content.to_vec()));
-        write_secret(&self.context, existing.as_ref(), self.shape_secret(&name, existing.as_ref(), data))
+        write_secret(self.runtime(), existing.as_ref(), self.shape_secret(&name, existing.as_ref(), data))
             .await
             .map(drop)
-    }
-}
-
-fn as_new(secret: Secret) -> Secret {
-    let ObjectMeta { name, namespace, labels, annotations, owner_references, .. } = secret.metadata;
-    Secret {
-        metadata: ObjectMeta { name, namespace, labels, annotations, owner_references, ..Default::default() },
-        ..secret
-    }
-}
-
-/// Whether the API server would take this Secret. It validates before it looks for a clash of names.
-pub(crate) async fn validate_secret(context: &Context, secret: &Secret) -> Outcome<()> {
-    let (secrets, dry_run) =
-        (context.secrets(&secret.namespace().unwrap_or_default()), PostParams { dry_run: true, field_manager: None });
-    match secrets.create(&dry_run, &as_new(secret.clone())).await {
-        Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
-        outcome => outcome.map(drop).map_err(|error| Failure::of_secret_write(&secret.name_any(), error)),
-    }
-}
-
-/// Creates a Secret, or replaces exactly the version that was read.
-pub(crate) async fn write_secret(
-    context: &Context,
-    existing: Option<&Secret>,
-    mut secret: Secret,
-) -> Outcome<ObjectMeta> {
-    let (name, secrets) = (secret.name_any(), context.secrets(&secret.namespace().unwrap_or_default()));
-    let params = PostParams { field_manager: Some(MANAGER.into()), ..Default::default() };
-    let failed = |error| Failure::of_secret_write(&name, error);
-    if let Some(frozen) = existing.filter(|old| old.immutable == Some(true) || old.type_ != secret.type_) {
-        validate_secret(context, &secret).await?;
-        secret = as_new(secret);
-        delete_secret(context, &frozen.metadata).await?;
-    }
-    let written = match secret.metadata.resource_version {
-        Some(_) => secrets.replace(&name, &params, &secret).await,
-        None => secrets.create(&params, &secret).await,
-    };
-    let written = written.map_err(failed)?.metadata;
-    context.store.note_written_secret(&written);
-    Ok(written)
-}
-
-/// Deletes exactly the version that was read.
-pub(crate) async fn delete_secret(context: &Context, meta: &ObjectMeta) -> Outcome<()> {
-    let key = Kind::Secret.key_of(meta);
-    let preconditions = Preconditions { uid: meta.uid.clone(), resource_version: meta.resource_version.clone() };
-    match context.secrets(&key.namespace).delete(&key.name, &DeleteParams::default().preconditions(preconditions)).await
-    {
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-        outcome => Ok(outcome.map(drop)?),
     }
 }

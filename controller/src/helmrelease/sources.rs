@@ -7,9 +7,8 @@ use api::{ChartSpec, HelmRelease, Source, SourceArtifact, SourceKind, find_condi
 use values::artifact::Artifact;
 use values::paths::Root;
 
-use crate::context::Context;
-use crate::failure::{Failure, Outcome};
-use crate::store::{Key, Kind};
+use super::context::Context;
+use crate::runtime::{Failure, Key, Kind, Outcome};
 
 #[derive(Clone)]
 pub(crate) struct Resolved {
@@ -65,7 +64,7 @@ pub(crate) fn files_key(release: &HelmRelease) -> Option<Key> {
 
 pub(crate) fn check_access(context: &Context, release: &HelmRelease) -> Outcome<()> {
     let mut keys = chart_key(release).into_iter().chain(files_key(release));
-    match keys.find(|key| context.options.no_cross_namespace_refs && key.namespace != release.namespace()) {
+    match keys.find(|key| context.runtime.options.no_cross_namespace_refs && key.namespace != release.namespace()) {
         None => Ok(()),
         Some(key) => Err(Failure::stall(
             reason::ACCESS_DENIED,
@@ -133,7 +132,7 @@ fn is_built_from(chart: &Resolved, source_revision: &str) -> bool {
 }
 
 fn ready_source(context: &Context, key: Key, is_created_for_us: bool) -> Outcome<Resolved> {
-    let Some(source) = context.store.sources.get(&key) else {
+    let Some(source) = context.sources.get(&key) else {
         return Err(match is_created_for_us {
             true => Failure::wait(reason::SOURCE_NOT_READY, format!("waiting for {key} to be created")),
             false => Failure::retry(
@@ -145,7 +144,7 @@ fn ready_source(context: &Context, key: Key, is_created_for_us: bool) -> Outcome
     let conditions = &source.status.conditions;
     let stalled = find_condition(conditions, STALLED).filter(|condition| condition.status == "True");
     if let Some(cause) = stalled.or(find_condition(conditions, READY).filter(|condition| condition.status == "False")) {
-        let message = format!("{key} is not ready, so its files cannot be read; mend the source: {}", cause.message);
+        let message = format!("{key} is not ready, so its files cannot be read; fix the source: {}", cause.message);
         return Err(Failure::retry(reason::SOURCE_NOT_READY, message));
     }
     // An ExternalArtifact has no observedGeneration.

@@ -4,10 +4,10 @@ use api::conditions::reason;
 use api::names::LEASES_FINALIZER;
 use values::references::Leases;
 
-use crate::events::Tone;
-use crate::failure::{Failure, Outcome};
-use crate::state::Owned;
-use crate::status::Pass;
+use super::reconciliation::Reconciliation;
+use super::secrets::Owned;
+use crate::runtime::events::Tone;
+use crate::runtime::{Failure, Outcome};
 
 const ENTRY: &str = "leases";
 
@@ -15,65 +15,66 @@ const ENTRY: &str = "leases";
 pub(crate) struct HeldLeases {
     pub leases: Leases,
     /// As the state Secret has them.
-    stored: Option<sops::SecretText>,
+    stored: Option<document::SecretText>,
 }
 
 impl HeldLeases {
-    /// Loads the leases and renews those that are due. This comes first in a pass: the running release needs them
+    /// Loads the leases and renews those that are due. This comes first in a reconciliation: the running release needs them
     /// whatever else fails.
-    pub async fn load_and_renew(pass: &mut Pass) -> Outcome<Self> {
-        if pass.release.spec.values_references.is_none() && !pass.has_finalizer(LEASES_FINALIZER) {
+    pub async fn load_and_renew(reconciliation: &mut Reconciliation) -> Outcome<Self> {
+        if reconciliation.release.spec.values_references.is_none() && !reconciliation.has_finalizer(LEASES_FINALIZER) {
             return Ok(Self::default());
         }
         // Nothing of ours can be in a foreign Secret, and it must not block a deletion.
-        let is_ending = !pass.release.spec.uses_our_fields() || pass.release.metadata.deletion_timestamp.is_some();
-        if is_ending && let Owned::Foreign = pass.find_secret(&pass.state_secret_name()).await? {
+        let is_ending = !reconciliation.release.spec.uses_our_fields()
+            || reconciliation.release.metadata.deletion_timestamp.is_some();
+        if is_ending && let Owned::Foreign = reconciliation.find_secret(&reconciliation.state_secret_name()).await? {
             return Ok(Self::default());
         }
-        let Some(stored) = pass.read_state(ENTRY).await? else { return Ok(Self::default()) };
+        let Some(stored) = reconciliation.read_state(ENTRY).await? else { return Ok(Self::default()) };
         let leases = Leases::decode(stored.expose())?;
         let mut held = Self { stored: Some(leases.encode()), leases };
-        let problems = held.leases.renew(&scope(pass)).await;
-        announce(pass, &problems);
-        held.store(pass).await?;
+        let problems = held.leases.renew(&scope(reconciliation)).await;
+        announce(reconciliation, &problems);
+        held.store(reconciliation).await?;
         Ok(held)
     }
 
     /// Stores the leases of a resolution. New ones that cannot be stored are revoked, or each retry would leak more.
-    pub async fn adopt(&mut self, pass: &mut Pass, leases: Leases) -> Outcome<()> {
+    pub async fn adopt(&mut self, reconciliation: &mut Reconciliation, leases: Leases) -> Outcome<()> {
         self.leases = leases;
-        let outcome = self.store(pass).await;
+        let outcome = self.store(reconciliation).await;
         // A write that seemed to fail may have landed.
         if outcome.is_err()
-            && let Ok(stored) = pass.read_state(ENTRY).await
+            && let Ok(stored) = reconciliation.read_state(ENTRY).await
         {
             let kept = stored.map_or(Ok(Leases::default()), |stored| Leases::decode(stored.expose()))?;
-            announce(pass, &self.leases.revoke_all_but(&kept, &scope(pass)).await);
+            announce(reconciliation, &self.leases.revoke_all_but(&kept, &scope(reconciliation)).await);
         }
         outcome
     }
 
-    async fn store(&mut self, pass: &mut Pass) -> Outcome<()> {
+    async fn store(&mut self, reconciliation: &mut Reconciliation) -> Outcome<()> {
         let encoded = self.leases.encode();
         if self.stored.as_ref().map_or(!self.leases.is_empty(), |stored| *stored != encoded) {
-            pass.write_state(ENTRY, encoded.expose().as_bytes()).await?;
+            reconciliation.write_state(ENTRY, encoded.expose().as_bytes()).await?;
             self.stored = Some(encoded);
         }
-        let may_add = pass.latest.metadata.deletion_timestamp.is_none();
+        let may_add = reconciliation.latest.metadata.deletion_timestamp.is_none();
         if self.leases.is_empty() || may_add {
-            pass.set_finalizer(LEASES_FINALIZER, !self.leases.is_empty()).await
+            reconciliation.set_finalizer(LEASES_FINALIZER, !self.leases.is_empty()).await
         } else {
             Ok(())
         }
     }
 
-    /// Revokes the leases that this pass did not resolve to. Call it only when no release runs on them.
-    pub async fn revoke_unused(&mut self, pass: &mut Pass) -> Outcome<()> {
+    /// Revokes the leases that this reconciliation did not resolve to. Call it only when no release runs on them.
+    pub async fn revoke_unused(&mut self, reconciliation: &mut Reconciliation) -> Outcome<()> {
         if self.leases.has_unused() {
-            let problems = self.leases.revoke_unused(&scope(pass)).await;
-            announce(pass, &problems);
+            let problems = self.leases.revoke_unused(&scope(reconciliation)).await;
+            announce(reconciliation, &problems);
         }
-        self.store(pass).await?;
+        self.store(reconciliation).await?;
         if self.leases.has_unused() {
             Err(Failure::retry(reason::LEASE_FAILED, "a lease could not be revoked yet"))
         } else {
@@ -82,10 +83,10 @@ impl HeldLeases {
     }
 }
 
-fn scope(pass: &Pass) -> sops::remote::Scope {
-    crate::tenant::scope(&pass.context, pass.release.namespace(), None)
+fn scope(reconciliation: &Reconciliation) -> services::Scope {
+    reconciliation.context.tenants.scope(reconciliation.release.namespace(), None)
 }
 
-fn announce(pass: &Pass, problems: &[String]) {
-    problems.iter().for_each(|problem| pass.announce(Tone::Error, reason::LEASE_FAILED, problem));
+fn announce(reconciliation: &Reconciliation, problems: &[String]) {
+    problems.iter().for_each(|problem| reconciliation.announce(Tone::Error, reason::LEASE_FAILED, problem));
 }

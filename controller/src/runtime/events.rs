@@ -1,4 +1,6 @@
 //! Tells what happened: in the log, in a Kubernetes Event, and to notification-controller.
+//!
+//! kube's `Recorder` does not serve here: its API cuts a message at 1 KiB, and it cannot annotate an Event as Flux does.
 
 use std::sync::Arc;
 use std::time::Duration;

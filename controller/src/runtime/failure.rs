@@ -1,4 +1,4 @@
-//! Why a pass ended early, and what follows from it.
+//! Why a reconciliation ended early, and what follows from it.
 
 use api::conditions::reason;
 use values::Stage;

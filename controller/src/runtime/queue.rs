@@ -1,8 +1,11 @@
-//! Runs one pass at a time for each object, and keeps one tenant from holding up the others.
+//! Runs one reconciliation at a time for each object, and keeps one tenant from holding up the others.
+//!
+//! This and the store stand in for kube's `Controller`, which has one limit on concurrency for all namespaces, and
+//! whose store keeps whole objects and cannot be told of our own writes.
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
@@ -12,62 +15,65 @@ use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
-use crate::context::Context;
-use crate::store::Key;
+use super::metrics::Metrics;
+use super::{Key, Next, Reconciler};
 
-/// A pass that takes longer is waiting for something, and gives its slot to the next.
+/// A reconciliation that takes longer is waiting for something, and gives its slot to the next.
 const SLOT_TIME: Duration = Duration::from_millis(250);
-/// Passes that may be waiting, for each slot.
+/// Reconciliations that may be waiting like that, for each slot.
 const WAITING_PER_SLOT: usize = 32;
+const FIRST_BACKOFF: Duration = Duration::from_millis(750);
+const FIRST_PAUSE_WHEN_STALE: Duration = Duration::from_millis(10);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 
-/// When to look at an object again, if no change comes first.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Next {
-    Never,
-    After(Duration),
-    /// Soon, but later with each failure in a row, up to this long.
-    Backoff(Duration),
-    /// Our view was stale.
-    Again,
-}
-
 pub(crate) struct Queue {
+    reconcilers: OnceLock<Vec<Arc<dyn Reconciler>>>,
+    metrics: Arc<Metrics>,
+    /// Each object has a task of its own, which sleeps until it is notified.
     workers: Mutex<HashMap<Key, Arc<Notify>>>,
     namespaces: Mutex<HashMap<String, Weak<Semaphore>>>,
     per_namespace: usize,
     slots: Semaphore,
     running: Semaphore,
-    passes: TaskTracker,
+    under_way: TaskTracker,
 }
 
 impl Queue {
-    pub fn new(concurrent: usize) -> Self {
+    pub fn new(concurrent: usize, metrics: Arc<Metrics>) -> Self {
         Self {
+            reconcilers: OnceLock::new(),
+            metrics,
             workers: Mutex::default(),
             namespaces: Mutex::default(),
             per_namespace: concurrent.div_ceil(2),
             slots: Semaphore::new(concurrent),
             running: Semaphore::new(concurrent * WAITING_PER_SLOT),
-            passes: TaskTracker::new(),
+            under_way: TaskTracker::new(),
         }
     }
 
-    /// Has a pass run soon. Wakes that come during a pass add up to one more.
-    pub fn wake(&self, context: &Arc<Context>, key: &Key) {
+    /// Call it once, before any watch starts.
+    pub fn start(&self, reconcilers: Vec<Arc<dyn Reconciler>>) {
+        self.reconcilers.get_or_init(|| reconcilers);
+    }
+
+    /// Has the object reconciled soon, if its kind has a reconciler. Requests during a reconciliation add up to one more.
+    pub fn enqueue(self: &Arc<Self>, key: &Key) {
+        let mut reconcilers = self.reconcilers.get().into_iter().flatten();
+        let Some(reconciler) = reconcilers.find(|reconciler| reconciler.kind() == key.kind) else { return };
         let mut workers = self.workers.lock();
-        if let Some(wake) = workers.get(key) {
-            return wake.notify_one();
+        if let Some(request) = workers.get(key) {
+            return request.notify_one();
         }
-        let wake = Arc::new(Notify::new());
-        workers.insert(key.clone(), wake.clone());
-        tokio::spawn(work(context.clone(), key.clone(), wake));
+        let request = Arc::new(Notify::new());
+        workers.insert(key.clone(), request.clone());
+        tokio::spawn(self.clone().work(reconciler.clone(), key.clone(), request));
     }
 
-    /// Starts no more passes, and waits for those under way.
+    /// Starts no more reconciliations, and waits for those under way.
     pub async fn drain(&self) {
-        self.passes.close();
-        self.passes.wait().await;
+        self.under_way.close();
+        self.under_way.wait().await;
     }
 
     fn namespace_slots(&self, namespace: &str) -> Arc<Semaphore> {
@@ -79,49 +85,51 @@ impl Queue {
             slots
         })
     }
-}
 
-async fn work(context: Arc<Context>, key: Key, wake: Arc<Notify>) {
-    let (queue, mut failures) = (&context.queue, 0u32);
-    let namespace_slots = queue.namespace_slots(&key.namespace);
-    loop {
-        let next = {
-            let _turn = (namespace_slots.acquire().await, queue.running.acquire().await);
-            let slot = queue.slots.acquire().await;
-            let _under_way = queue.passes.token();
-            if queue.passes.is_closed() {
-                return;
-            }
-            // This pass sees whatever woke us while we waited.
-            wake.notified().now_or_never();
-            let mut pass = Box::pin(pass(&context, &key));
-            let quick = timeout(SLOT_TIME, &mut pass).await;
-            drop(slot);
-            if let Ok(next) = quick { next } else { pass.await }
-        };
-        let backoff = |first: Duration| first.saturating_mul(1 << failures.min(16)).min(LONGEST_BACKOFF);
-        let pause = match next {
-            Next::After(pause) => pause,
-            Next::Backoff(longest) => backoff(Duration::from_millis(750)).min(longest),
-            Next::Again => backoff(Duration::from_millis(10)),
-            Next::Never => {
-                let mut workers = queue.workers.lock();
-                if wake.notified().now_or_never().is_none() {
-                    workers.remove(&key);
+    async fn work(self: Arc<Self>, reconciler: Arc<dyn Reconciler>, key: Key, request: Arc<Notify>) {
+        let namespace_slots = self.namespace_slots(&key.namespace);
+        let mut failures = 0u32;
+        loop {
+            let next = {
+                let _namespace_slot = namespace_slots.acquire().await;
+                let _running = self.running.acquire().await;
+                let slot = self.slots.acquire().await;
+                let _under_way = self.under_way.token();
+                if self.under_way.is_closed() {
                     return;
                 }
-                Duration::ZERO
-            }
-        };
-        failures = if matches!(next, Next::Backoff(_) | Next::Again) { failures + 1 } else { 0 };
-        let _ = timeout(pause, wake.notified()).await;
+                // This reconciliation also answers the requests that came while it waited for a slot.
+                request.notified().now_or_never();
+                let mut reconciliation = Box::pin(self.reconcile(&*reconciler, &key));
+                let quick = timeout(SLOT_TIME, &mut reconciliation).await;
+                drop(slot);
+                if let Ok(next) = quick { next } else { reconciliation.await }
+            };
+            let backoff = |first: Duration| first.saturating_mul(1 << failures.min(16)).min(LONGEST_BACKOFF);
+            let pause = match next {
+                Next::After(pause) => pause,
+                Next::Backoff(longest) => backoff(FIRST_BACKOFF).min(longest),
+                Next::Again => backoff(FIRST_PAUSE_WHEN_STALE),
+                Next::Never => {
+                    let mut workers = self.workers.lock();
+                    if request.notified().now_or_never().is_none() {
+                        workers.remove(&key);
+                        return;
+                    }
+                    Duration::ZERO
+                }
+            };
+            failures = if matches!(next, Next::Backoff(_) | Next::Again) { failures + 1 } else { 0 };
+            let _ = timeout(pause, request.notified()).await;
+        }
     }
-}
 
-async fn pass(context: &Arc<Context>, key: &Key) -> Next {
-    let span = tracing::info_span!("reconcile", kind = key.kind.name(), namespace = key.namespace, object = key.name);
-    let started = Instant::now();
-    let outcome = AssertUnwindSafe(crate::reconcile::reconcile(context, key).instrument(span)).catch_unwind().await;
-    context.metrics.observe_pass(key.kind, started.elapsed());
-    outcome.unwrap_or(Next::Backoff(LONGEST_BACKOFF))
+    async fn reconcile(&self, reconciler: &dyn Reconciler, key: &Key) -> Next {
+        let span =
+            tracing::info_span!("reconcile", kind = key.kind.name(), namespace = key.namespace, object = key.name);
+        let started = Instant::now();
+        let outcome = AssertUnwindSafe(reconciler.reconcile(key).instrument(span)).catch_unwind().await;
+        self.metrics.observe_reconciliation(key.kind, started.elapsed());
+        outcome.unwrap_or(Next::Backoff(LONGEST_BACKOFF))
+    }
 }

@@ -3,86 +3,67 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, Client};
-use sops::remote::Remote;
-use values::artifact::Downloader;
+use kube::core::NamespaceResourceScope;
+use kube::{Api, Client, Resource};
+use tokio::sync::Notify;
 
-use crate::events::Events;
-use crate::helm::runner::Runner;
-use crate::metrics::Metrics;
-use crate::queue::Queue;
-use crate::store::Store;
-use crate::tenant::KeyCache;
-use crate::{Delivery, Options};
+use super::events::Events;
+use super::metrics::Metrics;
+use super::queue::Queue;
+use super::store::Store;
+use super::{Key, cluster_config};
+use crate::Options;
 
-pub(crate) struct Context {
+pub(crate) struct Runtime {
     pub options: Options,
+    pub config: kube::Config,
     pub client: Client,
-    pub runtime_namespace: String,
+    /// The controller's own namespace.
+    pub namespace: String,
     pub store: Store,
-    pub queue: Queue,
+    pub queue: Arc<Queue>,
     pub events: Events,
-    pub metrics: Metrics,
-    pub downloader: Downloader,
-    pub remote: Arc<Remote>,
-    pub keys: KeyCache,
-    /// Tells the setup checks to look again.
-    pub watch_refused: tokio::sync::Notify,
-    /// In `helm` delivery.
-    pub helm: Option<Runner>,
+    pub metrics: Arc<Metrics>,
+    /// Tells the setup checks to run again.
+    pub watch_failed: Notify,
 }
 
-impl Context {
+impl Runtime {
     pub async fn new(options: Options) -> anyhow::Result<Self> {
-        let config = crate::cluster_config().await?;
+        let config = cluster_config().await?;
         let client = Client::try_from(config.clone())?;
-        let helm = match options.delivery {
-            Delivery::Helm => Some(Runner::new(&options, config.clone()).await?),
-            Delivery::Flux => None,
-        };
+        let metrics = Arc::new(Metrics::new());
         Ok(Self {
-            runtime_namespace: options.runtime_namespace.clone().unwrap_or(config.default_namespace),
+            namespace: options.runtime_namespace.clone().unwrap_or_else(|| config.default_namespace.clone()),
             store: Store::default(),
-            queue: Queue::new(options.concurrent),
+            queue: Arc::new(Queue::new(options.concurrent, metrics.clone())),
             events: Events::new(client.clone(), options.events_addr.clone())?,
-            metrics: Metrics::new(),
-            downloader: Downloader::new(helm.is_some())?,
-            remote: Remote::new(options.key_services.clone()),
-            keys: KeyCache::default(),
-            watch_refused: Default::default(),
-            helm,
+            watch_failed: Notify::new(),
+            metrics,
+            config,
             client,
             options,
         })
     }
 
-    pub fn api<K>(&self, namespace: &str) -> Api<K>
-    where
-        K: kube::Resource<Scope = kube::core::NamespaceResourceScope, DynamicType = ()>,
-    {
+    pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self, namespace: &str) -> Api<K> {
         Api::namespaced(self.client.clone(), namespace)
+    }
+
+    /// For all the namespaces that are watched.
+    pub fn watched<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
+        if self.options.watch_all_namespaces { Api::all(self.client.clone()) } else { self.api(&self.namespace) }
     }
 
     pub fn secrets(&self, namespace: &str) -> Api<Secret> {
         self.api(namespace)
     }
-}
 
-/// Passes a name from a user's spec. The client puts names into URLs as they are.
-pub(crate) fn checked_name(name: &str) -> Result<&str, crate::failure::Failure> {
-    let is_name = name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-' || b == b'.');
-    let invalid = || format!("{name:?} is not a valid object name; use lower-case letters, digits, `-` and `.`");
-    if is_name {
-        Ok(name)
-    } else {
-        Err(crate::failure::Failure::stall(api::conditions::reason::UNSUPPORTED_FIELD, invalid()))
+    /// Has an object reconciled, and all that depend on it.
+    pub fn notify_change(&self, key: &Key) {
+        self.queue.enqueue(key);
+        for dependent in self.store.dependents(key) {
+            self.queue.enqueue(&dependent);
+        }
     }
-}
-
-/// Lower-case hex of `N` random bytes.
-pub(crate) fn random_hex<const N: usize>() -> String {
-    let mut bytes = [0; N];
-    aws_lc_rs::rand::fill(&mut bytes).expect("the system has a source of randomness");
-    hex::encode(bytes)
 }

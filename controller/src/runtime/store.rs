@@ -1,56 +1,14 @@
 //! What the watches have seen, and which object depends on which.
 
 use std::collections::{HashMap, HashSet};
-use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use api::{HelmRelease, SopsSecret, Source, SourceKind};
 use kube::Resource;
 use kube::core::ObjectMeta;
 use parking_lot::Mutex;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Kind {
-    HelmRelease,
-    SopsSecret,
-    Source(SourceKind),
-    Secret,
-    ConfigMap,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Key {
-    pub kind: Kind,
-    pub namespace: String,
-    pub name: String,
-}
-
-impl Kind {
-    pub fn key(self, namespace: &str, name: &str) -> Key {
-        Key { kind: self, namespace: namespace.to_owned(), name: name.to_owned() }
-    }
-
-    pub fn key_of(self, meta: &ObjectMeta) -> Key {
-        self.key(meta.namespace.as_deref().unwrap_or_default(), meta.name.as_deref().unwrap_or_default())
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::HelmRelease => "HelmRelease",
-            Self::SopsSecret => "SopsSecret",
-            Self::Source(kind) => kind.name(),
-            Self::Secret => "Secret",
-            Self::ConfigMap => "ConfigMap",
-        }
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}/{}", self.kind.name(), self.namespace, self.name)
-    }
-}
+use super::{Key, Kind};
 
 pub(crate) fn version_of(meta: &ObjectMeta) -> u64 {
     meta.resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
@@ -58,6 +16,13 @@ pub(crate) fn version_of(meta: &ObjectMeta) -> u64 {
 
 /// Objects of one type. Our own writes are put here too, so the watch's later echo of an older state is ignored.
 pub(crate) struct Objects<K>(Mutex<HashMap<Key, Arc<K>>>);
+
+pub(crate) enum Put<K> {
+    New,
+    Replaced(Arc<K>),
+    /// A newer state is already known.
+    Outdated,
+}
 
 impl<K> Default for Objects<K> {
     fn default() -> Self {
@@ -70,11 +35,12 @@ impl<K: Resource> Objects<K> {
         self.0.lock().get(key).cloned()
     }
 
-    /// `None` if a newer state is already known; otherwise the state that was replaced, if any.
-    pub fn put(&self, key: &Key, object: Arc<K>) -> Option<Option<Arc<K>>> {
+    pub fn put(&self, key: &Key, object: Arc<K>) -> Put<K> {
         let mut objects = self.0.lock();
-        let is_outdated = objects.get(key).is_some_and(|known| version_of(known.meta()) > version_of(object.meta()));
-        (!is_outdated).then(|| objects.insert(key.clone(), object))
+        if objects.get(key).is_some_and(|known| version_of(known.meta()) > version_of(object.meta())) {
+            return Put::Outdated;
+        }
+        objects.insert(key.clone(), object).map_or(Put::New, Put::Replaced)
     }
 
     pub fn remove(&self, key: &Key) -> bool {
@@ -134,12 +100,9 @@ struct Dependencies {
     on: HashMap<Key, HashSet<Key>>,
 }
 
+/// What all reconcilers share. Each keeps its own [`Objects`].
 #[derive(Default)]
 pub(crate) struct Store {
-    /// Only those that concern us.
-    pub releases: Objects<HelmRelease>,
-    pub sops_secrets: Objects<SopsSecret>,
-    pub sources: Objects<Source>,
     secrets: Versions,
     config_maps: Versions,
     dependencies: Mutex<Dependencies>,

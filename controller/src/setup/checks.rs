@@ -4,91 +4,45 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::Context as _;
-use api::conditions::reason;
-use api::crd::PatchOptions;
 use api::names::{ADD_REFERENCE_POLICY, CRD_GUARD_POLICY, GATE_POLICY, HELM_RELEASE_CRD, REFERENCE_POLICY};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch};
-use kube::{Api, Client};
+use kube::Api;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use serde_json::json;
 
+use super::require_patched_crd;
+use super::rights::missing_rights;
 use crate::Delivery;
-use crate::context::Context;
-use crate::failure::{Failure, Outcome};
+use crate::runtime::{Failure, Runtime};
 
 const RECHECK: Duration = Duration::from_secs(60);
 const RECHECK_WHILE_UNUSABLE: Duration = Duration::from_secs(2);
-const PATCH_REMEDY: &str = "add the output of `flux-sops crd patch -o kustomize` to flux-system, or run `flux-sops crd apply`; \
-     give either --require-reference unless you run helm delivery";
-
-/// Adds our fields to the HelmRelease CRD in the current kube context.
-pub async fn apply_crd_patch() -> anyhow::Result<()> {
-    apply_crd_patch_with(PatchOptions::default()).await
-}
-
-/// The same, with options.
-pub async fn apply_crd_patch_with(options: PatchOptions) -> anyhow::Result<()> {
-    // As kubectl: in a CI pod, the kubeconfig comes before the pod's own cluster.
-    let config = match kube::Config::from_kubeconfig(&Default::default()).await {
-        Ok(config) => config,
-        Err(_) if std::env::var_os("KUBECONFIG").is_some() => {
-            anyhow::bail!("KUBECONFIG names no usable kubeconfig with a current context")
-        }
-        Err(_) => crate::cluster_config().await?,
-    };
-    let crds: Api<CustomResourceDefinition> = Api::all(Client::try_from(config)?);
-    let patch = Patch::<()>::Json(serde_json::from_value(api::crd::patch_with(options))?);
-    match crds.patch(HELM_RELEASE_CRD, &crate::status::patch_params(), &patch).await {
-        Err(kube::Error::Api(status)) if status.code == 404 => {
-            anyhow::bail!("the cluster has no HelmRelease CRD; install Flux or its CRDs first")
-        }
-        outcome => outcome
-            .map(drop)
-            .map_err(|error| anyhow::anyhow!(Failure::from(error).message))
-            .context("cannot patch the CRD"),
-    }
-}
-
-/// Fails unless the CRD has our fields now. Without them, every HelmRelease looks as if its user had removed them.
-pub(crate) async fn require_patched_crd(context: &Context) -> Outcome<()> {
-    let crd = Api::<CustomResourceDefinition>::all(context.client.clone()).get_opt(HELM_RELEASE_CRD).await?;
-    let crd =
-        crd.ok_or_else(|| Failure::retry(reason::API_ERROR, "the cluster has no HelmRelease CRD; install Flux first"))?;
-    match api::crd::missing_fields(&json!(crd)).join(", ") {
-        missing if missing.is_empty() => Ok(()),
-        missing => {
-            Err(Failure::retry(reason::API_ERROR, format!("the HelmRelease CRD lacks {missing}; {PATCH_REMEDY}")))
-        }
-    }
-}
-
 /// Returns once the CRD is patched and the controller may watch. All faults are reported, now and whenever they appear
 /// later. Leading plays no part in readiness, or a rolling update would wait for the standby forever.
-pub(crate) async fn wait_until_usable(context: &Arc<Context>) {
+pub(crate) async fn wait_until_usable(runtime: &Arc<Runtime>, watched: Vec<ApiResource>) {
     let mut known = Vec::new();
-    while !report_problems(context, &mut known).await {
+    while !report_problems(runtime, &watched, &mut known).await {
         tokio::time::sleep(RECHECK_WHILE_UNUSABLE).await;
     }
-    context.metrics.is_ready.store(true, Ordering::Relaxed);
-    let context = context.clone();
+    runtime.metrics.is_ready.store(true, Ordering::Relaxed);
+    let runtime = runtime.clone();
     tokio::spawn(async move {
         loop {
             tokio::time::sleep(RECHECK_WHILE_UNUSABLE).await;
-            if context.metrics.is_ready.load(Ordering::Relaxed) {
-                let _ = tokio::time::timeout(RECHECK, context.watch_refused.notified()).await;
+            if runtime.metrics.is_ready.load(Ordering::Relaxed) {
+                let _ = tokio::time::timeout(RECHECK, runtime.watch_failed.notified()).await;
             }
-            let is_usable = report_problems(&context, &mut known).await;
-            context.metrics.is_ready.store(is_usable, Ordering::Relaxed);
+            let is_usable = report_problems(&runtime, &watched, &mut known).await;
+            runtime.metrics.is_ready.store(is_usable, Ordering::Relaxed);
         }
     });
 }
 
 /// Whether the controller can work.
-async fn report_problems(context: &Context, known: &mut Vec<String>) -> bool {
-    let mut problems = Vec::from_iter(require_patched_crd(context).await.err().map(|failure| failure.message));
-    match crate::rights::missing_rights(context).await {
+async fn report_problems(runtime: &Runtime, watched: &[ApiResource], known: &mut Vec<String>) -> bool {
+    let mut problems = Vec::from_iter(require_patched_crd(runtime).await.err().map(|failure| failure.message));
+    match missing_rights(runtime, watched).await {
         Ok(missing) if missing.is_empty() => {}
         Ok(missing) => {
             problems.push(format!("the controller may not {}; install the chart's RBAC", missing.join(", ")))
@@ -96,27 +50,27 @@ async fn report_problems(context: &Context, known: &mut Vec<String>) -> bool {
         Err(error) => problems.push(format!("cannot check the controller's rights: {}", Failure::from(error).message)),
     }
     let is_usable = problems.is_empty();
-    if context.options.delivery == Delivery::Helm && context.options.default_service_account.is_none() {
+    if runtime.options.delivery == Delivery::Helm && runtime.options.default_service_account.is_none() {
         problems.push(
             "a HelmRelease without serviceAccountName runs helm with the controller's own rights, so its chart can read \
              every tenant's keys with `lookup`; set --default-service-account"
                 .into(),
         );
     }
-    if context.options.delivery == Delivery::Flux {
-        problems.extend(missing_policies(context).await);
-        problems.extend(missing_reference_rule(context).await);
-        problems.extend(stale_secret_cache(context).await);
+    if runtime.options.delivery == Delivery::Flux {
+        problems.extend(missing_policies(runtime).await);
+        problems.extend(missing_reference_rule(runtime).await);
+        problems.extend(stale_secret_cache(runtime).await);
     }
     for problem in problems.iter().filter(|problem| !known.contains(problem)) {
         tracing::error!("{problem}");
     }
-    context.metrics.setup_problems.set(problems.len() as i64);
+    runtime.metrics.setup_problems.set(problems.len() as i64);
     *known = problems;
     is_usable
 }
 
-async fn missing_policies(context: &Context) -> Vec<String> {
+async fn missing_policies(runtime: &Runtime) -> Vec<String> {
     let mut problems = Vec::new();
     for (name, risk) in [
         (GATE_POLICY, "a chart can be released with another revision's values"),
@@ -125,7 +79,7 @@ async fn missing_policies(context: &Context) -> Vec<String> {
     ] {
         for kind in ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"] {
             let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("admissionregistration.k8s.io", "v1", kind));
-            match Api::<DynamicObject>::all_with(context.client.clone(), &resource).get_opt(name).await {
+            match Api::<DynamicObject>::all_with(runtime.client.clone(), &resource).get_opt(name).await {
                 Ok(Some(_)) => {}
                 Ok(None) => problems.push(format!("{kind} {name} is missing, so {risk}; install the chart's policies")),
                 Err(error) => problems.push(format!("cannot check {kind} {name}: {}", Failure::from(error).message)),
@@ -136,14 +90,14 @@ async fn missing_policies(context: &Context) -> Vec<String> {
 }
 
 /// Where users rely on the policy that adds our entry, a fresh cluster can get their HelmReleases before it.
-async fn missing_reference_rule(context: &Context) -> Option<String> {
-    let crd = Api::<CustomResourceDefinition>::all(context.client.clone()).get(HELM_RELEASE_CRD).await.ok()?;
+async fn missing_reference_rule(runtime: &Runtime) -> Option<String> {
+    let crd = Api::<CustomResourceDefinition>::all(runtime.client.clone()).get(HELM_RELEASE_CRD).await.ok()?;
     if api::crd::requires_reference(&json!(crd)) {
         return None;
     }
     for version in ["v1", "v1beta1"] {
         let kind = GroupVersionKind::gvk("admissionregistration.k8s.io", version, "MutatingAdmissionPolicy");
-        let policies = Api::<DynamicObject>::all_with(context.client.clone(), &ApiResource::from_gvk(&kind));
+        let policies = Api::<DynamicObject>::all_with(runtime.client.clone(), &ApiResource::from_gvk(&kind));
         if policies.get(ADD_REFERENCE_POLICY).await.is_ok() {
             return Some(format!(
                 "{ADD_REFERENCE_POLICY} adds the valuesFrom entry, but the HelmRelease CRD does not require it, so a \
@@ -155,8 +109,8 @@ async fn missing_reference_rule(context: &Context) -> Option<String> {
 }
 
 /// With that feature gate, helm-controller can pass our gate with an outdated copy of the Secret.
-async fn stale_secret_cache(context: &Context) -> Option<String> {
-    let deployments = context.api::<Deployment>(&context.runtime_namespace).list(&ListParams::default()).await.ok()?;
+async fn stale_secret_cache(runtime: &Runtime) -> Option<String> {
+    let deployments = runtime.api::<Deployment>(&runtime.namespace).list(&ListParams::default()).await.ok()?;
     let mut containers = deployments
         .items
         .iter()

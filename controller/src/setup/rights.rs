@@ -1,32 +1,18 @@
 //! Whether the controller may watch what it needs. Without that it runs, and does nothing.
 
-use api::SourceKind;
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec};
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use kube::api::ApiResource;
 
-use crate::Delivery;
-use crate::context::Context;
-
-fn watched_resources(context: &Context) -> Vec<ApiResource> {
-    let mut resources = vec![ApiResource::erase::<api::HelmRelease>(&()), ApiResource::erase::<Secret>(&())];
-    resources.extend(SourceKind::WITH_ARTIFACT.iter().map(ApiResource::erase::<api::Source>));
-    if context.options.delivery == Delivery::Helm {
-        resources.push(ApiResource::erase::<ConfigMap>(&()));
-    }
-    if context.options.enable_sops_secrets {
-        resources.push(ApiResource::erase::<api::SopsSecret>(&()));
-    }
-    resources
-}
+use crate::runtime::Runtime;
 
 /// Such as `watch secrets`. It asks rather than tries, so a standby, which watches nothing, knows too.
-pub(crate) async fn missing_rights(context: &Context) -> kube::Result<Vec<String>> {
-    let reviews: Api<SelfSubjectAccessReview> = Api::all(context.client.clone());
-    let namespace = (!context.options.watch_all_namespaces).then(|| context.runtime_namespace.clone());
+pub(crate) async fn missing_rights(runtime: &Runtime, watched: &[ApiResource]) -> kube::Result<Vec<String>> {
+    let reviews: Api<SelfSubjectAccessReview> = Api::all(runtime.client.clone());
+    let namespace = (!runtime.options.watch_all_namespaces).then(|| runtime.namespace.clone());
     let mut missing = Vec::new();
-    for resource in watched_resources(context) {
+    for resource in watched.iter().chain([&ApiResource::erase::<Secret>(&())]) {
         for verb in ["list", "watch"] {
             let attributes = ResourceAttributes {
                 group: Some(resource.group.clone()),

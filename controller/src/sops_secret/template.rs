@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use document::Value;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::core::ObjectMeta;
-use sops::Value;
 
-use crate::context::checked_name;
+use crate::runtime::names::checked_name;
 
 pub(super) fn secrets(spec: &Value) -> Result<Vec<Secret>, String> {
     let templates = spec.get("secretTemplates").and_then(Value::as_list).filter(|templates| !templates.is_empty());

@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use sops::document::{self, Dialect, Format, Node};
+use document::{Dialect, Format, Map, Node, SecretBytes, Value};
 use sops::keys::Keyring;
-use sops::{Map, SecretBytes, Value};
 use values::Stage;
 use values::pipeline::ValuesFile;
 

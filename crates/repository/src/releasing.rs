@@ -1,18 +1,40 @@
-//! `flux-sops template` and `flux-sops install`.
+//! `template` and `install`: the controller's pipeline, on a working copy.
 
-use std::io::Write;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use controller::helm::{Commands, storage_mismatch, unsupported_fields};
+use document::{Map, SecretBytes, Value};
+use release::{Action, Commands, HelmStatus, Remediation, storage_mismatch, unsupported_fields};
 use tempfile::NamedTempFile;
-use values::checkout::Chart;
-use values::helm::{Helm, Invocation, schema};
+use values::Cause;
+use values::helm::{Helm, Invocation};
+use values::mask::Mask;
 
-use crate::args::{InstallArgs, TemplateArgs, WorkspaceArgs};
+use crate::chart_file::{ChartFile, chart_file};
 use crate::keys::{Keys, Reach};
-use crate::output;
-use crate::workspace::{Merged, Release, Workspace};
+use crate::merge::{ListedFiles, Merged, Placeholders};
+use crate::workspace::{Release, Workspace};
+use crate::{WorkspaceOptions, slow};
+
+pub struct ReleaseOptions {
+    pub workspace: WorkspaceOptions,
+    pub helm: PathBuf,
+    /// Go on without the fields that only helm-controller honours.
+    pub ignore_unsupported: bool,
+}
+
+/// What a chart is told of the cluster that it is rendered for.
+pub struct Capabilities {
+    pub kube_version: Option<String>,
+    pub api_versions: Vec<String>,
+}
+
+/// Where `install` puts the releases.
+pub struct Destination {
+    pub kube_context: Option<String>,
+    pub create_namespace: bool,
+}
 
 /// Of the fields that helm cannot honour, those that change the manifests.
 const RENDERING_FIELDS: [&str; 2] = ["spec.postRenderers", "spec.commonMetadata"];
@@ -23,93 +45,90 @@ struct Prepared {
     merged: Merged,
 }
 
-/// A chart where helm can read it. Nothing that we decrypted is in it.
-pub struct ChartFile {
-    pub file: NamedTempFile,
-    /// Why helm must not read the chart's schema, if it must not.
-    pub unsafe_schema: Option<values::Error>,
-}
-
-pub fn chart_file(chart: &Chart) -> Result<ChartFile> {
-    let archive = chart.package()?;
-    let unsafe_schema = schema::describe(&mut archive.as_slice(), &[])?.outside_reference;
-    let mut file = tempfile::Builder::new().prefix("flux-sops-").suffix(".tgz").tempfile()?;
-    file.write_all(&archive)?;
-    Ok(ChartFile { file, unsafe_schema })
-}
-
 /// Everything is decrypted before helm first runs, so one bad file stops all releases.
-async fn prepare(
-    args: &WorkspaceArgs,
-    unsupported: impl Fn(&Release) -> Vec<String>,
-    ignores: bool,
-) -> Result<Vec<Prepared>> {
-    let (workspace, keys) = (Workspace::open(args)?, Keys::load(&args.keys, Reach::Everything)?);
+async fn prepare(options: &ReleaseOptions, unsupported: impl Fn(&Release) -> Vec<String>) -> Result<Vec<Prepared>> {
+    let workspace = Workspace::open(&options.workspace)?;
+    let keys = Keys::load(&options.workspace.keys, Reach::Everything)?;
     let mut prepared = Vec::new();
     for mut release in workspace.releases(&keys).await? {
-        let (fields, spec) = (unsupported(&release).join(", "), &release.object.spec);
-        if !fields.is_empty() && !ignores {
-            bail!(release.manifest.error_at(
-                &["spec"],
-                format!("only helm-controller honours {fields}; to go on without, pass --ignore-unsupported")
-            ));
-        } else if !fields.is_empty() {
-            output::warning(format_args!("{}: ignoring {fields}", release.label()));
+        let label = release.label();
+        let warn = |warning: &str| options.workspace.console.warning(&format!("{label}: {warning}"));
+        let fields = unsupported(&release).join(", ");
+        if !fields.is_empty() {
+            if !options.ignore_unsupported {
+                let message =
+                    format!("only helm-controller honours {fields}; to go on without, pass --ignore-unsupported");
+                bail!(release.manifest.error_at(&["spec"], message));
+            }
+            warn(&format!("ignoring {fields}"));
         }
         let chart = workspace.chart(&release)?.ok_or_else(|| Workspace::no_chart(&release))?;
         let files = workspace.files(&release, Some(&chart))?.ok_or_else(|| Workspace::no_chart(&release))?;
-        let (encrypted, referencing) =
-            (files.find_all(&spec.values_files_encrypted)?, files.find_all(spec.reference_files())?);
-        let merged = workspace.merge(&release, [&encrypted, &referencing], &keys, true).await?;
+        let listed = ListedFiles {
+            encrypted: files.find_all(&release.object.spec.values_files_encrypted)?,
+            referencing: files.find_all(release.object.spec.reference_files())?,
+        };
+        let merged = workspace.merge(&release, &listed, &keys, Placeholders::Resolve).await?;
         if let Some(missing) = merged.missing.first() {
             bail!(missing.clone());
         }
-        merged.warnings.iter().for_each(|warning| output::warning(format_args!("{}: {warning}", release.label())));
+        for warning in &merged.warnings {
+            warn(warning);
+        }
         let ChartFile { file, unsafe_schema } = chart_file(&chart.chart)?;
         if let Some(cause) = unsafe_schema {
-            output::warning(format_args!("{}: the values are not held against the schema: {cause}", release.label()));
-            let spec = &mut release.object.spec;
-            (spec.install.disable_schema_validation, spec.upgrade.disable_schema_validation) = (true, true);
+            warn(&format!("the values are not checked against the schema: {cause}"));
+            release.object.spec.install.disable_schema_validation = true;
+            release.object.spec.upgrade.disable_schema_validation = true;
         }
         prepared.push(Prepared { chart: file, release, merged });
     }
     if prepared.is_empty() {
-        bail!(no_release(args));
+        bail!(options.workspace.no_release_message());
     }
     Ok(prepared)
 }
 
-pub fn no_release(args: &WorkspaceArgs) -> String {
-    match &args.release {
-        Some(name) => format!("the manifests have no HelmRelease {name}; check -f and --release"),
-        None => {
-            "no HelmRelease has valuesFilesEncrypted or valuesReferences; check -f, or name one with --release".into()
-        }
-    }
-}
-
-pub async fn template(args: TemplateArgs) -> Result<()> {
-    let helm = Helm::find(&args.helm.program, None).await?;
+/// The manifests of each release.
+pub async fn template(options: &ReleaseOptions, capabilities: &Capabilities) -> Result<Vec<SecretBytes>> {
+    let helm = Helm::find(&options.helm, None).await?;
     let unsupported = |release: &Release| {
-        unsupported_fields(&release.object, 4)
-            .into_iter()
-            .filter(|field| RENDERING_FIELDS.contains(&field.as_str()))
-            .collect()
+        let mut fields = unsupported_fields(&release.object, 4);
+        fields.retain(|field| RENDERING_FIELDS.contains(&field.as_str()));
+        fields
     };
     let mut rendered = Vec::new();
-    for Prepared { release, chart, merged } in prepare(&args.workspace, unsupported, args.ignore_unsupported).await? {
+    for Prepared { release, chart, merged } in prepare(options, unsupported).await? {
         let mut run = Commands::new(&release.object, helm.major_version).template(chart.path());
-        args.kube_version.iter().for_each(|version| _ = run.flag("kube-version", version));
-        args.api_versions.iter().for_each(|api| _ = run.flag("api-versions", api));
-        rendered.push(output::slow("rendering", helm.run(&run, Some(&merged.values), &merged.mask)).await?);
+        if let Some(version) = &capabilities.kube_version {
+            run.flag("kube-version", version);
+        }
+        for api in &capabilities.api_versions {
+            run.flag("api-versions", api);
+        }
+        let rendering = helm.run(&run, Some(&merged.values), &merged.mask);
+        rendered.push(slow(options.workspace.console, "rendering", rendering).await?);
     }
-    rendered.iter().try_for_each(|manifests| output::print(manifests.expose()))
+    Ok(rendered)
 }
 
-pub async fn install(args: InstallArgs) -> Result<()> {
-    let helm = Helm::find(&args.helm.program, None).await?;
-    let unsupported = |release: &Release| unsupported_fields(&release.object, helm.major_version);
-    let mut waiting = prepare(&args.workspace, unsupported, args.ignore_unsupported).await?;
+/// Installs or upgrades each release after those it depends on, and tells `done` its namespace and name.
+pub async fn install(
+    options: &ReleaseOptions,
+    destination: &Destination,
+    mut done: impl FnMut(&str, Action) -> Result<()>,
+) -> Result<()> {
+    let helm = Helm::find(&options.helm, None).await?;
+    let prepared = prepare(options, |release| unsupported_fields(&release.object, helm.major_version)).await?;
+    let installer = Installer { helm, options, destination };
+    for prepared in in_dependency_order(prepared)? {
+        let (target, action) = installer.install(prepared).await?;
+        done(&target, action)?;
+    }
+    Ok(())
+}
+
+fn in_dependency_order(mut waiting: Vec<Prepared>) -> Result<Vec<Prepared>> {
     let mut ordered = Vec::new();
     while !waiting.is_empty() {
         let is_free =
@@ -119,10 +138,7 @@ pub async fn install(args: InstallArgs) -> Result<()> {
         };
         ordered.push(waiting.remove(next));
     }
-    for prepared in ordered {
-        install_one(&helm, &args, prepared).await?;
-    }
-    Ok(())
+    Ok(ordered)
 }
 
 fn depends_on(release: &Release, other: &Release) -> bool {
@@ -132,45 +148,66 @@ fn depends_on(release: &Release, other: &Release) -> bool {
     })
 }
 
-async fn install_one(helm: &Helm, args: &InstallArgs, prepared: Prepared) -> Result<()> {
-    let Prepared { release, chart, merged: Merged { values, mut mask, .. } } = prepared;
-    let (spec, commands) = (&release.object.spec, Commands::new(&release.object, helm.major_version));
-    let target = format!("{}/{}", commands.namespace, commands.name);
-    let in_context = |mut run: Invocation| {
-        args.kube_context.iter().for_each(|context| _ = run.flag("kube-context", context));
-        run
-    };
-    if let Some(mismatch) = storage_mismatch(&release.object) {
-        output::warning(format_args!("{}: Flux will not find this release: {mismatch}", release.label()));
-    }
-    // This run gets no values, and a mask could hide the words that are looked for below.
-    let mut status = Invocation::new("status", &commands.name, &commands.namespace, Duration::from_secs(120));
-    status.flag("output", "json");
-    let stored: serde_json::Value = match helm.run(&in_context(status), None, &Default::default()).await {
-        Ok(stored) => serde_json::from_slice(stored.expose()).unwrap_or_default(),
-        Err(error) if error.message.ends_with("not found") => serde_json::Value::Null,
-        Err(error) => bail!("{error}\ncheck the kube context, or choose one with --kube-context"),
-    };
-    mask.add_values(&sops::Map::from([(String::new(), sops::Value::from(&stored["config"]))]));
+struct Installer<'a> {
+    helm: Helm,
+    options: &'a ReleaseOptions,
+    destination: &'a Destination,
+}
 
-    let is_install = stored.is_null() || stored["info"]["status"] == "uninstalled";
-    let (mut run, remediation) = match is_install {
-        true => (commands.install(chart.path(), !stored.is_null()), &spec.install.remediation),
-        false => (commands.upgrade(chart.path(), stored["apply_method"] == "ssa"), &spec.upgrade.remediation),
-    };
-    run.switch("create-namespace", is_install && args.create_namespace);
-    let undoes = remediation.remediate_last_failure.unwrap_or(!is_install && remediation.retries > 0);
-    run.switch(if helm.major_version >= 4 { "rollback-on-failure" } else { "atomic" }, undoes);
-    output::note(format_args!("{} {target}", if is_install { "installing" } else { "upgrading" }));
-    helm.run(&in_context(run), Some(&values), &mask).await?;
-    if spec.test.enable {
-        output::note(format_args!("testing {target}"));
-        match helm.run(&in_context(commands.test()), None, &mask).await {
-            Err(error) if remediation.ignore_test_failures.unwrap_or(spec.test.ignore_failures) => {
-                output::warning(error)
-            }
-            outcome => drop(outcome?),
+impl Installer<'_> {
+    async fn run(&self, mut run: Invocation, values: Option<&Map>, mask: &Mask) -> Result<SecretBytes, values::Error> {
+        if let Some(context) = &self.destination.kube_context {
+            run.flag("kube-context", context);
+        }
+        self.helm.run(&run, values, mask).await
+    }
+
+    /// The release's latest revision, as `helm status` prints it.
+    async fn stored(&self, commands: &Commands<'_>) -> Result<Option<serde_json::Value>> {
+        let mut status = Invocation::new("status", &commands.name, &commands.namespace, Duration::from_secs(120));
+        status.flag("output", "json");
+        match self.run(status, None, &Mask::default()).await {
+            Ok(stored) => Ok(serde_json::from_slice(stored.expose()).ok()),
+            Err(error) if error.cause == Cause::ReleaseNotFound => Ok(None),
+            Err(error) => bail!("{error}\ncheck the kube context, or choose one with --kube-context"),
         }
     }
-    output::print(format!("{target} {}\n", if is_install { "installed" } else { "upgraded" }).as_bytes())
+
+    async fn install(&self, prepared: Prepared) -> Result<(String, Action)> {
+        let Prepared { release, chart, merged: Merged { values, mut mask, .. } } = prepared;
+        let console = self.options.workspace.console;
+        let commands = Commands::new(&release.object, self.helm.major_version);
+        let target = format!("{}/{}", commands.namespace, commands.name);
+        if let Some(mismatch) = storage_mismatch(&release.object) {
+            console.warning(&format!("{}: Flux will not find this release: {mismatch}", release.label()));
+        }
+        let stored = self.stored(&commands).await?;
+        if let Some(stored) = &stored {
+            // An upgrade can quote the values of the last revision.
+            mask.add_values(&Map::from([(String::new(), Value::from(&stored["config"]))]));
+        }
+        let current = stored.as_ref().filter(|stored| {
+            HelmStatus::from_name(stored["info"]["status"].as_str().unwrap_or_default()) != HelmStatus::Uninstalled
+        });
+        let (action, mut run) = match current {
+            None => (Action::Install, commands.install(chart.path(), stored.is_some())),
+            Some(current) => (Action::Upgrade, commands.upgrade(chart.path(), current["apply_method"] == "ssa")),
+        };
+        let remediation = Remediation::of(&release.object.spec, action);
+        let undo_flag = if self.helm.major_version >= 4 { "rollback-on-failure" } else { "atomic" };
+        run.switch("create-namespace", action == Action::Install && self.destination.create_namespace);
+        run.switch(undo_flag, remediation.remediates_last_failure);
+        console.note(&format!("{} {target}", if action == Action::Install { "installing" } else { "upgrading" }));
+        self.run(run, Some(&values), &mask).await?;
+
+        if release.object.spec.test.enable {
+            console.note(&format!("testing {target}"));
+            match self.run(commands.test(), None, &mask).await {
+                Ok(_) => {}
+                Err(error) if remediation.ignores_test_failures => console.warning(&error.to_string()),
+                Err(error) => bail!(error),
+            }
+        }
+        Ok((target, action))
+    }
 }

@@ -6,10 +6,9 @@ use api::{HelmRelease, SourceKind, ValuesBinding};
 use values::helm::schema::chart_info;
 use values::paths::Root;
 
-use crate::context::Context;
-use crate::failure::{Failure, Outcome};
-use crate::sources::{Resolved, Sources};
-use crate::store::Kind;
+use crate::helmrelease::context::Context;
+use crate::helmrelease::sources::{Resolved, Sources};
+use crate::runtime::{Failure, Kind, Outcome};
 
 const CHART_FILE: &str = "Chart.yaml";
 

@@ -1,12 +1,12 @@
 //! Where the pairing guarantee ends. These cases cannot be prevented from here, so they are reported.
 
-use crate::failure::{Failure, Severity};
-use crate::sources::Sources;
-use crate::status::Pass;
+use crate::helmrelease::reconciliation::Reconciliation;
+use crate::helmrelease::sources::Sources;
+use crate::runtime::{Failure, Severity};
 
 /// Warnings for a publication that is about to be bound.
-pub(super) fn detect(pass: &Pass, sources: &Sources, values_changed: bool) -> Vec<String> {
-    let (ours, artifact, mut warnings) = (pass.ours(), &sources.chart.artifact, Vec::new());
+pub(super) fn detect(reconciliation: &Reconciliation, sources: &Sources, values_changed: bool) -> Vec<String> {
+    let (ours, artifact, mut warnings) = (reconciliation.ours(), &sources.chart.artifact, Vec::new());
     let is_same_revision = ours.chart_revision.as_ref() == Some(&artifact.revision);
     if values_changed && is_same_revision && ours.chart_digest.as_ref() != Some(&artifact.digest) {
         warnings.push(format!(
@@ -15,11 +15,11 @@ pub(super) fn detect(pass: &Pass, sources: &Sources, values_changed: bool) -> Ve
             artifact.revision
         ));
     }
-    let released = pass
+    let released = reconciliation
         .status()
         .history
         .first()
-        .filter(|_| ours.chart_revision.is_none() && pass.release.spec.values_binding.is_none());
+        .filter(|_| ours.chart_revision.is_none() && reconciliation.release.spec.values_binding.is_none());
     if let Some(released) = released {
         warnings.push(format!(
             "revision {} was released before the HelmRelease had our fields, so it was not paired; when moving a \
@@ -31,17 +31,18 @@ pub(super) fn detect(pass: &Pass, sources: &Sources, values_changed: bool) -> Ve
 }
 
 /// helm-controller uninstalls a renamed release before it reaches the gate, so a failure then means downtime.
-pub(super) fn explain_uninstall(pass: &Pass, sources: &Sources, mut failure: Failure) -> Failure {
-    let release = &pass.release;
-    let is_renamed = pass.status().history.first().is_some_and(|last| {
-        last.name != crate::helm::release_name(release)
+pub(super) fn explain_uninstall(reconciliation: &Reconciliation, sources: &Sources, mut failure: Failure) -> Failure {
+    let release = &reconciliation.release;
+    let is_renamed = reconciliation.status().history.first().is_some_and(|last| {
+        last.name != release::release_name(release)
             || last.namespace != release.target_namespace()
             || sources.chart.source.status.observed_chart_name.as_ref().is_some_and(|name| *name != last.chart_name)
     });
-    let is_uninstalled = pass.status().history.is_empty() && pass.status().last_attempted_revision.is_some();
+    let is_uninstalled =
+        reconciliation.status().history.is_empty() && reconciliation.status().last_attempted_revision.is_some();
     if failure.severity != Severity::Stale && (is_renamed || is_uninstalled) {
         failure.message.push_str(
-            "\nthe release is down until this is mended: helm-controller uninstalls it without waiting for the \
+            "\nthe release is down until this is fixed: helm-controller uninstalls it without waiting for the \
              values when its name, namespace or chart name changes",
         );
     }

@@ -6,29 +6,29 @@ use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
-use crate::context::checked_name;
-use crate::failure::Outcome;
-use crate::sources::{builds_same_chart, chart_key, check_access};
-use crate::status::Pass;
+use crate::helmrelease::reconciliation::Reconciliation;
+use crate::helmrelease::sources::{builds_same_chart, chart_key, check_access};
+use crate::runtime::Outcome;
+use crate::runtime::names::checked_name;
 
-fn charts(pass: &Pass, namespace: &str) -> Outcome<Api<DynamicObject>> {
+fn charts(reconciliation: &Reconciliation, namespace: &str) -> Outcome<Api<DynamicObject>> {
     let resource = ApiResource::erase::<Source>(&SourceKind::HelmChart);
-    Ok(Api::namespaced_with(pass.context.client.clone(), checked_name(namespace)?, &resource))
+    Ok(Api::namespaced_with(reconciliation.runtime().client.clone(), checked_name(namespace)?, &resource))
 }
 
-pub(super) async fn ensure(pass: &mut Pass) -> Outcome<()> {
-    let release = pass.release.clone();
-    check_access(&pass.context, &release)?;
+pub(super) async fn ensure(reconciliation: &mut Reconciliation) -> Outcome<()> {
+    let release = reconciliation.release.clone();
+    check_access(&reconciliation.context, &release)?;
     let wanted = release.spec.chart.as_ref().zip(chart_key(&release));
     let recorded = wanted.as_ref().map(|(_, key)| format!("{}/{}", key.namespace, key.name));
-    if pass.status().helm_chart != recorded {
-        delete(pass).await?;
-        pass.update_status(|edit| edit.status.helm_chart = recorded.clone()).await?;
+    if reconciliation.status().helm_chart != recorded {
+        delete(reconciliation).await?;
+        reconciliation.update_status(|edit| edit.status.helm_chart = recorded.clone()).await?;
     }
     let Some((template, key)) = wanted else { return Ok(()) };
     let (spec, metadata) = (&template.spec, &template.metadata);
     let interval = spec.interval.or(release.spec.interval);
-    let is_current = pass.context.store.sources.get(&key).is_some_and(|chart| {
+    let is_current = reconciliation.context.sources.get(&key).is_some_and(|chart| {
         builds_same_chart(spec, &chart.spec)
             && chart.spec.interval == interval
             && metadata.labels.iter().all(|(name, value)| chart.labels().get(name) == Some(value))
@@ -54,16 +54,18 @@ pub(super) async fn ensure(pass: &mut Pass) -> Outcome<()> {
     if let Some(verify) = &spec.verify {
         chart["spec"]["verify"] = json!(verify);
     }
-    charts(pass, &key.namespace)?.patch(&key.name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(chart)).await?;
+    charts(reconciliation, &key.namespace)?
+        .patch(&key.name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(chart))
+        .await?;
     Ok(())
 }
 
 /// Deletes the HelmChart that the status records, if it has the name that this HelmRelease's would have.
-pub(super) async fn delete(pass: &Pass) -> Outcome<()> {
-    let own_name = format!("{}-{}", pass.release.namespace(), pass.release.name());
-    let recorded = pass.status().helm_chart.as_deref().and_then(|recorded| recorded.split_once('/'));
+pub(super) async fn delete(reconciliation: &Reconciliation) -> Outcome<()> {
+    let own_name = format!("{}-{}", reconciliation.release.namespace(), reconciliation.release.name());
+    let recorded = reconciliation.status().helm_chart.as_deref().and_then(|recorded| recorded.split_once('/'));
     let Some((namespace, name)) = recorded.filter(|(_, name)| *name == own_name) else { return Ok(()) };
-    match charts(pass, namespace)?.delete(name, &Default::default()).await {
+    match charts(reconciliation, namespace)?.delete(name, &Default::default()).await {
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
         outcome => Ok(outcome.map(drop)?),
     }

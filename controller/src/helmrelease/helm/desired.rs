@@ -1,23 +1,25 @@
 //! The chart and values that a HelmRelease asks for, gathered before helm touches anything.
 
+use std::collections::BTreeMap;
+
 use api::conditions::reason;
-use api::{HelmRelease, ValuesFrom, non_empty};
+use api::{HelmRelease, ValuesFrom};
 use aws_lc_rs::hmac;
+use document::{Map, SecretBytes, SecretText, emit};
 use k8s_openapi::api::core::v1::ConfigMap;
-use sops::{Map, SecretBytes, SecretText};
+use release::{Composed, Entry, other_entries};
 use tempfile::NamedTempFile;
+use values::Stage;
 use values::helm::schema::{self, ChartInfo};
-use values::layers::Layer;
 use values::mask::Mask;
-use values::{Stage, emit};
 
 use super::runner::Runner;
-use crate::context::{Context, checked_name, random_hex};
-use crate::decrypt::{Decrypted, inline_values};
-use crate::failure::{Failure, Outcome};
-use crate::sources::Sources;
-use crate::status::Pass;
-use crate::store::{Key, Kind};
+use crate::helmrelease::decrypt::Decrypted;
+use crate::helmrelease::reconciliation::Reconciliation;
+use crate::helmrelease::sources::Sources;
+use crate::runtime::names::{checked_name, random_hex};
+use crate::runtime::secrets::read_secret;
+use crate::runtime::{Failure, Key, Kind, Outcome, Runtime};
 
 const DIGEST_KEY_ENTRY: &str = "digestKey";
 
@@ -26,59 +28,56 @@ pub(super) struct Desired {
     pub chart: ChartInfo,
     pub values: Map,
     pub mask: Mask,
+    pub warnings: Vec<String>,
     /// Of chart and values. It is keyed, so that nobody who reads the status can test guesses against it.
     pub digest: String,
 }
 
-/// The entries of `valuesFrom`, less the one that `flux` delivery may have left: our files are merged directly.
-fn entries(release: &HelmRelease) -> impl Iterator<Item = (&ValuesFrom, Key)> {
-    let kind = |entry: &ValuesFrom| if entry.kind == "Secret" { Kind::Secret } else { Kind::ConfigMap };
-    let entries = release.spec.values_from.iter().filter(|entry| !release.is_our_secret(entry));
-    entries.map(move |entry| (entry, kind(entry).key(release.namespace(), &entry.name)))
+fn key_of(release: &HelmRelease, entry: &ValuesFrom) -> Key {
+    let kind = if entry.kind == "Secret" { Kind::Secret } else { Kind::ConfigMap };
+    kind.key(release.namespace(), &entry.name)
 }
 
 /// The objects that `valuesFrom` names.
 pub(crate) fn inputs(release: &HelmRelease) -> Vec<Key> {
-    entries(release).map(|(_, key)| key).collect()
+    other_entries(release).map(|(_, entry)| key_of(release, entry)).collect()
 }
 
-async fn read_entry(context: &Context, key: &Key, entry: &ValuesFrom) -> Outcome<Option<SecretBytes>> {
+async fn read_entry(runtime: &Runtime, key: &Key, entry: &ValuesFrom) -> Outcome<Option<SecretBytes>> {
     if key.kind == Kind::Secret {
-        return Ok(crate::tenant::read_secret(context, key).await?.and_then(|mut data| data.remove(entry.key())));
+        return Ok(read_secret(runtime, key).await?.and_then(|mut data| data.remove(entry.key())));
     }
-    let config_map = context.api::<ConfigMap>(&key.namespace).get_opt(checked_name(&key.name)?).await?;
+    let config_map = runtime.api::<ConfigMap>(&key.namespace).get_opt(checked_name(&key.name)?).await?;
     Ok(config_map.and_then(|found| found.data?.remove(entry.key())).map(|text| text.into_bytes().into()))
 }
 
-pub(super) async fn gather(pass: &Pass, runner: &Runner, sources: &Sources, decrypted: Decrypted) -> Outcome<Desired> {
-    let (context, release) = (&pass.context, &pass.release);
-    let (mut values, mut mask) = (decrypted.values, decrypted.fetched);
-    mask.add_values(&values);
-    let mut inline = inline_values(release)?;
-    for (entry, key) in entries(release) {
-        let label = format!("{} {}, key {}", entry.kind, entry.name, entry.key());
-        let content = match read_entry(context, &key, entry).await? {
-            Some(content) => content,
-            None if entry.optional => continue,
-            None => {
-                return Err(Failure::retry(
-                    reason::VALUES_ERROR,
-                    format!("valuesFrom {label}: not found; create it, or mark it optional"),
-                ));
-            }
-        };
-        let layer = Layer {
-            label,
-            content,
-            target_path: non_empty(&entry.target_path).map(str::to_owned),
-            literal: entry.literal,
-        };
-        if key.kind == Kind::Secret {
-            layer.add_to(&mut mask);
+async fn compose(runtime: &Runtime, release: &HelmRelease, files: Map, mask: &mut Mask) -> Outcome<Composed> {
+    let mut entries = BTreeMap::new();
+    for (index, reference) in other_entries(release) {
+        let key = key_of(release, reference);
+        if let Some(content) = read_entry(runtime, &key, reference).await? {
+            entries.insert(index, Entry { content, is_secret: key.kind == Kind::Secret });
         }
-        layer.apply_beside_inline(&mut values, &mut inline)?;
     }
-    sops::Value::merge_maps(&mut values, inline);
+    let composed = release::compose(release, files, entries, mask)?;
+    if let Some((_, label)) = composed.missing.first() {
+        let message = format!("valuesFrom {label}: not found; create it, or mark it optional");
+        return Err(Failure::retry(reason::VALUES_ERROR, message));
+    }
+    Ok(composed)
+}
+
+pub(super) async fn gather(
+    reconciliation: &Reconciliation,
+    runner: &Runner,
+    sources: &Sources,
+    decrypted: Decrypted,
+) -> Outcome<Desired> {
+    let context = &reconciliation.context;
+    let release = &reconciliation.release;
+    let mut mask = decrypted.fetched;
+    let Composed { values, mut warnings, .. } = compose(&context.runtime, release, decrypted.values, &mut mask).await?;
+    warnings.extend(decrypted.warnings);
 
     let unwritable = |error: std::io::Error| Stage::Artifact.error(format!("cannot use the temporary folder: {error}"));
     let chart_file = tempfile::Builder::new().suffix(".tgz").tempfile_in(&runner.folder).map_err(unwritable)?;
@@ -90,19 +89,38 @@ pub(super) async fn gather(pass: &Pass, runner: &Runner, sources: &Sources, decr
     let chart = tokio::task::spawn_blocking(move || schema::inspect(&mut archive, &undigested)).await;
     let chart = chart.map_err(|_| Stage::Artifact.error("the chart could not be processed"))??;
 
-    let mut digest = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, digest_key(pass).await?.expose()));
-    digest.update(chart.content_digest.as_bytes());
-    digest.update(emit::yaml(&values).expose().as_bytes());
-    // A label holds 63 characters.
-    let digest = hex::encode(&digest.sign().as_ref()[..24]);
-    Ok(Desired { chart_file, chart, values, mask, digest })
+    let digest = digest_label(&digest_key(reconciliation).await?, &chart.content_digest, &values);
+    Ok(Desired { chart_file, chart, values, mask, warnings, digest })
 }
 
-async fn digest_key(pass: &Pass) -> Outcome<SecretBytes> {
-    if let Some(key) = pass.read_state(DIGEST_KEY_ENTRY).await? {
+/// It is stored, and another result would upgrade every release, so it never changes.
+fn digest_label(key: &SecretBytes, chart_digest: &str, values: &Map) -> String {
+    let mut digest = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, key.expose()));
+    digest.update(chart_digest.as_bytes());
+    digest.update(emit::yaml(values).expose().as_bytes());
+    // A label holds 63 characters.
+    hex::encode(&digest.sign().as_ref()[..24])
+}
+
+async fn digest_key(reconciliation: &Reconciliation) -> Outcome<SecretBytes> {
+    if let Some(key) = reconciliation.read_state(DIGEST_KEY_ENTRY).await? {
         return Ok(key);
     }
     let key = SecretText::from(random_hex::<32>());
-    pass.write_state(DIGEST_KEY_ENTRY, key.expose().as_bytes()).await?;
+    reconciliation.write_state(DIGEST_KEY_ENTRY, key.expose().as_bytes()).await?;
     Ok(key.expose().as_bytes().into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_digest_label_is_that_of_the_first_release() {
+        let values = document::parse_plain_values(b"{db: {user: shop, pin: '0123'}}").unwrap();
+        assert_eq!(
+            digest_label(&b"key"[..].into(), "chart", &values),
+            "5c708a134e2bf0cbb4a39d9e8cefbcb0840ed07b9d4262aa"
+        );
+    }
 }

@@ -5,20 +5,19 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
-use api::conditions::reason;
 use api::{HelmRelease, non_empty};
+use document::Map;
 use moka::future::Cache;
 use parking_lot::Mutex;
 use serde_json::json;
-use sops::Map;
 use tempfile::TempDir;
 use tokio::sync::Semaphore;
 use values::helm::{Helm, Invocation};
 use values::mask::Mask;
 
 use crate::Options;
-use crate::context::{Context, checked_name};
-use crate::failure::{Failure, Outcome};
+use crate::runtime::names::checked_name;
+use crate::runtime::{Failure, Outcome, Runtime};
 
 const ACCOUNT_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
@@ -87,26 +86,25 @@ fn environment(folder: &Path, config: &kube::Config) -> anyhow::Result<Vec<(OsSt
 
 /// Acts as the HelmRelease's service account, if it has one.
 pub(crate) struct Actor<'a> {
-    context: &'a Context,
+    runtime: &'a Runtime,
     pub runner: &'a Runner,
     pub account: Option<&'a str>,
     user: Option<String>,
 }
 
 impl<'a> Actor<'a> {
-    pub fn new(context: &'a Context, release: &'a HelmRelease) -> Outcome<Self> {
-        let runner = context.helm.as_ref().ok_or_else(|| Failure::stall(reason::API_ERROR, "helm is not set up"))?;
+    pub fn new(runtime: &'a Runtime, runner: &'a Runner, release: &'a HelmRelease) -> Outcome<Self> {
         let account =
-            non_empty(&release.spec.service_account_name).or(context.options.default_service_account.as_deref());
+            non_empty(&release.spec.service_account_name).or(runtime.options.default_service_account.as_deref());
         let user = account
             .map(checked_name)
             .transpose()?
             .map(|name| format!("system:serviceaccount:{}:{name}", release.namespace()));
-        Ok(Self { context, runner, account, user })
+        Ok(Self { runtime, runner, account, user })
     }
 
     pub async fn client(&self) -> Outcome<kube::Client> {
-        let Some(user) = &self.user else { return Ok(self.context.client.clone()) };
+        let Some(user) = &self.user else { return Ok(self.runtime.client.clone()) };
         if let Some(client) = self.runner.clients.get(user).await {
             return Ok(client);
         }
@@ -123,7 +121,7 @@ impl<'a> Actor<'a> {
             invocation.flag("kube-as-user", user);
         }
         let _slot = self.runner.slots.acquire().await;
-        self.context.metrics.count_helm_run(invocation.command);
+        self.runtime.metrics.count_helm_run(invocation.command);
         self.runner.helm.run(&invocation, values, mask).await.map(drop).map_err(|error| error.message)
     }
 }

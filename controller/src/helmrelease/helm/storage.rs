@@ -3,23 +3,23 @@
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
 
-use api::HistoryEntry;
 use api::conditions::reason;
 use api::names::DIGEST_LABEL;
+use api::{HelmRelease, HistoryEntry};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use document::{Dialect, Format, SecretBytes};
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ListParams, ObjectMeta};
 use kube::{Api, ResourceExt};
+use release::HelmStatus;
 use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
-use sops::SecretBytes;
-use sops::document::{self, Dialect, Format};
 use values::mask::Mask;
 
 use super::runner::Actor;
-use crate::context::checked_name;
-use crate::failure::{Failure, Outcome};
-use crate::store::version_of;
+use crate::runtime::names::{checked_name, stable_hash};
+use crate::runtime::store::version_of;
+use crate::runtime::{Failure, Outcome};
 
 /// A tenant can write these Secrets, so what one may inflate to is bounded.
 const RELEASE_BYTES: u64 = 64 << 20;
@@ -28,11 +28,21 @@ pub(super) fn secret_name(release: &str, version: i64) -> String {
     format!("sh.helm.release.v1.{release}.v{version}")
 }
 
+/// `stored` is the version of the latest revision's Secret, which `helm uninstall --keep-history` changes in place.
+pub(super) fn with_storage(inputs: &str, stored: Option<u64>) -> String {
+    format!("{inputs}-{}", stored.unwrap_or(0))
+}
+
+/// By name and not by uid, so that it survives a restore from backup. It is stored, so it never changes.
+pub(super) fn owner_label(release: &HelmRelease) -> String {
+    format!("{:.32}", stable_hash([release.namespace(), release.name()]))
+}
+
 /// What a storage Secret's labels say.
 #[derive(Clone)]
 pub(super) struct Revision {
     pub version: i64,
-    pub status: String,
+    pub status: HelmStatus,
     pub labels: BTreeMap<String, String>,
     /// Of the Secret.
     pub resource_version: u64,
@@ -149,7 +159,7 @@ impl Storage {
             Some(Revision {
                 resource_version,
                 version: labels.get("version")?.parse().ok()?,
-                status: labels.get("status")?.clone(),
+                status: HelmStatus::from_name(labels.get("status")?),
                 labels,
             })
         };
@@ -164,7 +174,7 @@ impl Storage {
 
     /// The latest revision, unless the release is uninstalled.
     pub fn current(&self) -> Option<&Revision> {
-        self.latest().filter(|latest| latest.status != "uninstalled")
+        self.latest().filter(|latest| latest.status != HelmStatus::Uninstalled)
     }
 
     fn unreadable(&self, version: i64) -> Failure {
@@ -195,7 +205,7 @@ impl Storage {
             let mut release: BTreeMap<String, Box<RawValue>> = serde_json::from_slice(json.expose())?;
             let mut info: serde_json::Map<_, _> =
                 serde_json::from_str(release.get("info").map_or("{}", |info| info.get()))?;
-            info.insert("status".into(), "failed".into());
+            info.insert("status".into(), HelmStatus::Failed.name().into());
             info.insert("description".into(), "Release unlocked from a stale pending state".into());
             release.insert("info".into(), to_raw_value(&info)?);
             let mut gzipped = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
@@ -204,7 +214,7 @@ impl Storage {
         };
         let encoded = rewrite().map_err(|_| self.unreadable(version))?;
         secret.data.get_or_insert_default().insert("release".into(), k8s_openapi::ByteString(encoded));
-        secret.labels_mut().insert("status".into(), "failed".into());
+        secret.labels_mut().insert("status".into(), HelmStatus::Failed.name().into());
         let name = secret.name_any();
         self.secrets
             .replace(&name, &Default::default(), &secret)
@@ -242,8 +252,19 @@ impl Storage {
                     }
                 }
             };
-            history.push(HistoryEntry { status: revision.status.clone(), ..entry });
+            history.push(HistoryEntry { status: revision.status.name().into(), ..entry });
         }
         Ok(history)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_owner_label_is_that_of_the_first_release() {
+        let release = serde_json::from_str(r#"{"metadata": {"namespace": "team-a", "name": "shop"}}"#).unwrap();
+        assert_eq!(owner_label(&release), "e869c3fb00c8e37fbcf27eaab5a5dbb5");
     }
 }

@@ -1,7 +1,5 @@
-//! Argo CD's config management plugin. Nothing is printed until everything has worked: Argo CD takes empty or
-//! partial output with exit status 0 for the truth, and prunes the rest.
-
-mod application;
+//! The plugin's two commands. Nothing is returned until everything has worked: Argo CD takes empty or partial output
+//! with exit status 0 for the truth, and prunes the rest.
 
 use std::path::Path;
 use std::process::Command;
@@ -9,41 +7,45 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use sops::{Map, SecretBytes, Value};
+use document::leaves::any_text;
+use document::{Map, SecretBytes, Value};
 use values::checkout::{Chart, Checkout};
 use values::helm::{Helm, Invocation};
 use values::pipeline::{ValuesFile, merge_files};
 
-use self::application::{Parameters, Repository, variable};
-use crate::args::{ArgocdCommand, HelmArgs};
-use crate::keys::{Keys, Reach, warn_of_leases};
-use crate::release::{ChartFile, chart_file};
-use crate::{manifests, output};
+use super::application::{Parameters, Repository, variable};
+use crate::chart_file::{ChartFile, chart_file};
+use crate::keys::{KeyOptions, Keys, Reach, warn_of_leases};
+use crate::{Console, manifests};
 
 /// Argo CD's own limit on a command.
 const HELM_TIME: Duration = Duration::from_secs(90);
 
-pub async fn run(command: ArgocdCommand) -> Result<()> {
+/// Whether the application in the current folder needs the plugin.
+pub fn discover() -> Result<bool> {
+    Ok(needs_plugin(&Repository::locate()?))
+}
+
+/// The manifests of the application in the current folder.
+pub async fn generate(keys: &KeyOptions, helm: &Path, console: &dyn Console) -> Result<SecretBytes> {
     let repository = Repository::locate()?;
-    let ArgocdCommand::Generate { keys, helm } = command else {
-        return output::print(if needs_plugin(&repository) { b"flux-sops\n" } else { b"" });
-    };
-    let (parameters, keys) = (Parameters::from_environment()?, Keys::load(&keys, Reach::Unattended)?);
+    let parameters = Parameters::from_environment()?;
+    let keys = Keys::load(keys, Reach::Unattended)?;
     let rendered = if is_chart() {
-        render_chart(&repository, &parameters, &keys, &helm).await?
+        render_chart(&repository, &parameters, &keys, helm, console).await?
     } else {
         ensure!(
             parameters == Parameters::default(),
             "the parameters are for a Helm chart, and this folder has no Chart.yaml"
         );
-        resolve_manifests(&repository, &keys).await?
+        resolve_manifests(&repository, &keys, console).await?
     };
     let has_object = rendered
         .expose()
         .split(|byte| *byte == b'\n')
         .any(|line| !matches!(line.trim_ascii(), [] | [b'#', ..] | b"---"));
     ensure!(has_object, "the application has no manifests; failing, so that Argo CD does not prune everything");
-    output::print(rendered.expose())
+    Ok(rendered)
 }
 
 fn is_chart() -> bool {
@@ -69,7 +71,8 @@ async fn render_chart(
     repository: &Repository,
     parameters: &Parameters,
     keys: &Keys,
-    helm: &HelmArgs,
+    helm: &Path,
+    console: &dyn Console,
 ) -> Result<SecretBytes> {
     let chart = Chart::from_checkout(&Checkout::open_unfiltered(&repository.root)?, &repository.folder)?;
     if let Some(link) = chart.omitted_link() {
@@ -84,7 +87,7 @@ async fn render_chart(
         (repository.read_all(&parameters.encrypted_files)?, repository.read_all(&parameters.reference_files)?);
     let mut resolver = keys.resolver(None);
     let secrets = merge_files(&encrypted, Some((&referencing, &mut resolver)), &keys.keyring).await?;
-    warn_of_leases(&resolver);
+    warn_of_leases(&resolver, console);
     let mut mask = resolver.fetched;
     mask.add_values(&secrets);
     Value::merge_maps(&mut values, secrets);
@@ -104,7 +107,7 @@ async fn render_chart(
         bail!(refusal);
     }
     run.operands.push(file.path().into());
-    let helm = Helm::find(&helm.program, Some(environment_without_credentials())).await?;
+    let helm = Helm::find(helm, Some(environment_without_credentials())).await?;
     Ok(helm.run(&run, Some(&values), &mask).await?)
 }
 
@@ -126,16 +129,13 @@ fn manifest_files(repository: &Repository) -> Result<Vec<ValuesFile>> {
 
 /// A Secret's `data` hides it in base64.
 fn has_ciphertext(fields: &Map) -> bool {
-    let mut is_found = false;
-    values::layers::for_each_leaf(fields, &mut |_, leaf| {
-        let text = leaf.expose_str().unwrap_or_default();
+    any_text(fields, |text| {
         let decoded = BASE64_STANDARD.decode(text.replace('\n', "")).unwrap_or_default();
-        is_found |= sops::looks_encrypted(text) || sops::looks_encrypted(&String::from_utf8_lossy(&decoded));
-    });
-    is_found
+        sops::looks_encrypted(text) || sops::looks_encrypted(&String::from_utf8_lossy(&decoded))
+    })
 }
 
-async fn resolve_manifests(repository: &Repository, keys: &Keys) -> Result<SecretBytes> {
+async fn resolve_manifests(repository: &Repository, keys: &Keys, console: &dyn Console) -> Result<SecretBytes> {
     let (mut resolver, mut rendered) = (keys.resolver(None), Vec::new());
     for file in manifest_files(repository)? {
         // As in Argo CD's own directory applications, YAML that is no Kubernetes object is passed over.
@@ -165,6 +165,6 @@ async fn resolve_manifests(repository: &Repository, keys: &Keys) -> Result<Secre
             rendered.extend_from_slice(values::emit::yaml(&fields).expose().as_bytes());
         }
     }
-    warn_of_leases(&resolver);
+    warn_of_leases(&resolver, console);
     Ok(rendered.into())
 }

@@ -1,104 +1,68 @@
-//! `flux-sops check`: finds mistakes before a merge, with no key and no cluster, and more with a key.
+//! The checks of one HelmRelease and its files.
 
-mod fields;
-#[path = "../../../../cli/src/findings.rs"]
-mod report;
-
-use std::path::Path;
-use std::process::ExitCode;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use controller::helm::Commands;
-use sops::document::{self, Content, Dialect, Format, Node};
-use sops::{ErrorKind, Map, Value};
+use document::{ErrorKind, Map, Value};
+use release::Commands;
 use values::helm::Helm;
 use values::pipeline::ValuesFile;
 use values::{layers, references};
 
-pub use self::fields::field_faults;
-use self::report::{Finding, Severity};
-use crate::args::CheckArgs;
+use super::lines::{ciphertext_line, documents, with_placeholder_line};
+use super::{Finding, Report, Severity};
+use crate::WorkspaceOptions;
+use crate::chart_file::{ChartFile, chart_file};
+use crate::field_faults::field_faults;
 use crate::keys::{Keys, Reach};
+use crate::local_chart::LocalChart;
 use crate::manifests::Manifest;
-use crate::output;
-use crate::release::{ChartFile, chart_file};
-use crate::workspace::{LocalChart, Release, Workspace};
+use crate::merge::{ListedFiles, Placeholders};
+use crate::workspace::{Release, Workspace};
+
+pub struct CheckOptions {
+    pub workspace: WorkspaceOptions,
+    /// Every file must decrypt.
+    pub decrypt: bool,
+    /// Every placeholder must resolve.
+    pub resolve: bool,
+    pub helm: PathBuf,
+}
 
 struct Checker<'a> {
-    args: &'a CheckArgs,
+    options: &'a CheckOptions,
     workspace: &'a Workspace,
     keys: Keys,
     /// The user asked for decryption, so a file that no key opens is a fault.
     needs_keys: bool,
-    findings: Vec<Finding>,
-    verified_files: usize,
-    locked_files: usize,
+    report: Report,
 }
 
-pub async fn run(args: CheckArgs) -> Result<ExitCode> {
-    let (manifests, unreadable) = crate::manifests::load(&args.workspace.filenames)?;
-    let workspace = Workspace::new(args.workspace.clone(), manifests);
-    let needs_keys = args.decrypt || args.resolve || !args.workspace.keys.files.is_empty();
-    let keys =
-        Keys::load(&args.workspace.keys, if args.decrypt || args.resolve { Reach::Everything } else { Reach::AtHand })?;
+pub async fn check(options: &CheckOptions) -> Result<Report> {
+    let (manifests, unreadable) = crate::manifests::load(&options.workspace.filenames)?;
+    let workspace = Workspace::new(options.workspace.clone(), manifests);
+    let must_decrypt = options.decrypt || options.resolve;
     let mut checker = Checker {
-        args: &args,
+        options,
         workspace: &workspace,
-        keys,
-        needs_keys,
-        findings: Vec::new(),
-        verified_files: 0,
-        locked_files: 0,
+        keys: Keys::load(&options.workspace.keys, if must_decrypt { Reach::Everything } else { Reach::AtHand })?,
+        needs_keys: must_decrypt || !options.workspace.keys.files.is_empty(),
+        report: Report { releases: workspace.release_manifests().count(), ..Report::default() },
     };
-    unreadable.into_iter().for_each(|error| checker.add(Severity::Error, "syntax", error));
-    let releases = workspace.release_manifests().count();
-    if releases == 0 && checker.findings.is_empty() {
-        bail!(
-            "the manifests have no HelmRelease{}; check -f",
-            args.workspace.release.as_ref().map(|name| format!(" {name}")).unwrap_or_default()
-        );
+    if checker.report.releases == 0 && unreadable.is_empty() {
+        let name = options.workspace.release.as_ref().map(|name| format!(" {name}")).unwrap_or_default();
+        bail!("the manifests have no HelmRelease{name}; check -f");
+    }
+    for error in unreadable {
+        checker.add(Severity::Error, "syntax", error);
     }
     for manifest in workspace.release_manifests() {
         checker.check_release(manifest).await;
     }
-
-    let Checker { mut findings, verified_files, locked_files, .. } = checker;
-    findings.sort();
-    findings.dedup();
-    output::print(report::render(&findings, args.output).as_bytes())?;
-    let count = |severity| findings.iter().filter(|finding| finding.severity == severity).count();
-    let (errors, warnings) = (count(Severity::Error), count(Severity::Warning));
-    output::note(format_args!(
-        "{releases} HelmRelease(s): {errors} error(s), {warnings} warning(s); MAC verified in {verified_files} file(s), no key for {locked_files}"
-    ));
-    Ok(if errors > 0 || (args.strict && warnings > 0) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
-}
-
-/// The line of the first string that holds ciphertext.
-fn ciphertext_line(node: &Node) -> Option<u32> {
-    match &node.content {
-        Content::Map(entries) | Content::List(entries) => {
-            entries.iter().find_map(|entry| ciphertext_line(&entry.value))
-        }
-        Content::Scalar(_) => node.expose_str().is_some_and(sops::looks_encrypted).then_some(node.line),
-    }
-}
-
-/// The line of the value whose path a placeholder's error starts with.
-fn line_of_path(node: &Node, path: &mut String, message: &str) -> Option<u32> {
-    let (Content::Map(entries) | Content::List(entries)) = &node.content else {
-        return message.strip_prefix(path.as_str())?.starts_with(": ").then_some(node.line);
-    };
-    entries.iter().enumerate().find_map(|(index, entry)| {
-        let parent_len = path.len();
-        match node.content {
-            Content::Map(_) => _ = layers::push_key(path, &entry.key),
-            _ => path.push_str(&format!("[{index}]")),
-        }
-        let line = line_of_path(&entry.value, path, message);
-        path.truncate(parent_len);
-        line
-    })
+    let mut report = checker.report;
+    report.findings.sort();
+    report.findings.dedup();
+    Ok(report)
 }
 
 /// Without a kustomization.yaml, kustomize-controller applies every YAML file in and under a folder.
@@ -109,19 +73,10 @@ fn is_taken_for_manifest(file: &ValuesFile, release: &Manifest) -> bool {
     is_yaml && file.parent() == Some(folder) && !folder.ancestors().any(crate::manifests::is_kustomization)
 }
 
-fn documents(file: &ValuesFile) -> Vec<Node> {
-    document::parse(&file.content, Format::Yaml, Dialect::Helm).unwrap_or_default()
-}
-
-fn with_placeholder_line(file: &ValuesFile, error: values::Error) -> values::Error {
-    let line = documents(file).iter().find_map(|root| line_of_path(root, &mut String::new(), &error.message));
-    values::Error { line: error.line.or(line), ..error.in_file(&file.name) }
-}
-
 impl Checker<'_> {
     fn add(&mut self, severity: Severity, code: &'static str, error: values::Error) {
         let values::Error { file, line, message, .. } = error;
-        self.findings.push(Finding {
+        self.report.findings.push(Finding {
             file: file.unwrap_or_default(),
             line: line.unwrap_or(1),
             severity,
@@ -188,13 +143,13 @@ impl Checker<'_> {
 
     async fn check_files(&mut self, release: &Release, chart: Option<&LocalChart>) {
         let (manifest, spec) = (&release.manifest, &release.object.spec);
-        let keeps_old_chart = self
+        if self
             .workspace
             .chart_spec(release)
-            .is_some_and(|(chart, _)| chart.source_ref.kind.holds_folders() && !chart.follows_revision());
-        if keeps_old_chart && spec.values_files_source_ref.is_none() {
+            .is_some_and(|(chart, _)| release::keeps_old_files(&release.object, &chart))
+        {
             let error =
-                manifest.error_at(&["spec", "chart", "spec", "reconcileStrategy"], controller::CHART_VERSION_WARNING);
+                manifest.error_at(&["spec", "chart", "spec", "reconcileStrategy"], release::CHART_VERSION_WARNING);
             self.add(Severity::Warning, "chart-version", error);
         }
         if spec.values_from.iter().any(|entry| release.object.is_our_secret(entry))
@@ -214,53 +169,51 @@ impl Checker<'_> {
             }
         };
 
-        let (mut shape, mut found, mut is_open) = (Map::new(), [Vec::new(), Vec::new()], true);
+        let mut shape = Map::new();
+        let mut listed = ListedFiles::default();
+        let mut is_open = true;
         let lists = [
-            (&["spec", "valuesFilesEncrypted"][..], &spec.values_files_encrypted[..]),
-            (&["spec", "valuesReferences", "files"], spec.reference_files()),
+            (&["spec", "valuesFilesEncrypted"][..], &spec.values_files_encrypted[..], false),
+            (&["spec", "valuesReferences", "files"], spec.reference_files(), true),
         ];
-        for (list, (field, paths)) in lists.into_iter().enumerate() {
-            for (index, listed) in paths.iter().enumerate() {
-                match files.find(listed) {
-                    Ok(file) => {
-                        is_open &= self.check_file(&file, list == 1, &mut shape).await;
-                        if let (1, Err(error)) = (list, release.require_decryption(&file)) {
-                            self.add(Severity::Error, "field", error);
-                            is_open = false;
-                        }
-                        if is_taken_for_manifest(&file, manifest) {
-                            let message = "a Kustomization would take this file for a manifest, and fail; add a kustomization.yaml that lists the manifests";
-                            self.add(
-                                Severity::Warning,
-                                "stray-values",
-                                values::Stage::File.error(message).in_file(&file.name),
-                            );
-                        }
-                        found[list].push(file);
-                    }
+        for (field, paths, has_placeholders) in lists {
+            for (index, path) in paths.iter().enumerate() {
+                let file = match files.find(path) {
+                    Ok(file) => file,
                     Err(error) => {
-                        self.add(
-                            Severity::Error,
-                            "missing-file",
-                            manifest.error_at(&[field, &[&index.to_string()]].concat(), error.to_string()),
-                        );
+                        let error = manifest.error_at(&[field, &[&index.to_string()]].concat(), error.to_string());
+                        self.add(Severity::Error, "missing-file", error);
                         is_open = false;
+                        continue;
                     }
+                };
+                is_open &= self.check_file(&file, has_placeholders, &mut shape).await;
+                if has_placeholders && let Err(error) = release.require_decryption(&file) {
+                    self.add(Severity::Error, "field", error);
+                    is_open = false;
                 }
+                if is_taken_for_manifest(&file, manifest) {
+                    let message = "a Kustomization would take this file for a manifest, and fail; add a \
+                                   kustomization.yaml that lists the manifests";
+                    self.add(Severity::Warning, "stray-values", values::Stage::File.error(message).in_file(&file.name));
+                }
+                if has_placeholders { listed.referencing.push(file) } else { listed.encrypted.push(file) }
             }
         }
-        let inline = controller::inline_values(&release.object).unwrap_or_default();
+        let inline = release::inline_values(&release.object).unwrap_or_default();
         if let Some(warning) = layers::hidden_warning(&shape, &inline) {
             self.add(Severity::Warning, "hidden-value", manifest.error_at(&["spec", "values"], warning));
         }
-        let is_asked_for = (self.needs_keys || !found[0].is_empty()) && (found[1].is_empty() || self.args.resolve);
+        let is_asked_for = (self.needs_keys || !listed.encrypted.is_empty())
+            && (listed.referencing.is_empty() || self.options.resolve);
         if !is_open || !is_asked_for || manifest.is_encrypted() {
             return;
         }
-        let Err(failure) = self.render(release, chart, [&found[0], &found[1]]).await else { return };
+        let Err(failure) = self.render(release, chart, &listed).await else { return };
         let placeholder =
             failure.downcast_ref::<values::Error>().filter(|error| error.stage == values::Stage::Reference);
-        let file_of = |error: &values::Error| found[1].iter().find(|file| Some(&file.name) == error.file.as_ref());
+        let file_of =
+            |error: &values::Error| listed.referencing.iter().find(|file| Some(&file.name) == error.file.as_ref());
         match placeholder.and_then(|error| Some((file_of(error)?, error))) {
             Some((file, error)) => self.add(Severity::Error, "placeholder", with_placeholder_line(file, error.clone())),
             None => self.add_failure("render", manifest, &["spec"], failure),
@@ -316,7 +269,7 @@ impl Checker<'_> {
             file.error(error)
         };
         let key = self.keys.keyring.data_key(encrypted.metadata()).await.map_err(|error| {
-            self.locked_files += 1;
+            self.report.locked_files += 1;
             if self.needs_keys {
                 self.add(Severity::Error, "no-key", at_metadata(error));
             }
@@ -328,16 +281,20 @@ impl Checker<'_> {
             self.add(Severity::Error, "mac", at_metadata(error));
             return None;
         }
-        self.verified_files += 1;
+        self.report.verified_files += 1;
         file.decrypt(encrypted, &key).map_err(|error| self.add(Severity::Error, "not-values", error)).ok()
     }
 
-    /// Has helm hold the values against the chart's schema and templates.
-    async fn render(&mut self, release: &Release, chart: Option<&LocalChart>, files: [&[ValuesFile]; 2]) -> Result<()> {
+    /// Has helm check the values against the chart's schema and templates.
+    async fn render(&mut self, release: &Release, chart: Option<&LocalChart>, files: &ListedFiles) -> Result<()> {
         let skipped = |cause: &dyn std::fmt::Display| {
             release.manifest.error_at(&["spec"], format!("the chart's schema was not checked: {cause}"))
         };
-        let merged = match self.workspace.merge(release, files, &self.keys, self.args.resolve).await {
+        let merged = match self
+            .workspace
+            .merge(release, files, &self.keys, Placeholders::resolve_if(self.options.resolve))
+            .await
+        {
             Err(failure)
                 if !self.needs_keys
                     && failure
@@ -356,7 +313,7 @@ impl Checker<'_> {
         for warning in merged.warnings {
             self.add(Severity::Warning, "hidden-value", release.manifest.error_at(&["spec", "values"], warning));
         }
-        let helm = Helm::find(&self.args.helm.program, None).await;
+        let helm = Helm::find(&self.options.helm, None).await;
         match (chart, merged.missing.first(), helm) {
             (None, ..) => self.add(Severity::Notice, "not-checked", skipped(&Workspace::no_chart(release).message)),
             (_, Some(missing), _) => self.add(Severity::Notice, "not-checked", skipped(&missing.message)),

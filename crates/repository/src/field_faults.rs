@@ -1,7 +1,7 @@
 //! Our fields in a HelmRelease manifest, held against the schema that the CRD patch has for them.
 
+use document::Value;
 use serde_json::Value as Json;
-use sops::Value;
 
 use crate::manifests::Manifest;
 

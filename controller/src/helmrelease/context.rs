@@ -1,0 +1,19 @@
+//! What the reconciliations of all HelmReleases share.
+
+use std::sync::Arc;
+
+use api::{HelmRelease, Source};
+use values::artifact::Downloader;
+
+use crate::runtime::Runtime;
+use crate::runtime::store::Objects;
+use crate::runtime::tenant::Tenants;
+
+pub(crate) struct Context {
+    pub runtime: Arc<Runtime>,
+    pub tenants: Arc<Tenants>,
+    /// Only those that concern us.
+    pub releases: Arc<Objects<HelmRelease>>,
+    pub sources: Arc<Objects<Source>>,
+    pub downloader: Downloader,
+}

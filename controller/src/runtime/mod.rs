@@ -1,0 +1,26 @@
+//! What any controller needs: a queue, a store, watches, a leader, Events and metrics. It knows no reconciler.
+
+mod client;
+pub mod conditions;
+pub mod events;
+mod failure;
+mod key;
+mod leader;
+pub mod metrics;
+pub mod names;
+pub mod process;
+mod queue;
+mod reconciler;
+pub mod secrets;
+mod server;
+mod shared;
+pub mod store;
+pub mod tenant;
+pub mod watch;
+
+pub use client::cluster_config;
+pub(crate) use client::patch_params;
+pub(crate) use failure::{Failure, Outcome, Severity};
+pub(crate) use key::{Key, Kind};
+pub(crate) use reconciler::{Next, Reconciler};
+pub(crate) use shared::Runtime;

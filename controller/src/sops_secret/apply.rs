@@ -1,0 +1,149 @@
+//! Decrypts a SopsSecret, and makes its Secrets match its templates.
+
+use api::conditions::reason;
+use api::names::{ADOPT_ANNOTATION, KEY_ACCOUNT_ANNOTATION, KEY_SECRET_ANNOTATION};
+use api::{SopsSecret, sops_secret_message as summary};
+use document::leaves::any_text;
+use document::{Format, Value};
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::core::ObjectMeta;
+use kube::{Resource, ResourceExt};
+use sops::EncryptedFile;
+
+use super::template;
+use crate::runtime::secrets::{delete_secret, validate_secret, write_secret};
+use crate::runtime::tenant::{KeySource, Tenants};
+use crate::runtime::{Failure, Key, Kind, Outcome, Runtime};
+
+pub(super) struct Fault {
+    /// The `status.message` that sops-secrets-operator would write.
+    pub summary: &'static str,
+    pub failure: Failure,
+}
+
+fn fault<E: Into<Failure>>(summary: &'static str) -> impl Fn(E) -> Fault {
+    move |failure| Fault { summary, failure: failure.into() }
+}
+
+struct Write {
+    existing: Option<Secret>,
+    secret: Secret,
+}
+
+impl Write {
+    fn summary_on_failure(&self) -> &'static str {
+        if self.existing.is_some() { summary::UPDATE_ERROR } else { summary::CREATION_ERROR }
+    }
+}
+
+pub(super) struct Apply<'a> {
+    pub runtime: &'a Runtime,
+    pub tenants: &'a Tenants,
+    pub key: &'a Key,
+    pub object: &'a SopsSecret,
+    /// It may take over Secrets that belong to someone else.
+    pub enforces_ownership: bool,
+}
+
+impl Apply<'_> {
+    /// Returns the number of Secrets. Nothing is written until every template is valid and every name is ours to take.
+    pub async fn run(&self) -> Result<usize, Fault> {
+        let annotation = |name: &str| self.object.annotations().get(name).map(String::as_str);
+        let keys = KeySource {
+            namespace: &self.key.namespace,
+            secret: annotation(KEY_SECRET_ANNOTATION),
+            service_account: annotation(KEY_ACCOUNT_ANNOTATION),
+        };
+        let mut inputs = Vec::from_iter(self.tenants.key_secret(keys));
+        self.runtime.store.depend(self.key, inputs.clone());
+        let spec = self.decrypt(keys).await.map_err(fault(summary::DECRYPTION_ERROR))?;
+        let wanted = template::secrets(&spec).map_err(|cause| Failure::retry(reason::TEMPLATE_FAILED, cause));
+        let wanted = wanted.map_err(fault(summary::CREATION_ERROR))?;
+        inputs.extend(wanted.iter().map(|secret| Kind::Secret.key(&self.key.namespace, &secret.name_any())));
+        self.runtime.store.depend(self.key, inputs);
+
+        let mut writes = Vec::new();
+        for template in &wanted {
+            writes.extend(self.write_for(template).await?);
+        }
+        for write in &writes {
+            validate_secret(self.runtime, &write.secret).await.map_err(fault(write.summary_on_failure()))?;
+        }
+        for write in writes {
+            let refused = fault(write.summary_on_failure());
+            write_secret(self.runtime, write.existing.as_ref(), write.secret).await.map_err(refused)?;
+        }
+        self.prune(&wanted).await.map_err(fault(summary::UNKNOWN_ERROR))?;
+        Ok(wanted.len())
+    }
+
+    fn controls(&self, meta: &ObjectMeta) -> bool {
+        let mut owners = meta.owner_references.iter().flatten();
+        owners.any(|owner| owner.controller == Some(true) && Some(&owner.uid) == self.object.metadata.uid.as_ref())
+    }
+
+    /// `None` if the Secret is already right.
+    async fn write_for(&self, template: &Secret) -> Result<Option<Write>, Fault> {
+        let name = template.name_any();
+        let existing = self.runtime.secrets(&self.key.namespace).get_opt(&name).await;
+        let existing = existing.map_err(fault(summary::UNKNOWN_ERROR))?;
+        let may_write = |existing: &Secret| {
+            self.controls(&existing.metadata)
+                || existing.annotations().get(ADOPT_ANNOTATION).is_some_and(|value| value == "true")
+                || self.enforces_ownership
+        };
+        if !existing.as_ref().is_none_or(may_write) {
+            let message = format!(
+                "Secret {name} belongs to someone else; to hand it over, annotate it with {ADOPT_ANNOTATION}=true or set \
+                 spec.enforceOwnership"
+            );
+            return Err(Fault {
+                summary: summary::NOT_OWNED,
+                failure: Failure::retry(reason::SECRET_CONFLICT, message),
+            });
+        }
+        let owner = self.object.controller_owner_ref(&());
+        let metadata = ObjectMeta {
+            name: Some(name),
+            namespace: Some(self.key.namespace.clone()),
+            labels: template.metadata.labels.clone(),
+            annotations: template.metadata.annotations.clone(),
+            owner_references: owner.map(|owner| vec![OwnerReference { block_owner_deletion: None, ..owner }]),
+            ..existing.as_ref().map(|secret| secret.metadata.clone()).unwrap_or_default()
+        };
+        let secret = Secret { metadata, ..template.clone() };
+        Ok((existing.as_ref() != Some(&secret)).then_some(Write { existing, secret }))
+    }
+
+    /// Deletes the Secrets whose templates are gone.
+    async fn prune(&self, wanted: &[Secret]) -> Outcome<()> {
+        for secret in self.runtime.secrets(&self.key.namespace).list_metadata(&Default::default()).await? {
+            let is_wanted = wanted.iter().any(|template| template.metadata.name == secret.metadata.name);
+            if self.controls(&secret.metadata) && !is_wanted {
+                delete_secret(self.runtime, &secret.metadata).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn decrypt(&self, keys: KeySource<'_>) -> Outcome<Value> {
+        let failed = |error: sops::Error| Failure::retry(reason::DECRYPTION_FAILED, error.kind.to_string());
+        let spec = self.object.spec.as_ref().map_or("null", |json| json.get());
+        let metadata = self.object.sops.as_ref().map_or("null", |json| json.get());
+        let file =
+            EncryptedFile::parse(format!(r#"{{"spec":{spec},"sops":{metadata}}}"#), Format::Json).map_err(failed)?;
+        let key = self.tenants.keyring(keys).await?.data_key(file.metadata()).await.map_err(failed)?;
+        let Some(decrypted) = sops::compute(move || file.decrypt_stored_object_without_verifying_mac(&key)).await
+        else {
+            return Err(Failure::retry(reason::DECRYPTION_FAILED, "the object could not be processed"));
+        };
+        let mut decrypted = decrypted.map_err(failed)?;
+        // With no MAC to notice, a changed selector would let ciphertext pass as a clear value.
+        if any_text(&decrypted, |text| text.starts_with("ENC[AES256_GCM,")) {
+            let message = "some values stay encrypted; encrypt with --encrypted-suffix Templates";
+            return Err(Failure::retry(reason::DECRYPTION_FAILED, message));
+        }
+        Ok(decrypted.remove("spec").unwrap_or(Value::Null))
+    }
+}

@@ -1,0 +1,6 @@
+//! Argo CD's config management plugin.
+
+mod application;
+mod plugin;
+
+pub use plugin::{discover, generate};
