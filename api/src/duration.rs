@@ -17,7 +17,8 @@ impl FromStr for GoDuration {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let invalid = || "a duration is a number and a unit, such as 30s, 10m or 1h30m".to_owned();
-        let (mut seconds, mut rest) = (0.0, text);
+        let mut seconds = 0.0;
+        let mut rest = text;
         loop {
             let (number, after) =
                 rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.').ok_or_else(invalid)?);

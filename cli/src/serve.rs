@@ -157,7 +157,8 @@ fn start_log(level: LogLevel, encoding: LogEncoding) {
 
 pub async fn run(args: ControllerArgs) -> ExitCode {
     start_log(args.log_level, args.log_encoding);
-    let (switches, given) = (args.switches, |name: Option<String>| name.filter(|name| !name.is_empty()));
+    let switches = args.switches;
+    let given = |name: Option<String>| name.filter(|name| !name.is_empty());
     let options = Options {
         delivery: match args.delivery {
             DeliveryArg::Flux => Delivery::Flux,

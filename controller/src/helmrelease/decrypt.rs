@@ -55,11 +55,13 @@ pub(crate) fn secret_inputs(context: &Context, release: &HelmRelease) -> Vec<Key
 
 /// Stands for everything that [`decrypt`] reads in the cluster. None of it is secret.
 pub(crate) fn fingerprint(reconciliation: &Reconciliation, sources: &Sources, more_inputs: &[Key]) -> String {
-    let (context, spec) = (&reconciliation.context, &reconciliation.release.spec);
+    let context = &reconciliation.context;
+    let spec = &reconciliation.release.spec;
     let objects = secret_inputs(context, &reconciliation.release);
     let versions: Vec<_> =
         objects.iter().chain(more_inputs).map(|key| (key, context.runtime.store.version(key))).collect();
-    let (chart, files) = (&sources.chart.artifact, &sources.files.artifact);
+    let chart = &sources.chart.artifact;
+    let files = &sources.files.artifact;
     let artifacts = [&chart.revision, &chart.digest, &files.revision, &files.digest];
     let inputs =
         format!("{versions:?} {artifacts:?} {:?} {:?} {:?}", sources.root, spec.listed_files(), spec.decryption);
@@ -72,14 +74,16 @@ pub(crate) async fn decrypt(
     sources: &Sources,
     held: &mut HeldLeases,
 ) -> Outcome<Decrypted> {
-    let (context, release) = (reconciliation.context.clone(), reconciliation.release.clone());
+    let context = reconciliation.context.clone();
+    let release = reconciliation.release.clone();
     let spec = &release.spec;
     let snapshot = context.downloader.files(&sources.files.to_download(), &sources.root, &spec.listed_files()).await;
     let snapshot = snapshot
         .map_err(|error| error.in_file(&format!("{} ({})", spec.listed_files().join(", "), sources.files.key)))?;
     let find =
         |listed: &[String]| listed.iter().map(|path| sources.root.find(path, &snapshot)).collect::<Result<Vec<_>, _>>();
-    let (encrypted, referencing) = (find(&spec.values_files_encrypted)?, find(spec.reference_files())?);
+    let encrypted = find(&spec.values_files_encrypted)?;
+    let referencing = find(spec.reference_files())?;
 
     let keyring = match key_source(&release) {
         Some(source) => context.tenants.keyring(source).await?,

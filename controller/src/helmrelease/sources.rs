@@ -112,7 +112,8 @@ pub(crate) fn builds_same_chart(template: &ChartSpec, chart: &ChartSpec) -> bool
 
 /// `observedSourceArtifactRevision` alone advances before the build, and when the build fails.
 fn is_built_from(chart: &Resolved, source_revision: &str) -> bool {
-    let (status, hash) = (&chart.source.status, source_revision.rsplit([':', '/']).next().unwrap_or_default());
+    let status = &chart.source.status;
+    let hash = source_revision.rsplit([':', '/']).next().unwrap_or_default();
     let names_commit = chart
         .artifact
         .revision

@@ -64,7 +64,8 @@ impl Events {
             }
             None => None,
         };
-        let (api_slots, notification_slots) = (Semaphore::new(SENDERS), Semaphore::new(SENDERS));
+        let api_slots = Semaphore::new(SENDERS);
+        let notification_slots = Semaphore::new(SENDERS);
         let sinks = Sinks { client, notifications, instance: instance_name(), api_slots, notification_slots };
         Ok(Self { sinks: Arc::new(sinks), pending: TaskTracker::new() })
     }

@@ -38,7 +38,8 @@ impl Leadership {
             // Renewal starts this long before the end.
             .with_grace(seconds / 2)
             .build();
-        let (leases, duration) = (runtime.api(&runtime.namespace), Duration::from_secs(seconds));
+        let leases = runtime.api(&runtime.namespace);
+        let duration = Duration::from_secs(seconds);
         tracing::info!(lease = name, "waiting to lead");
         // The manager would sleep until the Lease expires, even if the leader has given it up.
         while leases.get_opt(&name).await.is_ok_and(|lease| lease.is_some_and(|lease| is_held(&lease))) {
@@ -60,7 +61,8 @@ impl Leadership {
 
     /// Returns before the last renewal that we have seen runs out. Only our own clock is used.
     async fn expired(&self) {
-        let (mut renewed, mut last_read) = (None, Instant::now());
+        let mut renewed = None;
+        let mut last_read = Instant::now();
         let mut valid_until = last_read + self.duration;
         loop {
             let read = async {
@@ -74,7 +76,8 @@ impl Leadership {
             }
             if spec.renew_time != renewed {
                 // It was renewed after the last read.
-                (renewed, valid_until) = (spec.renew_time, last_read + self.duration);
+                renewed = spec.renew_time;
+                valid_until = last_read + self.duration;
             }
             last_read = asked_at;
         }

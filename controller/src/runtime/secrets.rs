@@ -27,8 +27,8 @@ fn as_new(secret: Secret) -> Secret {
 
 /// Whether the API server would take this Secret. It validates before it looks for a clash of names.
 pub(crate) async fn validate_secret(runtime: &Runtime, secret: &Secret) -> Outcome<()> {
-    let (secrets, dry_run) =
-        (runtime.secrets(&secret.namespace().unwrap_or_default()), PostParams { dry_run: true, field_manager: None });
+    let secrets = runtime.secrets(&secret.namespace().unwrap_or_default());
+    let dry_run = PostParams { dry_run: true, field_manager: None };
     match secrets.create(&dry_run, &as_new(secret.clone())).await {
         Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
         outcome => outcome.map(drop).map_err(|error| Failure::of_secret_write(&secret.name_any(), error)),
@@ -41,7 +41,8 @@ pub(crate) async fn write_secret(
     existing: Option<&Secret>,
     mut secret: Secret,
 ) -> Outcome<ObjectMeta> {
-    let (name, secrets) = (secret.name_any(), runtime.secrets(&secret.namespace().unwrap_or_default()));
+    let name = secret.name_any();
+    let secrets = runtime.secrets(&secret.namespace().unwrap_or_default());
     let params = PostParams { field_manager: Some(MANAGER.into()), ..Default::default() };
     let failed = |error| Failure::of_secret_write(&name, error);
     if let Some(frozen) = existing.filter(|old| old.immutable == Some(true) || old.type_ != secret.type_) {

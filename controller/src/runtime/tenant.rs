@@ -154,8 +154,8 @@ impl Cluster for Tenant {
             expiration_seconds: Some(TOKEN_SECONDS),
             ..Default::default()
         };
-        let (accounts, request) =
-            (self.runtime.api::<core::ServiceAccount>(&self.namespace), TokenRequest { spec, ..Default::default() });
+        let accounts = self.runtime.api::<core::ServiceAccount>(&self.namespace);
+        let request = TokenRequest { spec, ..Default::default() };
         let issued = accounts.create_token_request(name, &Default::default(), &request).await.map_err(service_error)?;
         Ok(issued.status.map(|status| status.token).unwrap_or_default().into())
     }

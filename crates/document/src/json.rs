@@ -38,7 +38,8 @@ struct LineCounter<'a> {
 impl std::io::Read for LineCounter<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
         let (Some(slot), Some((&byte, rest))) = (buffer.first_mut(), self.rest.split_first()) else { return Ok(0) };
-        (*slot, self.rest) = (byte, rest);
+        *slot = byte;
+        self.rest = rest;
         self.line.set(self.line.get() + u32::from(byte == b'\n'));
         Ok(1)
     }
@@ -113,7 +114,8 @@ impl<'de> Visitor<'de> for NodeSeed<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Content, A::Error> {
-        let (child, mut entries) = (self.child()?, Vec::new());
+        let child = self.child()?;
+        let mut entries = Vec::new();
         while let Some(value) = items.next_element_seed(child)? {
             entries.push(entry(Box::default(), value));
         }
@@ -121,7 +123,8 @@ impl<'de> Visitor<'de> for NodeSeed<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Content, A::Error> {
-        let (child, mut entries) = (self.child()?, Vec::new());
+        let child = self.child()?;
+        let mut entries = Vec::new();
         while let Some(key) = fields.next_key()? {
             // A key counts too, as in YAML.
             self.state.nodes.set(self.state.nodes.get() + 1);

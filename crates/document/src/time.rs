@@ -22,7 +22,11 @@ impl Time {
         let year = rest.number(4, 4)?;
         let month = rest.skip('-')?.number(min_digits, 2)?;
         let day = rest.skip('-')?.number(min_digits, 2)?;
-        let (mut hour, mut minute, mut second, mut nanos, mut offset_minutes) = (0, 0, 0, 0, 0);
+        let mut hour = 0;
+        let mut minute = 0;
+        let mut second = 0;
+        let mut nanos = 0;
+        let mut offset_minutes = 0;
         if !rest.0.is_empty() {
             let has_zone = !rest.0.starts_with(' ');
             rest.0 = if has_zone { rest.0.strip_prefix(['T', 't'])? } else { rest.0.trim_start_matches(' ') };
@@ -82,7 +86,8 @@ impl Cursor<'_> {
             return Some(0);
         }
         let sign = if self.skip('-').is_some() { -1 } else { self.skip('+').map(|_| 1)? };
-        let (hours, minutes) = (self.number(2, 2)?, self.skip(':')?.number(2, 2)?);
+        let hours = self.number(2, 2)?;
+        let minutes = self.skip(':')?.number(2, 2)?;
         (hours <= 24 && minutes <= 60).then_some(sign * (hours * 60 + minutes))
     }
 }

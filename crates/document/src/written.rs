@@ -32,14 +32,17 @@ struct Reader<'a> {
 
 /// `text` is all of `file`.
 pub(crate) fn read_head(file: &Bytes, text: &str) -> Head {
-    let (mut reader, mut head) = (Reader { file, rest: text, column: 0, line: 0, nodes: 0 }, Head::default());
+    let mut reader = Reader { file, rest: text, column: 0, line: 0, nodes: 0 };
+    let mut head = Head::default();
     let mut is_sound = reader.begin_line().is_some() && reader.column == 0;
     while is_sound && let Some(entry) = reader.entry(0) {
         // Only another key at the margin shows that the entry has ended, and that the rest is a map too.
         is_sound = reader.column == 0 && key_of(reader.rest).is_some();
         if is_sound {
             head.entries.push(entry);
-            (head.len, head.lines, head.nodes) = (text.len() - reader.rest.len(), reader.line - 1, reader.nodes);
+            head.len = text.len() - reader.rest.len();
+            head.lines = reader.line - 1;
+            head.nodes = reader.nodes;
         }
     }
     head
@@ -89,7 +92,9 @@ impl<'a> Reader<'a> {
     }
 
     fn entry(&mut self, depth: usize) -> Option<Entry> {
-        let (key, column, line) = (key_of(self.rest)?, self.column, self.line);
+        let key = key_of(self.rest)?;
+        let column = self.column;
+        let line = self.line;
         let is_inline = self.rest.as_bytes()[key.len() + 1] == b' ';
         self.rest = &self.rest[key.len() + 2..];
         self.nodes += 1;
@@ -111,7 +116,10 @@ impl<'a> Reader<'a> {
     }
 
     fn collection(&mut self, depth: usize) -> Option<Node> {
-        let (column, line, is_list, mut entries) = (self.column, self.line, self.rest.starts_with("- "), Vec::new());
+        let column = self.column;
+        let line = self.line;
+        let is_list = self.rest.starts_with("- ");
+        let mut entries = Vec::new();
         while self.column == column && depth < DEEPEST {
             entries.push(if is_list { self.item(depth)? } else { self.entry(depth)? });
         }

@@ -197,7 +197,8 @@ impl Builder {
         }
         let entries = std::mem::take(&mut self.first_entries);
         let line = entries.first().map_or(self.skipped_lines + span.start.line() as u32, |first| first.line);
-        let (column, total_at_start) = (span.start.col(), self.total);
+        let column = span.start.col();
+        let total_at_start = self.total;
         self.charge(Weight { nodes: 1, bytes: 1, depth: 1 })?;
         self.begin_item(line, false);
         self.open.push(Collection {

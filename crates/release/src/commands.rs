@@ -34,7 +34,8 @@ pub struct Commands<'a> {
 
 impl<'a> Commands<'a> {
     pub fn new(release: &'a HelmRelease, helm_major_version: u32) -> Self {
-        let (name, namespace) = (release_name(release), release.target_namespace().to_owned());
+        let name = release_name(release);
+        let namespace = release.target_namespace().to_owned();
         Self { release, is_helm_4: helm_major_version >= 4, name, namespace }
     }
 

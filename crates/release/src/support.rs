@@ -65,7 +65,8 @@ fn collect(path: &str, json: &str, found: &mut Vec<String>) {
 
 /// The fields that are set and that this version of helm cannot honour.
 pub fn unsupported_fields(release: &HelmRelease, helm_major_version: u32) -> Vec<String> {
-    let (spec, mut found) = (&release.spec, Vec::new());
+    let spec = &release.spec;
+    let mut found = Vec::new();
     collect("spec", &spec.text, &mut found);
     for (name, options) in [("install", &spec.install), ("upgrade", &spec.upgrade), ("rollback", &spec.rollback)] {
         if options.wants_server_side_apply() == Some(true) && helm_major_version < 4 {

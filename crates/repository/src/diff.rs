@@ -138,7 +138,9 @@ fn git(folder: &Path, index: &Path, arguments: &[&OsStr]) -> Result<String> {
 
 /// The same manifests and sources as they were at `base`. Paths outside the repository stay as they are.
 fn base_workspace(current: &Workspace, base: &str, scratch: &Path) -> Result<Workspace> {
-    let (options, index, tree) = (&current.options, scratch.join("index"), scratch.join("tree"));
+    let options = &current.options;
+    let index = scratch.join("index");
+    let tree = scratch.join("tree");
     let git =
         |folder: &Path, arguments: &[&str]| git(folder, &index, &arguments.iter().map(OsStr::new).collect::<Vec<_>>());
     let root = git(&options.sources[0].path, &["rev-parse", "--show-toplevel"])

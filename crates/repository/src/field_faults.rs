@@ -29,7 +29,8 @@ fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a String>) -> Optio
 
 /// What the API server would refuse, or silently drop.
 pub fn field_faults(manifest: &Manifest) -> Vec<values::Error> {
-    let (ours, mut faults) = (api::crd::spec_fields(), Vec::new());
+    let ours = api::crd::spec_fields();
+    let mut faults = Vec::new();
     for parent in [&["spec"][..], &["spec", "chart"], &["spec", "chart", "spec"]] {
         for (name, value) in manifest.value(parent).and_then(Value::as_map).into_iter().flatten() {
             let path = [parent, &[name]].concat();

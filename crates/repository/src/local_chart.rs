@@ -50,7 +50,8 @@ fn shown(path: &Path) -> String {
 impl Workspace {
     /// The chart template, or the spec of the HelmChart that `chartRef` names, with its source's namespace.
     pub fn chart_spec(&self, release: &Release) -> Option<(ChartSpec, String)> {
-        let (spec, own) = (&release.object.spec, release.object.namespace());
+        let spec = &release.object.spec;
+        let own = release.object.namespace();
         if let Some(template) = &spec.chart {
             return Some((
                 template.spec.clone(),

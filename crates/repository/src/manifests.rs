@@ -27,7 +27,8 @@ pub struct Manifest {
 pub fn read_values_file(path: &Path) -> Result<ValuesFile> {
     let is_standard_input = path == Path::new("-");
     let name = if is_standard_input { STANDARD_INPUT.to_owned() } else { path.display().to_string() };
-    let (mut content, most) = (Vec::new(), sops::limits::FILE_BYTES as u64 + 1);
+    let mut content = Vec::new();
+    let most = sops::limits::FILE_BYTES as u64 + 1;
     let read = match is_standard_input {
         true => std::io::stdin().take(most).read_to_end(&mut content),
         false => std::fs::File::open(path).and_then(|file| {
@@ -65,7 +66,8 @@ pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
 
 /// The manifests, and an error for each file that cannot be read as any.
 pub fn load(paths: &[PathBuf]) -> Result<(Vec<Manifest>, Vec<values::Error>)> {
-    let (mut manifests, mut errors) = (Vec::new(), Vec::new());
+    let mut manifests = Vec::new();
+    let mut errors = Vec::new();
     for path in paths {
         for found in if path.is_dir() { files_in(path)? } else { vec![path.clone()] } {
             let file = read_values_file(&found)?;
@@ -95,7 +97,8 @@ pub fn parse(file: &ValuesFile) -> Result<Vec<Manifest>, values::Error> {
             if is_list { document.get("items").into_iter().flat_map(Node::items).collect() } else { vec![document] };
         for node in nodes {
             node.refuse_duplicate_keys().map_err(fail)?;
-            let (fields, document) = (node.to_map().map_err(fail)?, (macs.len() == 1 && !is_list).then_some(index));
+            let fields = node.to_map().map_err(fail)?;
+            let document = (macs.len() == 1 && !is_list).then_some(index);
             manifests.push(Manifest { file: file.clone(), node: node.clone(), fields, document });
         }
     }
@@ -117,7 +120,8 @@ impl Manifest {
 
     /// The line of a field, or of as much of its path as is there. A number stands for a list's item.
     pub fn line(&self, path: &[&str]) -> u32 {
-        let (mut node, mut line) = (&self.node, self.node.line);
+        let mut node = &self.node;
+        let mut line = self.node.line;
         for step in path {
             let entry =
                 node.entries().iter().find(|entry| &*entry.key == *step).map(|entry| (&entry.value, entry.line));

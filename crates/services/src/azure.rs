@@ -168,8 +168,9 @@ impl Credential {
         if matches!(self.settings.get("AZURE_CLIENT_SEND_CERTIFICATE_CHAIN"), Some("true" | "1")) {
             header["x5c"] = chain.iter().map(|certificate| BASE64_STANDARD.encode(certificate.expose())).collect();
         }
-        let (client, now, mut id) =
-            (self.settings.require("AZURE_CLIENT_ID")?, jiff::Timestamp::now().as_second(), [0; 16]);
+        let client = self.settings.require("AZURE_CLIENT_ID")?;
+        let now = jiff::Timestamp::now().as_second();
+        let mut id = [0; 16];
         aws_lc_rs::rand::fill(&mut id).map_err(|_| Error::new("the system has no source of randomness"))?;
         let claims =
             json!({"aud": audience.as_str(), "iss": client, "sub": client, "jti": hex::encode(id), "nbf": now});
@@ -204,7 +205,8 @@ impl<'a> KeyVault<'a> {
         query: &[(&str, &str)],
         body: Option<Json>,
     ) -> Result<Reply, Error> {
-        let (scope, url) = (self.scope, join_path(&self.url, path)?);
+        let scope = self.scope;
+        let url = join_path(&self.url, path)?;
         let host = self.url.host_str().unwrap_or_default();
         let (domain, authority) = CLOUDS.into_iter().find(|(domain, _)| host.ends_with(domain)).unwrap_or(CLOUDS[0]);
         let resource = format!("https://{}", &domain[1..]);

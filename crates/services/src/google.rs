@@ -145,8 +145,8 @@ async fn gke_audiences(scope: &Scope) -> Result<(String, String), Error> {
     let read =
         async |path| Ok::<_, Error>(String::from_utf8_lossy(metadata(scope, path).await?.body.expose()).into_owned());
     let project = read("project/project-id").await?;
-    let (location, name) =
-        (read("instance/attributes/cluster-location").await?, read("instance/attributes/cluster-name").await?);
+    let location = read("instance/attributes/cluster-location").await?;
+    let name = read("instance/attributes/cluster-name").await?;
     let cluster =
         format!("https://container.googleapis.com/v1/projects/{project}/locations/{location}/clusters/{name}");
     Ok((format!("{project}.svc.id.goog"), format!("identitynamespace:{project}.svc.id.goog:{cluster}")))

@@ -115,7 +115,8 @@ fn transport_error(origin: &str, error: &reqwest::Error) -> Error {
 }
 
 fn refusal(status: StatusCode, reply: &Reply) -> Error {
-    let (json, text) = (reply.json().unwrap_or_default(), String::from_utf8_lossy(reply.body.expose()));
+    let json = reply.json().unwrap_or_default();
+    let text = String::from_utf8_lossy(reply.body.expose());
     let is_code = |code: &&str| code.len() <= 40 && code.bytes().all(|b| b.is_ascii_alphabetic() || b == b'_');
     let code = ["/error/status", "/error/code", "/error", "/errorCode"]
         .iter()

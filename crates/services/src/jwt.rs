@@ -22,8 +22,10 @@ pub(crate) fn sign(key: Option<&SecretBytes>, mut header: Json, mut claims: Json
     let der = key.ok_or_else(unusable)?.expose();
     let key = RsaKeyPair::from_pkcs8(der).or_else(|_| RsaKeyPair::from_der(der)).map_err(|_| unusable())?;
     let now = jiff::Timestamp::now().as_second();
-    (header["alg"], header["typ"]) = ("RS256".into(), "JWT".into());
-    (claims["iat"], claims["exp"]) = (now.into(), (now + LIFETIME_SECONDS).into());
+    header["alg"] = "RS256".into();
+    header["typ"] = "JWT".into();
+    claims["iat"] = now.into();
+    claims["exp"] = (now + LIFETIME_SECONDS).into();
     let signed = [header, claims].map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
     let mut signature = vec![0; key.public_modulus_len()];
     key.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), signed.as_bytes(), &mut signature).map_err(|_| unusable())?;

@@ -95,7 +95,8 @@ impl Login {
 impl Vault {
     /// Refuses an address that is neither listed nor `trusted`. The namespace and CA default to the process's.
     pub async fn at(scope: &Scope, address: &str, trusted: bool) -> Result<Self, Error> {
-        let (endpoint, environment) = (address.parse::<Endpoint>()?, &scope.config().environment);
+        let endpoint = address.parse::<Endpoint>()?;
+        let environment = &scope.config().environment;
         let is_same = |other: &str| other.parse::<Endpoint>().is_ok_and(|o| o.covers(&endpoint) && endpoint.covers(&o));
         let instances = scope.vault_instances().await?;
         let listed: Option<VaultInstance> = instances.into_iter().find(|instance| is_same(&instance.address));
@@ -129,7 +130,8 @@ impl Vault {
 
     /// The parts of a cache key that name this server.
     pub fn identity<'a>(&'a self, credential: &'a SecretText) -> [&'a str; 4] {
-        let (namespace, authority) = (self.namespace.as_deref(), self.authority.as_deref());
+        let namespace = self.namespace.as_deref();
+        let authority = self.authority.as_deref();
         [self.url.as_str(), namespace.unwrap_or_default(), authority.unwrap_or_default(), credential.expose()]
     }
 

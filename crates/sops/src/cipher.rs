@@ -43,8 +43,8 @@ impl<'a> Sealed<'a> {
         if [data, encoded_nonce, tag, type_name].contains(&"") {
             return None;
         }
-        let (mut message, mut nonce) =
-            (Vec::with_capacity((data.len() + tag.len()).div_ceil(4) * 3), [0; LONGEST_NONCE]);
+        let mut message = Vec::with_capacity((data.len() + tag.len()).div_ceil(4) * 3);
+        let mut nonce = [0; LONGEST_NONCE];
         BASE64_STANDARD.decode_vec(data, &mut message).ok()?;
         BASE64_STANDARD.decode_vec(tag, &mut message).ok()?;
         let nonce_len = BASE64_STANDARD.decode_slice(encoded_nonce, &mut nonce).ok()?;
@@ -66,7 +66,8 @@ impl Cipher {
 
     /// Decrypts a value. `None` is a comment.
     pub(crate) fn open(&self, sealed: Sealed<'_>, path: &[u8]) -> Result<Option<Scalar>, &'static str> {
-        let (mut message, nonce) = (sealed.message, &sealed.nonce[..sealed.nonce_len]);
+        let mut message = sealed.message;
+        let nonce = &sealed.nonce[..sealed.nonce_len];
         let outcome = if let Ok(nonce) = nonce.try_into() {
             self.usual.decrypt_in_place(nonce, path, &mut message)
         } else if let Ok(nonce) = nonce.try_into() {

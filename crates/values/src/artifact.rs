@@ -66,7 +66,8 @@ impl Downloader {
 
     /// The listed files of an artifact. Releases that share it share one download.
     pub async fn files(&self, artifact: &Artifact, root: &Root, listed: &[String]) -> Result<Arc<Snapshot>, Error> {
-        let (wanted, is_chart) = (Snapshot::wanting(root, listed), *root != Root::Source);
+        let wanted = Snapshot::wanting(root, listed);
+        let is_chart = *root != Root::Source;
         let key = (artifact.namespace.clone(), artifact.digest.clone(), is_chart);
         let fill = async |earlier: Option<moka::Entry<_, Kept>>| {
             let wanted = match earlier.map(moka::Entry::into_value) {
@@ -74,7 +75,8 @@ impl Downloader {
                 Some(kept) => wanted.also_wanting(&kept.snapshot),
                 None => wanted,
             };
-            let (root, room) = (root.clone(), if is_chart && self.keeps_charts { SMALL_CHART_BYTES } else { 0 });
+            let root = root.clone();
+            let room = if is_chart && self.keeps_charts { SMALL_CHART_BYTES } else { 0 };
             let copy = SmallCopy { bytes: Some(Vec::new()), room };
             let (snapshot, copy) = self.download(artifact, copy, move |stream| wanted.read(&root, stream)).await?;
             Ok::<_, Error>(Op::Put(Kept { snapshot: Arc::new(snapshot), whole: copy.bytes.map(Arc::from) }))
@@ -230,7 +232,8 @@ impl<W: Write> Download<W> {
     fn receive(&mut self) -> Result<bytes::Bytes, Error> {
         let limit = |limit: &str| Stage::Artifact.limit_exceeded(format!("{limit}; check what serves the artifact"));
         let earned = PATIENCE + Duration::from_secs(self.received / SLOWEST_RATE);
-        let (started, patience) = (Instant::now(), earned.saturating_sub(self.waited).min(PATIENCE));
+        let started = Instant::now();
+        let patience = earned.saturating_sub(self.waited).min(PATIENCE);
         let next = self.runtime.block_on(async { timeout(patience, self.response.chunk()).await });
         self.waited += started.elapsed();
         let next = next.map_err(|_| limit("the download stalled, or is slower than 256 KiB a second"))?;

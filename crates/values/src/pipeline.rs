@@ -23,6 +23,11 @@ pub struct ValuesFile {
     pub content: Bytes,
 }
 
+enum Parsed {
+    Encrypted(Box<EncryptedFile>),
+    Plain(Map),
+}
+
 impl ValuesFile {
     pub fn parse_encrypted(&self) -> Result<EncryptedFile, sops::Error> {
         EncryptedFile::parse_named(self.content.clone(), &self.name)
@@ -85,22 +90,24 @@ impl ValuesFile {
         &self,
         work: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
-        let (file, _turn) = (self.clone(), self.turn().await);
+        let file = self.clone();
+        let _turn = self.turn().await;
         let outcome = sops::compute(move || work(&file)).await;
         outcome.ok_or_else(|| Stage::Decryption.error("the file could not be processed").in_file(&self.name))?
     }
 
+    fn parse(&self, may_be_plain: bool) -> Result<Parsed, Error> {
+        match self.parse_encrypted() {
+            Ok(encrypted) => Ok(Parsed::Encrypted(Box::new(encrypted))),
+            Err(error) if may_be_plain && error.kind.may_be_plain_values() => self.parse_plain().map(Parsed::Plain),
+            Err(error) => Err(self.error(error)),
+        }
+    }
+
     async fn read(&self, keyring: &Keyring, may_be_plain: bool) -> Result<Map, Error> {
-        let parsed = self
-            .off_runtime(move |file| match file.parse_encrypted() {
-                Ok(encrypted) => Ok(Ok(encrypted)),
-                Err(error) if may_be_plain && error.kind.may_be_plain_values() => file.parse_plain().map(Err),
-                Err(error) => Err(file.error(error)),
-            })
-            .await?;
-        let encrypted = match parsed {
-            Ok(encrypted) => encrypted,
-            Err(plain) => return Ok(plain),
+        let encrypted = match self.off_runtime(move |file| file.parse(may_be_plain)).await? {
+            Parsed::Encrypted(encrypted) => encrypted,
+            Parsed::Plain(values) => return Ok(values),
         };
         let key = keyring.data_key(encrypted.metadata()).await.map_err(|error| self.error(error))?;
         self.off_runtime(move |file| file.decrypt(&encrypted, &key)).await
@@ -113,7 +120,8 @@ pub async fn merge_files(
     referencing: Option<(&[ValuesFile], &mut Resolver)>,
     keyring: &Keyring,
 ) -> Result<Map, Error> {
-    let (mut merged, mut weight) = (Map::new(), 0);
+    let mut merged = Map::new();
+    let mut weight = 0;
     let mut add = |file: &ValuesFile, values: Map| {
         weight += values.iter().map(|(key, value)| key.len() + value.memory_size()).sum::<usize>();
         Value::merge_maps(&mut merged, values);

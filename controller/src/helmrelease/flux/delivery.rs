@@ -68,7 +68,8 @@ async fn publish(reconciliation: &mut Reconciliation, sources: &Sources, held: &
     let secret_key = Kind::Secret.key(reconciliation.release.namespace(), &reconciliation.release.values_secret_name());
     let inputs = decrypt::fingerprint(reconciliation, sources, &[]);
     let with_secret = |version: Option<u64>| Some(format!("{inputs}-{}", version.unwrap_or(0)));
-    let (ours, secret_version) = (reconciliation.ours(), reconciliation.runtime().store.version(&secret_key));
+    let ours = reconciliation.ours();
+    let secret_version = reconciliation.runtime().store.version(&secret_key);
     let is_bound =
         ours.token.as_ref().zip(reconciliation.release.spec.values_binding.as_ref()).is_some_and(|(token, binding)| {
             *binding == binding_for(&reconciliation.release, &sources.chart, &binding.chart_revision, token)
@@ -151,14 +152,16 @@ async fn store_values(
         SecretPlan::Replace => may_change?,
         SecretPlan::Restore => {}
     }
-    let (token, generation) = (random_hex::<16>(), reconciliation.release.metadata.generation);
+    let token = random_hex::<16>();
+    let generation = reconciliation.release.metadata.generation;
     reconciliation
         .update_status_if(
             |latest| latest.metadata.generation == generation,
             |edit| {
                 let ours = edit.ours();
-                (ours.token, ours.observed_inputs, ours.delivery) =
-                    (Some(token.clone()), None, Some(Delivery::Flux.name().into()));
+                ours.token = Some(token.clone());
+                ours.observed_inputs = None;
+                ours.delivery = Some(Delivery::Flux.name().into());
                 edit.set(VALUES_DECRYPTED, State::Unknown, reason::PROGRESSING, "publishing the decrypted values");
             },
         )
@@ -175,10 +178,8 @@ async fn store_values(
 /// The third step. The binding opens the gate; the new generation wakes helm-controller, and shuts out any of its
 /// reconciliations that read the old Secret. Returns whether it was written.
 async fn bind(reconciliation: &mut Reconciliation, sources: &Sources, version: &str, token: &str) -> Outcome<bool> {
-    let (binding, generation) = (
-        binding_for(&reconciliation.release, &sources.chart, version, token),
-        reconciliation.release.metadata.generation,
-    );
+    let binding = binding_for(&reconciliation.release, &sources.chart, version, token);
+    let generation = reconciliation.release.metadata.generation;
     let is_new = reconciliation.release.spec.values_binding.as_ref() != Some(&binding);
     let missing_reference = Failure::retry(
         reason::REFERENCE_MISSING,

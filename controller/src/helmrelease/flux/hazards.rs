@@ -6,7 +6,9 @@ use crate::runtime::{Failure, Severity};
 
 /// Warnings for a publication that is about to be bound.
 pub(super) fn detect(reconciliation: &Reconciliation, sources: &Sources, values_changed: bool) -> Vec<String> {
-    let (ours, artifact, mut warnings) = (reconciliation.ours(), &sources.chart.artifact, Vec::new());
+    let ours = reconciliation.ours();
+    let artifact = &sources.chart.artifact;
+    let mut warnings = Vec::new();
     let is_same_revision = ours.chart_revision.as_ref() == Some(&artifact.revision);
     if values_changed && is_same_revision && ours.chart_digest.as_ref() != Some(&artifact.digest) {
         warnings.push(format!(

@@ -103,7 +103,8 @@ impl Attempt<'_> {
 
     /// In helm-controller's words, which alerts may match.
     fn describe(&self, what: &str) -> String {
-        let (storage, chart) = (&self.storage, &self.desired.chart);
+        let storage = &self.storage;
+        let chart = &self.desired.chart;
         let version = storage.latest().map(|latest| format!(".v{}", latest.version)).unwrap_or_default();
         format!(
             "Helm {what} for release {}/{}{version} with chart {}@{}",

@@ -26,7 +26,8 @@ pub(super) async fn ensure(reconciliation: &mut Reconciliation) -> Outcome<()> {
         reconciliation.update_status(|edit| edit.status.helm_chart = recorded.clone()).await?;
     }
     let Some((template, key)) = wanted else { return Ok(()) };
-    let (spec, metadata) = (&template.spec, &template.metadata);
+    let spec = &template.spec;
+    let metadata = &template.metadata;
     let interval = spec.interval.or(release.spec.interval);
     let is_current = reconciliation.context.sources.get(&key).is_some_and(|chart| {
         builds_same_chart(spec, &chart.spec)

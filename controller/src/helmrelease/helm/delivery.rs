@@ -25,7 +25,8 @@ pub(crate) async fn reconcile(
     runner: &Runner,
     held: &mut HeldLeases,
 ) -> Outcome<()> {
-    let (context, release) = (reconciliation.context.clone(), reconciliation.release.clone());
+    let context = reconciliation.context.clone();
+    let release = reconciliation.release.clone();
     if release.metadata.deletion_timestamp.is_some() {
         return removal::finalize(reconciliation, runner, held).await;
     }
@@ -117,7 +118,8 @@ async fn converge(
 
 /// Whether the last reconciliation ended on these same inputs, and Helm's storage is as that reconciliation left it.
 fn is_settled(reconciliation: &Reconciliation, inputs: &str) -> bool {
-    let (release, status) = (&reconciliation.release, reconciliation.status());
+    let release = &reconciliation.release;
+    let status = reconciliation.status();
     let stored = |last: &api::HistoryEntry, version| {
         reconciliation
             .runtime()
@@ -150,8 +152,8 @@ fn refuse_unsupported(release: &HelmRelease, helm_major_version: u32) -> Outcome
 
 async fn check_dependencies(reconciliation: &Reconciliation) -> Outcome<()> {
     for dependency in &reconciliation.release.spec.depends_on {
-        let (namespace, name) =
-            (non_empty(&dependency.namespace).unwrap_or(reconciliation.release.namespace()), &dependency.name);
+        let namespace = non_empty(&dependency.namespace).unwrap_or(reconciliation.release.namespace());
+        let name = &dependency.name;
         let found =
             reconciliation.runtime().api::<HelmRelease>(checked_name(namespace)?).get_opt(checked_name(name)?).await?;
         if !found.as_ref().is_some_and(HelmRelease::is_ready) {

@@ -30,7 +30,8 @@ pub(super) async fn uninstall(
     let mut mask = Mask::default();
     storage.read(current.version).await?.add_values_to(&mut mask);
     let mut commands = Commands::new(&reconciliation.release, actor.runner.helm.major_version);
-    (commands.namespace, commands.name) = (namespace.to_owned(), name.to_owned());
+    commands.namespace = namespace.to_owned();
+    commands.name = name.to_owned();
     actor
         .run(commands.uninstall(), None, &mask)
         .await
@@ -48,7 +49,8 @@ pub(super) async fn finalize(
     runner: &Runner,
     held: &mut HeldLeases,
 ) -> Outcome<()> {
-    let (context, release) = (reconciliation.context.clone(), reconciliation.release.clone());
+    let context = reconciliation.context.clone();
+    let release = reconciliation.release.clone();
     // As in Flux, deleting a suspended HelmRelease leaves its release running, so its leases are left to expire.
     if release.spec.suspend {
         reconciliation.set_finalizer(api::names::LEASES_FINALIZER, false).await?;

@@ -9,7 +9,8 @@ use crate::runtime::conditions::State;
 use crate::runtime::{Failure, Outcome, Severity};
 
 pub(crate) async fn report(reconciliation: &mut Reconciliation, failure: &Failure) -> Outcome<()> {
-    let (release, is_given_up) = (reconciliation.release.clone(), failure.reason == reason::RETRIES_EXCEEDED);
+    let release = reconciliation.release.clone();
+    let is_given_up = failure.reason == reason::RETRIES_EXCEEDED;
     reconciliation.announce_failure(if is_given_up { STALLED } else { READY }, failure);
     let is_about_values = !is_about_release(failure)
         && ![reason::DEPENDENCY_NOT_READY, reason::UNSUPPORTED_FIELD, reason::API_ERROR].contains(&failure.reason);

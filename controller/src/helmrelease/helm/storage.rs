@@ -155,7 +155,8 @@ impl Storage {
             )
         })?;
         let read = |metadata: ObjectMeta| {
-            let (resource_version, labels) = (version_of(&metadata), metadata.labels?);
+            let resource_version = version_of(&metadata);
+            let labels = metadata.labels?;
             Some(Revision {
                 resource_version,
                 version: labels.get("version")?.parse().ok()?,

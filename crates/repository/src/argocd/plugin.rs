@@ -83,8 +83,8 @@ async fn render_chart(
         ensure!(file.parse_encrypted().is_err(), "{}: it is encrypted; list it in valuesFilesEncrypted", file.name);
         Value::merge_maps(&mut values, file.parse_plain()?);
     }
-    let (encrypted, referencing) =
-        (repository.read_all(&parameters.encrypted_files)?, repository.read_all(&parameters.reference_files)?);
+    let encrypted = repository.read_all(&parameters.encrypted_files)?;
+    let referencing = repository.read_all(&parameters.reference_files)?;
     let mut resolver = keys.resolver(None);
     let secrets = merge_files(&encrypted, Some((&referencing, &mut resolver)), &keys.keyring).await?;
     warn_of_leases(&resolver, console);
@@ -136,7 +136,8 @@ fn has_ciphertext(fields: &Map) -> bool {
 }
 
 async fn resolve_manifests(repository: &Repository, keys: &Keys, console: &dyn Console) -> Result<SecretBytes> {
-    let (mut resolver, mut rendered) = (keys.resolver(None), Vec::new());
+    let mut resolver = keys.resolver(None);
+    let mut rendered = Vec::new();
     for file in manifest_files(repository)? {
         // As in Argo CD's own directory applications, YAML that is no Kubernetes object is passed over.
         for manifest in manifests::parse(&file)?

@@ -142,7 +142,8 @@ impl Checker<'_> {
     }
 
     async fn check_files(&mut self, release: &Release, chart: Option<&LocalChart>) {
-        let (manifest, spec) = (&release.manifest, &release.object.spec);
+        let manifest = &release.manifest;
+        let spec = &release.object.spec;
         if self
             .workspace
             .chart_spec(release)

@@ -28,7 +28,9 @@ pub struct Keys {
 impl Keys {
     pub fn load(options: &KeyOptions, reach: Reach) -> Result<Self> {
         let environment = Settings::from_environment();
-        let (mut credentials, mut notes, mut deferred) = (Credentials::default(), Vec::new(), Vec::new());
+        let mut credentials = Credentials::default();
+        let mut notes = Vec::new();
+        let mut deferred = Vec::new();
         for path in &options.files {
             let content = std::fs::read(path).map_err(|error| anyhow!(unreadable_key(path, &error)))?;
             let label = path.display().to_string();

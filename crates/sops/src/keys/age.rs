@@ -119,7 +119,8 @@ impl KeyService for AgeKeys {
     }
 
     async fn unwrap(&self, entry: &KeyEntry) -> Result<SecretBytes, KeyError> {
-        let (keys, armored) = (self.clone(), entry.enc.clone());
+        let keys = self.clone();
+        let armored = entry.enc.clone();
         on_blocking_thread(move || keys.open(&armored)).await
     }
 }

@@ -72,7 +72,8 @@ impl AwsKms {
                 session(reply.credentials)
             }
             Identity::Ambient { profile } => {
-                let (environment, ambient) = (&self.scope.config().environment, self.scope.config().ambient);
+                let environment = &self.scope.config().environment;
+                let ambient = self.scope.config().ambient;
                 if let (Ok(credentials), "") = (static_credentials(environment, str::to_uppercase), *profile) {
                     return Ok(credentials);
                 }
@@ -121,7 +122,8 @@ impl AwsKms {
 
 fn static_credentials(settings: &Settings, spell: fn(&str) -> String) -> Result<Credentials, KeyError> {
     let field = |name: &str| settings.require(&spell(name)).map(|value| value.trim().to_owned());
-    let (id, secret) = (field("aws_access_key_id")?, field("aws_secret_access_key")?);
+    let id = field("aws_access_key_id")?;
+    let secret = field("aws_secret_access_key")?;
     Ok(Credentials::new(id, secret, field("aws_session_token").ok(), None, SESSION_NAME))
 }
 
@@ -180,7 +182,8 @@ impl KeyService for AwsKms {
         let credential = ["aws", &fingerprint, region, role];
         let decrypt = self.scope.with_login(&credential, self.log_in(&identity, region, role), |login| async move {
             let mut lines = login.expose().split('\n').map(str::to_owned);
-            let (id, secret) = (lines.next().unwrap_or_default(), lines.next().unwrap_or_default());
+            let id = lines.next().unwrap_or_default();
+            let secret = lines.next().unwrap_or_default();
             let credentials = Credentials::new(id, secret, lines.next().filter(|t| !t.is_empty()), None, SESSION_NAME);
             let kms = aws_sdk_kms::Client::new(&self.config("KMS", region, Some(credentials)));
             let request = kms.decrypt().key_id(arn).ciphertext_blob(decode_base64(&entry.enc)?.expose().into());

@@ -164,7 +164,8 @@ fn open_with_master_key(master: &SecretBytes, enc: &str) -> Result<SecretBytes, 
         || KeyError::new("the Barbican secret is not an AES key and a 12-byte nonce, a line of base64 each");
     let mut lines = str::from_utf8(master.expose()).map_err(|_| malformed())?.split_whitespace().map(decode_base64);
     let (Some(Ok(key)), Some(Ok(nonce))) = (lines.next(), lines.next()) else { return Err(malformed()) };
-    let (nonce, wrapped) = (nonce.expose().try_into().map_err(|_| malformed())?, decode_base64(enc)?);
+    let nonce = nonce.expose().try_into().map_err(|_| malformed())?;
+    let wrapped = decode_base64(enc)?;
     let opened = match Aes128Gcm::new_from_slice(key.expose()) {
         Ok(cipher) => cipher.decrypt(nonce, wrapped.expose()),
         Err(_) => Aes256Gcm::new_from_slice(key.expose()).map_err(|_| malformed())?.decrypt(nonce, wrapped.expose()),

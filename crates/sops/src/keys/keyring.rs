@@ -46,7 +46,8 @@ impl Keyring {
         let groups = &metadata.groups;
         let is_shared = groups.len() > 1;
         let wanted = if is_shared { metadata.threshold.unwrap_or(groups.len()).max(2) } else { 1 };
-        let (mut attempts, mut failures) = (Vec::new(), Vec::new());
+        let mut attempts = Vec::new();
+        let mut failures = Vec::new();
         for (group, entry) in
             groups.iter().enumerate().flat_map(|(group, keys)| keys.iter().map(move |key| (group, key)))
         {

@@ -38,7 +38,8 @@ pub fn merge_values_files<'a>(files: impl IntoIterator<Item = (&'a str, &'a [u8]
 
 impl Chart {
     pub fn from_archive(gzipped: impl Read) -> Result<Self, Error> {
-        let (mut chart, mut unpacked) = (Self::default(), 0);
+        let mut chart = Self::default();
+        let mut unpacked = 0;
         for_each_entry(gzipped, &Root::Chart { folder: None }, |name, kind, size, content| {
             unpacked += size;
             if unpacked > CHART_BYTES {
@@ -95,7 +96,8 @@ impl Chart {
         let fields = fields.map_err(|error| Error::from_sops(Stage::Artifact, "Chart.yaml", error))?;
         for dependency in fields.get("dependencies").and_then(Value::as_list).unwrap_or_default() {
             let text = |field: &str| dependency.get(field).and_then(Value::expose_str).unwrap_or_default();
-            let (unpacked, packed) = (format!("charts/{}/", text("name")), format!("charts/{}-", text("name")));
+            let unpacked = format!("charts/{}/", text("name"));
+            let packed = format!("charts/{}-", text("name"));
             let is_packed = |name: &str| {
                 name.strip_prefix(&packed)
                     .is_some_and(|rest| rest.trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit()))

@@ -44,7 +44,8 @@ impl Checkout {
 
     /// A folder that no source-controller stands in front of.
     pub fn open_unfiltered(root: &Path) -> Result<Self, Error> {
-        let (mut files, mut folders) = (BTreeMap::new(), vec![String::new()]);
+        let mut files = BTreeMap::new();
+        let mut folders = vec![String::new()];
         while let Some(folder) = folders.pop() {
             let path = root.join(&folder);
             for entry in fs::read_dir(&path).map_err(|error| unreadable(&path, error))? {

@@ -91,7 +91,8 @@ impl Helm {
         })?;
         // It holds the reading end, which would keep a write from failing once helm has gone.
         drop(command);
-        let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+        let stdout = child.stdout.take();
+        let stderr = child.stderr.take();
         // If helm stops reading, its exit status says why.
         let feed = async move { _ = writer.write_all(rest.as_bytes()).await };
         let finish =

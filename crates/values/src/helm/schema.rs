@@ -53,7 +53,9 @@ fn inspect_nested(
     depth: usize,
     budget: &Budget,
 ) -> Result<ChartInfo, Error> {
-    let (mut info, mut digests, mut outside_reference) = (ChartInfo::default(), Vec::new(), None);
+    let mut info = ChartInfo::default();
+    let mut digests = Vec::new();
+    let mut outside_reference = None;
     for_each_entry_within(archive, &Root::Chart { folder: None }, budget, |name, kind, size, content| {
         if depth > NESTED_CHARTS {
             return Err(too_large());

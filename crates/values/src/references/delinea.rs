@@ -26,12 +26,14 @@ impl Backend for SecretServer {
     }
 
     async fn read(&self, unit: &Address, _: &mut Leases) -> Result<Map, services::Error> {
-        let (scope, settings) = (&self.scope, &self.settings);
+        let scope = &self.scope;
+        let settings = &self.settings;
         let id: u64 =
             unit.path.parse().map_err(|_| services::Error::new("the path must be a secret's id, which is a number"))?;
         let server = &scope.admit_unless(settings.trusted, settings.require("AVP_DELINEA_URL")?, &[])?;
         let login = async {
-            let (user, password) = (settings.require("AVP_DELINEA_USER")?, settings.require("AVP_DELINEA_PASSWORD")?);
+            let user = settings.require("AVP_DELINEA_USER")?;
+            let password = settings.require("AVP_DELINEA_PASSWORD")?;
             let mut form = vec![("grant_type", "password"), ("username", user), ("password", password)];
             form.extend(settings.get("AVP_DELINEA_DOMAIN").map(|domain| ("domain", domain)));
             scope.send(scope.client(None)?.post(join_path(server, "oauth2/token")?).form(&form)).await?.access_token()

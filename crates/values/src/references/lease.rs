@@ -118,7 +118,8 @@ impl Leases {
             if !lease.renewable {
                 lease.spent = true;
             } else if let Err(error) = lease.renew(scope).await {
-                (lease.spent, lease.renew_at) = (is_refusal(&error), retry_at);
+                lease.spent = is_refusal(&error);
+                lease.renew_at = retry_at;
                 problems.push(format!("cannot renew the lease on {}: {error}", lease.path));
             }
         }
@@ -155,7 +156,8 @@ impl Lease {
     /// The stored address is checked again: the Secret that holds it is in the tenant's namespace.
     async fn server(&self, scope: &Scope) -> Result<Vault, services::Error> {
         let mut vault = Vault::at(scope, &self.address, false).await?;
-        (vault.namespace, vault.authority) = (self.namespace.clone(), self.authority.clone());
+        vault.namespace = self.namespace.clone();
+        vault.authority = self.authority.clone();
         Ok(vault)
     }
 
@@ -176,7 +178,8 @@ impl Lease {
         let granted = reply.parse::<SecretReply>()?.lease_duration;
         // Less than was asked for means that the maximum lifetime is near.
         self.spent = granted < self.lifetime;
-        (self.renew_at, self.expires_at) = (half_time(granted), now() + granted);
+        self.renew_at = half_time(granted);
+        self.expires_at = now() + granted;
         Ok(())
     }
 

@@ -21,7 +21,8 @@ pub(super) struct Placeholder {
 /// Errors quote nothing: the string may be a decrypted secret that only looks like a placeholder.
 pub(super) fn find(text: &str, default: Option<(&str, Option<&str>)>) -> Result<Vec<Placeholder>, String> {
     let malformed = || "malformed placeholder; write <path:PATH#KEY> or <path:PATH#KEY#VERSION>".to_owned();
-    let (mut found, mut position) = (Vec::new(), 0);
+    let mut found = Vec::new();
+    let mut position = 0;
     while let Some(start) = text[position..].find('<').map(|offset| position + offset) {
         position = start + 1;
         let rest = &text[position..];

@@ -83,7 +83,9 @@ impl Resolver {
 
     /// Strings are spliced in. Any other type takes the place of the whole text.
     pub(super) async fn resolve_text(&mut self, text: &str, rules: Rules<'_>) -> Result<Value, Failure> {
-        let (mut spliced, mut typed, mut position) = (String::new(), None, 0);
+        let mut spliced = String::new();
+        let mut typed = None;
+        let mut position = 0;
         for placeholder in placeholder::find(text, rules.default_path)? {
             let value = modifier::apply_all(&placeholder.modifiers, self.look_up(&placeholder.address, rules).await?)?;
             self.resolved_bytes += value.memory_size();
@@ -138,7 +140,8 @@ impl Resolver {
     }
 
     fn backend(&self, rules: Rules<'_>) -> Result<Box<dyn Backend>, services::Error> {
-        let (scope, mut settings) = (self.scope.clone(), self.settings.clone());
+        let scope = self.scope.clone();
+        let mut settings = self.settings.clone();
         if let Some(version) = rules.kv_version {
             settings.set("AVP_KV_VERSION", version);
         }

@@ -54,8 +54,8 @@ impl VaultSecrets {
             "k8s" => {
                 let named = settings.get("AVP_K8S_MOUNT_PATH").or(settings.get("AVP_MOUNT_PATH"));
                 let path = named.map(|mount| format!("{}/login", mount.trim_matches('/'))).or(vault.login_path.clone());
-                let (path, role) =
-                    (path.unwrap_or("auth/kubernetes/login".into()), settings.require("AVP_K8S_ROLE")?.to_owned());
+                let path = path.unwrap_or("auth/kubernetes/login".into());
+                let role = settings.require("AVP_K8S_ROLE")?.to_owned();
                 let from_file = settings.file("AVP_K8S_TOKEN_PATH")?;
                 if let (None, Some(account)) = (&from_file, self.scope.service_account().await?) {
                     return Ok(Login::Kubernetes { path, role, account });
