@@ -43,7 +43,7 @@ pub mod reason {
     /// The Kubernetes API refused a request or could not be reached.
     pub const API_ERROR: &str = "APIError";
 
-    /// Events only: something is likely not what the user means.
+    /// Events only: a warning about the values or the chart.
     pub const VALUES_WARNING: &str = "ValuesWarning";
     /// Events only: a lease could not be renewed or revoked.
     pub const LEASE_FAILED: &str = "LeaseFailed";

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Deserializer, de};
 
 /// Longer ones are cut to this, so that adding one to a time cannot overflow.
-const LONGEST_SECONDS: f64 = 10.0 * 365.0 * 86400.0;
+const LONGEST: Duration = Duration::from_secs(10 * 365 * 86400);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GoDuration(pub Duration);
@@ -16,19 +16,10 @@ impl FromStr for GoDuration {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let invalid = || "a duration is a number and a unit, such as 30s, 10m or 1h30m".to_owned();
-        let mut seconds = 0.0;
-        let mut rest = text;
-        loop {
-            let (number, after) =
-                rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.').ok_or_else(invalid)?);
-            let units = [("ms", 0.001), ("s", 1.0), ("m", 60.0), ("h", 3600.0)];
-            let (unit, scale) = units.into_iter().find(|(unit, _)| after.starts_with(unit)).ok_or_else(invalid)?;
-            seconds += number.parse::<f64>().map_err(|_| invalid())? * scale;
-            rest = &after[unit.len()..];
-            if rest.is_empty() {
-                return Ok(Self(Duration::from_secs_f64(seconds.min(LONGEST_SECONDS))));
-            }
+        match text.parse::<kube::core::Duration>() {
+            Ok(parsed) if !text.is_empty() && !parsed.is_negative() => Ok(Self(Duration::from(parsed).min(LONGEST))),
+            Err(kube::core::duration::ParseError::Overflow) => Ok(Self(LONGEST)),
+            _ => Err("a duration is a number and a unit, such as 30s, 10m or 1h30m".to_owned()),
         }
     }
 }
@@ -42,5 +33,22 @@ impl fmt::Display for GoDuration {
 impl<'de> Deserialize<'de> for GoDuration {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_read_as_in_flux() {
+        for (text, seconds) in
+            [("1h30m", 5400.0), ("1.5s", 1.5), ("250ms", 0.25), ("99999999999999999999999h", 315360000.0)]
+        {
+            assert_eq!(text.parse::<GoDuration>().unwrap().0.as_secs_f64(), seconds, "{text}");
+        }
+        for text in ["", "10", "-1s", "1d", "s"] {
+            assert!(text.parse::<GoDuration>().is_err(), "{text}");
+        }
     }
 }

@@ -130,7 +130,7 @@ pub struct EncryptedValuesStatus {
     pub chart_digest: Option<String>,
     /// Names the latest write of the values Secret. The release is held while the binding's token differs.
     pub token: Option<String>,
-    /// Stands for the artifacts and the versions of the objects that were read; unchanged, it spares the work.
+    /// A hash of the artifacts and object versions that were read. While it matches, nothing is decrypted again.
     pub observed_inputs: Option<String>,
     pub warnings: Option<Vec<String>>,
 }

@@ -10,12 +10,17 @@ mod options;
 mod release;
 mod sops_secret;
 mod source;
+mod source_kind;
 mod status;
 
 pub use duration::GoDuration;
-pub use extension::*;
-pub use options::*;
-pub use release::*;
-pub use sops_secret::*;
-pub use source::*;
-pub use status::*;
+pub use extension::{
+    Decryption, EncryptedValuesStatus, FilesSourceRef, LocalRef, SpecExtension, StatusExtension, ValuesBinding,
+    ValuesReferences,
+};
+pub use options::{ActionOptions, Remediation, ServerSideApply, TestFilter, TestOptions, WaitStrategy};
+pub use release::{ChartTemplate, ChartTemplateMetadata, Dependency, HelmRelease, Spec, ValuesFrom, non_empty};
+pub use sops_secret::{SopsSecret, SopsSecretStatus, sops_secret_message};
+pub use source::{ChartSpec, Source, SourceArtifact, SourceRef, SourceStatus, Verify};
+pub use source_kind::SourceKind;
+pub use status::{HistoryEntry, Status, find_condition, is_condition_true};

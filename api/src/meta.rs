@@ -37,7 +37,8 @@ pub(crate) fn lean<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectM
     })
 }
 
-/// Implements `kube::Resource` for a type with a `metadata` field.
+/// Implements `kube::Resource` for a type with a `metadata` field. kube's derive of that name only copies the names
+/// of a type that has them already, and there is none for Flux's kinds.
 macro_rules! resource {
     ($type:ty, $scope:ident, $dynamic:ty, $group:expr, $version:expr, $kind:expr, $plural:expr) => {
         impl kube::Resource for $type {

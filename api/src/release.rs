@@ -195,6 +195,12 @@ impl HelmRelease {
         non_empty(&self.spec.target_namespace).unwrap_or(self.namespace())
     }
 
+    /// Ready, and for the spec as it is now.
+    pub fn is_ready(&self) -> bool {
+        self.status.observed_generation == self.metadata.generation
+            && crate::is_condition_true(&self.status.conditions, crate::conditions::READY)
+    }
+
     pub fn values_secret_name(&self) -> String {
         format!("{}{VALUES_SECRET_SUFFIX}", self.name())
     }

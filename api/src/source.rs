@@ -1,55 +1,11 @@
 //! What we read of source-controller's objects. One type serves every kind.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta};
 use serde::{Deserialize, Serialize};
 
-use crate::{GoDuration, LocalRef};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum SourceKind {
-    #[default]
-    GitRepository,
-    Bucket,
-    OCIRepository,
-    ExternalArtifact,
-    HelmChart,
-    HelmRepository,
-}
-
-impl SourceKind {
-    /// The kinds whose artifacts we read.
-    pub const WITH_ARTIFACT: [Self; 5] =
-        [Self::GitRepository, Self::Bucket, Self::OCIRepository, Self::ExternalArtifact, Self::HelmChart];
-
-    pub fn name(&self) -> &'static str {
-        self.names().0
-    }
-
-    fn names(self) -> (&'static str, &'static str) {
-        match self {
-            Self::GitRepository => ("GitRepository", "gitrepositories"),
-            Self::Bucket => ("Bucket", "buckets"),
-            Self::OCIRepository => ("OCIRepository", "ocirepositories"),
-            Self::ExternalArtifact => ("ExternalArtifact", "externalartifacts"),
-            Self::HelmChart => ("HelmChart", "helmcharts"),
-            Self::HelmRepository => ("HelmRepository", "helmrepositories"),
-        }
-    }
-
-    /// Whether a chart from this kind is a folder that source-controller packages.
-    pub fn holds_folders(self) -> bool {
-        matches!(self, Self::GitRepository | Self::Bucket)
-    }
-}
-
-impl fmt::Display for SourceKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
+use crate::{GoDuration, LocalRef, SourceKind};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 pub struct SourceRef {
@@ -76,7 +32,7 @@ crate::meta::resource!(
     "source.toolkit.fluxcd.io",
     "v1",
     SourceKind::name,
-    |kind: &SourceKind| kind.names().1
+    SourceKind::plural
 );
 
 /// A HelmChart's spec, which is also a HelmRelease's chart template.

@@ -52,11 +52,3 @@ pub fn find_condition<'a>(conditions: &'a [Condition], type_: &str) -> Option<&'
 pub fn is_condition_true(conditions: &[Condition], type_: &str) -> bool {
     find_condition(conditions, type_).is_some_and(|condition| condition.status == "True")
 }
-
-impl crate::HelmRelease {
-    /// Ready, and for the spec as it is now.
-    pub fn is_ready(&self) -> bool {
-        self.status.observed_generation == self.metadata.generation
-            && is_condition_true(&self.status.conditions, crate::conditions::READY)
-    }
-}

@@ -63,7 +63,7 @@ patches:
                   type: string
                 type: array
               observedInputs:
-                description: "Stands for the artifacts and the versions of the objects that were read; unchanged, it spares the work."
+                description: "A hash of the artifacts and object versions that were read. While it matches, nothing is decrypted again."
                 type: string
               revision:
                 description: "The revision of the artifact that held them."
