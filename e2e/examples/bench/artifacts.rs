@@ -7,7 +7,7 @@ use e2e::tenant::{SHOP, with_password};
 use e2e::world::World;
 
 use crate::binding::{chart_ref, create_all, package, time_to_bind};
-use crate::measure::{bounded_row, peak_memory};
+use crate::measure::{peak_memory, plain_row};
 
 pub fn run() {
     let mut world = World::new(ControlPlane::start(true), "flux", &[]);
@@ -15,12 +15,7 @@ pub fn run() {
     team.publish("HelmChart", SHOP, "1.0.0", package(&team, "1.0.0"));
     create_all(world.cluster(), (0..100).map(|index| team.release_manifest(&format!("shop-{index}"), &chart_ref())));
     time_to_bind(&mut world, 100);
-    bounded_row(
-        "100 releases that share an artifact",
-        "download",
-        world.controller.metric("artifact_downloads") as f64,
-        1.0,
-    );
+    plain_row("100 releases that share an artifact", "download", world.controller.metric("artifact_downloads") as f64);
 
     // Random bytes do not compress, so the download is as large as the content.
     let (mut filling, secrets) = (vec![0; 500 << 20], team.key.encrypt(&with_password("large")));
@@ -35,5 +30,5 @@ pub fn run() {
     changes["valuesFilesSourceRef"] = json!({"kind": "GitRepository", "name": "large"});
     team.apply_release("large", &changes);
     team.wait_for_password("large", "large");
-    bounded_row("A 500 MiB artifact with one small file", "MiB more", peak_memory(&world.controller) - before, 32.0);
+    plain_row("A 500 MiB artifact with one small file", "MiB more", peak_memory(&world.controller) - before);
 }

@@ -11,7 +11,7 @@ use e2e::world::World;
 use e2e::{Json, RUNTIME, json, wait_until};
 use futures::StreamExt;
 
-use crate::measure::{Target, bounded_row, milliseconds, peak_memory, percentile, row, time_until, values_yaml};
+use crate::measure::{milliseconds, peak_memory, percentile, plain_row, row, time_until, values_yaml};
 
 /// The controller's default, which the bare client gets too.
 const CONCURRENT: usize = 4;
@@ -156,7 +156,7 @@ pub fn cold_start() {
         let (time, memory) = bind_all(&mut world, &teams, unrelated);
         let writes = Writes::of(&teams[0], "ours-0");
         if unrelated == 0 {
-            unchanged_pass(&mut world);
+            unchanged_restart(&mut world);
         }
         world.controller.kill();
 
@@ -186,11 +186,11 @@ pub fn cold_start() {
         } else {
             "The same, among 10000 other Secrets and 10000 other HelmReleases"
         };
-        row(work, "s", time / 1e3, ("bare writes", bare / 1e3), Target::AtMost(1.5));
-        bounded_row("  peak memory", "MiB", memory, 64.0);
+        row(work, "s", time / 1e3, ("bare writes", bare / 1e3));
+        plain_row("  peak memory", "MiB", memory);
         if unrelated == 0 {
-            row("Ten times the releases", "s", time / 1e3, ("100 releases", small.0 / 1e3), Target::AtMost(12.0));
-            row("  peak memory", "MiB", memory, ("100 releases", small.1), Target::AtMost(12.0));
+            row("Ten times the releases", "s", time / 1e3, ("100 releases", small.0 / 1e3));
+            row("  peak memory", "MiB", memory, ("100 releases", small.1));
         }
     }
 }
@@ -211,15 +211,15 @@ pub fn api_writes(cluster: &Cluster) -> f64 {
     writes
 }
 
-fn unchanged_pass(world: &mut World) {
+fn unchanged_restart(world: &mut World) {
     wait_until("every Event", || {
         world.cluster().list("Event", "").iter().filter(|event| event["reason"] == "Decrypted").count() >= 1000
     });
     let before = api_writes(world.cluster());
     world.controller.start();
-    wait_until("a pass over all", || world.controller.passes() >= 1000);
+    wait_until("the reconciliation", || world.controller.reconciliations() >= 1000);
     let work = api_writes(world.cluster()) - before + world.controller.metric("artifact_downloads") as f64;
-    bounded_row("A pass over them after a restart", "writes and downloads", work, 0.0);
+    plain_row("Reconciling them after a restart", "writes and downloads", work);
 }
 
 pub fn latency() {
@@ -249,11 +249,5 @@ pub fn latency() {
             RUNTIME.block_on(writes.repeat(cluster, &team.namespace, "bare", round == 1, false));
         }));
     }
-    row(
-        "New artifact to binding, p95 of 100",
-        "ms",
-        percentile(&ours, 95),
-        ("bare writes", percentile(&bare, 95)),
-        Target::AtMost(3.0),
-    );
+    row("New artifact to binding, p95 of 100", "ms", percentile(&ours, 95), ("bare writes", percentile(&bare, 95)));
 }

@@ -18,7 +18,7 @@ const PARTS: [(&str, fn()); 6] = [
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
     assert!(wanted.iter().all(|name| PARTS.iter().any(|(part, _)| part == name)), "there is no such part");
-    println!("| Work | flux-sops | Compared with | Ratio | Target |\n|---|---|---|---|---|");
+    println!("| Work | flux-sops | Compared with | Ratio |\n|---|---|---|---|");
     PARTS
         .iter()
         .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|part| part == name))

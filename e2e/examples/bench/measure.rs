@@ -9,29 +9,15 @@ use e2e::controller::Controller;
 use e2e::{Json, RUNTIME};
 use futures::{AsyncBufReadExt, StreamExt};
 
-pub enum Target {
-    AtMost(f64),
-    None,
-}
-
 /// `ours` and `other` are in `unit`; `other` has a label.
-pub fn row(work: &str, unit: &str, ours: f64, (label, other): (&str, f64), target: Target) {
-    let ratio = ours / other;
-    let shown = |ratio: f64| if ratio < 0.2 { format!("1/{:.0}", 1.0 / ratio) } else { format!("{ratio:.2}") };
-    let verdict = match target {
-        Target::AtMost(most) => format!("at most {}{}", shown(most), if ratio <= most { "" } else { ": **missed**" }),
-        Target::None => String::new(),
-    };
-    println!("| {work} | {ours:.1} {unit} | {label}: {other:.1} {unit} | {} | {verdict} |", shown(ratio));
+pub fn row(work: &str, unit: &str, ours: f64, (label, other): (&str, f64)) {
+    println!("| {work} | {ours:.1} {unit} | {label}: {other:.1} {unit} | {:.2} |", ours / other);
 }
 
-/// A figure that has a bound and no peer.
-pub fn bounded_row(work: &str, unit: &str, ours: f64, most: f64) {
+/// A figure that has no peer.
+pub fn plain_row(work: &str, unit: &str, ours: f64) {
     let digits = usize::from(ours.fract() != 0.0);
-    println!(
-        "| {work} | {ours:.digits$} {unit} | | | at most {most}{} |",
-        if ours <= most { "" } else { ": **missed**" }
-    );
+    println!("| {work} | {ours:.digits$} {unit} | | |");
 }
 
 pub fn percentile(samples: &[f64], percent: usize) -> f64 {

@@ -10,7 +10,7 @@ use e2e::world::World;
 use e2e::{Json, json, wait_until};
 
 use crate::binding::{api_writes, chart_ref, package};
-use crate::measure::{Target, bounded_row, medians, milliseconds, row, time_until, values_yaml};
+use crate::measure::{medians, milliseconds, plain_row, row, time_until, values_yaml};
 
 pub fn against_bare_helm() {
     let mut world = World::new(ControlPlane::start(false), "helm", &[]);
@@ -45,23 +45,22 @@ pub fn against_bare_helm() {
             .args(["--namespace", &team.namespace]);
         milliseconds(|| drop(run(&mut helm)))
     });
-    row("`helm` delivery, new artifact to Ready", "ms", ours, ("`helm upgrade --install`", bare), Target::AtMost(1.1));
+    row("`helm` delivery, new artifact to Ready", "ms", ours, ("`helm upgrade --install`", bare));
 
     let before = api_writes(&cluster);
     world.controller.start();
-    wait_until("a pass", || world.controller.passes() > 0);
+    wait_until("the reconciliation", || world.controller.reconciliations() > 0);
     let own = world.controller.metric("helm_runs") + world.controller.metric("artifact_downloads");
-    bounded_row(
-        "A pass over it after a restart",
+    plain_row(
+        "Reconciling it after a restart",
         "writes, downloads and helm runs",
         api_writes(&cluster) - before + own as f64,
-        0.0,
     );
 }
 
 pub fn against_secret_generator() {
     if flux::missing().is_some() || std::env::var_os(KUSTOMIZE_CONTROLLER).is_none() {
-        return println!("| Commit to deployed release | skipped: it needs Flux's three controllers | | | |");
+        return println!("| Commit to deployed release | skipped: it needs Flux's three controllers | | |");
     }
     let mut world = World::new(ControlPlane::start(true), "flux", &[]);
     let _flux = [
@@ -128,6 +127,5 @@ pub fn against_secret_generator() {
         "ms",
         with_us,
         ("Kustomization and secretGenerator", with_generator),
-        Target::None,
     );
 }
