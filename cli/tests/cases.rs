@@ -23,10 +23,6 @@ fn as_helm_holds(value: Json) -> Json {
 }
 
 fn check(case: &Path, keys: &[PathBuf]) -> Result<(), String> {
-    if cfg!(not(feature = "pgp")) && needs_pgp(case) {
-        println!("skipped {}: this build has no PGP", case.display());
-        return Ok(());
-    }
     let mut values = command(flux_sops());
     values.args(["values", "-o", "json"]).args(entries(case, |name| name.contains(".enc.")));
     keys.iter().for_each(|key| _ = values.arg("--key").arg(key));
@@ -49,12 +45,23 @@ fn needs_pgp(case: &Path) -> bool {
         .any(|(_, content)| String::from_utf8_lossy(content).contains("BEGIN PGP MESSAGE"))
 }
 
-#[test]
-fn every_case_gives_its_values_or_its_error() {
+fn assert_cases(with_pgp: bool, at_least: usize) {
     let folder = repository("fixtures/cases");
-    let is_key = |name: &str| name.ends_with("key") || (cfg!(feature = "pgp") && name.ends_with(".asc"));
+    let is_key = |name: &str| name.ends_with("key") || name.ends_with(".asc");
     let keys = [entries(&folder.join("keys"), is_key), entries(&folder.join("keys/extra"), is_key)].concat();
-    let cases = entries(&folder, |name| name != "keys" && !name.contains('.'));
+    let mut cases = entries(&folder, |name| name != "keys" && !name.contains('.'));
+    cases.retain(|case| needs_pgp(case) == with_pgp);
     let failures: Vec<String> = cases.iter().filter_map(|case| check(case, &keys).err()).collect();
-    assert!(cases.len() > 40 && failures.is_empty(), "{}", failures.join("\n"));
+    assert!(cases.len() >= at_least && failures.is_empty(), "{}", failures.join("\n"));
+}
+
+#[test]
+fn every_case_without_pgp_gives_its_values_or_its_error() {
+    assert_cases(false, 50);
+}
+
+#[test]
+#[cfg_attr(not(any(feature = "pgp", feature = "pgp-openssl")), ignore = "this build has no PGP")]
+fn every_case_with_pgp_gives_its_values_or_its_error() {
+    assert_cases(true, 4);
 }

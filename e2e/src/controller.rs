@@ -16,6 +16,8 @@ pub struct Controller {
     pub process: Option<Process>,
     pub kubeconfig: PathBuf,
     ports: [u16; 2],
+    /// The last scrape of each run that has been killed.
+    past_metrics: String,
 }
 
 impl Controller {
@@ -34,6 +36,7 @@ impl Controller {
             process: None,
             kubeconfig: cluster.kubeconfig_for(RUNTIME_NAMESPACE, delivery),
             ports: [free_port(), free_port()],
+            past_metrics: String::new(),
         }
     }
 
@@ -59,7 +62,20 @@ impl Controller {
     }
 
     pub fn kill(&mut self) {
+        if self.process.is_some() {
+            self.past_metrics += &self.metrics();
+        }
+        self.kill_at_once();
+    }
+
+    /// For a test that aims at a moment, and cannot wait for a last scrape.
+    pub fn kill_at_once(&mut self) {
         self.process = None;
+    }
+
+    /// Of all its runs.
+    pub fn all_metrics(&self) -> String {
+        self.past_metrics.clone() + &self.metrics()
     }
 
     pub fn health(&self, endpoint: &str) -> Option<u16> {
@@ -85,8 +101,8 @@ impl Controller {
         lines.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
     }
 
-    /// Passes that have ended.
-    pub fn passes(&self) -> u64 {
+    /// Reconciliations that have ended.
+    pub fn reconciliations(&self) -> u64 {
         self.metric("reconcile_duration_seconds_count")
     }
 }

@@ -370,14 +370,14 @@ impl Tenant {
 
     /// Requests a reconcile as the flux CLI does, and waits until the controller has finished a pass.
     pub fn reconcile(&self, controller: &crate::controller::Controller, name: &str) {
-        let (passes, request) = (controller.passes(), unique("request"));
+        let (passes, request) = (controller.reconciliations(), unique("request"));
         self.patch(
             "HelmRelease",
             name,
             &json!({"metadata": {"annotations": {"reconcile.fluxcd.io/requestedAt": request}}}),
         );
         wait_until("a pass", || {
-            controller.passes() > passes
+            controller.reconciliations() > passes
                 && (self.stage.delivery == "flux" || self.release(name)["status"]["lastHandledReconcileAt"] == request)
         });
     }

@@ -78,8 +78,10 @@ impl World {
 
     /// The places that hold a canary and should not.
     pub fn leaks(&self) -> Vec<String> {
-        let mut places =
-            vec![("the log".to_owned(), self.controller.log()), ("the metrics".to_owned(), self.controller.metrics())];
+        let mut places = vec![
+            ("the log".to_owned(), self.controller.log()),
+            ("the metrics".to_owned(), self.controller.all_metrics()),
+        ];
         places.extend(
             files_under(&self.controller.folder.join("tmp"))
                 .into_iter()
@@ -92,13 +94,19 @@ impl World {
                 );
             }
         }
-        let encoded = BASE64_STANDARD.encode(CANARY);
         let leaking = places.iter().flat_map(|(place, text)| text.lines().map(move |line| (place, line)));
-        leaking
-            .filter(|(_, line)| line.contains(CANARY) || line.contains(&encoded))
-            .map(|(place, line)| format!("{place}: {line}"))
-            .collect()
+        leaking.filter(|(_, line)| holds_canary(line)).map(|(place, line)| format!("{place}: {line}")).collect()
     }
+}
+
+/// As it is, or in base64, where it looks different at each of three alignments.
+pub fn holds_canary(text: &str) -> bool {
+    let encoded_after = |offset: usize| {
+        let encoded = BASE64_STANDARD.encode(" ".repeat(offset) + CANARY);
+        // Only the characters that no neighbouring byte has a part in.
+        encoded[(offset * 8).div_ceil(6)..(offset + CANARY.len()) * 8 / 6].to_owned()
+    };
+    text.contains(CANARY) || (0..3).any(|offset| text.contains(&encoded_after(offset)))
 }
 
 impl Drop for World {

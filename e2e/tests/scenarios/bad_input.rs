@@ -105,7 +105,10 @@ fn nothing_is_installed_from_half_the_files() {
 }
 
 fn a_hostile_file_delays_no_other_tenant() {
-    let world = World::start("flux", &["--concurrent=1"]);
+    let vault = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = format!("http://{}", vault.local_addr().unwrap());
+    let flags = ["--concurrent=1", "--key-service-timeout=1h", &format!("--allow-endpoint={address}")];
+    let world = World::start("flux", &flags);
     let (hostile, team) = (world.tenant(), world.tenant());
     let bomb: String = (1..30).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}, *a{0}]\n", level - 1)).collect();
     hostile.write(SECRETS, format!("a0: &a0 x\n{bomb}"));
@@ -120,7 +123,20 @@ fn a_hostile_file_delays_no_other_tenant() {
     team.deploy_password("CANARY-1", &json!({}));
     assert_contains(&hostile.wait_for("bomb", "ValuesDecrypted", "DecryptionFailed"), &["limit exceeded", "aliases"]);
     assert_contains(&hostile.wait_for("deep", "ValuesDecrypted", "DecryptionFailed"), &["limit exceeded", "nesting"]);
+
+    // This file's Vault never answers, so its reconciliation lasts for as long as the connection is kept.
+    let key = json!({"vault_address": address, "engine_path": "transit", "key_name": "a", "enc": "vault:v1:a"});
+    hostile.write(
+        "charts/shop/slow.json",
+        json!({"sops": {"hc_vault": [key], "lastmodified": "2026-01-01T00:00:00Z"}}).to_string(),
+    );
+    hostile.set_secret("sops-keys", &json!({"sops.vault-token": "token"}));
+    hostile.commit();
+    hostile.deploy("slow", &json!({"valuesFilesEncrypted": ["slow.json"]}));
+    vault.set_nonblocking(true).unwrap();
+    let _unanswered = e2e::eventually("the call to Vault", || vault.accept().map_err(|error| error.to_string()));
     team.push_password("CANARY-2");
     team.wait_for_password(SHOP, "CANARY-2");
+    assert_ne!(e2e::cluster::condition(&hostile.release("slow"), "ValuesDecrypted")["status"], "False");
     hostile.delete("HelmRelease", "nested");
 }

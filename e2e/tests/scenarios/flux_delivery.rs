@@ -53,7 +53,7 @@ fn values_are_published_bound_and_left_alone() {
     };
     let before = versions();
     world.controller.start();
-    wait_until("three passes", || world.controller.passes() >= 3);
+    wait_until("three passes", || world.controller.reconciliations() >= 3);
     assert_eq!((versions(), world.controller.metric("artifact_downloads")), (before, 0));
     let reapplied = team.apply_release(SHOP, &changes);
     assert_eq!(

@@ -18,6 +18,7 @@ pub fn trials() -> Vec<Trial> {
         a_standby_does_not_wait_for_a_lease_that_was_given_up,
         only_the_shard_and_the_namespace_are_reconciled,
         logs_and_notifications_have_their_formats,
+        the_leak_scan_finds_a_canary_at_any_alignment,
         readiness_needs_the_rights_to_watch,
         helm_delivery_without_a_default_account_is_a_setup_problem,
     ]
@@ -32,7 +33,7 @@ fn killing_the_leader_loses_nothing() {
     standby.start();
     team.push_password("CANARY-2");
     team.wait_for_password(SHOP, "CANARY-2");
-    assert_eq!(standby.passes(), 0);
+    assert_eq!(standby.reconciliations(), 0);
 
     team.push_password("CANARY-3");
     world.controller.kill();
@@ -164,4 +165,15 @@ fn helm_delivery_without_a_default_account_is_a_setup_problem() {
         let printed = e2e::process::run(helm.arg(format!("--set=defaultServiceAccount={account}")));
         assert_eq!(printed.matches("every tenant's keys").count() as u64, problems);
     }
+}
+
+fn the_leak_scan_finds_a_canary_at_any_alignment() {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+    for prefix in ["", "a", "ab", "abc"] {
+        assert!(e2e::world::holds_canary(&BASE64_STANDARD.encode(format!("{prefix}CANARY-1"))), "{prefix:?}");
+        assert!(!e2e::world::holds_canary(&BASE64_STANDARD.encode(format!("{prefix}CANOPY-1"))), "{prefix:?}");
+    }
+    let mut world = World::start("flux", &[]);
+    world.controller.kill();
+    assert_contains(&world.controller.all_metrics(), &["flux_sops_releases"]);
 }

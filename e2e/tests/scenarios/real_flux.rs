@@ -75,7 +75,7 @@ fn push_commits(plane: Arc<ControlPlane>) -> (usize, Vec<u64>) {
                 // A new token is the first of the three steps. No pause between looks: the others follow at once.
                 let started = std::time::Instant::now();
                 while token() == old && started.elapsed() < Duration::from_secs(10) {}
-                world.controller.kill();
+                world.controller.kill_at_once();
                 pause(500);
                 world.controller.start();
                 kills += 1;

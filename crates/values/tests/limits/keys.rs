@@ -46,13 +46,10 @@ fn compressed(packets: &[u8]) -> Vec<u8> {
 }
 
 #[tokio::test]
+#[cfg_attr(not(feature = "pgp"), ignore = "this build has no PGP")]
 async fn compressed_pgp_bomb() {
     let key = fixture("cases/keys/curve.asc");
     let keyring = keyring_of(&key);
-    let probe = decrypt("a.json", file("pgp", vec![json!({"enc": "x"})]), &keyring).await;
-    if probe.unwrap_err().message.contains("unsupported by this build") {
-        return println!("skipped: this build has no PGP");
-    }
     let literal = |size: usize| packet(11, &[&b"b\0\0\0\0\0"[..], &vec![0; size]].concat());
     let tools = Tools::new();
     // With no agent to take the private key gpg reports a failure, but it keeps the public one.

@@ -46,13 +46,9 @@ pub fn run(command: &mut Command, input: &[u8]) -> Result<Vec<u8>, String> {
     if output.status.success() { Ok(output.stdout) } else { Err(String::from_utf8_lossy(&output.stderr).into()) }
 }
 
-/// Helm 4, and Helm 3 if it is named.
+/// Helm 4 and Helm 3.
 pub fn helms() -> Vec<OsString> {
-    let helm3 = std::env::var_os("FLUX_SOPS_HELM3");
-    if helm3.is_none() {
-        println!("skipped Helm 3: FLUX_SOPS_HELM3 is not set");
-    }
-    ["helm".into()].into_iter().chain(helm3).collect()
+    vec!["helm".into(), std::env::var_os("FLUX_SOPS_HELM3").expect("`make test` sets FLUX_SOPS_HELM3 to Helm 3")]
 }
 
 /// Values as Helm holds them, with every number a float.
