@@ -47,7 +47,7 @@ impl JsonPath {
                     out.push_str(&found.into_iter().map(print).collect::<Vec<_>>().join(" "));
                 }
             }
-            super::modifier::check_size(out.len())?;
+            super::size::check_size(out.len())?;
         }
         Ok(out)
     }

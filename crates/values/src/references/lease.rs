@@ -1,4 +1,4 @@
-//! Leased secrets, such as those of Vault's database engine, in the form that is stored between passes.
+//! Leased secrets, such as those of Vault's database engine, in the form that is stored between reconciliations.
 
 use document::SecretText;
 use serde::{Deserialize, Serialize, Serializer};

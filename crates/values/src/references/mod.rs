@@ -11,6 +11,7 @@ mod manifest;
 mod modifier;
 mod placeholder;
 mod resolver;
+mod size;
 #[cfg(test)]
 mod tests;
 #[cfg(feature = "vault")]

@@ -6,6 +6,7 @@ use document::{Dialect, Format};
 use document::{SecretBytes, Value};
 
 use super::json_path::JsonPath;
+use super::size::check_size;
 
 const MAX_INDENT: usize = 1024;
 
@@ -80,15 +81,6 @@ impl Modifier {
 
 fn not_text() -> String {
     "the value is not UTF-8 text; keep binary data in base64".into()
-}
-
-pub(super) fn check_size(bytes: usize) -> Result<(), String> {
-    let most = sops::limits::FILE_BYTES;
-    if bytes > most {
-        Err(format!("limit exceeded: the resolved values are larger than {} MiB", most >> 20))
-    } else {
-        Ok(())
-    }
 }
 
 fn parse(bytes: &SecretBytes, format: Format) -> Result<Value, String> {

@@ -89,7 +89,7 @@ impl Resolver {
         for placeholder in placeholder::find(text, rules.default_path)? {
             let value = modifier::apply_all(&placeholder.modifiers, self.look_up(&placeholder.address, rules).await?)?;
             self.resolved_bytes += value.memory_size();
-            modifier::check_size(self.resolved_bytes)?;
+            super::size::check_size(self.resolved_bytes)?;
             self.fetched.add_values(&Map::from([(String::new(), value.clone())]));
             spliced.push_str(&text[position..placeholder.range.start]);
             position = placeholder.range.end;
