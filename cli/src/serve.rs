@@ -46,7 +46,7 @@ pub struct ControllerArgs {
     /// Who runs Helm: an unmodified helm-controller, or this controller
     #[arg(long, value_enum, default_value = "flux")]
     delivery: DeliveryArg,
-    /// Passes at a time, and in helm delivery helm processes
+    /// Concurrent reconciliations, and in helm delivery concurrent helm processes
     #[arg(long, default_value = "4", value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..))]
     concurrent: u16,
     /// Reconcile only the objects that match, such as sharding.fluxcd.io/key=shard1
@@ -87,7 +87,7 @@ pub struct ControllerArgs {
     /// How long after a leader's death a standby takes over
     #[arg(long, value_name = "DURATION", default_value = "35s")]
     leader_election_lease_duration: GoDuration,
-    /// How often an unready dependency is looked at
+    /// How often a dependency that is not ready is checked
     #[arg(long, value_name = "DURATION", default_value = "5s")]
     requeue_dependency: GoDuration,
     /// How long running work may go on after SIGTERM

@@ -1,4 +1,4 @@
-//! A short cut through YAML as sops writes it: block maps and lists of `ENC[...]` under word-like keys.
+//! A fast path for YAML as sops writes it: block maps and lists of `ENC[...]` under word-like keys.
 //!
 //! It takes whole top-level entries for as long as every line is exactly of that form, and leaves the rest of the
 //! file, which always has the `sops` block, to the full parser. So it rejects nothing, and never changes a result.

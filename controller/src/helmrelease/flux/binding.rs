@@ -19,7 +19,8 @@ pub(super) fn binding_for(release: &HelmRelease, chart: &Resolved, version: &str
     };
     let chart_name = match (&spec.chart, &spec.chart_ref) {
         (Some(template), _) => {
-            let (template, source) = (&template.spec, &template.spec.source_ref);
+            let template = &template.spec;
+            let source = &template.source_ref;
             let version = template.version.as_deref().unwrap_or("*");
             format!("{}/{}@{version}", name(source.kind, &source.namespace, &source.name), template.chart)
         }
