@@ -32,11 +32,11 @@ impl Backoff {
             if let Some(until) = paused_until {
                 if until >= deadline {
                     let seconds = (until - Instant::now()).as_secs() + 1;
-                    return Err(Error::new(format!("{service} is throttling requests; backing off for {seconds}s")));
+                    return Err(Error::outage(format!("{service} is throttling requests; backing off for {seconds}s")));
                 }
                 sleep_until(until).await;
             }
-            let silent = || Error::new(format!("{service} did not answer within {time_limit:?}"));
+            let silent = || Error::outage(format!("{service} did not answer within {time_limit:?}"));
             let outcome = timeout_at(deadline, attempt()).await.map_err(|_| silent())?;
             let mut pauses = self.0.lock();
             let Some(asked) = outcome.as_ref().err().and_then(|error| error.throttled) else {

@@ -11,11 +11,17 @@ pub struct Error {
     pub throttled: Option<Duration>,
     /// The HTTP status of the refusal, if a service answered.
     pub status: Option<u16>,
+    /// The service could not be asked, which says nothing about the key or the credential.
+    pub is_outage: bool,
 }
 
 impl Error {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), throttled: None, status: None }
+        Self { message: message.into(), throttled: None, status: None, is_outage: false }
+    }
+
+    pub fn outage(message: impl Into<String>) -> Self {
+        Self { is_outage: true, ..Self::new(message) }
     }
 
     /// For a service that is handed an entry which it does not handle.

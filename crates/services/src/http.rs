@@ -111,7 +111,7 @@ pub(crate) async fn execute(client: &Client, request: &Request, origin: &str) ->
 
 fn transport_error(origin: &str, error: &reqwest::Error) -> Error {
     let cause = std::iter::successors(error.source(), |cause| (*cause).source()).last();
-    Error::new(format!("cannot reach {origin}: {}", cause.map_or("the request failed".into(), ToString::to_string)))
+    Error::outage(format!("cannot reach {origin}: {}", cause.map_or("the request failed".into(), ToString::to_string)))
 }
 
 fn refusal(status: StatusCode, reply: &Reply) -> Error {
@@ -131,6 +131,7 @@ fn refusal(status: StatusCode, reply: &Reply) -> Error {
     let mut error =
         Error::new(format!("HTTP {status}{}{remedy}", cause.map(|c| format!(" ({c})")).unwrap_or_default()));
     error.status = Some(status.as_u16());
+    error.is_outage = status.is_server_error();
     if status == StatusCode::TOO_MANY_REQUESTS {
         let asked = reply.headers.get("retry-after").and_then(|value| value.to_str().ok()?.parse().ok());
         error.throttled = Some(Duration::from_secs(asked.unwrap_or(0)));

@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use document::{SecretBytes, SecretText};
@@ -28,7 +29,7 @@ impl Remote {
 
     /// `namespace` partitions the cache. `cluster` is absent outside a controller.
     pub fn scope(self: &Arc<Self>, namespace: &str, cluster: Option<Arc<dyn Cluster>>) -> Scope {
-        Scope { remote: self.clone(), namespace: namespace.into(), cluster }
+        Scope { remote: self.clone(), namespace: namespace.into(), cluster, has_met_outage: Arc::default() }
     }
 }
 
@@ -38,6 +39,7 @@ pub struct Scope {
     remote: Arc<Remote>,
     namespace: Arc<str>,
     cluster: Option<Arc<dyn Cluster>>,
+    has_met_outage: Arc<AtomicBool>,
 }
 
 impl Scope {
@@ -127,6 +129,15 @@ impl Scope {
         self.remote.backoff.call(&self.namespace, service, self.config().deadline, attempt).await
     }
 
+    /// Whether a service was down for a call in this scope or in a clone of it.
+    pub fn has_met_outage(&self) -> bool {
+        self.has_met_outage.load(Ordering::Relaxed)
+    }
+
+    fn note(&self, error: &Error) {
+        self.has_met_outage.fetch_or(error.is_outage, Ordering::Relaxed);
+    }
+
     /// The only way to a cache entry, so every entry belongs to one namespace.
     fn cache_key(&self, kind: &str, parts: &[&str]) -> CacheKey {
         CacheKey::of([&*self.namespace, kind].into_iter().chain(parts.iter().copied()))
@@ -141,7 +152,11 @@ impl Scope {
         unwrap: impl Future<Output = Result<SecretBytes, Error>>,
     ) -> Result<SecretBytes, Error> {
         let key = self.cache_key(&format!("{entry:?}"), credential);
-        self.remote.cache.get_or_fetch(key, async { Ok((unwrap.await?, self.config().cache_time)) }).await
+        self.remote
+            .cache
+            .get_or_fetch(key, async { Ok((unwrap.await?, self.config().cache_time)) })
+            .await
+            .inspect_err(|error| self.note(error))
     }
 
     /// Runs `call` with a cached token. `login` gives a token and its lifetime, of which at most half is used.
@@ -162,8 +177,8 @@ impl Scope {
             let keep = lifetime.map_or(Duration::MAX, |lifetime| lifetime / 2).min(self.config().cache_time);
             Ok((token.expose().as_bytes().into(), keep))
         };
-        let token = self.remote.cache.get_or_fetch(key, log_in).await?;
-        let outcome = call(SecretText::from_bytes_lossy(token.expose())).await;
+        let token = self.remote.cache.get_or_fetch(key, log_in).await.inspect_err(|error| self.note(error))?;
+        let outcome = call(SecretText::from_bytes_lossy(token.expose())).await.inspect_err(|error| self.note(error));
         if outcome.as_ref().is_err_and(|error| matches!(error.status, Some(401 | 403))) {
             self.remote.cache.remove(&key).await;
         }

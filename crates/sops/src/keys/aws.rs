@@ -142,12 +142,13 @@ fn session(issued: Option<aws_sdk_sts::types::Credentials>) -> Result<Credential
 /// Names the error's code only: AWS's messages can quote the request.
 fn refusal<E: ProvideErrorMetadata>(error: SdkError<E, HttpResponse>) -> KeyError {
     let Some(status) = error.raw_response().map(|response| response.status().as_u16()) else {
-        return KeyError::new("cannot reach AWS; check the network and the key's region");
+        return KeyError::outage("cannot reach AWS; check the network and the key's region");
     };
     let code: String = error.code().unwrap_or("an error").chars().take(60).collect();
     let mut refusal =
         KeyError::new(format!("AWS answered {code} (HTTP {status}); check the credential and the key's policy"));
     refusal.status = Some(if code.starts_with("ExpiredToken") { 401 } else { status });
+    refusal.is_outage = status >= 500;
     refusal.throttled = (status == 429 || code.starts_with("Throttling")).then_some(Duration::ZERO);
     refusal
 }
