@@ -7,6 +7,7 @@ use std::io::{self, Read};
 use flate2::read::MultiGzDecoder;
 use sops::limits::FILE_BYTES;
 
+use crate::chart_folders::{ChartFolders, HASHED_FILE_BYTES};
 use crate::paths::{Root, normalize};
 use crate::{Error, Stage};
 
@@ -44,6 +45,7 @@ pub struct Snapshot {
     spare_bytes: usize,
     /// A values file went by that was not kept. A later one of that name would be its duplicate.
     skipped: BTreeSet<u64>,
+    chart_folders: BTreeMap<String, u128>,
 }
 
 impl Snapshot {
@@ -82,8 +84,21 @@ impl Snapshot {
         self.names.iter().map(String::as_str)
     }
 
+    /// In a source's artifact: a digest of the chart in this folder, without its SOPS files.
+    pub fn chart_folder_digest(&self, folder: &str) -> Option<String> {
+        let folder = normalize(folder.trim_start_matches('/')).unwrap_or_default();
+        self.chart_folders.get(&folder).map(|digest| format!("{digest:032x}"))
+    }
+
     pub(crate) fn size(&self) -> usize {
-        self.name_bytes + self.listed_bytes + self.spare_bytes + 16 * self.skipped.len() + 64 * self.wanted.len() + 256
+        let folder_bytes: usize = self.chart_folders.keys().map(|folder| folder.len() + 64).sum();
+        folder_bytes
+            + self.name_bytes
+            + self.listed_bytes
+            + self.spare_bytes
+            + 16 * self.skipped.len()
+            + 64 * self.wanted.len()
+            + 256
     }
 
     pub fn refuse(&mut self, name: &str, cause: &str) {
@@ -141,8 +156,18 @@ impl Snapshot {
 
     /// Fills the snapshot from an artifact.
     pub fn read(mut self, root: &Root, gzipped: impl Read) -> Result<Self, Error> {
+        let mut chart_folders = ChartFolders::default();
         for_each_entry(gzipped, root, |name, kind, size, content| match kind {
-            Kind::File => self.offer(name, size, content).map_err(damaged),
+            Kind::File if *root == Root::Source && size <= HASHED_FILE_BYTES => {
+                let mut bytes = Vec::with_capacity(size as usize);
+                content.read_to_end(&mut bytes).map_err(damaged)?;
+                chart_folders.add(name, &bytes);
+                self.offer(name, size, bytes.as_slice()).map_err(damaged)
+            }
+            Kind::File => {
+                chart_folders.add(name, &size.to_le_bytes());
+                self.offer(name, size, content).map_err(damaged)
+            }
             Kind::Folder => {
                 self.refuse(name, "it is a folder; list each file");
                 Ok(())
@@ -152,6 +177,7 @@ impl Snapshot {
                 Ok(())
             }
         })?;
+        self.chart_folders = chart_folders.finish();
         Ok(self)
     }
 }

@@ -5,6 +5,7 @@
 
 pub mod archive;
 pub mod artifact;
+mod chart_folders;
 pub mod checkout;
 mod error;
 pub mod helm;

@@ -85,6 +85,11 @@ impl Leases {
         self.0.iter().any(|lease| !lease.in_use)
     }
 
+    /// How many leases still have time left, and can be renewed.
+    pub fn count_healthy(&self) -> usize {
+        self.0.iter().filter(|lease| !lease.spent && lease.expires_at > now()).count()
+    }
+
     /// How long until a lease needs renewing.
     pub fn next_renewal(&self) -> Option<std::time::Duration> {
         let times = self.0.iter().flat_map(|lease| [(!lease.spent).then_some(lease.renew_at), lease.token_renew_at]);
