@@ -210,13 +210,15 @@ impl HelmRelease {
         entry.kind == "Secret" && entry.name == self.values_secret_name()
     }
 
-    /// Whether `valuesFrom` starts with our Secret, whole and not optional.
+    /// Whether an entry takes that Secret whole, and is not optional.
+    pub fn is_our_reference(&self, entry: &ValuesFrom) -> bool {
+        self.is_our_secret(entry)
+            && entry.key() == VALUES_KEY
+            && !entry.optional
+            && non_empty(&entry.target_path).is_none()
+    }
+
     pub fn has_our_reference(&self) -> bool {
-        self.spec.values_from.first().is_some_and(|entry| {
-            self.is_our_secret(entry)
-                && entry.key() == VALUES_KEY
-                && !entry.optional
-                && non_empty(&entry.target_path).is_none()
-        })
+        self.spec.values_from.iter().any(|entry| self.is_our_reference(entry))
     }
 }

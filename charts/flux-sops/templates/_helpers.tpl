@@ -41,14 +41,11 @@ labels:
 ({{ include "flux-sops.has" "spec.valuesFilesEncrypted" }} || {{ include "flux-sops.has" "spec.valuesReferences" }})
 {{- end }}
 
-{{/* CEL: valuesFrom starts with our Secret, whole and not optional. */}}
+{{/* CEL: valuesFrom lists our Secret, whole and not optional. */}}
 {{- define "flux-sops.hasReference" -}}
-has(object.spec.valuesFrom) && size(object.spec.valuesFrom) > 0 &&
-object.spec.valuesFrom[0].kind == 'Secret' &&
-object.spec.valuesFrom[0].name == object.metadata.name + '-decrypted-values' &&
-object.spec.valuesFrom[0].?valuesKey.orValue('') in ['', 'values.yaml'] &&
-object.spec.valuesFrom[0].?targetPath.orValue('') == '' &&
-!object.spec.valuesFrom[0].?optional.orValue(false)
+has(object.spec.valuesFrom) && object.spec.valuesFrom.exists(v,
+  v.kind == 'Secret' && v.name == object.metadata.name + '-decrypted-values' &&
+  v.?valuesKey.orValue('') in ['', 'values.yaml'] && v.?targetPath.orValue('') == '' && !v.?optional.orValue(false))
 {{- end }}
 
 {{/* Takes the root context, the operations and the resource. */}}

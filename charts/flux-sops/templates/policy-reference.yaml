@@ -20,7 +20,7 @@ spec:
       expression: >-
         {{- include "flux-sops.hasReference" . | nindent 8 }}
       messageExpression: >-
-        'spec.valuesFrom must start with the decrypted values; add: valuesFrom: [{kind: Secret, name: ' +
+        'spec.valuesFrom must list the decrypted values; add: valuesFrom: [{kind: Secret, name: ' +
         object.metadata.name + '-decrypted-values}]'
 ---
 {{ include "flux-sops.denyingBinding" "flux-sops-reference" }}

@@ -1,4 +1,4 @@
-//! All the values of a HelmRelease, in helm-controller's order: our files, `valuesFrom` and `values`.
+//! All the values of a HelmRelease, in helm-controller's order: `valuesFrom`, with our files at our entry, and `values`.
 
 use std::collections::BTreeMap;
 
@@ -42,8 +42,15 @@ pub fn compose(
     let mut warnings = Vec::from_iter(hidden_warning(&files, &inline));
     let mut missing = Vec::new();
     mask.add_values(&files);
-    let mut values = files;
-    for (index, reference) in other_entries(release) {
+    // Where the entry is left out, the mutating policy puts it first.
+    let mut values = if release.has_our_reference() { Map::new() } else { files.clone() };
+    for (index, reference) in release.spec.values_from.iter().enumerate() {
+        if release.is_our_reference(reference) {
+            Value::merge_maps(&mut values, files.clone());
+        }
+        if release.is_our_secret(reference) {
+            continue;
+        }
         let label = format!("{} {}, key {}", reference.kind, reference.name, reference.key());
         let Some(entry) = entries.remove(&index) else {
             if !reference.optional {

@@ -157,7 +157,7 @@ impl Checker<'_> {
             && !release.object.has_our_reference()
         {
             let message = format!(
-                "the cluster will reject this; valuesFrom must start with exactly `{{kind: Secret, name: {}}}`",
+                "the cluster will reject this; valuesFrom must have exactly `{{kind: Secret, name: {}}}`",
                 release.object.values_secret_name()
             );
             self.add(Severity::Error, "field", manifest.error_at(&["spec", "valuesFrom"], message));
