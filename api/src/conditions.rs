@@ -1,6 +1,6 @@
 //! Condition types and reasons. Clients match on these, so none is ever renamed.
 
-/// Whether our files were decrypted for the current chart. The only condition written in `flux` delivery.
+/// Whether our files were decrypted for the current spec and chart. While they are not, `Ready` says the same.
 pub const VALUES_DECRYPTED: &str = "ValuesDecrypted";
 pub const READY: &str = "Ready";
 pub const RECONCILING: &str = "Reconciling";
@@ -16,6 +16,10 @@ pub mod reason {
     pub const PROGRESSING: &str = "Progressing";
     /// A source is missing, has failed, or has not caught up yet.
     pub const SOURCE_NOT_READY: &str = "SourceNotReady";
+    /// The Kustomization that the release follows has not finished applying a commit.
+    pub const KUSTOMIZATION_NOT_READY: &str = "KustomizationNotReady";
+    /// The source no longer serves the chart or the files of the commit that the Kustomization applied.
+    pub const REVISION_SUPERSEDED: &str = "RevisionSuperseded";
     /// The artifact could not be downloaded or read.
     pub const ARTIFACT_FAILED: &str = "ArtifactFailed";
     /// A listed file is not in the artifact, or is not a usable file.
@@ -30,7 +34,7 @@ pub mod reason {
     pub const VALUES_ERROR: &str = "ValuesError";
     /// A Secret of a name that we need belongs to someone else.
     pub const SECRET_CONFLICT: &str = "SecretConflict";
-    /// `valuesFrom` does not start with our Secret.
+    /// `valuesFrom` does not list our Secret.
     pub const REFERENCE_MISSING: &str = "ValuesFromMissing";
     /// A reference crosses namespaces, which `--no-cross-namespace-refs` forbids.
     pub const ACCESS_DENIED: &str = "AccessDenied";
@@ -45,6 +49,8 @@ pub mod reason {
 
     /// Events only: a warning about the values or the chart.
     pub const VALUES_WARNING: &str = "ValuesWarning";
+    /// Events only: a release has been waiting for long.
+    pub const RELEASE_HELD: &str = "ReleaseHeld";
     /// Events only: a lease could not be renewed or revoked.
     pub const LEASE_FAILED: &str = "LeaseFailed";
     /// Events only: a release that was left in a `pending-*` state was marked failed.

@@ -12,7 +12,7 @@ use crate::SourceKind;
 #[serde(rename_all = "camelCase")]
 pub struct SpecExtension {
     /// SOPS-encrypted values files (YAML or JSON), merged in order. Paths start at the chart root, or at the root
-    /// of valuesFilesSourceRef. They override valuesFiles, and are overridden by valuesFrom and values.
+    /// of valuesFilesSourceRef. They stand where their Secret stands in valuesFrom, or first.
     #[schemars(with = "Vec<FilePath>", length(min = 1, max = 64))]
     pub values_files_encrypted: Vec<String>,
     /// The source that holds the files, when they are not in the chart.
@@ -21,7 +21,7 @@ pub struct SpecExtension {
     pub decryption: Option<Decryption>,
     /// Values files whose `<path:...>` placeholders are resolved. Merged after valuesFilesEncrypted.
     pub values_references: Option<ValuesReferences>,
-    /// Written by flux-sops only: the chart that the published values were decrypted for.
+    /// Written by flux-sops only: the spec and the chart that the published values belong to.
     pub values_binding: Option<ValuesBinding>,
 }
 
@@ -99,6 +99,8 @@ pub struct ValuesReferences {
 pub struct ValuesBinding {
     /// Names one write of the values Secret.
     pub token: String,
+    /// The generation of the HelmRelease that the values belong to. Any other change to the spec holds the release.
+    pub generation: Option<i64>,
     /// The chart's version, as helm-controller records it; with chartRevisionDigest, its artifact's revision.
     pub chart_revision: String,
     /// What helm-controller records as lastAttemptedRevisionDigest; empty for a HelmChart.
@@ -124,13 +126,32 @@ pub struct EncryptedValuesStatus {
     pub files: Option<Vec<String>>,
     /// The revision of the artifact that held them.
     pub revision: Option<String>,
+    /// The source of that artifact.
+    pub source: Option<String>,
+    /// The digest of that artifact.
+    pub artifact_digest: Option<String>,
+    /// A hash of the files as the artifact has them, which is encrypted.
+    pub files_digest: Option<String>,
+    /// The Kustomization whose commits the release follows, as NAMESPACE/NAME. Absent if it follows none.
+    pub kustomization: Option<String>,
+    /// The commit, or other source revision, whose files are published.
+    pub published_revision: Option<String>,
+    /// The commit that the Kustomization applied last, which the spec belongs to.
+    pub applied_revision: Option<String>,
+    /// When the Kustomization had last changed the HelmRelease by then.
+    pub applied_at: Option<String>,
     /// The revision of the chart that they were decrypted for.
     pub chart_revision: Option<String>,
     /// The digest of that chart's artifact.
     pub chart_digest: Option<String>,
+    /// A hash of the chart's folder in the source, when that chart was built.
+    pub chart_folder_digest: Option<String>,
     /// Names the latest write of the values Secret. The release is held while the binding's token differs.
     pub token: Option<String>,
     /// A hash of the artifacts and object versions that were read. While it matches, nothing is decrypted again.
     pub observed_inputs: Option<String>,
+    /// Stands for the failure or hold that an Event was last sent for, so that it is sent once.
+    pub last_alert: Option<String>,
+    /// Warnings about the values or the chart.
     pub warnings: Option<Vec<String>>,
 }

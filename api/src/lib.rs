@@ -4,6 +4,7 @@ pub mod conditions;
 pub mod crd;
 mod duration;
 mod extension;
+mod kustomization;
 mod meta;
 pub mod names;
 mod options;
@@ -18,9 +19,10 @@ pub use extension::{
     Decryption, EncryptedValuesStatus, FilesSourceRef, LocalRef, SpecExtension, StatusExtension, ValuesBinding,
     ValuesReferences,
 };
+pub use kustomization::{EarlierStates, Kustomization, KustomizationSource, KustomizationSpec, KustomizationStatus};
 pub use options::{ActionOptions, Remediation, ServerSideApply, TestFilter, TestOptions, WaitStrategy};
 pub use release::{ChartTemplate, ChartTemplateMetadata, Dependency, HelmRelease, Spec, ValuesFrom, non_empty};
 pub use sops_secret::{SopsSecret, SopsSecretStatus, sops_secret_message};
 pub use source::{ChartSpec, Source, SourceArtifact, SourceRef, SourceStatus, Verify};
 pub use source_kind::SourceKind;
-pub use status::{HistoryEntry, Status, find_condition, is_condition_true};
+pub use status::{HistoryEntry, Status, find_condition, is_condition_false, is_condition_true};

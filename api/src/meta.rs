@@ -1,9 +1,30 @@
-//! Object metadata without what is large and unused: managed fields, and kubectl's copy of the object.
+//! Object metadata without what is large and unused: the sets of managed fields, and kubectl's copy of the object.
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta, Time};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
+
+#[derive(Deserialize)]
+struct Manager {
+    manager: Option<String>,
+    time: Option<Time>,
+    #[serde(default, rename = "fieldsV1")]
+    fields: ManagedParts,
+}
+
+#[derive(Default, Deserialize)]
+struct ManagedParts {
+    #[serde(rename = "f:spec")]
+    spec: Option<IgnoredAny>,
+}
+
+/// Keeps only who has written to the spec, and when.
+fn spec_writers(managers: Vec<Manager>) -> Vec<ManagedFieldsEntry> {
+    let writers = managers.into_iter().filter(|entry| entry.fields.spec.is_some());
+    writers.map(|entry| ManagedFieldsEntry { manager: entry.manager, time: entry.time, ..Default::default() }).collect()
+}
 
 pub(crate) fn lean<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
     #[derive(Deserialize)]
@@ -18,6 +39,7 @@ pub(crate) fn lean<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectM
         finalizers: Option<Vec<String>>,
         labels: Option<BTreeMap<String, String>>,
         annotations: Option<BTreeMap<String, String>>,
+        managed_fields: Option<Vec<Manager>>,
     }
     let mut lean = Lean::deserialize(deserializer)?;
     if let Some(annotations) = &mut lean.annotations {
@@ -33,6 +55,7 @@ pub(crate) fn lean<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectM
         finalizers: lean.finalizers,
         labels: lean.labels,
         annotations: lean.annotations,
+        managed_fields: lean.managed_fields.map(spec_writers),
         ..ObjectMeta::default()
     })
 }

@@ -29,6 +29,16 @@ pub const RECONCILE_ANNOTATION: &str = "reconcile.fluxcd.io/requestedAt";
 pub const FORCE_ANNOTATION: &str = "reconcile.fluxcd.io/forceAt";
 pub const RESET_ANNOTATION: &str = "reconcile.fluxcd.io/resetAt";
 
+/// On a HelmRelease: while it equals the binding's token, the gate lets any change through with the last good values.
+pub const OVERRIDE_ANNOTATION: &str = "flux-sops/use-last-values";
+/// Annotations that start with this are passed on with an object's events.
+pub const EVENT_ANNOTATION_PREFIX: &str = "event.toolkit.fluxcd.io/";
+
+/// kustomize-controller's field manager, and the labels that it puts on what it applies.
+pub const KUSTOMIZE_MANAGER: &str = "kustomize-controller";
+pub const KUSTOMIZATION_NAME_LABEL: &str = "kustomize.toolkit.fluxcd.io/name";
+pub const KUSTOMIZATION_NAMESPACE_LABEL: &str = "kustomize.toolkit.fluxcd.io/namespace";
+
 /// On a SopsSecret: the key Secret in its namespace.
 pub const KEY_SECRET_ANNOTATION: &str = "flux-sops/decryption-secret";
 /// On a SopsSecret: the service account for workload identity.

@@ -23,6 +23,9 @@ pub struct Source {
     pub spec: ChartSpec,
     #[serde(default)]
     pub status: SourceStatus,
+    /// The artifacts that a watch saw before the current one, newest first.
+    #[serde(skip)]
+    pub earlier_artifacts: Vec<SourceArtifact>,
 }
 
 crate::meta::resource!(

@@ -51,6 +51,8 @@ policies:
   # Adds the valuesFrom entry. `auto` does so if the cluster serves MutatingAdmissionPolicy.
   mutating: auto
   crdGuard: true
+  # Lets the annotation flux-sops/use-last-values release a change with the last good values, in an emergency.
+  allowOverride: true
   # Refuses wrong values in our fields. Each release of this chart has its own, so it needs no change for shards.
   fields: true
   # The HelmReleases that the pairing policies apply to. Label those in a `helm` delivery shard to leave them out.

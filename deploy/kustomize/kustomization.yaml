@@ -48,8 +48,20 @@ patches:
           encryptedValues:
             description: "What flux-sops last decrypted. Holds no value, and no plain hash of one."
             properties:
+              appliedAt:
+                description: "When the Kustomization had last changed the HelmRelease by then."
+                type: string
+              appliedRevision:
+                description: "The commit that the Kustomization applied last, which the spec belongs to."
+                type: string
+              artifactDigest:
+                description: "The digest of that artifact."
+                type: string
               chartDigest:
                 description: "The digest of that chart's artifact."
+                type: string
+              chartFolderDigest:
+                description: "A hash of the chart's folder in the source, when that chart was built."
                 type: string
               chartRevision:
                 description: "The revision of the chart that they were decrypted for."
@@ -62,22 +74,38 @@ patches:
                 items:
                   type: string
                 type: array
+              filesDigest:
+                description: "A hash of the files as the artifact has them, which is encrypted."
+                type: string
+              kustomization:
+                description: "The Kustomization whose commits the release follows, as NAMESPACE/NAME. Absent if it follows none."
+                type: string
+              lastAlert:
+                description: "Stands for the failure or hold that an Event was last sent for, so that it is sent once."
+                type: string
               observedInputs:
                 description: "A hash of the artifacts and object versions that were read. While it matches, nothing is decrypted again."
                 type: string
+              publishedRevision:
+                description: "The commit, or other source revision, whose files are published."
+                type: string
               revision:
                 description: "The revision of the artifact that held them."
+                type: string
+              source:
+                description: "The source of that artifact."
                 type: string
               token:
                 description: "Names the latest write of the values Secret. The release is held while the binding's token differs."
                 type: string
               warnings:
+                description: "Warnings about the values or the chart."
                 items:
                   type: string
                 type: array
             type: object
           valuesBinding:
-            description: "Written by flux-sops only: the chart that the published values were decrypted for."
+            description: "Written by flux-sops only: the spec and the chart that the published values belong to."
             properties:
               chart:
                 description: "The chart that the spec named."
@@ -93,6 +121,9 @@ patches:
                 items:
                   type: string
                 type: array
+              generation:
+                description: "The generation of the HelmRelease that the values belong to. Any other change to the spec holds the release."
+                type: integer
               referenceFiles:
                 description: "The valuesReferences.files that the spec listed."
                 items:
@@ -109,7 +140,7 @@ patches:
                 type: string
             type: object
           valuesFilesEncrypted:
-            description: "SOPS-encrypted values files (YAML or JSON), merged in order. Paths start at the chart root, or at the root of valuesFilesSourceRef. They override valuesFiles, and are overridden by valuesFrom and values."
+            description: "SOPS-encrypted values files (YAML or JSON), merged in order. Paths start at the chart root, or at the root of valuesFilesSourceRef. They stand where their Secret stands in valuesFrom, or first."
             items:
               nullable: true
               type: string

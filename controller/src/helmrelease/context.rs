@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use api::{HelmRelease, Source};
+use api::{HelmRelease, Kustomization, Source};
 use values::artifact::Downloader;
 
 use crate::runtime::Runtime;
@@ -15,5 +15,6 @@ pub(crate) struct Context {
     /// Only those that concern us.
     pub releases: Arc<Objects<HelmRelease>>,
     pub sources: Arc<Objects<Source>>,
+    pub kustomizations: Arc<Objects<Kustomization>>,
     pub downloader: Downloader,
 }

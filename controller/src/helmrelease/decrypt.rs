@@ -1,28 +1,24 @@
-//! The pipeline as both deliveries run it: from sources to the merged values of our files.
+//! The pipeline as both deliveries run it: from the listed files to their merged values.
 
-use api::conditions::{VALUES_DECRYPTED, reason};
 use api::{HelmRelease, non_empty};
 use document::Map;
-use release::CHART_VERSION_WARNING;
+use services::Scope;
 use sops::keys::Keyring;
 use values::mask::Mask;
-use values::pipeline;
+use values::pipeline::{ValuesFile, merge_files};
 use values::references::Resolver;
 
 use super::context::Context;
+use super::files::Files;
 use super::reconciliation::Reconciliation;
 use super::sources::Sources;
-use super::status::Edit;
 use super::vault_leases::HeldLeases;
-use crate::Delivery;
-use crate::runtime::conditions::State;
 use crate::runtime::names::stable_hash;
 use crate::runtime::tenant::KeySource;
-use crate::runtime::{Key, Kind, Outcome};
+use crate::runtime::{Failure, Key, Kind, Outcome};
 
 pub(crate) struct Decrypted {
     pub values: Map,
-    pub warnings: Vec<String>,
     /// What secret managers returned, before it was spliced into other text.
     pub fetched: Mask,
 }
@@ -53,95 +49,103 @@ pub(crate) fn secret_inputs(context: &Context, release: &HelmRelease) -> Vec<Key
         .collect()
 }
 
-/// Stands for everything that [`decrypt`] reads in the cluster. None of it is secret.
-pub(crate) fn fingerprint(reconciliation: &Reconciliation, sources: &Sources, more_inputs: &[Key]) -> String {
-    let context = &reconciliation.context;
-    let spec = &reconciliation.release.spec;
-    let objects = secret_inputs(context, &reconciliation.release);
-    let versions: Vec<_> =
-        objects.iter().chain(more_inputs).map(|key| (key, context.runtime.store.version(key))).collect();
-    let chart = &sources.chart.artifact;
-    let files = &sources.files.artifact;
-    let artifacts = [&chart.revision, &chart.digest, &files.revision, &files.digest];
-    let inputs =
-        format!("{versions:?} {artifacts:?} {:?} {:?} {:?}", sources.root, spec.listed_files(), spec.decryption);
-    let inline = spec.values.as_ref().map_or("", |values| values.get());
-    stable_hash([env!("CARGO_PKG_VERSION"), "Chart.yaml", &inputs, inline])
+/// Stands for all that decryption reads, as `status.encryptedValues.observedInputs` has it. None of it is secret.
+pub(super) struct Inputs {
+    /// The versions of the Secrets with keys and credentials.
+    keys: String,
+    /// The files, and what a delivery adds.
+    rest: String,
 }
 
-pub(crate) async fn decrypt(
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Difference {
+    None,
+    /// The files would decrypt to the same values, if at all.
+    Keys,
+    Other,
+}
+
+impl Inputs {
+    pub fn new(reconciliation: &Reconciliation, files: &Files, more: &str) -> Self {
+        let context = &reconciliation.context;
+        let spec = &reconciliation.release.spec;
+        let secrets = secret_inputs(context, &reconciliation.release);
+        let versions: Vec<_> = secrets.iter().map(|key| (key, context.runtime.store.version(key))).collect();
+        let keys = format!("{versions:?} {:?}", spec.decryption);
+        let selection = format!("{:?} {:?} {:?}", files.digest, spec.values_files_encrypted, spec.values_references);
+        Self {
+            keys: format!("{:.32}", stable_hash([env!("CARGO_PKG_VERSION"), &keys])),
+            rest: format!("{:.32}", stable_hash([selection.as_str(), more])),
+        }
+    }
+
+    /// `output` is the version of the Secret that holds the result.
+    pub fn record(&self, output: Option<u64>) -> String {
+        format!("{}.{}-{}", self.keys, self.rest, output.unwrap_or(0))
+    }
+
+    pub fn compare(&self, recorded: Option<&str>, output: Option<u64>) -> Difference {
+        let expected = self.record(output);
+        match recorded {
+            Some(recorded) if recorded == expected => Difference::None,
+            Some(recorded) if recorded.ends_with(&expected[self.keys.len()..]) => Difference::Keys,
+            // The first release recorded one hash for everything.
+            Some(recorded) if !recorded.contains('.') && recorded.ends_with(&format!("-{}", output.unwrap_or(0))) => {
+                Difference::Keys
+            }
+            _ => Difference::Other,
+        }
+    }
+}
+
+pub(super) async fn decrypt(
     reconciliation: &mut Reconciliation,
     sources: &Sources,
+    files: &Files,
     held: &mut HeldLeases,
+) -> Outcome<Decrypted> {
+    let listed = files.read(reconciliation, sources).await?;
+    let mut scopes = Vec::new();
+    let outcome = merge(reconciliation, &listed, held, &mut scopes).await;
+    outcome.map_err(|failure| Failure { is_outage: scopes.iter().any(Scope::has_met_outage), ..failure })
+}
+
+/// Adds the scopes that it calls services in to `scopes`.
+async fn merge(
+    reconciliation: &mut Reconciliation,
+    listed: &[ValuesFile],
+    held: &mut HeldLeases,
+    scopes: &mut Vec<Scope>,
 ) -> Outcome<Decrypted> {
     let context = reconciliation.context.clone();
     let release = reconciliation.release.clone();
     let spec = &release.spec;
-    let snapshot = context.downloader.files(&sources.files.to_download(), &sources.root, &spec.listed_files()).await;
-    let snapshot = snapshot
-        .map_err(|error| error.in_file(&format!("{} ({})", spec.listed_files().join(", "), sources.files.key)))?;
-    let find =
-        |listed: &[String]| listed.iter().map(|path| sources.root.find(path, &snapshot)).collect::<Result<Vec<_>, _>>();
-    let encrypted = find(&spec.values_files_encrypted)?;
-    let referencing = find(spec.reference_files())?;
-
+    let (encrypted, referencing) = listed.split_at(spec.values_files_encrypted.len());
     let keyring = match key_source(&release) {
-        Some(source) => context.tenants.keyring(source).await?,
+        Some(source) => {
+            let scope = context.tenants.decryption_scope(source);
+            scopes.push(scope.clone());
+            context.tenants.keyring(source, &scope).await?
+        }
         None => {
             let mut keyring = Keyring::default();
             keyring.note("spec.decryption is not set".into());
             keyring
         }
     };
-    let (values, fetched) = match (&spec.values_references, settings_key(&release)) {
-        (Some(references), Some(settings)) => {
-            let account = non_empty(&references.service_account_name).or(non_empty(&spec.service_account_name));
-            let account = account.or(context.runtime.options.default_service_account.as_deref());
-            let scope = context.tenants.scope(release.namespace(), account);
-            let settings = context.tenants.reference_settings(&settings).await?;
-            let mut resolver = Resolver::new(scope, settings, held.leases.clone());
-            let merged = pipeline::merge_files(&encrypted, Some((&referencing, &mut resolver)), &keyring).await;
-            // A lease that was obtained is kept even if a later placeholder failed, and is used next time.
-            held.adopt(reconciliation, resolver.leases).await?;
-            (merged?, resolver.fetched)
-        }
-        _ => (pipeline::merge_files(&encrypted, None, &keyring).await?, Default::default()),
+    let Some((references, settings)) = spec.values_references.as_ref().zip(settings_key(&release)) else {
+        return Ok(Decrypted { values: merge_files(encrypted, None, &keyring).await?, fetched: Mask::default() });
     };
-
-    let mut warnings = Vec::new();
-    if sources.chart.folder_chart().is_some_and(|chart| release::keeps_old_files(&release, chart)) {
-        warnings.push(CHART_VERSION_WARNING.into());
-    }
-    Ok(Decrypted { values, warnings, fetched })
-}
-
-/// What a successful decryption leaves in the status.
-pub(crate) struct Record<'a> {
-    pub sources: &'a Sources,
-    pub files: Vec<String>,
-    pub warnings: &'a [String],
-    pub delivery: Delivery,
-}
-
-impl Record<'_> {
-    pub fn summary(&self) -> String {
-        let count = self.files.len();
-        format!(
-            "decrypted {count} file{} for chart revision {}",
-            if count == 1 { "" } else { "s" },
-            self.sources.chart.artifact.revision
-        )
-    }
-
-    pub fn write(&self, edit: &mut Edit<'_>) {
-        let ours = edit.ours();
-        ours.delivery = Some(self.delivery.name().into());
-        ours.files = Some(self.files.clone());
-        ours.revision = Some(self.sources.files.artifact.revision.clone());
-        ours.chart_revision = Some(self.sources.chart.artifact.revision.clone());
-        ours.chart_digest = Some(self.sources.chart.artifact.digest.clone());
-        ours.warnings = (!self.warnings.is_empty()).then(|| self.warnings.to_vec());
-        let warnings: String = self.warnings.iter().map(|warning| format!("; warning: {warning}")).collect();
-        edit.set(VALUES_DECRYPTED, State::True, reason::DECRYPTED, &(self.summary() + &warnings));
-    }
+    let account = non_empty(&references.service_account_name).or(non_empty(&spec.service_account_name)).or(context
+        .runtime
+        .options
+        .default_service_account
+        .as_deref());
+    let scope = context.tenants.scope(release.namespace(), account);
+    scopes.push(scope.clone());
+    let mut resolver = Resolver::new(scope, context.tenants.reference_settings(&settings).await?, held.leases.clone());
+    let merged = merge_files(encrypted, Some((referencing, &mut resolver)), &keyring).await;
+    // A lease that was obtained is kept even if a later placeholder failed, and is used next time.
+    held.adopt(reconciliation, resolver.leases).await?;
+    Ok(Decrypted { values: merged?, fetched: resolver.fetched })
 }

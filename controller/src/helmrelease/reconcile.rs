@@ -5,19 +5,20 @@ use std::time::Duration;
 
 use api::conditions::{VALUES_DECRYPTED, reason};
 use api::names::UNINSTALL_FINALIZER;
-use api::{HelmRelease, Source, SourceKind, find_condition};
+use api::{HelmRelease, Kustomization, Source, SourceKind, find_condition};
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use kube::api::ApiResource;
 use values::artifact::Downloader;
 
-use super::changes::{concerns_us, release_changed, source_changed};
+use super::changes::{concerns_us, release_changed, remember_artifacts, source_changed};
 use super::context::Context;
 use super::helm::Runner;
+use super::kustomization::Progress;
 use super::reconciliation::Reconciliation;
 use super::vault_leases::HeldLeases;
-use super::{decrypt, flux, helm, sources};
+use super::{commit, decrypt, flux, helm, hold, kustomization, sources};
 use crate::Delivery;
 use crate::runtime::conditions::State;
 use crate::runtime::tenant::Tenants;
@@ -41,6 +42,7 @@ impl HelmReleases {
             tenants: tenants.clone(),
             releases: Arc::default(),
             sources: Arc::default(),
+            kustomizations: Arc::default(),
             downloader: Downloader::new(helm.is_some())?,
         };
         Ok(Self { context: Arc::new(context), helm })
@@ -51,6 +53,8 @@ impl HelmReleases {
         let mut inputs = decrypt::secret_inputs(&self.context, release);
         inputs.extend(sources::chart_key(release));
         inputs.extend(sources::files_key(release));
+        inputs.extend(sources::files_origin(&self.context, release));
+        inputs.extend(commit::applier_key(&self.context, release));
         match self.helm {
             Some(_) => inputs.extend(helm::inputs(release)),
             None => inputs.push(Kind::Secret.key(release.namespace(), &release.values_secret_name())),
@@ -80,6 +84,7 @@ impl HelmReleases {
             objects: self.context.sources.clone(),
             is_relevant: |_| true,
             has_changed: source_changed,
+            carry_over: remember_artifacts,
         };
         watch.start(runtime).await;
     }
@@ -92,7 +97,7 @@ impl Reconciler for HelmReleases {
     }
 
     fn watched_resources(&self) -> Vec<ApiResource> {
-        let mut resources = vec![ApiResource::erase::<HelmRelease>(&())];
+        let mut resources = vec![ApiResource::erase::<HelmRelease>(&()), ApiResource::erase::<Kustomization>(&())];
         resources.extend(SourceKind::WITH_ARTIFACT.iter().map(ApiResource::erase::<Source>));
         if self.helm.is_some() {
             resources.push(ApiResource::erase::<ConfigMap>(&()));
@@ -107,6 +112,16 @@ impl Reconciler for HelmReleases {
             watch::versions::<ConfigMap>(runtime, Kind::ConfigMap).await;
         }
         futures::future::join_all(SourceKind::WITH_ARTIFACT.map(|kind| self.watch_source(kind))).await;
+        let kustomizations = Watch {
+            kind: Kind::Kustomization,
+            api: runtime.watched(),
+            is_sharded: false,
+            objects: self.context.kustomizations.clone(),
+            is_relevant: |_| true,
+            has_changed: kustomization::has_changed,
+            carry_over: kustomization::carry_over,
+        };
+        kustomizations.start(runtime).await;
         let releases = Watch {
             kind: Kind::HelmRelease,
             api: runtime.watched(),
@@ -114,6 +129,7 @@ impl Reconciler for HelmReleases {
             objects: self.context.releases.clone(),
             is_relevant: concerns_us,
             has_changed: release_changed,
+            carry_over: |_, _, _| {},
         };
         releases.start(runtime).await;
     }
@@ -126,14 +142,13 @@ impl Reconciler for HelmReleases {
         };
         store.depend(key, self.inputs(&release));
         let interval = release.spec.interval();
-        let mut reconciliation =
-            Reconciliation { context: self.context.clone(), release: release.clone(), latest: release };
+        let mut reconciliation = Reconciliation::new(self.context.clone(), release);
         let mut held = HeldLeases::default();
         let outcome = self.deliver(&mut reconciliation, &mut held).await;
         let pause = held.leases.next_renewal().map_or(interval, |renewal| renewal.min(interval));
         match outcome {
             Ok(()) => Next::After(pause),
-            Err(failure) => handle_failure(&mut reconciliation, &failure, pause).await,
+            Err(failure) => handle_failure(&mut reconciliation, failure, pause).await,
         }
     }
 
@@ -141,6 +156,7 @@ impl Reconciler for HelmReleases {
         let metrics = &self.context.runtime.metrics;
         metrics.downloads.inc_by(self.context.downloader.downloads() - metrics.downloads.get());
         let releases = self.context.releases.all();
+        metrics.held_releases.set(releases.iter().filter(|release| hold::is_held_for_long(release)).count() as i64);
         for state in [State::True, State::False, State::Unknown] {
             let has_state = |release: &&Arc<HelmRelease>| {
                 let decrypted = find_condition(&release.status.conditions, VALUES_DECRYPTED);
@@ -153,21 +169,33 @@ impl Reconciler for HelmReleases {
 }
 
 /// `pause` is how long the HelmRelease may be left alone at most.
-async fn handle_failure(reconciliation: &mut Reconciliation, failure: &Failure, pause: Duration) -> Next {
+async fn handle_failure(reconciliation: &mut Reconciliation, mut failure: Failure, pause: Duration) -> Next {
+    // What is missing may come with the same commit, a moment after the HelmRelease.
+    if failure.reason == reason::SOURCE_NOT_READY
+        && failure.severity == Severity::Retry
+        && !api::is_condition_false(&reconciliation.status().conditions, VALUES_DECRYPTED)
+        && let Some(applier) = reconciliation.applier.as_ref().filter(|applier| Progress::of(applier).is_applying())
+    {
+        failure = commit::waiting_for(applier);
+    }
     match failure.severity {
         Severity::Stale => return Next::Again,
+        Severity::Harmless => {
+            tracing::info!(reason = failure.reason, "the published values stand: {}", failure.message);
+            return Next::Backoff(pause);
+        }
         Severity::Wait => {}
         Severity::Retry | Severity::Stall => reconciliation.runtime().metrics.count_failure(failure.reason),
     }
-    if let Err(unreported) = report(reconciliation, failure).await {
-        tracing::warn!(
-            reason = failure.reason,
-            "{}; the status could not be updated: {}",
-            failure.message,
-            unreported.message
-        );
-        return Next::Backoff(pause);
-    }
+    let pause = match report(reconciliation, &failure).await {
+        Ok(review_after) => review_after.map_or(pause, |review_after| review_after.min(pause)),
+        Err(unreported) if unreported.severity == Severity::Stale => return Next::Again,
+        Err(unreported) => {
+            let cause = unreported.message;
+            tracing::warn!(reason = failure.reason, "{}; the status could not be updated: {cause}", failure.message);
+            return Next::Backoff(pause);
+        }
+    };
     match failure.severity {
         Severity::Retry => Next::Backoff(pause),
         _ if failure.reason == reason::DEPENDENCY_NOT_READY => {
@@ -177,18 +205,17 @@ async fn handle_failure(reconciliation: &mut Reconciliation, failure: &Failure, 
     }
 }
 
-async fn report(reconciliation: &mut Reconciliation, failure: &Failure) -> Outcome<()> {
+/// Returns how soon the report has to be reviewed, if it has.
+async fn report(reconciliation: &mut Reconciliation, failure: &Failure) -> Outcome<Option<Duration>> {
     // A lease problem has its own Event. And writing to a release without our fields would mark it as ours again.
     let is_uninstalling = reconciliation.has_finalizer(UNINSTALL_FINALIZER)
         && reconciliation.latest.metadata.deletion_timestamp.is_some();
     if failure.reason == reason::LEASE_FAILED || !(reconciliation.latest.spec.uses_our_fields() || is_uninstalling) {
         tracing::warn!(reason = failure.reason, "{}", failure.message);
-        return Ok(());
+        return Ok(None);
     }
-    let delivery = reconciliation.runtime().options.delivery;
-    if delivery == Delivery::Helm && failure.reason != reason::CONTROLLER_CONFLICT {
-        return helm::report(reconciliation, failure).await;
+    match reconciliation.runtime().options.delivery {
+        Delivery::Helm => helm::report(reconciliation, failure).await,
+        Delivery::Flux => flux::report(reconciliation, failure).await,
     }
-    reconciliation.announce_failure(VALUES_DECRYPTED, failure);
-    reconciliation.update_status(|edit| edit.fail_decryption(delivery, failure)).await
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use api::conditions::reason;
-use api::{EncryptedValuesStatus, HelmRelease, Status, find_condition};
+use api::{EncryptedValuesStatus, HelmRelease, Kustomization, Status};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::Patch;
 use kube::{Api, Resource, ResourceExt};
@@ -11,11 +11,12 @@ use serde_json::{Value as Json, json};
 
 use super::changes::release_changed;
 use super::context::Context;
+use super::kustomization::AppliedCommit;
 use super::status::Edit;
 use crate::runtime::conditions::merge_patch;
 use crate::runtime::events::Tone;
 use crate::runtime::store::Put;
-use crate::runtime::{Failure, Kind, Outcome, Runtime, Severity, patch_params};
+use crate::runtime::{Failure, Kind, Outcome, Runtime, patch_params};
 
 const CONFLICT_RETRIES: usize = 8;
 
@@ -32,9 +33,17 @@ pub(crate) struct Reconciliation {
     pub release: Arc<HelmRelease>,
     /// The object as last read or written. Its spec may be newer.
     pub latest: Arc<HelmRelease>,
+    /// The Kustomization that applies it, once that has been looked up.
+    pub applier: Option<Arc<Kustomization>>,
+    /// The commit that the spec belongs to, if the release follows that Kustomization.
+    pub commit: Option<AppliedCommit>,
 }
 
 impl Reconciliation {
+    pub fn new(context: Arc<Context>, release: Arc<HelmRelease>) -> Self {
+        Self { context, latest: release.clone(), release, applier: None, commit: None }
+    }
+
     pub fn status(&self) -> &Status {
         &self.latest.status
     }
@@ -110,18 +119,30 @@ impl Reconciliation {
         self.update_status_if(|_| true, edit).await
     }
 
+    /// Fails as stale if the spec is no longer the one that this reconciliation works on.
+    pub async fn update_status_of_this_spec(&mut self, edit: impl Fn(&mut Edit<'_>)) -> Outcome<()> {
+        let generation = self.release.metadata.generation;
+        self.update_status_if(|latest| latest.metadata.generation == generation, edit).await
+    }
+
     pub async fn update_status_if(
         &mut self,
         holds: impl Fn(&HelmRelease) -> bool,
         edit: impl Fn(&mut Edit<'_>),
     ) -> Outcome<()> {
         let generation = self.release.metadata.generation;
+        let commit = self.commit.clone();
         self.write(Part::Status, |latest| {
             if !holds(latest) {
                 return Err(Failure::stale());
             }
             let mut status = latest.status.clone();
-            edit(&mut Edit { status: &mut status, generation });
+            let mut editor = Edit { status: &mut status, generation };
+            if let Some(commit) = commit.as_ref().filter(|_| latest.metadata.generation == generation) {
+                editor.ours().applied_revision = Some(commit.revision.clone());
+                editor.ours().applied_at = commit.applied_at.clone();
+            }
+            edit(&mut editor);
             Ok((status != latest.status).then(|| json!({"status": merge_patch(&json!(latest.status), &json!(status))})))
         })
         .await
@@ -142,26 +163,16 @@ impl Reconciliation {
 
     pub fn announce(&self, tone: Tone, reason: &str, message: &str) {
         let revision = self.status().encrypted_values.as_ref().and_then(|ours| ours.chart_revision.clone());
-        self.runtime().events.publish(self.latest.object_ref(&()), tone, reason, message, revision);
+        self.runtime().events.publish(&*self.latest, tone, reason, message, revision);
     }
 
-    /// Announces a failure, unless the condition `type_` shows that it is the same as last time.
-    pub fn announce_failure(&self, type_: &str, failure: &Failure) {
-        let known = find_condition(&self.status().conditions, type_);
-        if known.is_none_or(|known| known.reason != failure.reason || !failure.message.starts_with(&known.message)) {
-            self.announce(
-                if failure.severity == Severity::Wait { Tone::Trace } else { Tone::Error },
-                failure.reason,
-                &failure.message,
-            );
-        }
-    }
-
-    /// Announces the warnings that the status does not have yet.
-    pub fn announce_warnings(&self, warnings: &[String]) {
+    /// Writes a status that has these warnings, and announces those that it did not have before.
+    pub async fn record_with_warnings(&mut self, warnings: &[String], edit: impl Fn(&mut Edit<'_>)) -> Outcome<()> {
         let known = self.ours().warnings.unwrap_or_default();
+        self.update_status_of_this_spec(edit).await?;
         for warning in warnings.iter().filter(|warning| !known.contains(warning)) {
             self.announce(Tone::Error, reason::VALUES_WARNING, warning);
         }
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Which chart artifact and which values artifact a HelmRelease means, and whether they belong together.
+//! The sources that a HelmRelease names, and their artifacts.
 
 use std::sync::Arc;
 
@@ -19,9 +19,14 @@ pub(crate) struct Resolved {
 
 pub(crate) struct Sources {
     pub chart: Resolved,
-    /// The chart again, unless `valuesFilesSourceRef` is set.
-    pub files: Resolved,
+    /// The chart again, unless `valuesFilesSourceRef` is set. The error says why no artifact has the files now.
+    pub files: Outcome<Resolved>,
+    pub files_key: Key,
     pub root: Root,
+    /// The Kustomization that the release follows.
+    pub followed: Option<Key>,
+    /// The source revision that chart and files stand for. `None` if it is only known to be the published one.
+    pub revision: Option<String>,
 }
 
 impl Resolved {
@@ -73,31 +78,97 @@ pub(crate) fn check_access(context: &Context, release: &HelmRelease) -> Outcome<
     }
 }
 
-pub(crate) fn resolve(context: &Context, release: &HelmRelease) -> Outcome<Sources> {
-    check_access(context, release)?;
+/// The source that a chart is built from, or the chart's own object if it is served as it is.
+pub(crate) fn chart_origin(context: &Context, release: &HelmRelease) -> Option<Key> {
+    let chart = chart_key(release)?;
+    let built_from = match &release.spec.chart {
+        Some(template) => template.spec.source_ref.clone(),
+        None if chart.kind == Kind::Source(SourceKind::HelmChart) => {
+            context.sources.get(&chart)?.spec.source_ref.clone()
+        }
+        None => return Some(chart),
+    };
+    built_from.kind.holds_folders().then(|| Kind::Source(built_from.kind).key(&chart.namespace, &built_from.name))
+}
+
+/// The source whose commits hold the files, directly or through the chart.
+pub(crate) fn files_origin(context: &Context, release: &HelmRelease) -> Option<Key> {
+    files_key(release).or_else(|| chart_origin(context, release))
+}
+
+/// The chart that helm-controller would take now.
+pub(crate) fn current_chart(context: &Context, release: &HelmRelease) -> Outcome<Resolved> {
     let key = chart_key(release)
         .ok_or_else(|| Failure::stall(reason::UNSUPPORTED_FIELD, "set spec.chart or spec.chartRef"))?;
-    let chart = ready_source(context, key, release.spec.chart.is_some())?;
-    if release.spec.chart.as_ref().is_some_and(|template| !builds_same_chart(&template.spec, &chart.source.spec)) {
-        return Err(Failure::wait(
-            reason::SOURCE_NOT_READY,
-            format!("waiting for {} to follow the change to spec.chart", chart.key),
-        ));
+    if let Some(template) = &release.spec.chart {
+        let waiting_for = match context.sources.get(&key) {
+            None => Some("be created"),
+            Some(chart) if !builds_same_chart(&template.spec, &chart.spec) => Some("follow the change to spec.chart"),
+            Some(_) => None,
+        };
+        if let Some(step) = waiting_for {
+            return Err(Failure::wait(reason::SOURCE_NOT_READY, format!("waiting for {key} to {step}")));
+        }
     }
-    let Some(key) = files_key(release) else {
-        let root = Root::Chart { folder: chart.folder_chart().map(|spec| spec.chart.clone()) };
-        return Ok(Sources { files: chart.clone(), chart, root });
+    current_artifact(context, &key)
+}
+
+/// As in Flux, the last artifact of a source that cannot fetch is still good.
+pub(crate) fn current_artifact(context: &Context, key: &Key) -> Outcome<Resolved> {
+    let source = find_source(context, key)?;
+    // An ExternalArtifact has no observedGeneration.
+    let is_current = key.kind == Kind::Source(SourceKind::ExternalArtifact)
+        || source.status.observed_generation == source.metadata.generation;
+    let is_stalled = is_condition_true(&source.status.conditions, STALLED);
+    match (source.status.artifact.clone(), fault_of(key, &source)) {
+        (Some(artifact), _) if is_current && !is_stalled => Ok(Resolved { key: key.clone(), source, artifact }),
+        // What its spec asks for cannot be had, which is more than an outage.
+        (Some(_), Some(fault)) => Err(fault),
+        _ => Err(no_artifact(key, &source)),
+    }
+}
+
+/// The artifact of one revision, current or not. source-controller may have deleted an earlier one since.
+pub(crate) fn artifact_at(context: &Context, key: &Key, revision: &str) -> Outcome<Resolved> {
+    let source = find_source(context, key)?;
+    let mut known = source.status.artifact.iter().chain(&source.earlier_artifacts);
+    match (known.find(|artifact| artifact.revision == revision).cloned(), &source.status.artifact) {
+        (Some(artifact), _) => Ok(Resolved { key: key.clone(), source, artifact }),
+        (None, Some(current)) => Err(superseded(key, revision, &current.revision).as_outage()),
+        (None, None) => Err(no_artifact(key, &source)),
+    }
+}
+
+pub(crate) fn superseded(source: &Key, applied: &str, current: &str) -> Failure {
+    let message = format!(
+        "waiting for the Kustomization to apply {current}: it applied {applied}, which {source} no longer serves"
+    );
+    Failure::wait(reason::REVISION_SUPERSEDED, message)
+}
+
+fn find_source(context: &Context, key: &Key) -> Outcome<Arc<Source>> {
+    let missing = || {
+        Failure::retry(reason::SOURCE_NOT_READY, format!("{key} does not exist; create it, or correct the reference"))
     };
-    let files = ready_source(context, key, false)?;
-    let built_from =
-        |spec: &ChartSpec| Kind::Source(spec.source_ref.kind).key(&chart.key.namespace, &spec.source_ref.name);
-    if chart.folder_chart().is_some_and(|spec| built_from(spec) == files.key)
-        && !is_built_from(&chart, &files.artifact.revision)
-    {
-        let message = format!("waiting for {} to be built from {}", chart.key, files.artifact.revision);
-        return Err(Failure::wait(reason::SOURCE_NOT_READY, message));
-    }
-    Ok(Sources { chart, files, root: Root::Source })
+    context.sources.get(key).ok_or_else(missing)
+}
+
+fn no_artifact(key: &Key, source: &Source) -> Failure {
+    let waiting = || Failure::wait(reason::SOURCE_NOT_READY, format!("waiting for {key} to produce its artifact"));
+    fault_of(key, source).unwrap_or_else(waiting).as_outage()
+}
+
+/// What a source says is wrong with it. A condition about an earlier spec may be fixed already.
+pub(crate) fn fault_of(key: &Key, source: &Source) -> Option<Failure> {
+    let mut conditions = source.status.conditions.iter();
+    let cause = conditions.find(|condition| {
+        let is_fault =
+            matches!((condition.type_.as_str(), condition.status.as_str()), (STALLED, "True") | (READY, "False"));
+        is_fault
+            && condition.observed_generation.is_none_or(|generation| Some(generation) == source.metadata.generation)
+    })?;
+    let message = format!("{key} is not ready, so its files cannot be read; fix the source: {}", cause.message);
+    Some(Failure::retry(reason::SOURCE_NOT_READY, message))
 }
 
 pub(crate) fn builds_same_chart(template: &ChartSpec, chart: &ChartSpec) -> bool {
@@ -111,7 +182,10 @@ pub(crate) fn builds_same_chart(template: &ChartSpec, chart: &ChartSpec) -> bool
 }
 
 /// `observedSourceArtifactRevision` alone advances before the build, and when the build fails.
-fn is_built_from(chart: &Resolved, source_revision: &str) -> bool {
+pub(crate) fn is_built_from(chart: &Resolved, source_revision: &str) -> bool {
+    if chart.folder_chart().is_none() {
+        return chart.artifact.revision == source_revision;
+    }
     let status = &chart.source.status;
     let hash = source_revision.rsplit([':', '/']).next().unwrap_or_default();
     let names_commit = chart
@@ -130,29 +204,4 @@ fn is_built_from(chart: &Resolved, source_revision: &str) -> bool {
         && !is_busy
         && built.is_none_or(|version| version == chart.artifact.revision)
         && (names_commit || !chart.source.spec.follows_revision())
-}
-
-fn ready_source(context: &Context, key: Key, is_created_for_us: bool) -> Outcome<Resolved> {
-    let Some(source) = context.sources.get(&key) else {
-        return Err(match is_created_for_us {
-            true => Failure::wait(reason::SOURCE_NOT_READY, format!("waiting for {key} to be created")),
-            false => Failure::retry(
-                reason::SOURCE_NOT_READY,
-                format!("{key} does not exist; create it, or correct the reference"),
-            ),
-        });
-    };
-    let conditions = &source.status.conditions;
-    let stalled = find_condition(conditions, STALLED).filter(|condition| condition.status == "True");
-    if let Some(cause) = stalled.or(find_condition(conditions, READY).filter(|condition| condition.status == "False")) {
-        let message = format!("{key} is not ready, so its files cannot be read; fix the source: {}", cause.message);
-        return Err(Failure::retry(reason::SOURCE_NOT_READY, message));
-    }
-    // An ExternalArtifact has no observedGeneration.
-    let is_current = key.kind == Kind::Source(SourceKind::ExternalArtifact)
-        || source.status.observed_generation == source.metadata.generation;
-    match source.status.artifact.clone().filter(|_| is_current) {
-        Some(artifact) => Ok(Resolved { key, source, artifact }),
-        None => Err(Failure::wait(reason::SOURCE_NOT_READY, format!("waiting for {key} to produce its artifact"))),
-    }
 }

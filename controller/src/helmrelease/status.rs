@@ -29,8 +29,10 @@ impl Edit<'_> {
     /// Reports a failure in `ValuesDecrypted`, and keeps the record of the last good values.
     pub fn fail_decryption(&mut self, delivery: Delivery, failure: &Failure) {
         self.ours().delivery = Some(delivery.name().into());
-        self.ours().observed_inputs = None;
-        let state = if failure.severity == Severity::Wait { State::Unknown } else { State::False };
-        self.set(VALUES_DECRYPTED, state, failure.reason, &failure.message);
+        self.set(VALUES_DECRYPTED, state_of(failure), failure.reason, &failure.message);
     }
+}
+
+pub(super) fn state_of(failure: &Failure) -> State {
+    if failure.severity == Severity::Wait { State::Unknown } else { State::False }
 }

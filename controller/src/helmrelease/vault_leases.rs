@@ -14,6 +14,8 @@ const ENTRY: &str = "leases";
 #[derive(Default)]
 pub(crate) struct HeldLeases {
     pub leases: Leases,
+    /// One has ended or will end soon, so the published credentials must be replaced.
+    pub is_running_out: bool,
     /// As the state Secret has them.
     stored: Option<document::SecretText>,
 }
@@ -33,8 +35,10 @@ impl HeldLeases {
         }
         let Some(stored) = reconciliation.read_state(ENTRY).await? else { return Ok(Self::default()) };
         let leases = Leases::decode(stored.expose())?;
-        let mut held = Self { stored: Some(leases.encode()), leases };
+        let mut held = Self { stored: Some(leases.encode()), leases, is_running_out: false };
+        let count = held.leases.iter().count();
         let problems = held.leases.renew(&scope(reconciliation)).await;
+        held.is_running_out = held.leases.count_healthy() < count;
         announce(reconciliation, &problems);
         held.store(reconciliation).await?;
         Ok(held)

@@ -2,14 +2,15 @@
 //!
 //! kube's `Recorder` does not serve here: its API cuts a message at 1 KiB, and it cannot annotate an Event as Flux does.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use api::names::MANAGER;
+use api::names::{EVENT_ANNOTATION_PREFIX, MANAGER};
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::core::ObjectMeta;
-use kube::{Api, Client};
+use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::json;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
@@ -23,8 +24,6 @@ const MESSAGE_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Tone {
-    /// A normal Event that is not worth a notification.
-    Trace,
     Info,
     Error,
 }
@@ -47,7 +46,8 @@ struct Report {
     tone: Tone,
     reason: String,
     message: String,
-    revision: Option<String>,
+    /// Flux shows them with an alert.
+    annotations: BTreeMap<String, String>,
     time: Time,
 }
 
@@ -70,7 +70,14 @@ impl Events {
         Ok(Self { sinks: Arc::new(sinks), pending: TaskTracker::new() })
     }
 
-    pub fn publish(&self, object: ObjectReference, tone: Tone, reason: &str, message: &str, revision: Option<String>) {
+    pub fn publish(
+        &self,
+        object: &impl Resource<DynamicType = ()>,
+        tone: Tone,
+        reason: &str,
+        message: &str,
+        revision: Option<String>,
+    ) {
         match tone {
             Tone::Error => tracing::warn!(reason, "{message}"),
             _ => tracing::info!(reason, "{message}"),
@@ -79,8 +86,11 @@ impl Events {
             return;
         }
         let message = message[..message.floor_char_boundary(MESSAGE_BYTES)].to_owned();
-        let report =
-            Report { object, tone, reason: reason.into(), message, revision, time: Time(jiff::Timestamp::now()) };
+        let mut annotations = object.annotations().clone();
+        annotations.retain(|name, _| name.starts_with(EVENT_ANNOTATION_PREFIX));
+        annotations.extend(revision.map(|revision| ("helm.toolkit.fluxcd.io/revision".to_owned(), revision)));
+        let time = Time(jiff::Timestamp::now());
+        let report = Report { object: object.object_ref(&()), tone, reason: reason.into(), message, annotations, time };
         let sinks = self.sinks.clone();
         self.pending.spawn(async move {
             if let Ok(_slot) = sinks.api_slots.acquire().await {
@@ -104,7 +114,11 @@ impl Sinks {
         let name =
             format!("{}.{:x}", name[..name.len().min(200)].trim_end_matches(['-', '.']), report.time.0.as_nanosecond());
         let event = Event {
-            metadata: ObjectMeta { name: Some(name), ..Default::default() },
+            metadata: ObjectMeta {
+                name: Some(name),
+                annotations: Some(report.annotations.clone()),
+                ..Default::default()
+            },
             involved_object: report.object.clone(),
             type_: Some(if report.tone == Tone::Error { "Warning" } else { "Normal" }.into()),
             reason: Some(report.reason.clone()),
@@ -125,16 +139,15 @@ impl Sinks {
 
     async fn notify(&self, report: &Report) {
         // Flux's Alerts know only its own kinds.
-        let is_wanted = report.tone != Tone::Trace && report.object.kind.as_deref() == Some("HelmRelease");
+        let is_wanted = report.object.kind.as_deref() == Some("HelmRelease");
         let Some((client, url)) = self.notifications.as_ref().filter(|_| is_wanted) else { return };
-        let revision = report.revision.iter().map(|revision| ("helm.toolkit.fluxcd.io/revision", revision.as_str()));
         let body = json!({
             "involvedObject": report.object,
             "severity": if report.tone == Tone::Error { "error" } else { "info" },
             "timestamp": report.time,
             "message": report.message,
             "reason": report.reason,
-            "metadata": revision.collect::<serde_json::Value>(),
+            "metadata": report.annotations,
             "reportingController": MANAGER,
             "reportingInstance": self.instance,
         });

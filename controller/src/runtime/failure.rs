@@ -9,6 +9,8 @@ pub(crate) enum Severity {
     Stale,
     /// Something else has to happen first, and a watch will tell.
     Wait,
+    /// A source or service is down, but what is published is still right. Try again with back-off, and only log it.
+    Harmless,
     /// Try again with back-off.
     Retry,
     /// Nothing helps but a change.
@@ -21,25 +23,39 @@ pub(crate) struct Failure {
     pub reason: &'static str,
     /// Names the cause and the remedy, and holds no secret.
     pub message: String,
+    /// Something could not be asked, which says nothing against the files or the keys.
+    pub is_outage: bool,
 }
 
 pub(crate) type Outcome<T> = Result<T, Failure>;
 
 impl Failure {
+    fn new(severity: Severity, reason: &'static str, message: impl Into<String>) -> Self {
+        Self { severity, reason, message: message.into(), is_outage: false }
+    }
+
     pub fn stale() -> Self {
-        Self { severity: Severity::Stale, reason: reason::PROGRESSING, message: "the object changed meanwhile".into() }
+        Self::new(Severity::Stale, reason::PROGRESSING, "the object changed meanwhile")
     }
 
     pub fn wait(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { severity: Severity::Wait, reason, message: message.into() }
+        Self::new(Severity::Wait, reason, message)
     }
 
     pub fn retry(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { severity: Severity::Retry, reason, message: message.into() }
+        Self::new(Severity::Retry, reason, message)
     }
 
     pub fn stall(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { severity: Severity::Stall, reason, message: message.into() }
+        Self::new(Severity::Stall, reason, message)
+    }
+
+    pub fn as_outage(&self) -> Self {
+        Self { is_outage: true, ..self.clone() }
+    }
+
+    pub fn as_harmless(&self) -> Self {
+        Self { severity: Severity::Harmless, ..self.clone() }
     }
 
     /// For a request that carries secrets: an admission policy may quote the object, so only the verdict is kept.

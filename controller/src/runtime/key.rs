@@ -9,6 +9,7 @@ use kube::core::ObjectMeta;
 pub(crate) enum Kind {
     HelmRelease,
     SopsSecret,
+    Kustomization,
     Source(SourceKind),
     Secret,
     ConfigMap,
@@ -34,6 +35,7 @@ impl Kind {
         match self {
             Self::HelmRelease => "HelmRelease",
             Self::SopsSecret => "SopsSecret",
+            Self::Kustomization => "Kustomization",
             Self::Source(kind) => kind.name(),
             Self::Secret => "Secret",
             Self::ConfigMap => "ConfigMap",

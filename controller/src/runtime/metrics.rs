@@ -21,6 +21,7 @@ pub(crate) struct Metrics {
     failures: Family<Label, Counter>,
     helm_runs: Family<Label, Counter>,
     pub releases: Family<Label, Gauge>,
+    pub held_releases: Gauge,
     pub downloads: Counter,
     pub setup_problems: Gauge,
     pub is_ready: AtomicBool,
@@ -34,6 +35,7 @@ impl Metrics {
             failures: Family::default(),
             helm_runs: Family::default(),
             releases: Family::default(),
+            held_releases: Gauge::default(),
             downloads: Counter::default(),
             setup_problems: Gauge::default(),
             is_ready: AtomicBool::new(false),
@@ -48,6 +50,11 @@ impl Metrics {
             registry.register("reconcile_failures", "Reconciliations that failed, by reason", metrics.failures.clone());
             registry.register("helm_runs", "Runs of helm, by command", metrics.helm_runs.clone());
             registry.register("releases", "HelmReleases, by the status of ValuesDecrypted", metrics.releases.clone());
+            registry.register(
+                "held_releases",
+                "HelmReleases that have waited for over a minute",
+                metrics.held_releases.clone(),
+            );
             registry.register("artifact_downloads", "Artifacts downloaded", metrics.downloads.clone());
             registry.register("setup_problems", "Faults found in the CRD and policies", metrics.setup_problems.clone());
         }

@@ -66,11 +66,15 @@ impl Tenants {
         }
     }
 
-    pub async fn keyring(&self, source: KeySource<'_>) -> Outcome<Keyring> {
+    /// Whom the key services take the object for.
+    pub fn decryption_scope(&self, source: KeySource<'_>) -> Scope {
         let account = source.service_account.or(self.runtime.options.default_decryption_service_account.as_deref());
-        let scope = self.scope(source.namespace, account);
+        self.scope(source.namespace, account)
+    }
+
+    pub async fn keyring(&self, source: KeySource<'_>, scope: &Scope) -> Outcome<Keyring> {
         let Some(key) = self.key_secret(source) else {
-            let mut keyring = Credentials::default().keyring(&scope);
+            let mut keyring = Credentials::default().keyring(scope);
             keyring.note("no key Secret is named, and the controller has no --sops-age-secret".into());
             return Ok(keyring);
         };
@@ -81,7 +85,7 @@ impl Tenants {
         } else {
             load.await?
         };
-        Ok(keys.credentials.keyring(&scope))
+        Ok(keys.credentials.keyring(scope))
     }
 
     async fn load_keys(&self, secret: &KeySecret) -> Outcome<ParsedKeys> {

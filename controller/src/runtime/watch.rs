@@ -30,6 +30,16 @@ pub(crate) struct Watch<K> {
     pub is_relevant: fn(&K) -> bool,
     /// Whether the step from one state to the next calls for a reconciliation.
     pub has_changed: fn(&K, &K) -> bool,
+    /// Lets a new state keep something of the one before.
+    pub carry_over: fn(&K, &mut K, Succession),
+}
+
+/// How a state follows the last one that was seen.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Succession {
+    Directly,
+    /// It comes from a new list, so states in between may have been missed.
+    AfterGap,
 }
 
 impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Watch<K> {
@@ -41,7 +51,7 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Wat
             Event::Init => listed.clear(),
             Event::InitApply(object) => {
                 listed.insert(self.kind.key_of(object.meta()));
-                self.remember(runtime, object);
+                self.remember(runtime, object, Succession::AfterGap);
             }
             Event::InitDone => {
                 let listed = std::mem::take(&mut listed);
@@ -49,16 +59,19 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Wat
                     self.forget(runtime, key);
                 }
             }
-            Event::Apply(object) => self.remember(runtime, object),
+            Event::Apply(object) => self.remember(runtime, object, Succession::Directly),
             Event::Delete(object) => self.forget(runtime, &self.kind.key_of(object.meta())),
         })
         .await
     }
 
-    fn remember(&self, runtime: &Runtime, object: K) {
+    fn remember(&self, runtime: &Runtime, mut object: K, succession: Succession) {
         let key = self.kind.key_of(object.meta());
         if !(self.is_relevant)(&object) {
             return self.forget(runtime, &key);
+        }
+        if let Some(old) = self.objects.get(&key).filter(|old| old.meta().uid == object.meta().uid) {
+            (self.carry_over)(&old, &mut object, succession);
         }
         let object = Arc::new(object);
         let has_changed = match self.objects.put(&key, object.clone()) {

@@ -133,7 +133,8 @@ impl Apply<'_> {
         let metadata = self.object.sops.as_ref().map_or("null", |json| json.get());
         let file =
             EncryptedFile::parse(format!(r#"{{"spec":{spec},"sops":{metadata}}}"#), Format::Json).map_err(failed)?;
-        let key = self.tenants.keyring(keys).await?.data_key(file.metadata()).await.map_err(failed)?;
+        let keyring = self.tenants.keyring(keys, &self.tenants.decryption_scope(keys)).await?;
+        let key = keyring.data_key(file.metadata()).await.map_err(failed)?;
         let Some(decrypted) = sops::compute(move || file.decrypt_stored_object_without_verifying_mac(&key)).await
         else {
             return Err(Failure::retry(reason::DECRYPTION_FAILED, "the object could not be processed"));

@@ -6,7 +6,6 @@ use std::time::Duration;
 use api::conditions::{READY, reason};
 use api::{SopsSecret, SopsSecretStatus, sops_secret_message as summary};
 use async_trait::async_trait;
-use kube::Resource;
 use kube::api::{ApiResource, Patch};
 use serde::Deserialize;
 use serde_json::json;
@@ -78,7 +77,7 @@ impl SopsSecrets {
         if status != known {
             api.patch_status(&key.name, &patch_params(), &Patch::Merge(json!({"status": status}))).await?;
             let tone = if report.ready == State::False { Tone::Error } else { Tone::Info };
-            self.runtime.events.publish(object.object_ref(&()), tone, report.reason, &report.message, None);
+            self.runtime.events.publish(object, tone, report.reason, &report.message, None);
         }
         Ok(())
     }
@@ -102,6 +101,7 @@ impl Reconciler for SopsSecrets {
             objects: self.objects.clone(),
             is_relevant: |_| true,
             has_changed,
+            carry_over: |_, _, _| {},
         };
         watch.start(&self.runtime).await;
     }

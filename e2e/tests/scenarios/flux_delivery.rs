@@ -42,7 +42,7 @@ fn values_are_published_bound_and_left_alone() {
         team.get("Secret", SECRET).unwrap()["metadata"]["ownerReferences"][0]["uid"],
         release["metadata"]["uid"]
     );
-    assert_eq!(release["status"]["conditions"].as_array().unwrap().len(), 1, "Flux's conditions are not ours to write");
+    assert_eq!(condition(&release, "Ready")["status"], "Unknown", "only helm-controller knows that it is ready");
     let table = run(world.cluster().command("kubectl").args(["get", "hr", "--namespace", &team.namespace]));
     assert_contains(&table, &["VALUESDECRYPTED", "decrypted 1 file for chart revision 1.0.0+"]);
 
@@ -136,7 +136,6 @@ fn values_past_one_mebibyte_are_refused() {
     team.push_password(&filling((1 << 20) + 1));
     assert_contains(&team.wait_for(SHOP, "ValuesDecrypted", "ValuesError"), &["1048577 bytes", "1 MiB"]);
     assert_eq!(secret_entry(&team.get("Secret", SECRET).unwrap(), "values.yaml").unwrap().len(), 1 << 20);
-    token(&team);
 }
 
 fn a_restart_finishes_an_interrupted_publication() {
@@ -179,22 +178,16 @@ fn the_ends_of_the_guarantee_are_reported() {
         );
     };
     let chart = json!({"chart": null, "chartRef": {"kind": "HelmChart", "name": SHOP}});
-    let with = |more: Json| {
-        Json::Object(chart.as_object().unwrap().clone().into_iter().chain(more.as_object().unwrap().clone()).collect())
-    };
-    team.apply_release(SHOP, &with(json!({"valuesFilesEncrypted": null})));
-    let time = "2026-01-01T00:00:00Z";
-    let released = json!({
-        "name": SHOP, "namespace": team.namespace, "version": 7, "status": "deployed", "chartName": SHOP, "chartVersion": "1.0.0",
-        "digest": "sha256:0", "configDigest": "sha256:0", "firstDeployed": time, "lastDeployed": time,
-    });
-    team.patch("HelmRelease", "shop/status", &json!({"status": {"history": [released]}}));
-
     publish("CANARY-1");
     team.apply_release(SHOP, &chart);
-    team.wait_for_message(SHOP, "ValuesDecrypted", "Decrypted", "revision 7 was released before");
+    team.wait_for_password(SHOP, "CANARY-1");
     publish("CANARY-2");
     team.wait_for_message(SHOP, "ValuesDecrypted", "Decrypted", "content changed under revision 1.0.0");
-    team.apply_release(SHOP, &with(json!({"releaseName": "store", "valuesFilesEncrypted": ["missing.yaml"]})));
-    team.wait_for_message(SHOP, "ValuesDecrypted", "FileNotFound", "the release is down");
+
+    // What helm-controller leaves after an uninstall: an attempt, and no history.
+    let generation = team.release(SHOP)["metadata"]["generation"].clone();
+    let status = json!({"lastAttemptedGeneration": generation, "lastAttemptedRevision": "1.0.0"});
+    team.patch("HelmRelease", "shop/status", &json!({"status": status}));
+    team.delete("Secret", "sops-keys");
+    team.wait_for_message(SHOP, "ValuesDecrypted", "KeysInvalid", "the release is down");
 }

@@ -32,7 +32,11 @@ impl Publication {
                 &json!({"status": {"encryptedValues": {"token": self.binding["token"]}}}),
             ),
             2 => team.patch("Secret", SECRET, &json!({"data": self.secret["data"]})),
-            _ => team.patch("HelmRelease", SHOP, &json!({"spec": {"valuesBinding": self.binding}})),
+            _ => {
+                let mut binding = self.binding.clone();
+                binding["generation"] = (team.release(SHOP)["metadata"]["generation"].as_i64().unwrap() + 1).into();
+                team.patch("HelmRelease", SHOP, &json!({"spec": {"valuesBinding": binding}}))
+            }
         };
     }
 }
@@ -153,5 +157,9 @@ fn a_binding_holds_only_for_the_spec_it_was_made_for() {
     ] {
         assert_contains(&attempt_after(&changes).unwrap_err(), &["another chart, file list or source"]);
     }
-    attempt_after(&json!({"values": {"greeting": "inline values need no new binding"}})).unwrap();
+    let inline = |greeting: &str| attempt_after(&json!({"values": {"greeting": greeting}}));
+    assert_contains(&inline("one").unwrap_err(), &["the spec has changed"]);
+    // As the first release wrote it.
+    team.patch("HelmRelease", SHOP, &json!({"spec": {"valuesBinding": {"generation": null}}}));
+    inline("two").unwrap();
 }

@@ -41,10 +41,10 @@ fn unchanged_reconciles_make_one_call_and_throttling_slows_us() {
     let release = Release::with_keys(&tenant, "shop", &file, &moto::entries("tenant"));
     release.delivers("CANARY-1");
     (0..100).for_each(|_| tenant.reconcile(&world.controller, "shop"));
-    // A new commit is decrypted again, with the cached data key.
+    // A changed file is decrypted again, with the cached data key.
     let revision = || tenant.release("shop")["spec"]["valuesBinding"]["chartRevision"].clone();
     let before = revision();
-    release.push(&file);
+    release.push(&format!("{file}\n"));
     wait_until("the new commit", || revision() != before);
     assert_eq!(aws.decryptions().len(), 1);
 
@@ -111,6 +111,7 @@ fn a_revoked_key_stops_working_after_the_cache_time() {
     release.delivers("CANARY-revoked");
     VAULT.write("auth/token/revoke", &json!({"token": key.token}));
     std::thread::sleep(Duration::from_secs(2));
-    release.push(&file);
+    // The same data key, in a file that has to be decrypted anew.
+    release.push(&format!("{file}\n"));
     assert_eq!(release.fails(&["HTTP 403"]).values()["db"]["password"], "CANARY-revoked", "the last good values stay");
 }

@@ -2,16 +2,45 @@
 //! `charts/flux-sops/templates/policy-gate.yaml` builds the same strings.
 
 use api::conditions::reason;
+use api::names::OVERRIDE_ANNOTATION;
 use api::{HelmRelease, SourceKind, ValuesBinding};
+use kube::ResourceExt;
 use values::helm::schema::chart_info;
 use values::paths::Root;
 
 use crate::helmrelease::context::Context;
+use crate::helmrelease::files::download_failure;
+use crate::helmrelease::kustomization::Spec;
 use crate::helmrelease::sources::{Resolved, Sources};
 use crate::runtime::{Failure, Kind, Outcome};
 
 const CHART_FILE: &str = "Chart.yaml";
 
+/// A binding without a generation, as the first release wrote it, holds for every generation.
+pub(super) fn spec_state(release: &HelmRelease) -> Spec {
+    let binding = release.spec.values_binding.as_ref();
+    let is_bound = binding
+        .is_some_and(|binding| binding.generation.is_none() || binding.generation == release.metadata.generation);
+    if is_bound { Spec::Published } else { Spec::Changed }
+}
+
+pub(super) fn status_token(release: &HelmRelease) -> Option<&str> {
+    release.status.encrypted_values.as_ref()?.token.as_deref()
+}
+
+/// Whether the gate admits an attempt with the bound chart.
+pub(super) fn is_gate_open(release: &HelmRelease) -> bool {
+    let token = release.spec.values_binding.as_ref().map(|binding| binding.token.as_str());
+    spec_state(release) == Spec::Published && token == status_token(release)
+}
+
+/// Whether someone has taken the release out of the gate, to release it with the last good values.
+pub(super) fn is_overridden(release: &HelmRelease) -> bool {
+    let token = release.spec.values_binding.as_ref().map(|binding| &binding.token);
+    token.is_some() && release.annotations().get(OVERRIDE_ANNOTATION) == token
+}
+
+/// For the generation that the HelmRelease has now.
 pub(super) fn binding_for(release: &HelmRelease, chart: &Resolved, version: &str, token: &str) -> ValuesBinding {
     let spec = &release.spec;
     let name = |kind: SourceKind, namespace: &Option<String>, name: &str| {
@@ -30,6 +59,7 @@ pub(super) fn binding_for(release: &HelmRelease, chart: &Resolved, version: &str
     };
     ValuesBinding {
         token: token.to_owned(),
+        generation: release.metadata.generation,
         chart_revision: version.to_owned(),
         chart_revision_digest: revision_digest(chart).to_owned(),
         chart: chart_name,
@@ -64,6 +94,15 @@ pub(super) async fn recorded_version(context: &Context, release: &HelmRelease, s
     if !revision_digest(chart).is_empty() || chart.folder_chart().is_some() {
         return Ok(chart.artifact.revision.clone());
     }
+    let recorded = release.status.encrypted_values.as_ref();
+    let is_same_chart = recorded.is_some_and(|recorded| recorded.chart_digest.as_ref() == Some(&chart.artifact.digest));
+    // A binding without a generation has the artifact's revision there instead.
+    if let Some(binding) = release.spec.values_binding.as_ref().filter(|binding| binding.generation.is_some())
+        && is_same_chart
+        && recorded.is_some_and(|recorded| recorded.observed_inputs.is_some())
+    {
+        return Ok(binding.chart_revision.clone());
+    }
     let root = Root::Chart { folder: None };
     let mut wanted = vec![CHART_FILE.to_owned()];
     if release.spec.values_files_source_ref.is_none() {
@@ -71,7 +110,7 @@ pub(super) async fn recorded_version(context: &Context, release: &HelmRelease, s
         wanted.extend(release.spec.listed_files());
     }
     let snapshot = context.downloader.files(&chart.to_download(), &root, &wanted).await;
-    let snapshot = snapshot.map_err(|error| error.in_file(&format!("{} ({})", wanted.join(", "), chart.key)))?;
+    let snapshot = snapshot.map_err(|error| download_failure(chart, &wanted, error))?;
     Ok(chart_info(&root.find(CHART_FILE, &snapshot)?.content)?.version)
 }
 

@@ -1,9 +1,10 @@
 //! Removes what `flux` delivery left on a HelmRelease that no longer has our fields.
 
-use api::conditions::VALUES_DECRYPTED;
+use api::conditions::{READY, STALLED, VALUES_DECRYPTED};
 use serde_json::value::RawValue;
 use serde_json::{Value as Json, json};
 
+use super::report::is_ready_ours;
 use crate::helmrelease::reconciliation::Reconciliation;
 use crate::helmrelease::vault_leases::HeldLeases;
 use crate::runtime::{Failure, Outcome};
@@ -48,6 +49,9 @@ pub(super) async fn clean_up(reconciliation: &mut Reconciliation, held: &mut Hel
         .update_status_if(
             |latest| !latest.spec.uses_our_fields(),
             |edit| {
+                if is_ready_ours(edit.status) {
+                    edit.remove(&[READY, STALLED]);
+                }
                 edit.status.encrypted_values = None;
                 edit.remove(&[VALUES_DECRYPTED]);
             },

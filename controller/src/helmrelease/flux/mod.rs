@@ -5,5 +5,8 @@ mod clean_up;
 mod delivery;
 mod hazards;
 mod plan;
+mod publish;
+mod report;
 
 pub(super) use delivery::reconcile;
+pub(super) use report::report;

@@ -10,9 +10,10 @@ use super::desired::Desired;
 use super::plan::{Plan, Round, Step, config_digest, failures, plan};
 use super::requests::{acknowledge_request, pending_force, pending_reset};
 use super::runner::Actor;
-use super::storage::{Storage, owner_label, with_storage};
-use crate::helmrelease::decrypt::Record;
+use super::storage::{Storage, owner_label};
+use crate::helmrelease::decrypt::Inputs;
 use crate::helmrelease::reconciliation::Reconciliation;
+use crate::helmrelease::record::Record;
 use crate::helmrelease::status::Edit;
 use crate::runtime::conditions::State;
 use crate::runtime::events::Tone;
@@ -24,7 +25,7 @@ pub(super) struct Attempt<'a> {
     pub commands: Commands<'a>,
     pub storage: Storage,
     pub desired: Desired,
-    pub record: &'a Record<'a>,
+    pub record: &'a Record,
 }
 
 /// The outcome of a rollback or an uninstall, as the condition `Remediated` shows it.
@@ -36,18 +37,17 @@ struct Remedy {
 
 impl Attempt<'_> {
     /// On success, the status records `inputs` as settled.
-    pub async fn run(&mut self, inputs: &str) -> Outcome<()> {
+    pub async fn run(&mut self, inputs: &Inputs) -> Outcome<()> {
         let was_server_side = self.clear_leftovers().await?;
         let release = self.reconciliation.latest.clone();
         if release.metadata.generation != self.reconciliation.release.metadata.generation {
             return Err(Failure::stale());
         }
         let plan = plan(&release, self.storage.current(), &self.desired.digest);
-        match (plan.step, plan.round) {
-            (Step::GiveUp, _) => return Err(self.exhausted(plan.action)),
-            (Step::Finish, Round::Retry) => {}
-            _ => self.begin(&release, plan).await?,
+        if plan.step == Step::GiveUp {
+            return Err(self.exhausted(plan.action));
         }
+        self.begin(&release, plan).await?;
         // A revision that is already there, and may yet fail its tests, is nothing to roll back to.
         let last_good = self.last_good(usize::from(plan.step != Step::Release)).await?;
         if plan.step == Step::Release {
@@ -68,7 +68,7 @@ impl Attempt<'_> {
             self.test(plan.action, last_good).await?;
         }
         let record = self.record;
-        let settled = with_storage(inputs, self.storage.latest().map(|latest| latest.resource_version));
+        let settled = inputs.record(self.storage.latest().map(|latest| latest.resource_version));
         self.note(|edit| {
             mark_released(edit);
             record.write(edit);
@@ -192,9 +192,7 @@ impl Attempt<'_> {
                 edit.set(READY, State::Unknown, reason::PROGRESSING, &message);
             }
         };
-        self.reconciliation
-            .update_status_if(|latest| latest.metadata.generation == release.metadata.generation, edit)
-            .await
+        self.reconciliation.record_with_warnings(&record.warnings, edit).await
     }
 
     async fn release(&mut self, action: Action, last_good: Option<i64>, was_server_side: bool) -> Outcome<()> {

@@ -6,15 +6,17 @@ use api::{HelmRelease, find_condition, is_condition_true, non_empty};
 use release::{Commands, storage_mismatch, unsupported_fields};
 
 use super::attempt::Attempt;
-use super::desired::{self, inputs};
 use super::requests::{acknowledge_request, pending_force, pending_reset};
 use super::runner::{Actor, Runner};
-use super::storage::{self, Storage, with_storage};
-use super::{chart, removal};
-use crate::Delivery;
-use crate::helmrelease::decrypt::{self, Record};
+use super::storage::{self, Storage};
+use super::{chart, desired, removal};
+use crate::helmrelease::commit;
+use crate::helmrelease::decrypt::{Decrypted, Difference, Inputs, decrypt};
+use crate::helmrelease::files::Files;
+use crate::helmrelease::kustomization::Spec;
 use crate::helmrelease::reconciliation::Reconciliation;
-use crate::helmrelease::sources::{self, Sources};
+use crate::helmrelease::record::Record;
+use crate::helmrelease::sources::Sources;
 use crate::helmrelease::status::Edit;
 use crate::helmrelease::vault_leases::HeldLeases;
 use crate::runtime::names::checked_name;
@@ -56,36 +58,52 @@ pub(crate) async fn reconcile(
     refuse_unsupported(&release, actor.runner.helm.major_version)?;
     chart::ensure(reconciliation).await?;
     check_dependencies(reconciliation).await?;
-    let sources = sources::resolve(&context, &release)?;
-    let inputs = format!(
-        "{}-{}",
-        decrypt::fingerprint(reconciliation, &sources, &inputs(&release)),
-        release.metadata.generation.unwrap_or(0)
-    );
-    if is_settled(reconciliation, &inputs) {
-        return reconciliation.update_status(|edit| acknowledge_request(&release, edit)).await;
+    deliver(reconciliation, &actor, held).await
+}
+
+async fn deliver(reconciliation: &mut Reconciliation, actor: &Actor<'_>, held: &mut HeldLeases) -> Outcome<()> {
+    let release = reconciliation.release.clone();
+    let is_attempted = release.status.last_attempted_generation == release.metadata.generation;
+    let spec = if is_attempted { Spec::Published } else { Spec::Changed };
+    let sources = commit::resolve(reconciliation, spec).await?;
+    let files = Files::identify(reconciliation, &sources, spec).await?;
+    let store = &reconciliation.runtime().store;
+    let versions: Vec<_> = desired::inputs(&release).iter().map(|key| store.version(key)).collect();
+    let more = format!("{versions:?} {:?} {}", release.metadata.generation, sources.chart.artifact.digest);
+    let inputs = Inputs::new(reconciliation, &files, &more);
+    let difference = difference(reconciliation, &inputs);
+    if difference == Difference::None && release.spec.values_references.is_none() {
+        let record = Record::new(reconciliation, &sources, &files, None);
+        let recording = reconciliation.record_with_warnings(&record.warnings, |edit| {
+            record.write(edit);
+            acknowledge_request(&release, edit);
+        });
+        return recording.await;
     }
 
-    match Box::pin(converge(reconciliation, &actor, &sources, held, &inputs)).await {
-        Ok(()) => held.revoke_unused(reconciliation).await,
-        Err(failure) if failure.reason == reason::RETRIES_EXCEEDED => {
-            // Nothing will be tried until an input changes, so the next reconciliations need not decrypt.
-            reconciliation.update_status(|edit| edit.ours().observed_inputs = Some(inputs.clone())).await?;
-            Err(failure)
+    let decrypted = match decrypt(reconciliation, &sources, &files, held).await {
+        Err(failure)
+            if failure.is_outage && files.is_published && difference != Difference::Other && !held.is_running_out =>
+        {
+            reconciliation.update_status(|edit| acknowledge_request(&release, edit)).await?;
+            return Err(failure.as_harmless());
         }
-        Err(failure) => Err(failure),
-    }
+        outcome => outcome?,
+    };
+    commit::confirm(reconciliation, &sources).await?;
+    Box::pin(converge(reconciliation, actor, &sources, &files, decrypted, &inputs)).await?;
+    held.revoke_unused(reconciliation).await
 }
 
 async fn converge(
     reconciliation: &mut Reconciliation,
     actor: &Actor<'_>,
     sources: &Sources,
-    held: &mut HeldLeases,
-    inputs: &str,
+    files: &Files,
+    decrypted: Decrypted,
+    inputs: &Inputs,
 ) -> Outcome<()> {
     let release = reconciliation.release.clone();
-    let decrypted = decrypt::decrypt(reconciliation, sources, held).await?;
     let commands = Commands::new(&release, actor.runner.helm.major_version);
     let _claim = actor.runner.claim(&commands.namespace, &commands.name)?;
     let (desired, storage) = tokio::join!(
@@ -94,15 +112,10 @@ async fn converge(
     );
     let mut desired = desired?;
     let storage = storage?;
-    let warnings = std::mem::take(&mut desired.warnings);
-    let record = Record { sources, files: release.spec.listed_files(), warnings: &warnings, delivery: Delivery::Helm };
-    reconciliation.announce_warnings(&warnings);
-    let renamed = reconciliation
-        .status()
-        .history
-        .first()
-        .filter(|last| (&last.namespace, &last.name) != (&storage.namespace, &storage.name))
-        .cloned();
+    files.keep(reconciliation, sources).await?;
+    let record = Record::new(reconciliation, sources, files, Some(std::mem::take(&mut desired.warnings)));
+    let last = reconciliation.status().history.first();
+    let renamed = last.filter(|last| (&last.namespace, &last.name) != (&storage.namespace, &storage.name)).cloned();
     let mut attempt = Attempt { reconciliation, actor, commands, storage, desired, record: &record };
     if let Some(old) = renamed {
         attempt.require_renderable().await?;
@@ -111,34 +124,41 @@ async fn converge(
     }
     let outcome = attempt.run(inputs).await;
     if outcome.as_ref().is_err_and(|failure| failure.reason == reason::RETRIES_EXCEEDED) {
-        reconciliation.update_status(|edit| record.write(edit)).await?;
+        // Nothing will be tried until an input changes, so the next reconciliations need not decrypt.
+        let recording = reconciliation.update_status(|edit| {
+            record.write(edit);
+            edit.ours().observed_inputs = Some(inputs.record(None));
+        });
+        recording.await?;
     }
     outcome
 }
 
-/// Whether the last reconciliation ended on these same inputs, and Helm's storage is as that reconciliation left it.
-fn is_settled(reconciliation: &Reconciliation, inputs: &str) -> bool {
-    let release = &reconciliation.release;
+/// How things differ from where the last reconciliation ended, whether with a release or out of retries.
+fn difference(reconciliation: &Reconciliation, inputs: &Inputs) -> Difference {
     let status = reconciliation.status();
-    let stored = |last: &api::HistoryEntry, version| {
+    let observed = reconciliation.ours().observed_inputs;
+    if pending_force(&reconciliation.latest).is_some() || pending_reset(&reconciliation.latest).is_some() {
+        return Difference::Other;
+    }
+    if find_condition(&status.conditions, STALLED).is_some_and(|stalled| stalled.reason == reason::RETRIES_EXCEEDED) {
+        return inputs.compare(observed.as_deref(), None);
+    }
+    let Some(last) = status.history.first().filter(|_| is_condition_true(&status.conditions, READY)) else {
+        return Difference::Other;
+    };
+    let stored = |version| {
         reconciliation
             .runtime()
             .store
             .version(&Kind::Secret.key(&last.namespace, &storage::secret_name(&last.name, version)))
     };
-    let observed = reconciliation.ours().observed_inputs.unwrap_or_default();
-    let is_untouched = status.history.first().is_some_and(|last| {
-        observed == with_storage(inputs, stored(last, last.version)) && stored(last, last.version + 1).is_none()
-    });
-    release.spec.values_references.is_none()
-        && (is_untouched && is_condition_true(&status.conditions, READY) || observed == inputs && is_given_up(status))
-        && pending_force(&reconciliation.latest).is_none()
-        && pending_reset(&reconciliation.latest).is_none()
-}
-
-/// Whether the release has used up its retries.
-fn is_given_up(status: &api::Status) -> bool {
-    find_condition(&status.conditions, STALLED).is_some_and(|stalled| stalled.reason == reason::RETRIES_EXCEEDED)
+    // `helm upgrade` by hand adds a revision, and `helm uninstall --keep-history` changes the last one in place.
+    if stored(last.version + 1).is_some() {
+        Difference::Other
+    } else {
+        inputs.compare(observed.as_deref(), stored(last.version))
+    }
 }
 
 fn refuse_unsupported(release: &HelmRelease, helm_major_version: u32) -> Outcome<()> {

@@ -76,8 +76,7 @@ pub(super) async fn gather(
     let context = &reconciliation.context;
     let release = &reconciliation.release;
     let mut mask = decrypted.fetched;
-    let Composed { values, mut warnings, .. } = compose(&context.runtime, release, decrypted.values, &mut mask).await?;
-    warnings.extend(decrypted.warnings);
+    let Composed { values, warnings, .. } = compose(&context.runtime, release, decrypted.values, &mut mask).await?;
 
     let unwritable = |error: std::io::Error| Stage::Artifact.error(format!("cannot use the temporary folder: {error}"));
     let chart_file = tempfile::Builder::new().suffix(".tgz").tempfile_in(&runner.folder).map_err(unwritable)?;

@@ -28,11 +28,6 @@ pub(super) fn secret_name(release: &str, version: i64) -> String {
     format!("sh.helm.release.v1.{release}.v{version}")
 }
 
-/// `stored` is the version of the latest revision's Secret, which `helm uninstall --keep-history` changes in place.
-pub(super) fn with_storage(inputs: &str, stored: Option<u64>) -> String {
-    format!("{inputs}-{}", stored.unwrap_or(0))
-}
-
 /// By name and not by uid, so that it survives a restore from backup. It is stored, so it never changes.
 pub(super) fn owner_label(release: &HelmRelease) -> String {
     format!("{:.32}", stable_hash([release.namespace(), release.name()]))
