@@ -1,6 +1,6 @@
 //! Real etcd and kube-apiserver on loopback, with Flux's real CRDs and our chart's RBAC and policies.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -58,6 +58,12 @@ impl ControlPlane {
                 _ => panic!("to use an existing cluster, set both FLUX_SOPS_KUBECONFIG and FLUX_SOPS_CONTEXT"),
             }
         });
+        SHARED.clone()
+    }
+
+    /// One without MutatingAdmissionPolicy, for the scenarios that need that.
+    pub fn shared_without_mutation() -> Arc<Self> {
+        static SHARED: LazyLock<Arc<ControlPlane>> = LazyLock::new(|| ControlPlane::start(false));
         SHARED.clone()
     }
 
@@ -180,8 +186,14 @@ impl ControlPlane {
 
     /// Our chart as this cluster would get it, less the Deployment: there is no kubelet.
     pub fn chart_manifests(&self, delivery: &str) -> Vec<Json> {
+        let chart = std::env::var_os("FLUX_SOPS_CHART").map_or(repository("charts/flux-sops"), PathBuf::from);
+        self.manifests_of(&chart, delivery, &[])
+    }
+
+    /// The same for any version of the chart. `values` are in `--set` syntax.
+    pub fn manifests_of(&self, chart: &Path, delivery: &str, values: &[&str]) -> Vec<Json> {
         let mut helm = self.cluster.command("helm");
-        helm.args(["template", delivery]).arg(repository("charts/flux-sops")).args([
+        helm.args(["template", delivery]).arg(chart).args(values.iter().map(|value| format!("--set={value}"))).args([
             "--namespace",
             RUNTIME_NAMESPACE,
             "--kube-version=1.34.0",
@@ -197,10 +209,14 @@ impl ControlPlane {
 
     /// Flux's CRDs unless it has them, the CRD patch, and the chart for both deliveries.
     pub fn install(&self) {
+        self.install_with(&flux_sops(), [self.chart_manifests("flux"), self.chart_manifests("helm")].concat());
+    }
+
+    /// The same with any version of the binary and the chart.
+    pub fn install_with(&self, binary: &Path, manifests: Vec<Json>) {
         self.install_flux_crds();
-        run(self.cluster.command(flux_sops()).args(["crd", "apply"]));
+        run(self.cluster.command(binary).args(["crd", "apply"]));
         self.cluster.create_namespace(RUNTIME_NAMESPACE);
-        let manifests = [self.chart_manifests("flux"), self.chart_manifests("helm")].concat();
         self.create_missing(&manifests);
         // The API server takes a moment to load a CRD's new schema and new policies.
         let mutates = manifests.iter().any(|manifest| manifest["kind"] == "MutatingAdmissionPolicy");

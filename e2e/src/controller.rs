@@ -9,6 +9,7 @@ use crate::process::{Process, command, flux_sops, free_port, scratch};
 use crate::server::request;
 
 pub struct Controller {
+    pub binary: PathBuf,
     pub arguments: Vec<String>,
     pub environment: Vec<(String, String)>,
     /// Holds its log, and `tmp`, its temporary folder.
@@ -26,6 +27,7 @@ impl Controller {
         let folder = scratch("controller");
         std::fs::create_dir(folder.join("tmp")).unwrap();
         Self {
+            binary: flux_sops(),
             arguments: [&*format!("--delivery={delivery}")]
                 .iter()
                 .chain(arguments)
@@ -43,7 +45,7 @@ impl Controller {
     /// Kills it first, with its helm, if it runs.
     pub fn spawn(&mut self) {
         self.kill();
-        let mut controller = command(flux_sops());
+        let mut controller = command(&self.binary);
         controller.args(["controller", "--log-level=debug"]).args(&self.arguments);
         controller
             .arg(format!("--metrics-addr=127.0.0.1:{}", self.ports[0]))

@@ -7,8 +7,9 @@ use axum::body::Bytes;
 use axum::http::{StatusCode, Uri, header};
 
 use crate::cluster::condition;
-use crate::process::{Process, command, free_port, run, scratch};
+use crate::process::{Process, command, free_port, run, scratch, write_file};
 use crate::server::{Server, request};
+use crate::sources::sha256;
 use crate::tenant::{SHOP, Tenant};
 use crate::world::Stage;
 use crate::{Json, eventually, json};
@@ -113,7 +114,7 @@ pub fn serve_folder(folder: PathBuf) -> Server {
     Server::start(Router::new().fallback(move |uri: Uri| async move {
         let content = if uri.path() == "/v2/" { Ok(Vec::new()) } else { std::fs::read(folder.join(&uri.path()[1..])) };
         let content = content.map_err(|_| StatusCode::NOT_FOUND)?;
-        let digest = format!("sha256:{}", crate::sources::sha256(&content));
+        let digest = format!("sha256:{}", sha256(&content));
         let kind = if uri.path().contains("/manifests/") {
             "application/vnd.oci.image.manifest.v1+json"
         } else {
@@ -121,6 +122,31 @@ pub fn serve_folder(folder: PathBuf) -> Server {
         };
         Ok::<_, StatusCode>(([("content-type", kind.to_owned()), ("docker-content-digest", digest)], content))
     }))
+}
+
+/// Puts a chart where a Helm repository and an OCI registry that serve `folder` have it.
+pub fn upload(folder: &Path, url: &str, version: &str, chart: &[u8]) {
+    write_file(&folder.join(format!("shop-{version}.tgz")), chart);
+    run(command("helm").args(["repo", "index", "--url", url]).arg(folder));
+    let blob = |kind: &str, content: &[u8]| {
+        let digest = format!("sha256:{}", sha256(content));
+        write_file(&folder.join("v2/shop/blobs").join(&digest), content);
+        json!({"mediaType": format!("application/vnd.cncf.helm.{kind}"), "digest": digest, "size": content.len()})
+    };
+    let manifest = json!({
+        "schemaVersion": 2,
+        "config": blob("config.v1+json", json!({"name": SHOP, "version": version}).to_string().as_bytes()),
+        "layers": [blob("chart.content.v1.tar+gzip", chart)],
+    })
+    .to_string();
+    let tags = folder.join("v2/shop/tags/list");
+    let mut listed: Json =
+        std::fs::read(&tags).map_or(json!({"tags": []}), |json| serde_json::from_slice(&json).unwrap());
+    listed["tags"].as_array_mut().unwrap().push(version.into());
+    write_file(&tags, listed.to_string());
+    for reference in ["latest".to_owned(), version.to_owned(), format!("sha256:{}", sha256(manifest.as_bytes()))] {
+        write_file(&folder.join("v2/shop/manifests").join(reference), &manifest);
+    }
 }
 
 impl Tenant {

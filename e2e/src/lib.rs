@@ -5,8 +5,10 @@ pub mod control_plane;
 pub mod controller;
 pub mod fleet;
 pub mod flux;
+pub mod gitops;
 pub mod process;
 pub mod proxy;
+pub mod replay;
 pub mod server;
 pub mod sources;
 pub mod tenant;
@@ -23,7 +25,7 @@ pub use serde_json::{Value as Json, json};
 /// Every secret in a test starts with this, so that one search finds any leak.
 pub const CANARY: &str = "CANARY";
 /// How long a condition may take to come true. Generous: tests assert order and counts, never speed.
-const PATIENCE: Duration = Duration::from_secs(90);
+const PATIENCE_SECONDS: u64 = 90;
 
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =
     LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap());
@@ -41,11 +43,14 @@ pub fn setting(name: &str, default: u64) -> u64 {
 /// Polls until `check` gives `Ok`. On a timeout, the last `Err` says what was seen instead.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Result<T, String>) -> T {
+    let patience = setting("FLUX_SOPS_PATIENCE", PATIENCE_SECONDS);
     let started = Instant::now();
     loop {
         match check() {
             Ok(found) => return found,
-            Err(seen) => assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}; last saw: {seen}"),
+            Err(seen) => {
+                assert!(started.elapsed().as_secs() < patience, "gave up waiting for {what}; last saw: {seen}")
+            }
         }
         std::thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(250)));
     }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
 
 use crate::cluster::{Cluster, condition, secret_entry};
@@ -41,6 +42,11 @@ pub fn sops_encrypt(sops: &mut std::process::Command, yaml: &str) -> String {
 /// Values that set the example chart's password.
 pub fn with_password(password: &str) -> String {
     format!("db:\n  password: {}\n", json!(password))
+}
+
+fn decode_revision(secret: &Json) -> Json {
+    let gzipped = BASE64_STANDARD.decode(secret_entry(secret, "release").unwrap()).unwrap();
+    serde_json::from_reader(std::io::BufReader::new(flate2::read::GzDecoder::new(gzipped.as_slice()))).unwrap()
 }
 
 pub struct Tenant {
@@ -108,7 +114,6 @@ impl Tenant {
 
     /// Creates a Secret, or replaces all its entries.
     pub fn set_secret(&self, name: &str, entries: &Json) {
-        use base64::prelude::{BASE64_STANDARD, Engine};
         let encoded = entries
             .as_object()
             .unwrap()
@@ -333,21 +338,17 @@ impl Tenant {
 
     /// Helm's stored revisions of a release, oldest first, decoded.
     pub fn revisions(&self, release: &str) -> Vec<Json> {
-        use base64::prelude::{BASE64_STANDARD, Engine};
         let secrets = self.cluster().list("Secret", &self.namespace);
         let stored = secrets.iter().filter(|secret| {
             secret["metadata"]["labels"]["owner"] == "helm" && secret["metadata"]["labels"]["name"] == release
         });
-        let decode = |secret| {
-            let gzipped = BASE64_STANDARD.decode(secret_entry(secret, "release").unwrap()).unwrap();
-            serde_json::from_reader::<_, Json>(std::io::BufReader::new(flate2::read::GzDecoder::new(
-                gzipped.as_slice(),
-            )))
-            .unwrap()
-        };
-        let mut revisions: Vec<Json> = stored.map(decode).collect();
+        let mut revisions: Vec<Json> = stored.map(decode_revision).collect();
         revisions.sort_by_key(|revision| revision["version"].as_i64());
         revisions
+    }
+
+    pub fn revision(&self, release: &str, version: u64) -> Option<Json> {
+        self.get("Secret", &format!("sh.helm.release.v1.{release}.v{version}")).as_ref().map(decode_revision)
     }
 
     pub fn revision_states(&self, release: &str) -> Vec<String> {
@@ -366,6 +367,14 @@ impl Tenant {
                 .collect();
             if messages.is_empty() { Err("none".into()) } else { Ok(messages.join("\n")) }
         })
+    }
+
+    /// The reasons of the warnings that we have sent in this namespace, in order.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut events = self.cluster().list("Event", &self.namespace);
+        events.retain(|event| event["type"] == "Warning" && event["source"]["component"] == "flux-sops");
+        events.sort_by_key(|event| event["metadata"]["resourceVersion"].as_str().unwrap().parse::<u64>().unwrap());
+        events.iter().map(|event| event["reason"].as_str().unwrap().to_owned()).collect()
     }
 
     /// Requests a reconcile as the flux CLI does, and waits until the controller has finished a pass.

@@ -2,10 +2,10 @@
 
 use e2e::cluster::condition;
 use e2e::control_plane::ControlPlane;
-use e2e::flux::{self, KUSTOMIZE_CONTROLLER};
+use e2e::flux;
 use e2e::process::{command, run, scratch, write_file};
 use e2e::sources::set_artifact;
-use e2e::tenant::{SECRETS, SHOP, with_password};
+use e2e::tenant::{SHOP, with_password};
 use e2e::world::World;
 use e2e::{Json, json, wait_until};
 
@@ -59,22 +59,27 @@ pub fn against_bare_helm() {
 }
 
 pub fn against_secret_generator() {
-    if flux::missing().is_some() || std::env::var_os(KUSTOMIZE_CONTROLLER).is_none() {
+    if flux::missing().is_some() {
         return println!("| Commit to deployed release | skipped: it needs Flux's three controllers | | |");
     }
     let mut world = World::new(ControlPlane::start(true), "flux", &[]);
     let _flux = [
         flux::start_source_controller(&world.stage),
         flux::start_helm_controller(&world.stage),
-        flux::start_controller(&world.stage, KUSTOMIZE_CONTROLLER, &["--requeue-dependency=1s".into()]),
+        flux::start_kustomize_controller(&world.stage),
     ];
     world.controller.start();
     let teams = [world.tenant(), world.tenant()];
     let [ours, theirs] = &teams;
     let write = |side: usize, password: &str| {
-        let file = if side == 0 { SECRETS } else { "app/values.yaml" };
-        teams[side].write_encrypted(file, &(with_password(password) + &values_yaml(50)));
+        teams[side].write_encrypted("app/values.yaml", &(with_password(password) + &values_yaml(50)))
     };
+    let changes = json!({
+        "chart": {"spec": {"reconcileStrategy": null}},
+        "valuesFilesSourceRef": {"kind": "GitRepository", "name": SHOP}, "valuesFilesEncrypted": ["app/values.yaml"],
+    });
+    ours.write("app/release.json", ours.release_manifest(SHOP, &changes).to_string());
+    ours.write("app/kustomization.yaml", "resources: [release.json]");
 
     // The recipe in Flux's guide: a generated Secret, whose changing name the HelmRelease follows.
     let changes = json!({
@@ -96,15 +101,9 @@ pub fn against_secret_generator() {
     );
     [0, 1].into_iter().for_each(|side| write(side, "first"));
     let _git = teams.each_ref().map(|team| team.serve_repository());
-    ours.apply_release(SHOP, &json!({}));
-    theirs.apply(
-        "kustomize.toolkit.fluxcd.io/v1",
-        "Kustomization",
-        SHOP,
-        &json!({"spec": {
-            "interval": "1h", "path": "app", "prune": true, "sourceRef": {"kind": "GitRepository", "name": SHOP},
-            "decryption": {"provider": "sops", "secretRef": {"name": "sops-keys"}},
-        }}),
+    ours.apply_kustomization(&json!({"path": "app"}));
+    theirs.apply_kustomization(
+        &json!({"path": "app", "decryption": {"provider": "sops", "secretRef": {"name": "sops-keys"}}}),
     );
     teams.iter().for_each(|team| wait_until("the install", || team.installed_values(SHOP).is_some()));
 

@@ -2,8 +2,12 @@
 
 mod admission;
 mod bad_input;
+mod chaos;
+mod flux_commands;
 mod flux_delivery;
+mod following;
 mod gate;
+mod guarantees;
 mod harm;
 mod helm_delivery;
 mod helm_options;
@@ -13,13 +17,18 @@ mod real_flux;
 mod sops_secret;
 mod sources;
 mod target_path;
+mod upgrade;
 
 fn main() -> std::process::ExitCode {
     let modules = [
         admission::trials(),
         bad_input::trials(),
+        chaos::trials(),
+        flux_commands::trials(),
         flux_delivery::trials(),
+        following::trials(),
         gate::trials(),
+        guarantees::trials(),
         harm::trials(),
         helm_delivery::trials(),
         helm_options::trials(),
@@ -29,6 +38,7 @@ fn main() -> std::process::ExitCode {
         sops_secret::trials(),
         sources::trials(),
         target_path::trials(),
+        upgrade::trials(),
     ];
     e2e::run_trials(modules.into_iter().flatten().collect())
 }

@@ -6,9 +6,9 @@ use std::time::Duration;
 use e2e::cluster::{condition, secret_entry};
 use e2e::control_plane::ControlPlane;
 use e2e::fleet::FleetTenant;
-use e2e::flux::{self, serve_folder, serve_git, start_helm_controller, start_source_controller};
+use e2e::flux::{self, serve_folder, serve_git, start_helm_controller, start_source_controller, upload};
 use e2e::process::{Process, command, run, scratch, write_file};
-use e2e::sources::{package_chart, sha256};
+use e2e::sources::package_chart;
 use e2e::tenant::{AgeKey, SECRETS, SHOP, Tenant, with_password};
 use e2e::world::World;
 use e2e::{Json, Trial, assert_contains, json, setting, skip_if, trials, wait_until};
@@ -116,31 +116,6 @@ fn git_helm_and_oci_sources_in_helm_delivery() {
     each_source("helm");
 }
 
-/// Puts a chart where a Helm repository and an OCI registry that serve `folder` have it.
-pub fn upload(folder: &std::path::Path, url: &str, version: &str, chart: &[u8]) {
-    write_file(&folder.join(format!("shop-{version}.tgz")), chart);
-    run(command("helm").args(["repo", "index", "--url", url]).arg(folder));
-    let blob = |kind: &str, content: &[u8]| {
-        let digest = format!("sha256:{}", sha256(content));
-        write_file(&folder.join("v2/shop/blobs").join(&digest), content);
-        json!({"mediaType": format!("application/vnd.cncf.helm.{kind}"), "digest": digest, "size": content.len()})
-    };
-    let manifest = json!({
-        "schemaVersion": 2,
-        "config": blob("config.v1+json", json!({"name": SHOP, "version": version}).to_string().as_bytes()),
-        "layers": [blob("chart.content.v1.tar+gzip", chart)],
-    })
-    .to_string();
-    let tags = folder.join("v2/shop/tags/list");
-    let mut listed: Json =
-        std::fs::read(&tags).map_or(json!({"tags": []}), |json| serde_json::from_slice(&json).unwrap());
-    listed["tags"].as_array_mut().unwrap().push(version.into());
-    write_file(&tags, listed.to_string());
-    for reference in ["latest".to_owned(), version.to_owned(), format!("sha256:{}", sha256(manifest.as_bytes()))] {
-        write_file(&folder.join("v2/shop/manifests").join(reference), &manifest);
-    }
-}
-
 fn each_source(delivery: &'static str) {
     let (world, _flux) = start(ControlPlane::shared(), delivery);
     let (team, folder) = (world.tenant(), scratch("packages"));
@@ -192,9 +167,7 @@ fn a_held_release_says_why_and_upgrades_once() {
     team.write_pair(2, |password| new_key.encrypt(&with_password(password)));
     team.git_push();
     assert_contains(&team.wait_for_event("DecryptionFailed"), &[&new_key.recipient]);
-    wait_until("helm-controller to be held", || {
-        flux[1].log().contains("values for this chart revision are not published")
-    });
+    wait_until("helm-controller to be held", || flux[1].log().contains("held: "));
     let table = run(world.cluster().command("kubectl").args(["get", "hr", "--namespace", &team.namespace]));
     assert_contains(&table, &["no key can decrypt"]);
     assert_eq!(team.revision_states(SHOP), ["deployed"]);

@@ -1,0 +1,59 @@
+//! A stand-in for kustomize-controller: makes the writes that the real one was seen to make, one at a time.
+
+use crate::cluster::object_path;
+use crate::flux::APPS;
+use crate::tenant::Tenant;
+use crate::{Json, RUNTIME, json, merge};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Write {
+    Fetching,
+    Building,
+    Applying,
+    /// The HelmRelease itself.
+    Object,
+    CheckingHealth,
+    Done,
+    BuildFailed,
+    ApplyFailed,
+}
+
+/// The writes of an attempt that succeeds.
+pub const ATTEMPT: [Write; 6] =
+    [Write::Fetching, Write::Building, Write::Applying, Write::Object, Write::CheckingHealth, Write::Done];
+
+/// Makes one write of the attempt to apply `revision`, which has this HelmRelease, by the Kustomization of `owner`.
+pub fn write(owner: &Tenant, write: Write, revision: &str, release: &Json) {
+    let (ready, reason, step) = match write {
+        Write::Object => return apply(owner, release),
+        Write::Fetching => ("Unknown", "Progressing", Some("Fetching manifests")),
+        Write::Building => ("Unknown", "Progressing", Some("Building manifests")),
+        Write::Applying => ("Unknown", "Progressing", Some("Detecting drift")),
+        Write::CheckingHealth => ("Unknown", "Progressing", Some("Running health checks")),
+        Write::Done => ("True", "ReconciliationSucceeded", None),
+        Write::BuildFailed => ("False", "BuildFailed", Some("Building manifests")),
+        Write::ApplyFailed => ("False", "ReconciliationFailed", Some("Detecting drift")),
+    };
+    let condition = |type_: &str, status: &str, message: &str| json!({"type": type_, "status": status, "reason": reason, "message": message, "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    let mut conditions = vec![condition("Ready", ready, "the Kustomization's own message")];
+    conditions.extend(step.map(|step| {
+        condition("Reconciling", "True", &format!("{step} for revision {revision} with a timeout of 10m"))
+    }));
+    let mut status = json!({"conditions": conditions});
+    if write != Write::Fetching {
+        status["lastAttemptedRevision"] = revision.into();
+    }
+    if write == Write::Done {
+        status["lastAppliedRevision"] = revision.into();
+    }
+    owner.patch("Kustomization", &format!("{APPS}/status"), &json!({"status": status}));
+}
+
+fn apply(owner: &Tenant, release: &Json) {
+    let labels =
+        json!({"kustomize.toolkit.fluxcd.io/name": APPS, "kustomize.toolkit.fluxcd.io/namespace": owner.namespace});
+    let mut labelled = release.clone();
+    merge(&mut labelled, &json!({"metadata": {"labels": labels}}));
+    let path = format!("{}?fieldManager=kustomize-controller&force=true", object_path(release));
+    RUNTIME.block_on(owner.cluster().send("PATCH", &path, "application/apply-patch+yaml", &labelled)).unwrap();
+}
