@@ -23,6 +23,10 @@ pub enum Cause {
     Placeholder {
         path: String,
     },
+    /// None of the keys opens the file.
+    NoKey,
+    /// A manifest has a variable whose value is not at hand.
+    UnknownVariable,
     /// Helm has no release of that name.
     ReleaseNotFound,
     Other,
@@ -53,7 +57,9 @@ impl Error {
     }
 
     pub fn from_sops(stage: Stage, file: &str, error: sops::Error) -> Self {
-        Self { line: error.line, ..stage.error(error.kind.to_string()).in_file(file) }
+        let is_locked = matches!(error.kind, sops::ErrorKind::NoKey(_) | sops::ErrorKind::TooFewGroups { .. });
+        let cause = if is_locked { Cause::NoKey } else { Cause::Other };
+        Self { line: error.line, cause, ..stage.error(error.kind.to_string()).in_file(file) }
     }
 }
 

@@ -26,6 +26,12 @@ pub struct Chart {
     left_out: BTreeMap<String, &'static str>,
 }
 
+pub struct Dependency {
+    pub name: String,
+    pub version: String,
+    pub repository: String,
+}
+
 /// A chart's `valuesFiles`, by name and content, merged as source-controller merges them.
 pub fn merge_values_files<'a>(files: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> Result<Map, Error> {
     let mut merged = Map::new();
@@ -79,7 +85,7 @@ impl Chart {
         let ignore = checkout.read(&format!("{prefix}.helmignore"))?.unwrap_or_default();
         let ignore = HelmIgnore::new(&String::from_utf8_lossy(&ignore))?;
         let mut chart = Self::default();
-        for (path, reason) in &checkout.files {
+        for (path, reason) in checkout.entries_under(folder) {
             let Some(name) = path.strip_prefix(&prefix) else { continue };
             match reason.or(ignore.excludes(name).then_some(HELM_IGNORED)) {
                 Some(reason) => _ = chart.left_out.insert(name.to_owned(), reason),
@@ -97,12 +103,7 @@ impl Chart {
         for dependency in fields.get("dependencies").and_then(Value::as_list).unwrap_or_default() {
             let text = |field: &str| dependency.get(field).and_then(Value::expose_str).unwrap_or_default();
             let unpacked = format!("charts/{}/", text("name"));
-            let packed = format!("charts/{}-", text("name"));
-            let is_packed = |name: &str| {
-                name.strip_prefix(&packed)
-                    .is_some_and(|rest| rest.trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit()))
-            };
-            let is_present = self.files.keys().any(|name| name.starts_with(&unpacked) || is_packed(name));
+            let is_present = self.has_dependency(text("name"));
             let path = text("repository").strip_prefix("file://").and_then(|path| join(folder, path));
             if let (Some(path), false) = (path, is_present) {
                 let nested = Self::from_folder(checkout, &path, depth + 1)?;
@@ -110,6 +111,42 @@ impl Chart {
             }
         }
         Ok(())
+    }
+
+    fn has_dependency(&self, name: &str) -> bool {
+        let unpacked = format!("charts/{name}/");
+        let packed = format!("charts/{name}-");
+        let is_packed = |file: &str| {
+            file.strip_prefix(&packed)
+                .is_some_and(|rest| rest.trim_start_matches('v').starts_with(|c: char| c.is_ascii_digit()))
+        };
+        self.files.keys().any(|file| file.starts_with(&unpacked) || is_packed(file))
+    }
+
+    /// The dependencies that have to be downloaded, at the versions in Chart.lock if there is one.
+    pub fn missing_dependencies(&self) -> Vec<Dependency> {
+        let listing = self.file("Chart.lock").or(self.file("Chart.yaml")).unwrap_or_default();
+        let fields = parse_plain_values(listing).unwrap_or_default();
+        let listed = fields.get("dependencies").and_then(Value::as_list).unwrap_or_default().iter().map(|dependency| {
+            let text = |field: &str| dependency.get(field).and_then(Value::expose_str).unwrap_or_default().to_owned();
+            Dependency { name: text("name"), version: text("version"), repository: text("repository") }
+        });
+        let is_remote = |dependency: &Dependency| {
+            dependency.repository.contains("://") && !dependency.repository.starts_with("file:")
+        };
+        listed.filter(|dependency| is_remote(dependency) && !self.has_dependency(&dependency.name)).collect()
+    }
+
+    pub fn add_dependency(&mut self, name: &str, dependency: Self) {
+        self.files.extend(dependency.files.into_iter().map(|(file, bytes)| (format!("charts/{name}/{file}"), bytes)));
+    }
+
+    /// The first file that has this text in it.
+    pub fn file_with(&self, text: &str) -> Option<&str> {
+        self.files
+            .iter()
+            .find(|(_, bytes)| String::from_utf8_lossy(bytes).contains(text))
+            .map(|(name, _)| name.as_str())
     }
 
     /// A symbolic link that was left out, if there is one.

@@ -25,11 +25,19 @@ impl SourceIgnore {
         let own = files.iter().flat_map(|(folder, text)| text.lines().map(move |line| (folder.as_str(), line)));
         let own: Vec<_> = own.filter(|(_, line)| !line.trim().is_empty() && !line.starts_with('#')).collect();
         let built_in = VERSION_CONTROL.split(' ').chain(DEFAULTS.split(' ').filter(|_| own.is_empty()));
+        Self::compile(built_in.map(|line| ("", line)).chain(own.iter().copied()))
+    }
+
+    pub(super) fn without_defaults(text: &str) -> Self {
+        Self::compile(text.lines().map(|line| ("", line)))
+    }
+
+    fn compile<'a>(lines: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
         let compile = |(folder, line): (&str, &str)| {
             let line = line.replace('{', "\\{").replace('}', "\\}");
             Some((folder.to_owned(), GitignoreBuilder::new("").add_line(None, &line).ok()?.build().ok()?))
         };
-        Self { patterns: built_in.map(|line| ("", line)).chain(own.iter().copied()).filter_map(compile).collect() }
+        Self { patterns: lines.filter_map(compile).collect() }
     }
 
     pub(super) fn excludes(&self, file: &str) -> bool {

@@ -4,5 +4,5 @@ mod chart;
 mod ignore;
 mod source;
 
-pub use chart::{Chart, join, merge_values_files};
+pub use chart::{Chart, Dependency, join, merge_values_files};
 pub use source::Checkout;

@@ -13,10 +13,13 @@ const IGNORED: &str = "Flux leaves it out of the artifact: .sourceignore, the so
     patterns exclude it; add a `!` line for it to .sourceignore";
 pub(super) const LINKED: &str = "it is a symbolic link, which Flux leaves out of the artifact; list the file itself";
 
+#[derive(Clone, Default)]
 pub struct Checkout {
     pub(super) root: PathBuf,
     /// Every file, with the reason if Flux would leave it out.
     pub(super) files: BTreeMap<String, Option<&'static str>>,
+    /// The files that are somewhere else than under the root.
+    elsewhere: BTreeMap<String, PathBuf>,
 }
 
 fn unreadable(path: &Path, error: std::io::Error) -> Error {
@@ -35,11 +38,58 @@ impl Checkout {
         }
         ignore_files.sort();
         ignore_files.extend(source_ignore.map(|text| (String::new(), text.to_owned())));
-        let ignore = SourceIgnore::new(&ignore_files);
-        for (_, reason) in checkout.files.iter_mut().filter(|(name, _)| ignore.excludes(name)) {
+        checkout.exclude(&SourceIgnore::new(&ignore_files));
+        Ok(checkout)
+    }
+
+    /// A Bucket has no default patterns, and only its root's `.sourceignore` counts.
+    pub fn open_bucket(root: &Path, source_ignore: Option<&str>) -> Result<Self, Error> {
+        let mut checkout = Self::open_unfiltered(root)?;
+        let own = checkout.read(".sourceignore")?.unwrap_or_default();
+        let patterns = format!("{}\n{}", String::from_utf8_lossy(&own), source_ignore.unwrap_or_default());
+        checkout.exclude(&SourceIgnore::without_defaults(&patterns));
+        Ok(checkout)
+    }
+
+    fn exclude(&mut self, ignore: &SourceIgnore) {
+        for (_, reason) in self.files.iter_mut().filter(|(name, _)| ignore.excludes(name)) {
             *reason = Some(IGNORED);
         }
-        Ok(checkout)
+    }
+
+    /// Leaves out what is not in one of these folders, as a GitRepository's `sparseCheckout` does.
+    pub fn keep_only(&mut self, folders: &[&str]) {
+        let prefixes: Vec<&str> = folders.iter().map(|folder| folder.trim_start_matches("./")).collect();
+        for (name, reason) in &mut self.files {
+            if !prefixes.iter().any(|prefix| name.starts_with(prefix)) {
+                *reason = reason.or(Some("the source's sparseCheckout leaves it out; add its folder there"));
+            }
+        }
+    }
+
+    /// Makes the file at `path` the artifact's file `name`.
+    pub fn insert(&mut self, name: String, path: PathBuf) {
+        self.files.insert(name.clone(), None);
+        self.elsewhere.insert(name, path);
+    }
+
+    /// Where a file of the artifact is on disk.
+    pub fn path_of(&self, name: &str) -> PathBuf {
+        self.elsewhere.get(name).cloned().unwrap_or_else(|| self.root.join(name))
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.files.get(name) == Some(&None)
+    }
+
+    /// The artifact's files in and below a folder, in order. The root is the empty folder.
+    pub fn names_under(&self, folder: &str) -> impl Iterator<Item = &str> {
+        self.entries_under(folder).filter(|(_, reason)| reason.is_none()).map(|(name, _)| name.as_str())
+    }
+
+    pub(super) fn entries_under(&self, folder: &str) -> impl Iterator<Item = (&String, &Option<&'static str>)> {
+        let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
+        self.files.range(prefix.clone()..).take_while(move |(name, _)| name.starts_with(&prefix))
     }
 
     /// A folder that no source-controller stands in front of.
@@ -58,7 +108,7 @@ impl Checkout {
                 }
             }
         }
-        Ok(Self { root: root.to_owned(), files })
+        Ok(Self { root: root.to_owned(), files, elsewhere: BTreeMap::new() })
     }
 
     /// Takes a file out of the artifact. `reason` is shown to whoever lists it.
@@ -68,15 +118,16 @@ impl Checkout {
 
     /// The content of a file that the artifact would hold.
     pub fn read(&self, path: &str) -> Result<Option<Vec<u8>>, Error> {
-        let Some(name) = normalize(path).filter(|name| self.files.get(name) == Some(&None)) else { return Ok(None) };
-        fs::read(self.root.join(&name)).map(Some).map_err(|error| unreadable(&self.root.join(name), error))
+        let Some(name) = normalize(path).filter(|name| self.has(name)) else { return Ok(None) };
+        let path = self.path_of(&name);
+        fs::read(&path).map(Some).map_err(|error| unreadable(&path, error))
     }
 
     /// The listed files, by paths from the source's root.
     pub fn snapshot(&self, listed: &[String]) -> Result<Snapshot, Error> {
         let mut snapshot = Snapshot::wanting(&Root::Source, listed);
         for name in snapshot.wanted().cloned().collect::<Vec<_>>() {
-            let path = self.root.join(&name);
+            let path = self.path_of(&name);
             match self.files.get(&name) {
                 Some(Some(reason)) => snapshot.refuse(&name, reason),
                 Some(None) => fs::File::open(&path)
@@ -84,6 +135,10 @@ impl Checkout {
                     .map_err(|error| unreadable(&path, error))?,
                 None => {}
             }
+        }
+        // The other names only serve to suggest a similar one.
+        if listed.iter().all(|path| normalize(path).is_some_and(|name| self.files.contains_key(&name))) {
+            return Ok(snapshot);
         }
         for name in self.files.keys().filter(|name| snapshot.get(name).is_none()).collect::<Vec<_>>() {
             snapshot.note_name(name);

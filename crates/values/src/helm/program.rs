@@ -24,6 +24,7 @@ pub struct Helm {
     pub major_version: u32,
     /// Replaces the process's environment when set.
     environment: Option<Vec<(OsString, OsString)>>,
+    more_variables: Vec<(OsString, OsString)>,
 }
 
 /// One run. Users' text goes into `operands`, or into a flag as `--name=text`, so it is never taken for a flag.
@@ -55,7 +56,7 @@ impl Invocation {
 impl Helm {
     /// Checks that `program` runs and is recent enough. With an `environment`, helm gets no other.
     pub async fn find(program: &Path, environment: Option<Vec<(OsString, OsString)>>) -> Result<Self, Error> {
-        let mut helm = Self { program: program.to_owned(), major_version: 0, environment };
+        let mut helm = Self { program: program.to_owned(), major_version: 0, environment, more_variables: Vec::new() };
         let flags = vec!["--template={{.Version}}".to_owned()];
         let ask = Invocation { command: "version", flags, operands: Vec::new(), deadline: Duration::from_secs(60) };
         let answer = helm.run(&ask, None, &Mask::default()).await?;
@@ -69,6 +70,11 @@ impl Helm {
         Ok(helm)
     }
 
+    /// The same program, with more in its environment.
+    pub fn with_variables(&self, more_variables: Vec<(OsString, OsString)>) -> Self {
+        Self { more_variables, ..self.clone() }
+    }
+
     /// Returns standard output, which can hold secrets.
     pub async fn run(&self, invocation: &Invocation, values: Option<&Map>, mask: &Mask) -> Result<SecretBytes, Error> {
         let fail = |cause: String| Stage::Helm.error(format!("helm {} {cause}", invocation.command));
@@ -76,6 +82,7 @@ impl Helm {
         if let Some(environment) = &self.environment {
             command.env_clear().envs(environment.iter().cloned());
         }
+        command.envs(self.more_variables.iter().cloned());
         // Debug output prints values.
         command.env_remove("HELM_DEBUG").arg(invocation.command).args(&invocation.flags);
         command.args(values.map(|_| "--values=-")).arg("--").args(&invocation.operands);
