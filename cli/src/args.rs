@@ -18,7 +18,7 @@ use crate::serve::ControllerArgs;
     after_help = "\
 Examples:
   flux-sops values secrets.enc.yaml
-  flux-sops check -f clusters/prod --source .
+  flux-sops check --cluster clusters/prod
   flux-sops install -f release.yaml --source ."
 )]
 pub struct Cli {
@@ -37,13 +37,13 @@ Examples:
     /// Find mistakes in HelmReleases and their files; needs no key and no cluster
     #[command(after_help = "\
 Examples:
-  flux-sops check -f clusters/prod --source .
-  kustomize build clusters/prod | flux-sops check -f - --source . -o github")]
+  flux-sops check --cluster clusters/prod -o github
+  flux-sops check -f release.yaml --key team.agekey")]
     Check(CheckArgs),
     /// Print the manifests that HelmReleases would install
     #[command(after_help = "\
 Examples:
-  flux-sops template -f release.yaml --source .
+  flux-sops template --cluster clusters/prod --release shop
   flux-sops template -f redis.yaml --source . --chart redis-19.0.0.tgz")]
     Template(TemplateArgs),
     /// Install or upgrade HelmReleases in the current kube context, without Flux
@@ -52,12 +52,21 @@ Examples:
   flux-sops install -f release.yaml --source . --create-namespace
   flux-sops install -f apps --release shop --kube-context kind-dev")]
     Install(InstallArgs),
-    /// List the value paths that differ from a Git revision
+    /// List what differs from a Git revision in each HelmRelease; needs no key
     #[command(after_help = "\
 Examples:
-  flux-sops diff -f release.yaml --source . --base origin/main
+  flux-sops diff --cluster clusters/prod --base origin/main -o markdown
   flux-sops diff -f release.yaml --base HEAD --show-values")]
     Diff(DiffArgs),
+    /// Move HelmReleases from Flux's secretGenerator recipe to valuesFilesEncrypted
+    #[command(after_help = "\
+Examples:
+  flux-sops migrate --cluster clusters/prod
+  flux-sops migrate --cluster clusters/prod --key team.agekey --write")]
+    Migrate(MigrateArgs),
+    /// Apply a HelmRelease's postRenderers to standard input; only helm runs this
+    #[command(hide = true, name = repository::post_render::COMMAND)]
+    PostRender(KustomizeArgs),
     /// Run the controller, with the in-cluster account or else KUBECONFIG
     #[command(after_help = "\
 Examples:
@@ -128,11 +137,15 @@ fn named(text: &str) -> Result<Named, std::convert::Infallible> {
 
 #[derive(Args, Clone)]
 pub struct WorkspaceArgs {
+    /// The folder that Flux syncs; its Kustomizations are followed
+    #[arg(long, value_name = "DIR")]
+    pub cluster: Option<PathBuf>,
     /// A file or folder of manifests; - is standard input
-    #[arg(short, long = "filename", value_name = "PATH", required = true)]
+    #[arg(short, long = "filename", value_name = "PATH", required_unless_present = "cluster")]
     pub filenames: Vec<PathBuf>,
-    /// The checkout that the source would serve; NAME=DIR for the source of that name
-    #[arg(long = "source", value_name = "[NAME=]DIR", value_parser = named, default_value = ".")]
+    /// The checkout that the source would serve; NAME=DIR for the source of that name [default: the current folder, or
+    /// the repository of --cluster]
+    #[arg(long = "source", value_name = "[NAME=]DIR", value_parser = named)]
     pub sources: Vec<Named>,
     /// A packaged or third-party chart; NAME=PATH for the HelmRelease of that name
     #[arg(long = "chart", value_name = "[NAME=]PATH", value_parser = named)]
@@ -143,8 +156,31 @@ pub struct WorkspaceArgs {
     /// The namespace of manifests that name none
     #[arg(short, long, default_value = "default")]
     pub namespace: String,
+    /// Take charts from the cache only
+    #[arg(long)]
+    pub offline: bool,
     #[command(flatten)]
     pub keys: KeyArgs,
+    #[command(flatten)]
+    pub helm: HelmArgs,
+    #[command(flatten)]
+    pub kustomize: KustomizeArgs,
+}
+
+#[derive(Args, Clone)]
+pub struct KustomizeArgs {
+    /// The kustomize or kubectl program [default: the first of them on PATH]
+    #[arg(id = "kustomize", long, value_name = "PROGRAM", env = "FLUX_SOPS_KUSTOMIZE", hide_env_values = true)]
+    pub program: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct MigrateArgs {
+    #[command(flatten)]
+    pub workspace: WorkspaceArgs,
+    /// Change the files, once a key has proven that every release keeps its values
+    #[arg(long)]
+    pub write: bool,
 }
 
 #[derive(Args)]
@@ -157,14 +193,15 @@ pub struct CheckArgs {
     /// Every placeholder must resolve; implies --decrypt
     #[arg(long)]
     pub resolve: bool,
+    /// Refuse a source in another namespace, as a cluster with this flag does
+    #[arg(long)]
+    pub no_cross_namespace_refs: bool,
     /// Fail on warnings too
     #[arg(long)]
     pub strict: bool,
     /// The format of the findings
     #[arg(short, long, value_enum, default_value = "text")]
     pub output: CheckFormat,
-    #[command(flatten)]
-    pub helm: HelmArgs,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -178,8 +215,8 @@ pub enum CheckFormat {
 pub struct TemplateArgs {
     #[command(flatten)]
     pub workspace: WorkspaceArgs,
-    /// Go on without the fields that only helm-controller honours, such as postRenderers
-    #[arg(long)]
+    /// Has no effect: every field that changes the manifests is applied
+    #[arg(long, hide = true)]
     pub ignore_unsupported: bool,
     /// The Kubernetes version that the chart sees
     #[arg(long, value_name = "VERSION")]
@@ -187,15 +224,13 @@ pub struct TemplateArgs {
     /// An API that the chart sees, such as monitoring.coreos.com/v1
     #[arg(long, value_name = "API")]
     pub api_versions: Vec<String>,
-    #[command(flatten)]
-    pub helm: HelmArgs,
 }
 
 #[derive(Args)]
 pub struct InstallArgs {
     #[command(flatten)]
     pub workspace: WorkspaceArgs,
-    /// Go on without the fields that only helm-controller honours, such as postRenderers
+    /// Go on without the fields that only helm-controller honours, such as driftDetection
     #[arg(long)]
     pub ignore_unsupported: bool,
     /// Create the release's namespace if it is missing
@@ -204,8 +239,6 @@ pub struct InstallArgs {
     /// The kube context, if not the current one
     #[arg(long, value_name = "NAME")]
     pub kube_context: Option<String>,
-    #[command(flatten)]
-    pub helm: HelmArgs,
 }
 
 #[derive(Args)]
@@ -221,6 +254,19 @@ pub struct DiffArgs {
     /// Compare what placeholders resolve to, not their text
     #[arg(long)]
     pub resolve: bool,
+    /// Compare the rendered objects too, with secrets masked; needs a key
+    #[arg(long)]
+    pub rendered: bool,
+    /// The format of the changes
+    #[arg(short, long, value_enum, default_value = "text")]
+    pub output: DiffFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum DiffFormat {
+    Text,
+    Markdown,
+    Json,
 }
 
 #[derive(Subcommand)]

@@ -1,24 +1,26 @@
 //! Each command: from its arguments to a library call, and from the result to standard output.
 
+use std::io::Read;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::CommandFactory;
 use release::Action;
 use repository::check::{CheckOptions, Severity};
-use repository::diff::{Change, DiffOptions};
+use repository::diff::DiffOptions;
 use repository::keys::{KeyOptions, Keys, Reach, warn_of_leases};
 use repository::manifests::read_values_file;
+use repository::migrate::{self, Proof};
 use repository::releasing::{self, Capabilities, Destination, ReleaseOptions};
-use repository::{WorkspaceOptions, argocd, slow};
+use repository::{Programs, WorkspaceOptions, argocd, post_render, slow};
 use values::pipeline::merge_files;
 
 use crate::args::{
-    ArgocdCommand, CheckArgs, Cli, Command, DiffArgs, InstallArgs, KeyArgs, TemplateArgs, ValuesArgs, ValuesFormat,
-    WorkspaceArgs,
+    ArgocdCommand, CheckArgs, Cli, Command, DiffArgs, InstallArgs, KeyArgs, MigrateArgs, TemplateArgs, ValuesArgs,
+    ValuesFormat, WorkspaceArgs,
 };
-use crate::output::{self, Colour, Terminal};
-use crate::{crd, findings, serve};
+use crate::output::{self, Terminal};
+use crate::{changes, crd, findings, serve};
 
 pub async fn run(command: Command) -> Result<ExitCode> {
     match command {
@@ -27,6 +29,12 @@ pub async fn run(command: Command) -> Result<ExitCode> {
         Command::Template(args) => Box::pin(template(args)).await?,
         Command::Install(args) => Box::pin(install(args)).await?,
         Command::Diff(args) => Box::pin(diff(args)).await?,
+        Command::Migrate(args) => Box::pin(migrate(args)).await?,
+        Command::PostRender(kustomize) => {
+            let mut manifests = Vec::new();
+            std::io::stdin().read_to_end(&mut manifests)?;
+            output::print(post_render::apply(manifests.into(), kustomize.program).await?.expose())?;
+        }
         Command::Controller(args) => return Ok(Box::pin(serve::run(*args)).await),
         Command::Crd(command) => Box::pin(crd::run(command)).await?,
         Command::Argocd(ArgocdCommand::Discover) => {
@@ -53,8 +61,21 @@ impl From<KeyArgs> for KeyOptions {
 
 impl From<WorkspaceArgs> for WorkspaceOptions {
     fn from(args: WorkspaceArgs) -> Self {
-        let WorkspaceArgs { filenames, sources, charts, release, namespace, keys } = args;
-        Self { filenames, sources, charts, release, namespace, keys: keys.into(), console: &Terminal }
+        let WorkspaceArgs { cluster, filenames, sources, charts, release, namespace, offline, keys, helm, kustomize } =
+            args;
+        let programs = Programs { helm: helm.program, kustomize: kustomize.program };
+        Self {
+            cluster,
+            filenames,
+            sources,
+            charts,
+            release,
+            namespace,
+            offline,
+            programs,
+            keys: keys.into(),
+            console: &Terminal,
+        }
     }
 }
 
@@ -81,7 +102,7 @@ async fn check(args: CheckArgs) -> Result<ExitCode> {
         workspace: args.workspace.into(),
         decrypt: args.decrypt,
         resolve: args.resolve,
-        helm: args.helm.program,
+        no_cross_namespace_refs: args.no_cross_namespace_refs,
     };
     let report = repository::check::check(&options).await?;
     output::print(findings::render(&report.findings, args.output).as_bytes())?;
@@ -95,11 +116,7 @@ async fn check(args: CheckArgs) -> Result<ExitCode> {
 }
 
 async fn template(args: TemplateArgs) -> Result<()> {
-    let options = ReleaseOptions {
-        workspace: args.workspace.into(),
-        helm: args.helm.program,
-        ignore_unsupported: args.ignore_unsupported,
-    };
+    let options = ReleaseOptions { workspace: args.workspace.into(), ignore_unsupported: args.ignore_unsupported };
     let capabilities = Capabilities { kube_version: args.kube_version, api_versions: args.api_versions };
     for manifests in releasing::template(&options, &capabilities).await? {
         output::print(manifests.expose())?;
@@ -108,11 +125,7 @@ async fn template(args: TemplateArgs) -> Result<()> {
 }
 
 async fn install(args: InstallArgs) -> Result<()> {
-    let options = ReleaseOptions {
-        workspace: args.workspace.into(),
-        helm: args.helm.program,
-        ignore_unsupported: args.ignore_unsupported,
-    };
+    let options = ReleaseOptions { workspace: args.workspace.into(), ignore_unsupported: args.ignore_unsupported };
     let destination = Destination { kube_context: args.kube_context, create_namespace: args.create_namespace };
     let print_result = |target: &str, action: Action| {
         let done = if action == Action::Install { "installed" } else { "upgraded" };
@@ -122,29 +135,47 @@ async fn install(args: InstallArgs) -> Result<()> {
 }
 
 async fn diff(args: DiffArgs) -> Result<()> {
-    let options = DiffOptions { workspace: args.workspace.into(), base: args.base, resolve: args.resolve };
-    let mut report = String::new();
-    for (release, changes) in repository::diff::diff(&options).await? {
-        report += &format!("{release}\n");
-        report.extend(changes.iter().map(|change| describe(change, args.show_values)));
-    }
-    if report.is_empty() {
+    let needs_keys = args.show_values || args.resolve || args.rendered;
+    let options = DiffOptions {
+        workspace: args.workspace.into(),
+        base: args.base,
+        resolve: args.resolve,
+        rendered: args.rendered,
+        needs_keys,
+    };
+    let by_release = repository::diff::diff(&options).await?;
+    if by_release.is_empty() {
         output::note(format_args!("no value differs from {}", options.base));
     }
-    output::print(report.as_bytes())
+    output::print(changes::render(&by_release, args.output, args.show_values).as_bytes())
 }
 
-fn describe(change: &Change, shows_values: bool) -> String {
-    let (colour, sign) = match (&change.before, &change.after) {
-        (None, _) => (Colour::Green, '+'),
-        (_, None) => (Colour::Red, '-'),
-        _ => (Colour::Yellow, '~'),
-    };
-    let mut line = colour.paint(&std::io::stdout(), format_args!("{sign} {}", change.path));
-    if shows_values {
-        let values: Vec<String> =
-            change.before.iter().chain(&change.after).map(|value| value.expose_json().to_string()).collect();
-        line += &format!(": {}", values.join(" -> "));
+async fn migrate(args: MigrateArgs) -> Result<()> {
+    ensure!(args.workspace.cluster.is_some(), "migrate has to see what Flux applies; pass --cluster");
+    let migration = migrate::plan(&args.workspace.into()).await?;
+    output::print(migration.patch().as_bytes())?;
+    for (release, reason) in &migration.left {
+        output::warning(format_args!("{release} is left as it is: {reason}"));
     }
-    format!("  {line}\n")
+    for precondition in &migration.preconditions {
+        output::note(format_args!("before you push: {precondition}"));
+    }
+    let count = migration.converted.len();
+    if args.write {
+        migration.write()?;
+    }
+    match &migration.proof {
+        _ if count == 0 => output::note("no HelmRelease to convert"),
+        Proof::Same if args.write => {
+            output::note(format_args!("converted {count} HelmRelease(s); their values are the same"))
+        }
+        Proof::Same => {
+            output::note(format_args!("{count} HelmRelease(s) would keep their values; pass --write to convert them"))
+        }
+        Proof::NoKey(release) => output::note(format_args!(
+            "{count} HelmRelease(s) to convert; --write needs a key, and there is none for {release}"
+        )),
+        Proof::Failed(cause) => anyhow::bail!("{cause}"),
+    }
+    Ok(())
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct HelmArgs {
     /// The helm program, 3.17 or later
     #[arg(

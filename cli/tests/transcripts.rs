@@ -8,10 +8,16 @@ use e2e::transcript::{checkout, code_blocks, replay, shell};
 fn assert_transcripts(files: Vec<String>) {
     let mut blocks = 0;
     for file in files {
-        let (text, folder) =
-            (std::fs::read_to_string(repository(&file)).unwrap(), checkout(&["fixtures/fleet", "fixtures/keys"]));
+        let (text, folder) = (
+            std::fs::read_to_string(repository(&file)).unwrap(),
+            checkout(&["fixtures/fleet", "fixtures/keys", "fixtures/monorepo"]),
+        );
         let dates = "GIT_AUTHOR_DATE='2026-01-01T00:00Z' GIT_COMMITTER_DATE='2026-01-01T00:00Z'";
-        run(&mut shell(&folder, &format!("git init -q -b main && git add . && {dates} git commit -q -m start")));
+        let commit = format!("git init -q -b main && git add . && {dates} git commit -q -m start");
+        run(&mut shell(
+            &folder,
+            &format!("(cd fixtures/monorepo && {commit}) && echo fixtures/monorepo >.gitignore && {commit}"),
+        ));
         let mut blessed = text.clone();
         for block in code_blocks(&text, "console") {
             let replayed = replay(&folder, block);

@@ -3,13 +3,14 @@
 use std::io::Write;
 
 use anyhow::Result;
-use tempfile::NamedTempFile;
+use tempfile::TempPath;
 use values::checkout::Chart;
 use values::helm::schema;
 
 /// A chart where helm can read it. Nothing that we decrypted is in it.
 pub struct ChartFile {
-    pub file: NamedTempFile,
+    /// Closed, so that many releases need no more file descriptors than one.
+    pub file: TempPath,
     /// Why helm must not read the chart's schema, if it must not.
     pub unsafe_schema: Option<values::Error>,
 }
@@ -19,5 +20,5 @@ pub fn chart_file(chart: &Chart) -> Result<ChartFile> {
     let unsafe_schema = schema::describe(&mut archive.as_slice(), &[])?.outside_reference;
     let mut file = tempfile::Builder::new().prefix("flux-sops-").suffix(".tgz").tempfile()?;
     file.write_all(&archive)?;
-    Ok(ChartFile { file, unsafe_schema })
+    Ok(ChartFile { file: file.into_temp_path(), unsafe_schema })
 }

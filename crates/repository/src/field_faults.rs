@@ -1,5 +1,7 @@
 //! Our fields in a HelmRelease manifest, held against the schema that the CRD patch has for them.
 
+use std::sync::LazyLock;
+
 use document::Value;
 use serde_json::Value as Json;
 
@@ -29,7 +31,8 @@ fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a String>) -> Optio
 
 /// What the API server would refuse, or silently drop.
 pub fn field_faults(manifest: &Manifest) -> Vec<values::Error> {
-    let ours = api::crd::spec_fields();
+    static OURS: LazyLock<serde_json::Map<String, Json>> = LazyLock::new(api::crd::spec_fields);
+    let ours = &*OURS;
     let mut faults = Vec::new();
     for parent in [&["spec"][..], &["spec", "chart"], &["spec", "chart", "spec"]] {
         for (name, value) in manifest.value(parent).and_then(Value::as_map).into_iter().flatten() {

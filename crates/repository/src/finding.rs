@@ -11,7 +11,7 @@ pub enum Severity {
     Notice,
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Finding {
     pub file: String,
     pub line: u32,
@@ -21,19 +21,14 @@ pub struct Finding {
     pub message: String,
 }
 
-#[derive(Default)]
-pub struct Report {
-    /// By file and line.
-    pub findings: Vec<Finding>,
-    pub releases: usize,
-    /// Files whose MAC was verified.
-    pub verified_files: usize,
-    /// Files that no key opened.
-    pub locked_files: usize,
-}
+impl Finding {
+    pub(crate) fn new(severity: Severity, code: &'static str, error: values::Error) -> Self {
+        let values::Error { file, line, message, .. } = error;
+        Self { file: file.unwrap_or_default(), line: line.unwrap_or(1), severity, code, message }
+    }
 
-impl Report {
-    pub fn count(&self, severity: Severity) -> usize {
-        self.findings.iter().filter(|finding| finding.severity == severity).count()
+    /// For a command that has no list of findings.
+    pub(crate) fn sentence(&self) -> String {
+        format!("{}:{}: {}", self.file, self.line, self.message)
     }
 }

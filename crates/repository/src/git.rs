@@ -1,11 +1,39 @@
 //! What Git knows about a working copy. Outside a repository, or without git, it knows nothing.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+
+use anyhow::{Context, Result, bail};
 
 fn ask(folder: &Path, arguments: &[&str]) -> Option<String> {
     let output = Command::new("git").arg("-C").arg(folder).args(arguments).output().ok()?;
     output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
+}
+
+pub fn command(folder: &Path) -> Command {
+    let mut git = Command::new("git");
+    // A hook has these set for the repository that it runs in.
+    git.env_remove("GIT_DIR").env_remove("GIT_WORK_TREE").env_remove("GIT_INDEX_FILE").arg("-C").arg(folder);
+    git
+}
+
+/// For a step that cannot do without git.
+pub fn run(git: &mut Command) -> Result<String> {
+    let output = git.output().context("cannot run git; install it")?;
+    if !output.status.success() {
+        bail!("git: {}", String::from_utf8_lossy(&output.stderr).trim());
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).trim_end().to_owned())
+}
+
+/// The root of the working copy that a folder is in, from the current folder if that is in it too.
+pub fn root(folder: &Path) -> Option<PathBuf> {
+    let top = |folder: &Path| ask(folder, &["rev-parse", "--show-toplevel"]).map(|path| PathBuf::from(path.trim_end()));
+    let root = top(folder)?;
+    if top(Path::new(".")).as_ref() != Some(&root) {
+        return Some(root);
+    }
+    Some(Path::new(".").join(ask(Path::new("."), &["rev-parse", "--show-cdup"])?.trim_end()))
 }
 
 /// The first 12 digits of the commit that a folder has checked out.

@@ -1,122 +1,93 @@
-//! A release's chart and listed files, as source-controller would serve them from a working copy.
+//! A release's chart, as source-controller would serve it.
 
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
-use api::{ChartSpec, non_empty};
-use values::archive::Snapshot;
+use api::{ChartSpec, SourceKind};
 use values::checkout::{Chart, Checkout, join};
 use values::paths::Root;
 use values::pipeline::ValuesFile;
 
-use crate::git;
+use crate::fetch::{FetchedChart, RemoteChart, fetch_chart};
 use crate::options::pick;
-use crate::workspace::{Release, Workspace, typed};
+use crate::origin::{ObjectId, shown};
+use crate::sources::Artifact;
+use crate::workspace::{Fetch, Release, Workspace, typed};
 
 pub struct LocalChart {
     pub chart: Chart,
     /// Its `valuesFiles`, by the paths that the user sees.
     pub values_files: Vec<ValuesFile>,
-    root: Root,
+    pub root: Root,
     /// Where the user sees it.
-    location: PathBuf,
+    pub location: PathBuf,
 }
 
-/// Where a release's listed files are.
-pub struct Files {
-    snapshot: Snapshot,
-    root: Root,
-    location: PathBuf,
-}
-
-impl Files {
-    /// The file, named by the path that the user sees.
-    pub fn find(&self, listed: &str) -> Result<ValuesFile, values::Error> {
-        let file = self.root.find(listed, &self.snapshot)?;
-        let name =
-            self.root.candidates(listed).into_iter().find(|name| self.snapshot.get(name).is_some()).unwrap_or_default();
-        Ok(ValuesFile { name: shown(&self.location.join(name)), ..file })
-    }
-
-    pub fn find_all(&self, listed: &[String]) -> Result<Vec<ValuesFile>, values::Error> {
-        listed.iter().map(|listed| self.find(listed)).collect()
-    }
-}
-
-fn shown(path: &Path) -> String {
-    path.components().filter(|part| *part != std::path::Component::CurDir).collect::<PathBuf>().display().to_string()
+fn read_archive(path: &Path) -> Result<Chart> {
+    let file = std::fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Chart::from_archive(file).with_context(|| path.display().to_string())
 }
 
 impl Workspace {
-    /// The chart template, or the spec of the HelmChart that `chartRef` names, with its source's namespace.
-    pub fn chart_spec(&self, release: &Release) -> Option<(ChartSpec, String)> {
+    /// The chart template, or the spec of the HelmChart that `chartRef` names, with its source.
+    pub fn chart_spec(&self, release: &Release) -> Option<(ChartSpec, ObjectId)> {
         let spec = &release.object.spec;
-        let own = release.object.namespace();
         if let Some(template) = &spec.chart {
-            return Some((
-                template.spec.clone(),
-                non_empty(&template.spec.source_ref.namespace).unwrap_or(own).to_owned(),
-            ));
+            return Some((template.spec.clone(), release.source_id(&template.spec.source_ref)));
         }
-        let named = spec.chart_ref.as_ref().filter(|named| named.kind == api::SourceKind::HelmChart)?;
-        let namespace = non_empty(&named.namespace).unwrap_or(own);
-        Some((typed(self.find("HelmChart", namespace, &named.name)?.value(&["spec"])?).ok()?, namespace.to_owned()))
+        let named = release.source_id(spec.chart_ref.as_ref().filter(|named| named.kind == SourceKind::HelmChart)?);
+        let chart: ChartSpec = typed(self.inventory.find(&named)?.value(&["spec"])?).ok()?;
+        let source = ObjectId::new(chart.source_ref.kind.name(), &named.namespace, &chart.source_ref.name);
+        Some((chart, source))
     }
 
-    /// `None` for a chart that is not in a checkout and was not given with `--chart`.
-    pub fn chart(&self, release: &Release) -> Result<Option<LocalChart>> {
-        let (spec, namespace) = self.chart_spec(release).unwrap_or_default();
+    /// The source that the chart is built from, or that serves it.
+    pub fn chart_source(&self, release: &Release) -> Option<ObjectId> {
+        let named = || release.object.spec.chart_ref.as_ref().map(|named| release.source_id(named));
+        self.chart_spec(release).map(|(_, source)| source).or_else(named)
+    }
+
+    /// `None` for a chart that is not at hand.
+    pub fn chart(&self, release: &Release, fetch: Fetch) -> Result<Option<LocalChart>> {
+        let spec = self.chart_spec(release).map(|(spec, _)| spec).unwrap_or_default();
         let is_from_folder = !spec.chart.is_empty() && spec.source_ref.kind.holds_folders();
-        let source = || self.checkout(spec.source_ref.kind.name(), &namespace, &spec.source_ref.name);
-        let (mut chart, location) = match pick(&self.options.charts, release.object.namespace(), release.object.name())
-        {
-            Some(path) if path.is_dir() => {
+        let source = self.chart_source(release);
+        let given = pick(&self.options.charts, release.object.namespace(), release.object.name());
+        let artifact = match source.as_ref().filter(|_| is_from_folder).map(|source| self.artifact(source, fetch)) {
+            Some(Err(_)) if given.is_some() && spec.values_files.is_empty() => None,
+            outcome => outcome.transpose()?.flatten(),
+        };
+        let (mut chart, location) = match (given, &artifact, source) {
+            (Some(path), ..) if path.is_dir() => {
                 (Chart::from_checkout(&Checkout::open_unfiltered(path)?, ".")?, path.to_owned())
             }
-            Some(path) => {
-                let file = std::fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-                (Chart::from_archive(file).with_context(|| path.display().to_string())?, path.to_owned())
-            }
-            None if is_from_folder => {
-                let (checkout, folder) = source()?;
-                (Chart::from_checkout(&checkout, &spec.chart)?, folder.join(spec.chart.trim_start_matches('/')))
-            }
-            None => return Ok(None),
+            (Some(path), ..) => (read_archive(path)?, path.to_owned()),
+            (None, Some(artifact), _) => (
+                Chart::from_checkout(&artifact.checkout, &spec.chart)?,
+                artifact.folder.join(spec.chart.trim_start_matches('/')),
+            ),
+            (None, None, Some(source)) if fetch == Fetch::IfNeeded => match self.packaged_chart(&source, &spec)? {
+                Some(chart) => (chart, PathBuf::from(source.name)),
+                None => return Ok(None),
+            },
+            _ => return Ok(None),
         };
-
-        // In a folder's source, valuesFiles start at the source's root; in a packaged chart, at the chart's.
-        let starts_at_source = is_from_folder && !spec.chart.ends_with(".tgz");
-        let mut values_files = Vec::new();
-        for (index, listed) in spec.values_files.iter().enumerate() {
-            let name = join("", listed).unwrap_or_default();
-            let (content, base) = if starts_at_source {
-                (source()?.0.read(&name)?, source()?.1)
-            } else {
-                (chart.file(&name).map(<[u8]>::to_vec), &*location)
-            };
-            match content {
-                Some(content) => {
-                    values_files.push(ValuesFile { name: shown(&base.join(name)), content: content.into() })
-                }
-                None if spec.ignore_missing_values_files => {}
-                None => bail!(release.manifest.error_at(
-                    &["spec", "chart", "spec", "valuesFiles", &index.to_string()],
-                    format!(
-                        "{listed} is missing or ignored; valuesFiles start at the root of the {}",
-                        if starts_at_source { "source" } else { "chart" }
-                    ),
-                )),
-            }
+        if fetch == Fetch::IfNeeded && given.is_none() && is_from_folder {
+            self.add_remote_dependencies(&mut chart)?;
         }
-        if !values_files.is_empty() {
+        // In a folder's source, valuesFiles start at the source's root; in a packaged chart, at the chart's.
+        let base = artifact.as_ref().filter(|_| !spec.chart.ends_with(".tgz"));
+        let values_files = values_files(release, &spec, base, &chart, &location)?;
+        // Even if all are missing, they take the place of the chart's defaults.
+        if !spec.values_files.is_empty() {
             chart.replace_defaults(
                 &values_files.iter().map(|file| (file.name.clone(), file.content.to_vec())).collect::<Vec<_>>(),
             )?;
         }
         // Flux appends the commit, and with valuesFiles the HelmChart's generation, which starts at 1.
-        let commit = (is_from_folder && spec.follows_revision()).then(|| git::head_commit(source().ok()?.1)).flatten();
-        let metadata: Vec<String> =
-            commit.into_iter().chain((!spec.values_files.is_empty()).then(|| "1".into())).collect();
+        let commit = artifact.as_ref().filter(|_| spec.follows_revision()).and_then(|artifact| artifact.short_commit());
+        let metadata: Vec<&str> = commit.into_iter().chain((!spec.values_files.is_empty()).then_some("1")).collect();
         if !metadata.is_empty() {
             chart.set_build_metadata(&metadata.join("."))?;
         }
@@ -128,31 +99,78 @@ impl Workspace {
         }))
     }
 
-    /// `None` if the files are in a chart that is not at hand.
-    pub fn files(&self, release: &Release, chart: Option<&LocalChart>) -> Result<Option<Files>> {
-        let listed = release.object.spec.listed_files();
-        Ok(match (&release.object.spec.values_files_source_ref, chart) {
-            (Some(named), _) => {
-                let namespace = non_empty(&named.namespace).unwrap_or(release.object.namespace());
-                let (checkout, folder) = self.checkout(named.kind.name(), namespace, &named.name)?;
-                Some(Files { snapshot: checkout.snapshot(&listed)?, root: Root::Source, location: folder.to_owned() })
+    fn fetch(&self, remote: &RemoteChart) -> Result<FetchedChart> {
+        fetch_chart(&self.cache, &self.options.programs.helm, remote)
+    }
+
+    /// `None` unless a manifest says where it is.
+    fn packaged_chart(&self, source: &ObjectId, spec: &ChartSpec) -> Result<Option<Chart>> {
+        let Some(manifest) = self.inventory.find(source) else { return Ok(None) };
+        manifest.require_resolved()?;
+        match manifest.kind() {
+            "HelmRepository" => {
+                let url = manifest.text(&["spec", "url"]).unwrap_or_default();
+                let version = spec.version.as_deref().unwrap_or_default();
+                let remote =
+                    RemoteChart::in_repository(url, &spec.chart, version, manifest.is_true(&["spec", "insecure"]));
+                read_archive(&self.fetch(&remote)?.archive).map(Some)
             }
-            (None, Some(local)) => Some(Files {
-                snapshot: local.chart.snapshot(&local.root, &listed)?,
-                root: local.root.clone(),
-                location: local.location.clone(),
-            }),
-            (None, None) => None,
-        })
+            "OCIRepository" => {
+                let fetched = self.fetch(&RemoteChart::of_oci_repository(manifest)?)?;
+                let mut chart = read_archive(&fetched.archive)?;
+                // As helm-controller does, so that a tag which has moved is an upgrade.
+                if let Some(short) = fetched.digest.as_ref().and_then(|digest| digest.get(..12)) {
+                    chart.set_build_metadata(short)?;
+                }
+                Ok(Some(chart))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn add_remote_dependencies(&self, chart: &mut Chart) -> Result<()> {
+        for dependency in chart.missing_dependencies() {
+            let remote =
+                RemoteChart::in_repository(&dependency.repository, &dependency.name, &dependency.version, false);
+            chart.add_dependency(&dependency.name, read_archive(&self.fetch(&remote)?.archive)?);
+        }
+        Ok(())
     }
 
     pub fn no_chart(release: &Release) -> values::Error {
-        release.manifest.error_at(
-            &["spec"],
-            format!(
-                "the chart is not in a checkout; fetch it with `helm pull`, and pass --chart {}=FILE",
-                release.object.name()
-            ),
-        )
+        let message = format!(
+            "the chart is not in a checkout; fetch it with `helm pull`, and pass --chart {}=FILE",
+            release.object.name()
+        );
+        release.manifest.error_at(&["spec"], message)
     }
+}
+
+fn values_files(
+    release: &Release,
+    spec: &ChartSpec,
+    base: Option<&Rc<Artifact>>,
+    chart: &Chart,
+    location: &Path,
+) -> Result<Vec<ValuesFile>> {
+    let mut files = Vec::new();
+    for (index, listed) in spec.values_files.iter().enumerate() {
+        let name = join("", listed).unwrap_or_default();
+        let (content, path) = match base {
+            Some(artifact) => (artifact.checkout.read(&name)?, artifact.checkout.path_of(&name)),
+            None => (chart.file(&name).map(<[u8]>::to_vec), location.join(&name)),
+        };
+        match content {
+            Some(content) => files.push(ValuesFile { name: shown(&path), content: content.into() }),
+            None if spec.ignore_missing_values_files => {}
+            None => {
+                let root = if base.is_some() { "source" } else { "chart" };
+                let message = format!("{listed} is missing or ignored; valuesFiles start at the root of the {root}");
+                bail!(
+                    release.manifest.error_at(&["spec", "chart", "spec", "valuesFiles", &index.to_string()], message)
+                );
+            }
+        }
+    }
+    Ok(files)
 }

@@ -9,9 +9,15 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use document::{Dialect, Format, Map, Node, SecretBytes, Value};
 use sops::keys::Keyring;
 use values::Stage;
+use values::mask::Mask;
 use values::pipeline::ValuesFile;
 
+use crate::origin::{Origin, Place, descend};
+use crate::variables::Variables;
+
 pub const STANDARD_INPUT: &str = "<stdin>";
+/// With the value `disabled`, as a label or an annotation, it keeps variables from being substituted.
+pub(crate) const SUBSTITUTE_MARK: &str = "kustomize.toolkit.fluxcd.io/substitute";
 
 #[derive(Clone)]
 pub struct Manifest {
@@ -21,6 +27,8 @@ pub struct Manifest {
     pub fields: Map,
     /// Its place among the file's documents, if sops encrypted them all together.
     document: Option<usize>,
+    /// For one that a Kustomization has built.
+    pub(crate) origin: Option<Origin>,
 }
 
 /// Reads one byte past the limit, so that the parser names it.
@@ -40,8 +48,10 @@ pub fn read_values_file(path: &Path) -> Result<ValuesFile> {
     Ok(ValuesFile { name, content: content.into() })
 }
 
+pub const KUSTOMIZATION_FILES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+
 pub fn is_kustomization(folder: &Path) -> bool {
-    ["kustomization.yaml", "kustomization.yml", "Kustomization"].iter().any(|name| folder.join(name).exists())
+    KUSTOMIZATION_FILES.iter().any(|name| folder.join(name).exists())
 }
 
 /// The YAML and JSON files under a folder, in order. Charts and hidden folders hold no manifests.
@@ -99,10 +109,32 @@ pub fn parse(file: &ValuesFile) -> Result<Vec<Manifest>, values::Error> {
             node.refuse_duplicate_keys().map_err(fail)?;
             let fields = node.to_map().map_err(fail)?;
             let document = (macs.len() == 1 && !is_list).then_some(index);
-            manifests.push(Manifest { file: file.clone(), node: node.clone(), fields, document });
+            manifests.push(Manifest { file: file.clone(), node: node.clone(), fields, document, origin: None });
         }
     }
     Ok(manifests)
+}
+
+pub(crate) async fn decrypt_without_mac(fields: &Map, keyring: &Keyring) -> Result<Map, sops::Error> {
+    let encrypted =
+        sops::EncryptedFile::parse(document::emit::json(fields).expose().as_bytes().to_vec(), Format::Json)?;
+    encrypted.decrypt_stored_object_without_verifying_mac(&keyring.data_key(encrypted.metadata()).await?)
+}
+
+fn substitute_in(value: &mut Value, variables: &Variables) -> Result<(), &'static str> {
+    match value {
+        Value::Map(map) => map.values_mut().try_for_each(|value| substitute_in(value, variables)),
+        Value::List(items) => items.iter_mut().try_for_each(|item| substitute_in(item, variables)),
+        Value::Text(text) => {
+            let substituted = variables.substitute(text.expose())?;
+            if variables.is_incomplete && !substituted.unset.is_empty() {
+                return Err("it has a variable from an object of substituteFrom that is not at hand; add that with -f");
+            }
+            *text = substituted.text.into();
+            Ok(())
+        }
+        _ => Ok(()),
+    }
 }
 
 impl Manifest {
@@ -118,22 +150,74 @@ impl Manifest {
         self.text(&["kind"]).unwrap_or_default()
     }
 
-    /// The line of a field, or of as much of its path as is there. A number stands for a list's item.
-    pub fn line(&self, path: &[&str]) -> u32 {
-        let mut node = &self.node;
-        let mut line = self.node.line;
-        for step in path {
-            let entry =
-                node.entries().iter().find(|entry| &*entry.key == *step).map(|entry| (&entry.value, entry.line));
-            let item = || node.items().nth(step.parse().ok()?).map(|item| (item, item.line));
-            let Some(found) = entry.or_else(item) else { break };
-            (node, line) = found;
+    pub fn name(&self) -> &str {
+        self.text(&["metadata", "name"]).unwrap_or_default()
+    }
+
+    pub fn list(&self, path: &[&str]) -> &[Value] {
+        self.value(path).and_then(Value::as_list).unwrap_or_default()
+    }
+
+    pub fn is_true(&self, path: &[&str]) -> bool {
+        self.value(path) == Some(&Value::Bool(true))
+    }
+
+    /// Whether it is of this kind in Flux's API group, such as `kustomize`.
+    pub fn is_flux(&self, group: &str, kind: &str) -> bool {
+        self.kind() == kind
+            && self
+                .text(&["apiVersion"])
+                .is_some_and(|version| version.starts_with(&format!("{group}.toolkit.fluxcd.io/")))
+    }
+
+    pub fn has_our_fields(&self) -> bool {
+        ["valuesFilesEncrypted", "valuesReferences"].iter().any(|field| self.value(&["spec", field]).is_some())
+    }
+
+    /// Where the user has written a field, or as much of its path as is there. A number stands for a list's item.
+    pub(crate) fn place_of(&self, path: &[&str]) -> Place {
+        match &self.origin {
+            Some(origin) => origin.place_of(&self.node, path),
+            None => Place {
+                file: self.file.name.clone(),
+                line: descend(&self.node, path).map_or_else(|line| line, |(_, line)| line),
+            },
         }
-        line
     }
 
     pub fn error_at(&self, path: &[&str], message: impl Into<String>) -> values::Error {
-        values::Error { line: Some(self.line(path)), ..Stage::File.error(message).in_file(&self.file.name) }
+        let Place { file, line } = self.place_of(path);
+        values::Error { line: Some(line), ..Stage::File.error(message).in_file(&file) }
+    }
+
+    pub(crate) fn decryption_error(&self, error: sops::Error) -> values::Error {
+        let Place { file, line } = self.place_of(&[]);
+        let error = values::Error::from_sops(Stage::Decryption, &file, error);
+        values::Error {
+            line: Some(line),
+            message: format!("{} {}: {}", self.kind(), self.name(), error.message),
+            ..error
+        }
+    }
+
+    /// Without a Kustomization at hand, one that decrypts is assumed.
+    pub(crate) fn is_decrypted_by_flux(&self) -> bool {
+        self.origin.as_ref().is_none_or(|origin| origin.applier.decrypts)
+    }
+
+    pub(crate) fn add_secret_variables_to(&self, mask: &mut Mask) {
+        if let Some(variables) = self.origin.as_ref().and_then(|origin| origin.applier.variables.as_ref()) {
+            variables.add_secrets_to(mask);
+        }
+    }
+
+    /// Fails if it has a variable whose value is not at hand.
+    pub(crate) fn require_resolved(&self) -> Result<(), values::Error> {
+        let Some(name) = self.origin.as_ref().and_then(|origin| origin.unresolved.first()) else { return Ok(()) };
+        let message = format!(
+            "${{{name}}} may come from an object of substituteFrom that is not at hand; add it with -f, or give its key"
+        );
+        Err(values::Error { cause: values::Cause::UnknownVariable, ..self.error_at(&["metadata"], message) })
     }
 
     /// As a Kustomization decrypts it.
@@ -150,6 +234,9 @@ impl Manifest {
         if !self.is_encrypted() {
             return Ok(self.clone());
         }
+        if self.origin.is_some() {
+            return self.decrypted_as_flux_does(keyring).await;
+        }
         let Some(index) = self.document else {
             bail!(self.error_at(
                 &[],
@@ -161,6 +248,27 @@ impl Manifest {
         let key = keyring.data_key(encrypted.metadata()).await.map_err(fail)?;
         let fields = encrypted.decrypt_documents(&key).map_err(fail)?.into_iter().nth(index);
         Ok(Self { fields: fields.context("the file's documents cannot be told apart")?, ..self.clone() })
+    }
+
+    /// With no MAC: kustomize rewrites a manifest beyond what one survives, so kustomize-controller checks none.
+    pub(crate) async fn decrypted_as_flux_does(&self, keyring: &Keyring) -> Result<Self> {
+        if !self.is_encrypted() || !self.is_decrypted_by_flux() {
+            return Ok(self.clone());
+        }
+        let mut fields =
+            decrypt_without_mac(&self.fields, keyring).await.map_err(|error| self.decryption_error(error))?;
+        let is_exempt = ["labels", "annotations"]
+            .iter()
+            .any(|part| self.text(&["metadata", part, SUBSTITUTE_MARK]) == Some("disabled"));
+        if let Some(variables) =
+            self.origin.as_ref().and_then(|origin| origin.applier.variables.as_ref()).filter(|_| !is_exempt)
+        {
+            fields
+                .values_mut()
+                .try_for_each(|value| substitute_in(value, variables))
+                .map_err(|cause| self.error_at(&[], cause))?;
+        }
+        Ok(Self { fields, ..self.clone() })
     }
 
     /// An entry of a Secret or ConfigMap.

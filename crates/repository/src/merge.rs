@@ -6,18 +6,13 @@ use anyhow::Result;
 use document::{Map, SecretText, Value};
 use services::Settings;
 use values::mask::Mask;
-use values::pipeline::{ValuesFile, merge_files};
+use values::pipeline::merge_files;
 
+use crate::entries::read_entry;
 use crate::keys::{Keys, warn_of_leases};
+use crate::listed_files::ListedFiles;
 use crate::slow;
 use crate::workspace::{Release, Workspace};
-
-/// The files of `valuesFilesEncrypted` and of `valuesReferences`.
-#[derive(Default)]
-pub struct ListedFiles {
-    pub encrypted: Vec<ValuesFile>,
-    pub referencing: Vec<ValuesFile>,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Placeholders {
@@ -59,7 +54,8 @@ impl Workspace {
         if release.manifest.holds_secrets() {
             mask.add_values(&release::inline_values(&release.object)?);
         }
-        let entries = self.read_values_from(release, keys).await?;
+        release.manifest.add_secret_variables_to(&mut mask);
+        let entries = self.read_values_from(release, keys, &mut mask).await?;
         let composed = release::compose(&release.object, from_files, entries, &mut mask)?;
         let not_found = |(index, label): &(usize, String)| {
             let message = format!("valuesFrom {label} is not among the manifests; add its file with -f");
@@ -93,13 +89,20 @@ impl Workspace {
         Ok(values)
     }
 
-    async fn read_values_from(&self, release: &Release, keys: &Keys) -> Result<BTreeMap<usize, release::Entry>> {
+    async fn read_values_from(
+        &self,
+        release: &Release,
+        keys: &Keys,
+        mask: &mut Mask,
+    ) -> Result<BTreeMap<usize, release::Entry>> {
         let mut entries = BTreeMap::new();
         for (index, reference) in release::other_entries(&release.object) {
             let Some(manifest) = self.find(&reference.kind, release.object.namespace(), &reference.name) else {
                 continue;
             };
-            if let Some(content) = manifest.decrypted(&keys.keyring).await?.entry(reference.key())? {
+            manifest.require_resolved()?;
+            manifest.add_secret_variables_to(mask);
+            if let Some(content) = read_entry(manifest, reference.key(), &keys.keyring).await? {
                 let is_secret = reference.kind == "Secret" || manifest.holds_secrets();
                 entries.insert(index, release::Entry { content, is_secret });
             }

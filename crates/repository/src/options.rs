@@ -13,10 +13,19 @@ pub struct Named {
 }
 
 #[derive(Clone)]
+pub struct Programs {
+    pub helm: PathBuf,
+    /// Without it: kustomize, or else kubectl's.
+    pub kustomize: Option<PathBuf>,
+}
+
+#[derive(Clone)]
 pub struct WorkspaceOptions {
+    /// The folder that Flux is pointed at.
+    pub cluster: Option<PathBuf>,
     /// Files or folders of manifests; `-` is standard input.
     pub filenames: Vec<PathBuf>,
-    /// Checkouts, by the name of their source.
+    /// Checkouts, by the name of their source. With `cluster`, one without a name is the root of its repository.
     pub sources: Vec<Named>,
     /// Charts, by the name of their HelmRelease.
     pub charts: Vec<Named>,
@@ -24,6 +33,9 @@ pub struct WorkspaceOptions {
     pub release: Option<String>,
     /// The namespace of manifests that name none.
     pub namespace: String,
+    /// Take charts from the cache only.
+    pub offline: bool,
+    pub programs: Programs,
     pub keys: KeyOptions,
     pub console: &'static dyn Console,
 }
@@ -34,19 +46,30 @@ impl WorkspaceOptions {
     }
 
     pub(crate) fn no_release_message(&self) -> String {
+        let flag = self.manifests_flag();
         match &self.release {
-            Some(name) => format!("the manifests have no HelmRelease {name}; check -f and --release"),
+            Some(name) => format!("the manifests have no HelmRelease {name}; check {flag} and --release"),
+            None if self.cluster.is_some() => "the manifests have no HelmRelease; check --cluster".into(),
             None => "no HelmRelease has valuesFilesEncrypted or valuesReferences; check -f, or name one with --release"
                 .into(),
         }
+    }
+
+    pub(crate) fn manifests_flag(&self) -> &'static str {
+        if self.cluster.is_some() { "--cluster" } else { "-f" }
     }
 }
 
 /// The entry for this name, else the one for any.
 pub(crate) fn pick<'a>(entries: &'a [Named], namespace: &str, name: &str) -> Option<&'a Path> {
-    let wanted = [Some(format!("{namespace}/{name}")), Some(name.to_owned()), None];
-    wanted
-        .iter()
-        .find_map(|wanted| entries.iter().rfind(|entry| entry.name == *wanted))
-        .map(|entry| entry.path.as_path())
+    pick_named(entries, namespace, name).or_else(|| pick_unnamed(entries))
+}
+
+pub(crate) fn pick_named<'a>(entries: &'a [Named], namespace: &str, name: &str) -> Option<&'a Path> {
+    let find = |wanted: &str| entries.iter().rfind(|entry| entry.name.as_deref() == Some(wanted));
+    find(&format!("{namespace}/{name}")).or_else(|| find(name)).map(|entry| entry.path.as_path())
+}
+
+pub(crate) fn pick_unnamed(entries: &[Named]) -> Option<&Path> {
+    entries.iter().rfind(|entry| entry.name.is_none()).map(|entry| entry.path.as_path())
 }

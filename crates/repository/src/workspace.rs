@@ -1,35 +1,41 @@
-//! The manifests that a command was given, and the checkouts of their sources.
+//! The manifests that a command was given, or that Flux would apply, and their sources.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::collections::HashSet;
 use std::rc::Rc;
 
-use anyhow::{Context, Result, bail};
-use api::HelmRelease;
+use anyhow::{Result, bail};
+use api::{HelmRelease, SourceRef, non_empty};
 use document::Value;
 use serde::de::DeserializeOwned;
-use values::checkout::Checkout;
 use values::pipeline::ValuesFile;
 
+use crate::fetch::{Cache, fetch_repository};
 use crate::field_faults::field_faults;
+use crate::finding::{Finding, Severity};
+use crate::inventory::Inventory;
 use crate::keys::Keys;
 use crate::manifests::Manifest;
-use crate::options::pick;
-use crate::{WorkspaceOptions, git};
-
-const GIT_IGNORED: &str =
-    "Git ignores it, so it never reaches Flux; take it out of .gitignore, or add it with `git add --force`";
+use crate::origin::ObjectId;
+use crate::sources::{Artifact, Sources};
+use crate::{WorkspaceOptions, cluster};
 
 pub struct Workspace {
     pub options: WorkspaceOptions,
-    pub manifests: Vec<Manifest>,
-    checkouts: RefCell<HashMap<CheckoutKey, Rc<Checkout>>>,
+    pub inventory: Inventory,
+    pub sources: Sources,
+    pub cache: Cache,
+    /// What could not be read or built, or is not at hand.
+    pub findings: Vec<Finding>,
 }
 
-/// A folder, whether its source is a GitRepository, and the source's `ignore`.
-type CheckoutKey = (PathBuf, bool, Option<String>);
+/// Whether a chart or a source that is not at hand is fetched.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fetch {
+    IfNeeded,
+    Never,
+}
 
+#[derive(Clone)]
 pub struct Release {
     pub manifest: Manifest,
     pub object: HelmRelease,
@@ -38,6 +44,24 @@ pub struct Release {
 impl Release {
     pub fn label(&self) -> String {
         format!("{}/{}", self.object.namespace(), self.object.name())
+    }
+
+    pub fn source_id(&self, reference: &SourceRef) -> ObjectId {
+        ObjectId::new(
+            reference.kind.name(),
+            non_empty(&reference.namespace).unwrap_or(self.object.namespace()),
+            &reference.name,
+        )
+    }
+
+    /// What `valuesFilesSourceRef` names.
+    pub fn files_source(&self) -> Option<ObjectId> {
+        let named = self.object.spec.values_files_source_ref.as_ref()?;
+        Some(ObjectId::new(
+            named.kind.name(),
+            non_empty(&named.namespace).unwrap_or(self.object.namespace()),
+            &named.name,
+        ))
     }
 
     /// Without `spec.decryption` the controller has no key, whatever keys the user has.
@@ -64,33 +88,43 @@ fn expectation(message: &str) -> String {
 }
 
 impl Workspace {
-    pub fn new(options: WorkspaceOptions, manifests: Vec<Manifest>) -> Self {
-        Self { options, manifests, checkouts: RefCell::default() }
+    pub async fn load(options: &WorkspaceOptions, mut sources: Sources, keys: &Keys) -> Result<Self> {
+        let (manifests, unreadable) = crate::manifests::load(&options.filenames)?;
+        let mut findings: Vec<Finding> =
+            unreadable.into_iter().map(|error| Finding::new(Severity::Error, "syntax", error)).collect();
+        let mut inventory = Inventory::new(&options.namespace);
+        inventory.extend(manifests);
+        if let Some(folder) = &options.cluster {
+            findings.extend(cluster::walk(folder, options, &mut sources, &mut inventory, &keys.keyring).await?);
+        }
+        Ok(Self { options: options.clone(), inventory, sources, cache: Cache::new(options), findings })
     }
 
-    /// Fails on the first manifest file that cannot be read.
-    pub fn open(options: &WorkspaceOptions) -> Result<Self> {
-        let (manifests, errors) = crate::manifests::load(&options.filenames)?;
-        errors.into_iter().next().map_or(Ok(Self::new(options.clone(), manifests)), |error| Err(error.into()))
-    }
-
-    fn namespace_of<'a>(&'a self, manifest: &'a Manifest) -> &'a str {
-        manifest.text(&["metadata", "namespace"]).unwrap_or(&self.options.namespace)
+    /// Fails on the first manifest that cannot be read or built, unless the release that was asked for is there.
+    pub async fn open(options: &WorkspaceOptions, keys: &Keys) -> Result<Self> {
+        let workspace = Self::load(options, Sources::new(options), keys).await?;
+        let has_the_one =
+            options.cluster.is_some() && options.release.is_some() && workspace.release_manifests().next().is_some();
+        for finding in &workspace.findings {
+            if finding.severity == Severity::Error && !has_the_one {
+                bail!(finding.sentence());
+            }
+            options.console.warning(&finding.sentence());
+        }
+        Ok(workspace)
     }
 
     pub fn find(&self, kind: &str, namespace: &str, name: &str) -> Option<&Manifest> {
-        let is_it = |manifest: &&Manifest| {
-            manifest.text(&["metadata", "name"]) == Some(name) && self.namespace_of(manifest) == namespace
-        };
-        self.manifests.iter().filter(|manifest| manifest.kind() == kind).rfind(is_it)
+        self.inventory.find(&ObjectId::new(kind, namespace, name))
     }
 
     /// Every HelmRelease, or the one that `--release` names.
     pub fn release_manifests(&self) -> impl Iterator<Item = &Manifest> {
-        self.manifests.iter().filter(|manifest| manifest.kind() == "HelmRelease").filter(|manifest| {
-            let name = manifest.text(&["metadata", "name"]).unwrap_or_default();
-            let is_named =
-                |wanted: &String| wanted == name || *wanted == format!("{}/{name}", self.namespace_of(manifest));
+        self.inventory.iter().filter(|manifest| manifest.kind() == "HelmRelease").filter(|manifest| {
+            let name = manifest.name();
+            let is_named = |wanted: &String| {
+                wanted == name || *wanted == format!("{}/{name}", self.inventory.namespace_of(manifest))
+            };
             self.options.release.as_ref().is_none_or(is_named)
         })
     }
@@ -101,58 +135,61 @@ impl Workspace {
         if let Some(cause) = &object.spec.unreadable {
             return Err(manifest.error_at(&["spec"], expectation(cause)));
         }
-        object.metadata.namespace = Some(self.namespace_of(manifest).to_owned());
+        object.metadata.namespace = Some(self.inventory.namespace_of(manifest).to_owned());
         Ok(Release { manifest: manifest.clone(), object })
     }
 
-    /// The HelmReleases that have our fields; or the one that `--release` names, whatever it has.
-    pub async fn releases(&self, keys: &Keys) -> Result<Vec<Release>> {
-        let mut releases: Vec<Release> = Vec::new();
+    /// The HelmReleases that have our fields. With `--cluster` or `--release`, those without them too.
+    pub fn selected_manifests(&self) -> Result<Vec<&Manifest>> {
+        let takes_all = self.options.release.is_some() || self.options.cluster.is_some();
+        let mut selected = Vec::new();
+        let mut seen = HashSet::new();
         for manifest in self.release_manifests() {
             // A misspelt field would mean a release without its secrets.
             if let Some(fault) = field_faults(manifest).into_iter().next() {
                 bail!(fault);
             }
-            let has_our_fields = ["valuesFilesEncrypted", "valuesReferences"]
-                .iter()
-                .any(|field| manifest.value(&["spec", field]).is_some());
-            if has_our_fields || self.options.release.is_some() {
-                let release = self.read_release(&manifest.decrypted(&keys.keyring).await?)?;
-                if releases.iter().any(|other| other.label() == release.label()) {
-                    bail!(manifest.error_at(
-                        &[],
-                        format!(
-                            "HelmRelease {} is given twice; pass one environment, or the output of `kustomize build`",
-                            release.label()
-                        )
-                    ));
-                }
-                releases.push(release);
+            if !manifest.has_our_fields() && !takes_all {
+                continue;
             }
+            let id = self.inventory.id_of(manifest);
+            if !seen.insert(id.clone()) {
+                let remedy = if manifest.origin.is_some() {
+                    "have one Kustomization apply it"
+                } else {
+                    "pass one environment, or use --cluster"
+                };
+                bail!(manifest.error_at(&[], format!("{id} is given twice; {remedy}")));
+            }
+            selected.push(manifest);
+        }
+        Ok(selected)
+    }
+
+    /// The same, decrypted and read.
+    pub async fn releases(&self, keys: &Keys) -> Result<Vec<Release>> {
+        let mut releases = Vec::new();
+        for manifest in self.selected_manifests()? {
+            manifest.require_resolved()?;
+            releases.push(self.read_release(&manifest.decrypted(&keys.keyring).await?)?);
         }
         Ok(releases)
     }
 
-    pub fn checkout(&self, kind: &str, namespace: &str, name: &str) -> Result<(Rc<Checkout>, &Path)> {
-        let folder = pick(&self.options.sources, namespace, name)
-            .with_context(|| format!("no checkout for {kind} {name}; pass --source {name}=DIR"))?;
-        let ignore = self.find(kind, namespace, name).and_then(|source| source.text(&["spec", "ignore"]));
-        let is_git = kind == "GitRepository";
-        let key = (folder.to_owned(), is_git, ignore.map(str::to_owned));
-        if !self.checkouts.borrow().contains_key(&key) {
-            let mut checkout = Checkout::open(folder, ignore)?;
-            if is_git {
-                // `helm dependency build` puts there what source-controller would download.
-                let is_dependency = |name: &String| {
-                    name.ends_with(".tgz") && Path::new(name).parent().is_some_and(|parent| parent.ends_with("charts"))
-                };
-                git::ignored_files(folder)
-                    .iter()
-                    .filter(|name| !is_dependency(name))
-                    .for_each(|name| checkout.leave_out(name, GIT_IGNORED));
+    /// `None` if it is not at hand.
+    pub fn artifact(&self, id: &ObjectId, fetch: Fetch) -> Result<Option<Rc<Artifact>>> {
+        let at_hand = self.sources.artifact(id, &self.inventory)?;
+        match self.inventory.find(id).filter(|source| source.kind() == "GitRepository") {
+            Some(source) if at_hand.is_none() && fetch == Fetch::IfNeeded => {
+                source.require_resolved()?;
+                self.sources.open(&fetch_repository(&self.cache, source)?, &id.kind, Some(source)).map(Some)
             }
-            self.checkouts.borrow_mut().insert(key.clone(), Rc::new(checkout));
+            _ if at_hand.is_none() && self.options.cluster.is_none() => bail!(no_checkout(id)),
+            _ => Ok(at_hand),
         }
-        Ok((self.checkouts.borrow()[&key].clone(), folder))
     }
+}
+
+pub fn no_checkout(id: &ObjectId) -> String {
+    format!("no checkout for {} {}; pass --source {}=DIR", id.kind, id.name, id.name)
 }

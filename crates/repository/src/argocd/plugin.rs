@@ -106,7 +106,7 @@ async fn render_chart(
     if let Some(refusal) = unsafe_schema {
         bail!(refusal);
     }
-    run.operands.push(file.path().into());
+    run.operands.push(file.as_os_str().into());
     let helm = Helm::find(helm, Some(environment_without_credentials())).await?;
     Ok(helm.run(&run, Some(&values), &mask).await?)
 }

@@ -1,63 +1,71 @@
-//! The checks of one HelmRelease and its files.
+//! Takes each HelmRelease through the checks.
 
-use std::path::{Path, PathBuf};
+use std::collections::HashSet;
 
 use anyhow::{Result, bail};
-use document::{ErrorKind, Map, Value};
-use release::Commands;
-use values::helm::Helm;
-use values::pipeline::ValuesFile;
-use values::{layers, references};
+use document::Map;
+use tokio::sync::OnceCell;
+use values::{Stage, layers};
 
+use super::file::FileChecker;
 use super::lines::{ciphertext_line, documents, with_placeholder_line};
-use super::{Finding, Report, Severity};
-use crate::WorkspaceOptions;
-use crate::chart_file::{ChartFile, chart_file};
+use super::options::CheckOptions;
+use super::render::Renderer;
+use super::report::Report;
+use super::{unfinished, values_from, wiring};
 use crate::field_faults::field_faults;
+use crate::finding::Severity;
 use crate::keys::{Keys, Reach};
+use crate::listed_files::{Files, ListedFiles};
 use crate::local_chart::LocalChart;
 use crate::manifests::Manifest;
-use crate::merge::{ListedFiles, Placeholders};
-use crate::workspace::{Release, Workspace};
-
-pub struct CheckOptions {
-    pub workspace: WorkspaceOptions,
-    /// Every file must decrypt.
-    pub decrypt: bool,
-    /// Every placeholder must resolve.
-    pub resolve: bool,
-    pub helm: PathBuf,
-}
+use crate::sources::Sources;
+use crate::workspace::{Fetch, Release, Workspace};
 
 struct Checker<'a> {
     options: &'a CheckOptions,
     workspace: &'a Workspace,
-    keys: Keys,
-    /// The user asked for decryption, so a file that no key opens is a fault.
-    needs_keys: bool,
+    keys: &'a Keys,
+    renderer: Renderer<'a>,
     report: Report,
 }
 
+/// What could be read of a release's files.
+#[derive(Default)]
+struct Reading {
+    listed: ListedFiles,
+    /// Their merged structure.
+    shape: Map,
+    has_gaps: bool,
+}
+
 pub async fn check(options: &CheckOptions) -> Result<Report> {
-    let (manifests, unreadable) = crate::manifests::load(&options.workspace.filenames)?;
-    let workspace = Workspace::new(options.workspace.clone(), manifests);
-    let must_decrypt = options.decrypt || options.resolve;
-    let mut checker = Checker {
-        options,
-        workspace: &workspace,
-        keys: Keys::load(&options.workspace.keys, if must_decrypt { Reach::Everything } else { Reach::AtHand })?,
-        needs_keys: must_decrypt || !options.workspace.keys.files.is_empty(),
-        report: Report { releases: workspace.release_manifests().count(), ..Report::default() },
-    };
-    if checker.report.releases == 0 && unreadable.is_empty() {
+    let reach = if options.decrypt || options.resolve { Reach::Everything } else { Reach::AtHand };
+    let keys = &Keys::load(&options.workspace.keys, reach)?;
+    let workspace = &Workspace::load(&options.workspace, Sources::new(&options.workspace), keys).await?;
+    if workspace.release_manifests().next().is_none() && workspace.findings.is_empty() {
         let name = options.workspace.release.as_ref().map(|name| format!(" {name}")).unwrap_or_default();
-        bail!("the manifests have no HelmRelease{name}; check -f");
+        bail!("the manifests have no HelmRelease{name}; check {}", options.workspace.manifests_flag());
     }
-    for error in unreadable {
-        checker.add(Severity::Error, "syntax", error);
+    let report = Report { findings: workspace.findings.clone(), ..Report::default() };
+    let renderer = Renderer { options, workspace, keys, helm: OnceCell::new() };
+    let mut checker = Checker { options, workspace, keys, renderer, report };
+
+    let patch_files = unfinished::patch_files(workspace);
+    let (patches, releases): (Vec<_>, Vec<_>) =
+        workspace.release_manifests().partition(|manifest| unfinished::is_among(manifest, &patch_files));
+    let patched: HashSet<&str> =
+        patches.iter().filter(|patch| unfinished::sets_deciding_field(patch)).map(|patch| patch.name()).collect();
+    for patch in patches.iter().filter(|patch| patched.contains(patch.name())) {
+        let error = patch.error_at(
+            &["metadata"],
+            "this patches a HelmRelease, so only the two together can be checked; use --cluster",
+        );
+        checker.report.add(Severity::Notice, "not-checked", error);
     }
-    for manifest in workspace.release_manifests() {
-        checker.check_release(manifest).await;
+    checker.report.releases = releases.len();
+    for manifest in releases.into_iter().filter(|manifest| !patched.contains(manifest.name())) {
+        checker.check_manifest(manifest).await;
     }
     let mut report = checker.report;
     report.findings.sort();
@@ -65,61 +73,77 @@ pub async fn check(options: &CheckOptions) -> Result<Report> {
     Ok(report)
 }
 
-/// Without a kustomization.yaml, kustomize-controller applies every YAML file in and under a folder.
-fn is_taken_for_manifest(file: &ValuesFile, release: &Manifest) -> bool {
-    let [file, manifest] = [file, &release.file].map(|file| Path::new(&file.name).canonicalize().ok());
-    let (Some(file), Some(folder)) = (file, manifest.as_deref().and_then(Path::parent)) else { return false };
-    let is_yaml = file.extension().is_some_and(|extension| extension == "yaml" || extension == "yml");
-    is_yaml && file.parent() == Some(folder) && !folder.ancestors().any(crate::manifests::is_kustomization)
-}
-
 impl Checker<'_> {
-    fn add(&mut self, severity: Severity, code: &'static str, error: values::Error) {
-        let values::Error { file, line, message, .. } = error;
-        self.report.findings.push(Finding {
-            file: file.unwrap_or_default(),
-            line: line.unwrap_or(1),
-            severity,
-            code,
-            message,
-        });
-    }
-
     /// An error that has no line of its own is shown at a field of the HelmRelease.
     fn add_failure(&mut self, code: &'static str, manifest: &Manifest, path: &[&str], failure: anyhow::Error) {
         let located = failure.downcast_ref::<values::Error>().filter(|error| error.line.is_some()).cloned();
-        self.add(Severity::Error, code, located.unwrap_or_else(|| manifest.error_at(path, format!("{failure:#}"))));
+        self.report.add(
+            Severity::Error,
+            code,
+            located.unwrap_or_else(|| manifest.error_at(path, format!("{failure:#}"))),
+        );
     }
 
-    async fn check_release(&mut self, manifest: &Manifest) {
+    async fn check_manifest(&mut self, manifest: &Manifest) {
+        let manifest = &match unfinished::without_variables(manifest) {
+            Ok(finished) => finished,
+            Err(_) if !manifest.has_our_fields() => return,
+            Err(field) => {
+                let remedy = if manifest.origin.is_some() {
+                    "add the object that sets it with -f, or give its key"
+                } else {
+                    "use --cluster"
+                };
+                let error = manifest.error_at(
+                    &["spec", field],
+                    format!("spec.{field} has a variable whose value is not at hand; {remedy}"),
+                );
+                return self.report.add(Severity::Notice, "not-checked", error);
+            }
+        };
         let faults = field_faults(manifest);
         let has_faults = !faults.is_empty();
-        faults.into_iter().for_each(|fault| self.add(Severity::Error, "field", fault));
-        let inline = manifest.node.get("spec").and_then(|spec| spec.get("values")).filter(|_| !manifest.is_encrypted());
-        if let Some(line) = inline.and_then(ciphertext_line) {
-            let error = manifest.error_at(&[], "spec.values holds ciphertext, which would be deployed as it is; move it to a file in valuesFilesEncrypted");
-            self.add(Severity::Error, "ciphertext", values::Error { line: Some(line), ..error });
-        }
+        faults.into_iter().for_each(|fault| self.report.add(Severity::Error, "field", fault));
+        self.check_inline_values(manifest);
         if manifest.value(&["spec", "valuesBinding"]).is_some() {
-            let error = manifest.error_at(
-                &["spec", "valuesBinding"],
-                "only the controller writes valuesBinding, and each apply would undo its work; remove it",
-            );
-            self.add(Severity::Error, "field", error);
+            let message = "only the controller writes valuesBinding, and each apply would undo its work; remove it";
+            self.report.add(Severity::Error, "field", manifest.error_at(&["spec", "valuesBinding"], message));
         }
-        let release = match self.workspace.read_release(manifest) {
-            Ok(release) => release,
-            Err(_) if has_faults => return,
-            Err(error) => return self.add(Severity::Error, "field", error),
-        };
-        let is_ours = release.object.spec.uses_our_fields();
-        let chart = match self.workspace.chart(&release) {
+        match self.workspace.read_release(manifest) {
+            Ok(release) => self.check_release(&release).await,
+            Err(_) if has_faults => {}
+            Err(error) => self.report.add(Severity::Error, "field", error),
+        }
+    }
+
+    fn check_inline_values(&mut self, manifest: &Manifest) {
+        let is_decrypted = manifest.is_encrypted() && manifest.is_decrypted_by_flux();
+        let inline = manifest.node.get("spec").and_then(|spec| spec.get("values")).filter(|_| !is_decrypted);
+        let Some(line) = inline.and_then(ciphertext_line) else { return };
+        let message =
+            "spec.values holds ciphertext, which would be deployed as it is; move it to a file in valuesFilesEncrypted";
+        let mut error = manifest.error_at(&["spec", "values"], message);
+        if manifest.origin.is_none() {
+            error.line = Some(line);
+        }
+        self.report.add(Severity::Error, "ciphertext", error);
+    }
+
+    async fn check_release(&mut self, release: &Release) {
+        let spec = &release.object.spec;
+        let findings_before = self.report.findings.len();
+        values_from::check_ciphertext(self.workspace, release, &mut self.report);
+        if spec.uses_our_fields() {
+            wiring::check_wiring(self.workspace, self.options, release, &mut self.report);
+            values_from::check_our_entry(self.workspace, release, &mut self.report);
+        }
+        let chart = match self.workspace.chart(release, Fetch::Never) {
             Ok(chart) => chart,
             // Other HelmReleases may come from repositories that are not at hand.
-            Err(_) if !is_ours => return,
+            Err(_) if !spec.uses_our_fields() => return,
             Err(failure) => {
-                self.add_failure("chart", manifest, &["spec", "chart", "spec", "chart"], failure);
-                if release.object.spec.values_files_source_ref.is_none() {
+                self.add_failure("chart", &release.manifest, &["spec", "chart", "spec", "chart"], failure);
+                if spec.values_files_source_ref.is_none() {
                     return;
                 }
                 None
@@ -129,50 +153,84 @@ impl Checker<'_> {
             if let Some(line) = documents(file).iter().find_map(ciphertext_line) {
                 let message =
                     "valuesFiles lists this file, so its ciphertext would be deployed; list it in valuesFilesEncrypted";
-                self.add(
+                self.report.add(
                     Severity::Error,
                     "ciphertext",
-                    values::Error { line: Some(line), ..values::Stage::File.error(message).in_file(&file.name) },
+                    values::Error { line: Some(line), ..Stage::File.error(message).in_file(&file.name) },
                 );
             }
         }
-        if is_ours {
-            self.check_files(&release, chart.as_ref()).await;
+        if spec.uses_our_fields() {
+            let has_ciphertext =
+                self.report.findings[findings_before..].iter().any(|finding| finding.code == "ciphertext");
+            self.check_files(release, chart, has_ciphertext).await;
         }
     }
 
-    async fn check_files(&mut self, release: &Release, chart: Option<&LocalChart>) {
+    /// The chart with its dependencies, fetched if `--cluster` or a key says that it is wanted. `Err` after a finding.
+    fn whole_chart(&mut self, release: &Release, at_hand: Option<LocalChart>) -> Result<Option<LocalChart>, ()> {
+        let is_whole = at_hand.as_ref().is_some_and(|local| local.chart.missing_dependencies().is_empty());
+        if is_whole || (self.options.workspace.cluster.is_none() && !self.options.needs_keys()) {
+            return Ok(at_hand);
+        }
+        self.workspace.chart(release, Fetch::IfNeeded).map_err(|failure| {
+            let severity = if self.options.needs_keys() { Severity::Error } else { Severity::Warning };
+            let field = if release.object.spec.chart.is_some() { "chart" } else { "chartRef" };
+            self.report.add(severity, "chart", release.manifest.error_at(&["spec", field], format!("{failure:#}")));
+        })
+    }
+
+    /// `has_ciphertext`: rendering would only find again what has been reported.
+    async fn check_files(&mut self, release: &Release, mut chart: Option<LocalChart>, has_ciphertext: bool) {
         let manifest = &release.manifest;
-        let spec = &release.object.spec;
-        if self
-            .workspace
-            .chart_spec(release)
-            .is_some_and(|(chart, _)| release::keeps_old_files(&release.object, &chart))
-        {
-            let error =
-                manifest.error_at(&["spec", "chart", "spec", "reconcileStrategy"], release::CHART_VERSION_WARNING);
-            self.add(Severity::Warning, "chart-version", error);
+        if chart.is_none() && release.object.spec.values_files_source_ref.is_none() {
+            let Ok(fetched) = self.whole_chart(release, None) else { return };
+            chart = fetched;
         }
-        if spec.values_from.iter().any(|entry| release.object.is_our_secret(entry))
-            && !release.object.has_our_reference()
-        {
-            let message = format!(
-                "the cluster will reject this; valuesFrom must have exactly `{{kind: Secret, name: {}}}`",
-                release.object.values_secret_name()
-            );
-            self.add(Severity::Error, "field", manifest.error_at(&["spec", "valuesFrom"], message));
-        }
-        let files = match self.workspace.files(release, chart) {
+        let files = match self.workspace.files(release, chart.as_ref(), Fetch::Never) {
             Ok(Some(files)) => files,
-            Ok(None) => return self.add(Severity::Notice, "not-checked", Workspace::no_chart(release)),
+            Ok(None) => return self.report.add(Severity::Notice, "not-checked", Workspace::no_files(release)),
             Err(failure) => {
                 return self.add_failure("missing-file", manifest, &["spec", "valuesFilesSourceRef"], failure);
             }
         };
+        let Reading { listed, shape, has_gaps } = self.read_files(release, &files).await;
+        values_from::check_hiding(self.workspace, release, &shape, &mut self.report);
+        if let Some(warning) =
+            layers::hidden_warning(&shape, &release::inline_values(&release.object).unwrap_or_default())
+        {
+            self.report.add(Severity::Warning, "hidden-value", manifest.error_at(&["spec", "values"], warning));
+        }
+        let is_asked_for = (self.options.needs_keys() || !listed.encrypted.is_empty())
+            && (listed.referencing.is_empty() || self.options.resolve);
+        if has_gaps || has_ciphertext || !is_asked_for || manifest.is_encrypted() {
+            return;
+        }
+        if unfinished::has_open_values(manifest) {
+            let error = manifest.error_at(
+                &["spec", "values"],
+                "the chart's schema was not checked: the values have a variable that is not at hand",
+            );
+            return self.report.add(Severity::Notice, "not-checked", error);
+        }
+        let Ok(chart) = self.whole_chart(release, chart) else { return };
+        let Err(failure) = self.renderer.render(release, chart.as_ref(), &listed, &mut self.report).await else {
+            return;
+        };
+        let placeholder = failure.downcast_ref::<values::Error>().filter(|error| error.stage == Stage::Reference);
+        let file_of =
+            |error: &values::Error| listed.referencing.iter().find(|file| Some(&file.name) == error.file.as_ref());
+        match placeholder.and_then(|error| Some((file_of(error)?, error))) {
+            Some((file, error)) => {
+                self.report.add(Severity::Error, "placeholder", with_placeholder_line(file, error.clone()))
+            }
+            None => self.add_failure("render", manifest, &["spec"], failure),
+        }
+    }
 
-        let mut shape = Map::new();
-        let mut listed = ListedFiles::default();
-        let mut is_open = true;
+    async fn read_files(&mut self, release: &Release, files: &Files) -> Reading {
+        let spec = &release.object.spec;
+        let mut reading = Reading::default();
         let lists = [
             (&["spec", "valuesFilesEncrypted"][..], &spec.values_files_encrypted[..], false),
             (&["spec", "valuesReferences", "files"], spec.reference_files(), true),
@@ -182,157 +240,29 @@ impl Checker<'_> {
                 let file = match files.find(path) {
                     Ok(file) => file,
                     Err(error) => {
-                        let error = manifest.error_at(&[field, &[&index.to_string()]].concat(), error.to_string());
-                        self.add(Severity::Error, "missing-file", error);
-                        is_open = false;
+                        let error =
+                            release.manifest.error_at(&[field, &[&index.to_string()]].concat(), error.to_string());
+                        self.report.add(Severity::Error, "missing-file", error);
+                        reading.has_gaps = true;
                         continue;
                     }
                 };
-                is_open &= self.check_file(&file, has_placeholders, &mut shape).await;
+                let mut checker =
+                    FileChecker { keys: self.keys, needs_keys: self.options.needs_keys(), report: &mut self.report };
+                reading.has_gaps |= !checker.check(&file, has_placeholders, &mut reading.shape).await;
                 if has_placeholders && let Err(error) = release.require_decryption(&file) {
-                    self.add(Severity::Error, "field", error);
-                    is_open = false;
+                    self.report.add(Severity::Error, "field", error);
+                    reading.has_gaps = true;
                 }
-                if is_taken_for_manifest(&file, manifest) {
-                    let message = "a Kustomization would take this file for a manifest, and fail; add a \
-                                   kustomization.yaml that lists the manifests";
-                    self.add(Severity::Warning, "stray-values", values::Stage::File.error(message).in_file(&file.name));
+                if wiring::is_taken_for_manifest(&file, &release.manifest) {
+                    let message = "a Kustomization would take this file for a manifest, and fail; add a kustomization.yaml that lists the manifests";
+                    self.report.add(Severity::Warning, "stray-values", Stage::File.error(message).in_file(&file.name));
                 }
-                if has_placeholders { listed.referencing.push(file) } else { listed.encrypted.push(file) }
+                let list =
+                    if has_placeholders { &mut reading.listed.referencing } else { &mut reading.listed.encrypted };
+                list.push(file);
             }
         }
-        let inline = release::inline_values(&release.object).unwrap_or_default();
-        if let Some(warning) = layers::hidden_warning(&shape, &inline) {
-            self.add(Severity::Warning, "hidden-value", manifest.error_at(&["spec", "values"], warning));
-        }
-        let is_asked_for = (self.needs_keys || !listed.encrypted.is_empty())
-            && (listed.referencing.is_empty() || self.options.resolve);
-        if !is_open || !is_asked_for || manifest.is_encrypted() {
-            return;
-        }
-        let Err(failure) = self.render(release, chart, &listed).await else { return };
-        let placeholder =
-            failure.downcast_ref::<values::Error>().filter(|error| error.stage == values::Stage::Reference);
-        let file_of =
-            |error: &values::Error| listed.referencing.iter().find(|file| Some(&file.name) == error.file.as_ref());
-        match placeholder.and_then(|error| Some((file_of(error)?, error))) {
-            Some((file, error)) => self.add(Severity::Error, "placeholder", with_placeholder_line(file, error.clone())),
-            None => self.add_failure("render", manifest, &["spec"], failure),
-        }
-    }
-
-    /// Adds the file's structure to `shape`. Returns whether its values could be read.
-    async fn check_file(&mut self, file: &ValuesFile, may_be_plain: bool, shape: &mut Map) -> bool {
-        let (structure, values) = match file.parse_encrypted() {
-            Ok(encrypted) => {
-                let structure = encrypted.shape().unwrap_or_default();
-                if let Err(error) = file.refuse_manifest(&structure) {
-                    self.add(Severity::Error, "not-values", error);
-                    return false;
-                }
-                (structure, self.verify(file, &encrypted).await)
-            }
-            Err(error) if may_be_plain && error.kind.may_be_plain_values() => {
-                let values = file.parse_plain().map_err(|error| self.add(Severity::Error, "syntax", error)).ok();
-                (values.clone().unwrap_or_default(), values)
-            }
-            Err(error) => {
-                let code = match error.kind {
-                    ErrorKind::NotEncrypted => "not-encrypted",
-                    ErrorKind::OtherFormat(_) => "not-values",
-                    _ => "damaged-file",
-                };
-                self.add(Severity::Error, code, file.error(error));
-                return false;
-            }
-        };
-        for fault in
-            references::check_syntax(values.as_ref().unwrap_or(&structure)).into_iter().filter(|_| may_be_plain)
-        {
-            self.add(Severity::Error, "placeholder", with_placeholder_line(file, fault));
-        }
-        Value::merge_maps(shape, structure);
-        values.is_some()
-    }
-
-    async fn verify(&mut self, file: &ValuesFile, encrypted: &sops::EncryptedFile) -> Option<Map> {
-        let faults = encrypted.faults_without_key();
-        if !faults.is_empty() {
-            faults.into_iter().for_each(|fault| self.add(Severity::Error, "damaged-file", file.error(fault)));
-            return None;
-        }
-        let at_metadata = |mut error: sops::Error| {
-            error.line = error.line.or(encrypted.documents()[0]
-                .entries()
-                .iter()
-                .find(|entry| &*entry.key == "sops")
-                .map(|entry| entry.line));
-            file.error(error)
-        };
-        let key = self.keys.keyring.data_key(encrypted.metadata()).await.map_err(|error| {
-            self.report.locked_files += 1;
-            if self.needs_keys {
-                self.add(Severity::Error, "no-key", at_metadata(error));
-            }
-        });
-        let key = key.ok()?;
-        if let Err(error) = encrypted.decrypt(&key)
-            && !matches!(error.kind, ErrorKind::NotValuesInside(_))
-        {
-            self.add(Severity::Error, "mac", at_metadata(error));
-            return None;
-        }
-        self.report.verified_files += 1;
-        file.decrypt(encrypted, &key).map_err(|error| self.add(Severity::Error, "not-values", error)).ok()
-    }
-
-    /// Has helm check the values against the chart's schema and templates.
-    async fn render(&mut self, release: &Release, chart: Option<&LocalChart>, files: &ListedFiles) -> Result<()> {
-        let skipped = |cause: &dyn std::fmt::Display| {
-            release.manifest.error_at(&["spec"], format!("the chart's schema was not checked: {cause}"))
-        };
-        let merged = match self
-            .workspace
-            .merge(release, files, &self.keys, Placeholders::resolve_if(self.options.resolve))
-            .await
-        {
-            Err(failure)
-                if !self.needs_keys
-                    && failure
-                        .downcast_ref::<values::Error>()
-                        .is_some_and(|error| error.stage != values::Stage::Values) =>
-            {
-                self.add(
-                    Severity::Notice,
-                    "not-checked",
-                    skipped(&"an entry of valuesFrom cannot be read without its key"),
-                );
-                return Ok(());
-            }
-            merged => merged?,
-        };
-        for warning in merged.warnings {
-            self.add(Severity::Warning, "hidden-value", release.manifest.error_at(&["spec", "values"], warning));
-        }
-        let helm = Helm::find(&self.options.helm, None).await;
-        match (chart, merged.missing.first(), helm) {
-            (None, ..) => self.add(Severity::Notice, "not-checked", skipped(&Workspace::no_chart(release).message)),
-            (_, Some(missing), _) => self.add(Severity::Notice, "not-checked", skipped(&missing.message)),
-            (.., Err(error)) => self.add(
-                if self.needs_keys { Severity::Error } else { Severity::Notice },
-                "not-checked",
-                skipped(&error),
-            ),
-            (Some(chart), None, Ok(helm)) => {
-                let ChartFile { file, unsafe_schema } = chart_file(&chart.chart)?;
-                let mut run = Commands::new(&release.object, helm.major_version).template(file.path());
-                if let Some(cause) = unsafe_schema {
-                    run.switch("skip-schema-validation", true);
-                    self.add(Severity::Notice, "not-checked", skipped(&cause));
-                }
-                helm.run(&run, Some(&merged.values), &merged.mask).await?;
-            }
-        }
-        Ok(())
+        reading
     }
 }

@@ -1,8 +1,17 @@
 //! `check`: finds mistakes before a merge, with no key and no cluster, and more with a key.
 
 mod checker;
-mod finding;
+mod file;
 mod lines;
+mod options;
+mod render;
+mod report;
+mod unfinished;
+mod values_from;
+mod wiring;
 
-pub use checker::{CheckOptions, check};
-pub use finding::{Finding, Report, Severity};
+pub use checker::check;
+pub use options::CheckOptions;
+pub use report::Report;
+
+pub use crate::finding::{Finding, Severity};

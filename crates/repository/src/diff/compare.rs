@@ -1,19 +1,20 @@
-//! `diff`: what a change does to each release's values.
+//! Compares each release of the working copy with itself at the base.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use anyhow::{Context, Result, anyhow, bail};
-use document::leaves::for_each_leaf;
+use anyhow::{Result, anyhow, bail};
 use document::{Map, Value};
-use values::checkout::merge_values_files;
+use values::Cause;
+use values::helm::Helm;
 
+use super::base::Base;
+use super::change::{Change, ReleaseChanges, changes};
+use super::rendered::{Rendering, masked_changes};
+use super::state::{Envelope, State};
+use crate::WorkspaceOptions;
 use crate::keys::{Keys, Reach};
-use crate::merge::{ListedFiles, Placeholders};
+use crate::merge::Placeholders;
 use crate::workspace::Workspace;
-use crate::{Named, WorkspaceOptions};
 
 pub struct DiffOptions {
     pub workspace: WorkspaceOptions,
@@ -21,161 +22,129 @@ pub struct DiffOptions {
     pub base: String,
     /// Compare what placeholders resolve to.
     pub resolve: bool,
+    /// Compare the rendered objects too.
+    pub rendered: bool,
+    /// Fail at a file that no key opens, and do not compare its ciphertext.
+    pub needs_keys: bool,
 }
 
-/// One value that was added, removed or changed.
-pub struct Change {
-    pub path: String,
-    pub before: Option<Value>,
-    pub after: Option<Value>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Side {
-    Base,
-    WorkingCopy,
+struct Comparison<'a> {
+    options: &'a DiffOptions,
+    keys: &'a Keys,
+    base: &'a Base,
+    helm: Option<Helm>,
+    /// Releases that were compared by their ciphertext.
+    sealed: usize,
 }
 
 /// The changes of each release that has any, by namespace and name.
-pub async fn diff(options: &DiffOptions) -> Result<BTreeMap<String, Vec<Change>>> {
-    let keys = Keys::load(&options.workspace.keys, Reach::Everything)?;
-    let current = Workspace::open(&options.workspace)?;
-    let after = values_by_release(&current, &keys, options, Side::WorkingCopy).await?;
-    let scratch = tempfile::tempdir()?;
-    let base = base_workspace(&current, &options.base, scratch.path())?;
-    let before = values_by_release(&base, &keys, options, Side::Base).await.map_err(|error| {
-        // Errors name files by their temporary paths, which mean nothing to the user.
-        let tree = format!("{}/", scratch.path().join("tree").display());
-        anyhow!("at {}: {}", options.base, format!("{error:#}").replace(&tree, ""))
-    })?;
-    if before.is_empty() && after.is_empty() {
+pub async fn diff(options: &DiffOptions) -> Result<BTreeMap<String, ReleaseChanges>> {
+    let keys = &Keys::load(&options.workspace.keys, Reach::Everything)?;
+    let current = Workspace::open(&options.workspace, keys).await?;
+    let base = &Base::of(&current, &options.base, keys).await?;
+    let helm = if options.rendered { Some(Helm::find(&options.workspace.programs.helm, None).await?) } else { None };
+    let mut comparison = Comparison { options, keys, base, helm, sealed: 0 };
+
+    let mut labels = BTreeSet::new();
+    for workspace in [&current, &base.workspace] {
+        labels.extend(workspace.selected_manifests()?.into_iter().map(|manifest| workspace.inventory.id_of(manifest)));
+    }
+    if labels.is_empty() {
         bail!(options.workspace.no_release_message());
     }
+    let console = options.workspace.console;
     if options.workspace.reads_standard_input() {
-        let warning =
-            "manifests from standard input have no past, so only changes to the files that they list are shown";
-        options.workspace.console.warning(warning);
+        console.warning(
+            "manifests from standard input have no past, so only changes to the files that they list are shown",
+        );
     }
     let mut by_release = BTreeMap::new();
-    for label in before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
-        let changes = changes(before.get(label), after.get(label));
+    for id in labels {
+        // On one side it may get its secrets without our fields.
+        let after = current.inventory.find(&id).map(|manifest| State::read(&current, manifest)).transpose()?;
+        let before =
+            match base.workspace.inventory.find(&id).map(|manifest| State::read(&base.workspace, manifest)).transpose()
+            {
+                // Those manifests describe the working copy, so at the base what they list may not exist yet.
+                Err(_) if options.workspace.reads_standard_input() => None,
+                before => before.map_err(|error| comparison.at_base(error))?,
+            };
+        let changes = comparison.compare(before.as_ref(), after.as_ref()).await?;
         if !changes.is_empty() {
-            by_release.insert(label.clone(), changes);
+            by_release.insert(format!("{}/{}", id.namespace, id.name), changes);
         }
+    }
+    if comparison.sealed > 0 {
+        console.note(&format!("no key for {} HelmRelease(s), so their ciphertext was compared", comparison.sealed));
     }
     Ok(by_release)
 }
 
-fn changes(before: Option<&Map>, after: Option<&Map>) -> Vec<Change> {
-    let before = leaves(before);
-    let after = leaves(after);
-    let paths: BTreeSet<&String> = before.keys().chain(after.keys()).collect();
-    let change_at = |path: &String| Change {
-        path: path.clone(),
-        before: before.get(path).copied().cloned(),
-        after: after.get(path).copied().cloned(),
-    };
-    paths.into_iter().filter(|path| before.get(*path) != after.get(*path)).map(change_at).collect()
+/// Whether a key would help. A wrong MAC or a damaged file is an error with or without one.
+fn is_locked(error: &anyhow::Error) -> bool {
+    let error = error.downcast_ref::<values::Error>();
+    error.is_some_and(|error| matches!(error.cause, Cause::NoKey | Cause::UnknownVariable))
 }
 
-fn leaves(values: Option<&Map>) -> BTreeMap<String, &Value> {
-    let mut leaves = BTreeMap::new();
-    if let Some(values) = values {
-        for_each_leaf(values, &mut |path, leaf| _ = leaves.insert(path.to_owned(), leaf));
+impl Comparison<'_> {
+    fn at_base(&self, error: anyhow::Error) -> anyhow::Error {
+        anyhow!(self.base.in_users_words(&self.options.base, &format!("{error:#}")))
     }
-    leaves
-}
 
-/// What each HelmRelease sets: `valuesFiles`, our files, `valuesFrom` and `values`.
-async fn values_by_release(
-    workspace: &Workspace,
-    keys: &Keys,
-    options: &DiffOptions,
-    side: Side,
-) -> Result<BTreeMap<String, Map>> {
-    // Manifests from standard input describe the working copy, so at the base what they list may not exist yet.
-    let forgives_missing = side == Side::Base && options.workspace.reads_standard_input();
-    let mut found = BTreeMap::new();
-    for release in workspace.releases(keys).await? {
-        let chart = match workspace.chart(&release) {
-            Err(_) if forgives_missing => continue,
-            chart => chart?,
+    async fn compare(&mut self, before: Option<&State<'_>>, after: Option<&State<'_>>) -> Result<ReleaseChanges> {
+        let mut result = ReleaseChanges::default();
+        let [old_envelopes, new_envelopes] =
+            [before, after].map(|state| state.map(State::envelopes).unwrap_or_default());
+        if let (Some(before), Some(after)) = (before, after) {
+            result.chart = Some([before, after].map(|state| state.chart.clone())).filter(|[old, new]| old != new);
+            result.files = Some([before, after].map(|state| state.release.object.spec.listed_files()))
+                .filter(|[old, new]| old != new);
+        }
+        let pairs: Vec<_> =
+            new_envelopes.iter().filter_map(|(file, new)| Some((file, old_envelopes.get(file)?, new))).collect();
+        for (file, old, new) in pairs.iter().filter(|(_, old, new)| old.recipients != new.recipients) {
+            let only_in =
+                |one: &Envelope, other: &Envelope| one.recipients.difference(&other.recipients).cloned().collect();
+            result.recipients.insert((*file).clone(), [only_in(old, new), only_in(new, old)]);
+        }
+
+        let placeholders = Placeholders::resolve_if(self.options.resolve);
+        let values = async |state: Option<&State<'_>>| match state {
+            Some(state) => state.values(self.keys, placeholders).await,
+            None => Ok((Map::new(), Vec::new())),
         };
-        let files = workspace.files(&release, chart.as_ref())?.ok_or_else(|| Workspace::no_chart(&release))?;
-        let find = |listed: &[String]| {
-            let outcomes = listed.iter().map(|path| files.find(path));
-            outcomes.filter(|file| file.is_ok() || !forgives_missing).collect::<Result<Vec<_>, _>>()
-        };
-        let spec = &release.object.spec;
-        let listed =
-            ListedFiles { encrypted: find(&spec.values_files_encrypted)?, referencing: find(spec.reference_files())? };
-        let merged = workspace.merge(&release, &listed, keys, Placeholders::resolve_if(options.resolve)).await?;
-        if side == Side::WorkingCopy {
-            for missing in &merged.missing {
-                options.workspace.console.warning(&missing.to_string());
+        let outcomes = [values(before).await, values(after).await];
+        let errors: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).collect();
+        if !self.options.needs_keys && !errors.is_empty() && errors.into_iter().all(is_locked) {
+            self.sealed += 1;
+            let sealed = |state: Option<&State<'_>>| state.map_or(Ok(Map::new()), State::sealed_values);
+            result.values = changes(&sealed(before).map_err(|error| self.at_base(error))?, &sealed(after)?);
+            for (file, old, new) in pairs.iter().filter(|(_, old, new)| old.ciphertexts.is_disjoint(&new.ciphertexts)) {
+                result.rotated.push((*file).clone());
+                result.values.iter_mut().for_each(|change| change.is_uncertain |= is_between(change, old, new));
             }
+            return Ok(result);
         }
-        let values_files = chart.iter().flat_map(|chart| &chart.values_files);
-        for file in values_files.clone() {
-            // It refuses ciphertext, which would be deployed as it is.
-            file.parse_plain()?;
+        let [old, new] = outcomes;
+        let (new, missing) = new?;
+        missing.iter().for_each(|missing| self.options.workspace.console.warning(&missing.to_string()));
+        result.values = changes(&old.map_err(|error| self.at_base(error))?.0, &new);
+
+        if let Some(helm) = &self.helm {
+            let render = async |state: Option<&State<'_>>| match state {
+                Some(state) => Rendering::of(state, helm, self.keys, placeholders).await,
+                None => Ok(Rendering::default()),
+            };
+            result.objects =
+                masked_changes(&render(before).await.map_err(|error| self.at_base(error))?, &render(after).await?);
         }
-        let mut values = merge_values_files(values_files.map(|file| (file.name.as_str(), &file.content[..])))?;
-        Value::merge_maps(&mut values, merged.values);
-        found.insert(release.label(), values);
+        Ok(result)
     }
-    Ok(found)
 }
 
-fn git(folder: &Path, index: &Path, arguments: &[&OsStr]) -> Result<String> {
-    let output = Command::new("git").arg("-C").arg(folder).env("GIT_INDEX_FILE", index).args(arguments).output();
-    let output = output.context("cannot run git; diff needs it")?;
-    if !output.status.success() {
-        bail!("git: {}", String::from_utf8_lossy(&output.stderr).trim());
-    }
-    Ok(String::from_utf8_lossy(&output.stdout).trim_end().to_owned())
-}
-
-/// The same manifests and sources as they were at `base`. Paths outside the repository stay as they are.
-fn base_workspace(current: &Workspace, base: &str, scratch: &Path) -> Result<Workspace> {
-    let options = &current.options;
-    let index = scratch.join("index");
-    let tree = scratch.join("tree");
-    let git =
-        |folder: &Path, arguments: &[&str]| git(folder, &index, &arguments.iter().map(OsStr::new).collect::<Vec<_>>());
-    let root = git(&options.sources[0].path, &["rev-parse", "--show-toplevel"])
-        .context("the first --source must be in a Git repository")?;
-    let root = Path::new(&root).canonicalize()?;
-    let commit = git(&root, &["rev-parse", "--verify", "--quiet", "--end-of-options", &format!("{base}^{{commit}}")]);
-    let commit = commit
-        .ok()
-        .with_context(|| format!("{base} is not a commit of this repository; fetch it, or correct --base"))?;
-    git(&root, &["read-tree", &commit])?;
-    git(&root, &["checkout-index", "--all", &format!("--prefix={}/", tree.display())])?;
-
-    let at_base = |path: &PathBuf| {
-        path.canonicalize()
-            .ok()
-            .and_then(|path| Some(tree.join(path.strip_prefix(&root).ok()?)))
-            .unwrap_or(path.clone())
+fn is_between(change: &Change, old: &Envelope, new: &Envelope) -> bool {
+    let is_from = |value: &Option<Value>, file: &Envelope| {
+        value.as_ref().and_then(Value::expose_str).is_some_and(|text| file.ciphertexts.contains(text))
     };
-    let moved = |named: &Named| Named { name: named.name.clone(), path: at_base(&named.path) };
-    // A chart that was downloaded into the working copy has no past.
-    let charts = options
-        .charts
-        .iter()
-        .map(|chart| Some(moved(chart)).filter(|moved| moved.path.exists()).unwrap_or(chart.clone()));
-    let filenames =
-        options.filenames.iter().filter(|path| *path != Path::new("-")).map(at_base).filter(|path| path.exists());
-    let options = WorkspaceOptions {
-        filenames: filenames.collect(),
-        sources: options.sources.iter().map(moved).collect(),
-        charts: charts.collect(),
-        ..options.clone()
-    };
-    let mut workspace = Workspace::open(&options)?;
-    workspace.manifests.extend(
-        current.manifests.iter().filter(|manifest| manifest.file.name == crate::manifests::STANDARD_INPUT).cloned(),
-    );
-    Ok(workspace)
+    is_from(&change.before, old) && is_from(&change.after, new)
 }

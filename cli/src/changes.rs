@@ -1,0 +1,113 @@
+//! A diff, as text, Markdown or JSON.
+
+use std::collections::BTreeMap;
+
+use repository::diff::{Change, ReleaseChanges};
+use serde_json::{Value as Json, json};
+
+use crate::args::DiffFormat;
+use crate::output::Colour;
+
+pub fn render(by_release: &BTreeMap<String, ReleaseChanges>, format: DiffFormat, shows_values: bool) -> String {
+    let releases = by_release.iter();
+    match format {
+        DiffFormat::Text => releases.map(|(name, changes)| text(name, &lines(changes, shows_values))).collect(),
+        DiffFormat::Markdown if by_release.is_empty() => "No HelmRelease changes.\n".into(),
+        DiffFormat::Markdown => releases.map(|(name, changes)| markdown(name, &lines(changes, shows_values))).collect(),
+        DiffFormat::Json => {
+            let releases: Vec<Json> = releases.map(|(name, changes)| as_json(name, changes, shows_values)).collect();
+            format!("{:#}\n", json!({"releases": releases}))
+        }
+    }
+}
+
+/// Its sign, and its word in JSON.
+fn kind_of(change: &Change) -> (char, &'static str) {
+    match (&change.before, &change.after) {
+        (None, _) => ('+', "added"),
+        (_, None) => ('-', "removed"),
+        _ if change.is_uncertain => ('?', "unknown"),
+        _ => ('~', "changed"),
+    }
+}
+
+fn describe(change: &Change, shows_values: bool) -> String {
+    let line = format!("{} {}", kind_of(change).0, change.path);
+    let values: Vec<String> =
+        change.before.iter().chain(&change.after).map(|value| value.expose_json().to_string()).collect();
+    if shows_values { format!("{line}: {}", values.join(" -> ")) } else { line }
+}
+
+fn lines(changes: &ReleaseChanges, shows_values: bool) -> Vec<String> {
+    let mut lines = Vec::from_iter(changes.chart.iter().map(|[old, new]| format!("chart: {old} -> {new}")));
+    lines.extend(changes.files.iter().map(|[old, new]| format!("files: [{}] -> [{}]", old.join(", "), new.join(", "))));
+    for (file, [removed, added]) in &changes.recipients {
+        lines.extend(removed.iter().map(|recipient| format!("{file} is no longer for {recipient}")));
+        lines.extend(added.iter().map(|recipient| format!("{file} is now also for {recipient}")));
+    }
+    lines.extend(
+        changes
+            .rotated
+            .iter()
+            .map(|file| format!("{file} has a new data key, so only a key tells whether a `?` has changed")),
+    );
+    lines.extend(changes.values.iter().map(|change| describe(change, shows_values)));
+    lines.extend((!changes.objects.is_empty()).then(|| "objects:".to_owned()));
+    lines.extend(changes.objects.iter().map(|change| describe(change, true)));
+    lines.into_iter().map(|line| on_one_line(&line)).collect()
+}
+
+fn on_one_line(text: &str) -> String {
+    text.chars()
+        .map(
+            |character| {
+                if character.is_control() { character.escape_default().to_string() } else { character.to_string() }
+            },
+        )
+        .collect()
+}
+
+fn text(release: &str, lines: &[String]) -> String {
+    let paint = |line: &String| {
+        let colour = match line.get(..2) {
+            Some("+ ") => Colour::Green,
+            Some("- ") => Colour::Red,
+            _ => Colour::Yellow,
+        };
+        format!("  {}\n", colour.paint(&std::io::stdout(), line))
+    };
+    format!("{}\n{}", on_one_line(release), lines.iter().map(paint).collect::<String>())
+}
+
+/// Everything of the user's is in a code block, whose fence is longer than any run of backticks in it.
+fn markdown(release: &str, lines: &[String]) -> String {
+    let body = format!("@@ {} @@\n{}\n", on_one_line(release), lines.join("\n"));
+    let longest_run = body.split(|character| character != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_run.max(2) + 1);
+    format!("{fence}diff\n{body}{fence}\n\n")
+}
+
+fn as_json(release: &str, changes: &ReleaseChanges, shows_values: bool) -> Json {
+    let entry = |change: &Change, shows_values: bool| {
+        let mut entry = json!({"path": change.path, "change": kind_of(change).1});
+        for (side, value) in [("before", &change.before), ("after", &change.after)] {
+            if let Some(value) = value.as_ref().filter(|_| shows_values) {
+                entry[side] = value.expose_json();
+            }
+        }
+        entry
+    };
+    let recipients = changes
+        .recipients
+        .iter()
+        .map(|(file, [removed, added])| json!({"file": file, "removed": removed, "added": added}));
+    json!({
+        "release": release,
+        "chart": changes.chart.as_ref().map(|[old, new]| json!({"before": old, "after": new})),
+        "files": changes.files.as_ref().map(|[old, new]| json!({"before": old, "after": new})),
+        "recipients": recipients.collect::<Json>(),
+        "rotated": changes.rotated,
+        "values": changes.values.iter().map(|change| entry(change, shows_values)).collect::<Json>(),
+        "objects": changes.objects.iter().map(|change| entry(change, true)).collect::<Json>(),
+    })
+}

@@ -1,0 +1,96 @@
+//! Has helm check a release's values against its chart's schema and templates.
+
+use anyhow::Result;
+use tokio::sync::OnceCell;
+use values::Stage;
+use values::helm::Helm;
+
+use super::options::CheckOptions;
+use super::report::Report;
+use crate::chart_file::{ChartFile, chart_file};
+use crate::ciphertext::{self, Ciphertext};
+use crate::finding::Severity;
+use crate::keys::Keys;
+use crate::listed_files::ListedFiles;
+use crate::local_chart::LocalChart;
+use crate::merge::Placeholders;
+use crate::origin::shown;
+use crate::prepared::{Capabilities, Prepared};
+use crate::workspace::{Release, Workspace};
+
+pub(super) struct Renderer<'a> {
+    pub options: &'a CheckOptions,
+    pub workspace: &'a Workspace,
+    pub keys: &'a Keys,
+    pub helm: OnceCell<Result<Helm, values::Error>>,
+}
+
+impl Renderer<'_> {
+    pub async fn render(
+        &self,
+        release: &Release,
+        chart: Option<&LocalChart>,
+        files: &ListedFiles,
+        report: &mut Report,
+    ) -> Result<()> {
+        let needs_keys = self.options.needs_keys();
+        let skipped = |cause: &dyn std::fmt::Display| {
+            release.manifest.error_at(&["spec"], format!("the chart's schema was not checked: {cause}"))
+        };
+        let merged = match self
+            .workspace
+            .merge(release, files, self.keys, Placeholders::resolve_if(self.options.resolve))
+            .await
+        {
+            Err(failure)
+                if !needs_keys
+                    && failure.downcast_ref::<values::Error>().is_some_and(|error| error.stage != Stage::Values) =>
+            {
+                report.add(
+                    Severity::Notice,
+                    "not-checked",
+                    skipped(&"an entry of valuesFrom cannot be read without its key"),
+                );
+                return Ok(());
+            }
+            merged => merged?,
+        };
+        for warning in &merged.warnings {
+            report.add(Severity::Warning, "hidden-value", release.manifest.error_at(&["spec", "values"], warning));
+        }
+        let programs = &self.options.workspace.programs;
+        let helm = self.helm.get_or_init(|| Helm::find(&programs.helm, None)).await;
+        match (chart, merged.missing.first(), helm) {
+            (None, ..) => report.add(Severity::Notice, "not-checked", skipped(&Workspace::no_chart(release).message)),
+            (_, Some(missing), _) => report.add(Severity::Notice, "not-checked", skipped(&missing.message)),
+            (.., Err(error)) => {
+                report.add(if needs_keys { Severity::Error } else { Severity::Notice }, "not-checked", skipped(error))
+            }
+            (Some(chart), None, Ok(helm)) => {
+                let ChartFile { file, unsafe_schema } = chart_file(&chart.chart)?;
+                let mut prepared = Prepared { release: release.clone(), chart: file, merged };
+                if let Some(cause) = unsafe_schema {
+                    prepared.release.object.spec.install.disable_schema_validation = true;
+                    report.add(Severity::Notice, "not-checked", skipped(&cause));
+                }
+                let rendered =
+                    prepared.render(helm, programs, &Capabilities::default(), &prepared.merged.values).await?;
+                if let Some(found) = ciphertext::in_rendered(&rendered) {
+                    report.add(Severity::Error, "ciphertext", at_its_file(&found, release, chart));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn at_its_file(found: &Ciphertext, release: &Release, chart: &LocalChart) -> values::Error {
+    let message = format!(
+        "the rendered {} holds ciphertext, as only listed files are decrypted; pass the secret as a value",
+        found.object
+    );
+    let Some(name) = chart.chart.file_with(&found.text) else { return release.manifest.error_at(&["spec"], message) };
+    let content = String::from_utf8_lossy(chart.chart.file(name).unwrap_or_default());
+    let line = content.lines().zip(1..).find(|(line, _)| line.contains(&found.text)).map(|(_, number)| number);
+    values::Error { line, ..Stage::File.error(message).in_file(&shown(&chart.location.join(name))) }
+}

@@ -1,0 +1,110 @@
+//! The checks of `valuesFrom`. None needs a key.
+
+use api::ValuesFrom;
+use api::names::VALUES_SECRET_SUFFIX;
+use document::{Map, Value};
+use values::layers::{Layer, hidden_paths};
+
+use super::report::Report;
+use crate::ciphertext;
+use crate::entries::as_sops_file;
+use crate::finding::Severity;
+use crate::manifests::Manifest;
+use crate::workspace::{Release, Workspace};
+
+fn at_entry(release: &Release, index: usize, message: String) -> values::Error {
+    release.manifest.error_at(&["spec", "valuesFrom", &index.to_string()], message)
+}
+
+pub(super) fn check_our_entry(workspace: &Workspace, release: &Release, report: &mut Report) {
+    let object = &release.object;
+    let entries = &object.spec.values_from;
+    let wanted = format!("`{{kind: Secret, name: {}}}`", object.values_secret_name());
+    let is_orphan = |entry: &ValuesFrom| {
+        let owner = entry
+            .name
+            .strip_suffix(VALUES_SECRET_SUFFIX)
+            .filter(|owner| entry.kind == "Secret" && !owner.contains("${"));
+        owner.is_some_and(|owner| {
+            workspace.find("HelmRelease", object.namespace(), owner).is_none() && object.name().contains(owner)
+        })
+    };
+    if let Some(index) = entries.iter().position(is_orphan) {
+        let message = format!(
+            "the HelmRelease is named {}, so no Secret has this name; write {wanted}, as a prefix or suffix does not reach it",
+            object.name()
+        );
+        report.add(Severity::Error, "values-from", at_entry(release, index, message));
+        return;
+    }
+    if object.has_our_reference() {
+        return;
+    }
+    if entries.iter().any(|entry| object.is_our_secret(entry)) {
+        let message = format!("the cluster will reject this; valuesFrom must have exactly {wanted}");
+        report.add(Severity::Error, "field", release.manifest.error_at(&["spec", "valuesFrom"], message));
+    } else {
+        let message = format!(
+            "valuesFrom lacks {wanted}; add it, unless the cluster serves MutatingAdmissionPolicy or uses helm delivery"
+        );
+        report.add(Severity::Notice, "values-from", release.manifest.error_at(&["spec", "valuesFrom"], message));
+    }
+}
+
+/// Finds an entry that is still encrypted when helm-controller reads it.
+pub(super) fn check_ciphertext(workspace: &Workspace, release: &Release, report: &mut Report) {
+    for (index, reference) in release::other_entries(&release.object) {
+        let Some(object) = workspace.find(&reference.kind, release.object.namespace(), &reference.name) else {
+            continue;
+        };
+        let Some(text) = entry_text(object, reference) else { continue };
+        let is_decrypted = object.is_decrypted_by_flux() && (object.is_encrypted() || object.kind() == "Secret");
+        if !is_decrypted && ciphertext::first_in(&text).is_some() {
+            let remedy = if object.is_decrypted_by_flux() {
+                "Flux decrypts a generated file only in a Secret"
+            } else {
+                "its Kustomization has no decryption"
+            };
+            let message = format!(
+                "{} {} would reach the chart as ciphertext: {remedy}; list the file in valuesFilesEncrypted",
+                reference.kind, reference.name
+            );
+            report.add(Severity::Error, "ciphertext", at_entry(release, index, message));
+        }
+    }
+}
+
+fn entry_text(object: &Manifest, reference: &ValuesFrom) -> Option<String> {
+    let as_written = || object.text(&["data", reference.key()]).map(str::to_owned);
+    let entry = object.entry(reference.key()).ok().flatten();
+    entry.map(|content| String::from_utf8_lossy(content.expose()).into_owned()).or_else(as_written)
+}
+
+/// Finds an entry after ours that overrides what the files set. `shape` is their structure.
+pub(super) fn check_hiding(workspace: &Workspace, release: &Release, shape: &Map, report: &mut Report) {
+    let ours = release.object.spec.values_from.iter().rposition(|entry| release.object.is_our_reference(entry));
+    for (index, reference) in release::other_entries(&release.object).filter(|(index, _)| Some(*index) > ours) {
+        let object = workspace.find(&reference.kind, release.object.namespace(), &reference.name);
+        let Some(content) = object.and_then(|object| object.entry(reference.key()).ok()?) else { continue };
+        let mut later = Map::new();
+        match as_sops_file(&content) {
+            Some(encrypted) => Value::merge_maps(&mut later, encrypted.shape().unwrap_or_default()),
+            None => {
+                let target_path = api::non_empty(&reference.target_path).map(str::to_owned);
+                // What cannot be read hides nothing, and rendering reports it.
+                let _ =
+                    Layer { label: String::new(), content, target_path, literal: reference.literal }.apply(&mut later);
+            }
+        }
+        let hidden = hidden_paths(shape, &later);
+        if !hidden.is_empty() {
+            let message = format!(
+                "{} {} comes after the encrypted files, and hides what they set at {}; put our entry after it",
+                reference.kind,
+                reference.name,
+                hidden[..hidden.len().min(10)].join(", ")
+            );
+            report.add(Severity::Warning, "hidden-value", at_entry(release, index, message));
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! How a HelmRelease with our fields is tied to Flux: its API version, its sources and its Kustomization.
+
+use std::path::Path;
+
+use values::pipeline::ValuesFile;
+
+use super::options::CheckOptions;
+use super::report::Report;
+use crate::finding::Severity;
+use crate::manifests::{Manifest, is_kustomization};
+use crate::options::pick_named;
+use crate::origin::ObjectId;
+use crate::sources::generator_of;
+use crate::workspace::{Release, Workspace};
+
+pub(super) fn check_wiring(workspace: &Workspace, options: &CheckOptions, release: &Release, report: &mut Report) {
+    let manifest = &release.manifest;
+    if manifest.text(&["apiVersion"]).is_some_and(|version| version.contains("beta")) {
+        let message = "newer Flux versions serve no beta HelmRelease; use helm.toolkit.fluxcd.io/v2";
+        report.add(Severity::Warning, "api-version", manifest.error_at(&["apiVersion"], message));
+    }
+    let chart = workspace.chart_spec(release);
+    if chart.as_ref().is_some_and(|(chart, _)| release::keeps_old_files(&release.object, chart)) {
+        let error = manifest.error_at(&["spec", "chart", "spec", "reconcileStrategy"], release::CHART_VERSION_WARNING);
+        report.add(Severity::Warning, "chart-version", error);
+    }
+    for field in [&["spec", "chart", "spec", "sourceRef"][..], &["spec", "chartRef"], &["spec", "valuesFilesSourceRef"]]
+    {
+        let Some(source) = workspace.inventory.referent_at(manifest, field) else { continue };
+        if options.no_cross_namespace_refs && source.namespace != release.object.namespace() {
+            let message = format!(
+                "{source} is in another namespace, which --no-cross-namespace-refs forbids; give this one a source of its own"
+            );
+            report.add(
+                Severity::Error,
+                "cross-namespace",
+                manifest.error_at(&[field, &["namespace"]].concat(), message),
+            );
+        }
+        if manifest.origin.is_some() && !exists(workspace, &source) {
+            // What is not at hand may define it.
+            let severity = if workspace.findings.is_empty() { Severity::Error } else { Severity::Warning };
+            let message = format!(
+                "no manifest defines {source}; correct the reference, or if it is made elsewhere, add it with -f"
+            );
+            report.add(severity, "missing-source", manifest.error_at(&[field, &["name"]].concat(), message));
+        }
+    }
+
+    let in_chart = chart.filter(|(chart, _)| chart.source_ref.kind.holds_folders()).map(|(_, source)| source);
+    let holder = release.files_source().or(in_chart);
+    let applied_from = manifest.origin.as_ref().and_then(|origin| origin.applier.source.as_ref());
+    if let (Some(holder), Some(applied_from)) = (holder, applied_from)
+        && holder != *applied_from
+        && exists(workspace, &holder)
+    {
+        let message = format!(
+            "the files come from {holder} and the HelmRelease from {applied_from}, so a commit that changes both is not \
+             released whole; take both from one source"
+        );
+        report.add(Severity::Warning, "not-following", manifest.error_at(&["spec", "valuesFilesSourceRef"], message));
+    }
+}
+
+fn exists(workspace: &Workspace, source: &ObjectId) -> bool {
+    workspace.inventory.find(source).is_some()
+        || workspace.sources.is_own(source)
+        || generator_of(source, &workspace.inventory).is_some()
+        || pick_named(&workspace.options.sources, &source.namespace, &source.name).is_some()
+}
+
+/// Without a kustomization.yaml, kustomize-controller applies every YAML file in and under a folder. With `--cluster`,
+/// the build finds that out.
+pub(super) fn is_taken_for_manifest(file: &ValuesFile, release: &Manifest) -> bool {
+    let [file, manifest] = [file, &release.file].map(|file| Path::new(&file.name).canonicalize().ok());
+    let (Some(file), Some(folder)) = (file, manifest.as_deref().and_then(Path::parent)) else { return false };
+    let is_yaml = file.extension().is_some_and(|extension| extension == "yaml" || extension == "yml");
+    // A chart beside a manifest is not laid out for a Kustomization, or is left out in some other way.
+    let is_in_chart =
+        file.ancestors().take_while(|inner| *inner != folder).any(|inner| inner.join("Chart.yaml").exists());
+    is_yaml && file.starts_with(folder) && !is_in_chart && !file.ancestors().skip(1).any(is_kustomization)
+}

@@ -1,0 +1,130 @@
+//! Builds one Kustomization.
+
+use std::rc::Rc;
+
+use anyhow::Result;
+use document::{Map, Value};
+use values::Stage;
+use values::mask::Mask;
+
+use super::folder::{Survey, inside};
+use super::mirror::Mirror;
+use super::objects::{Built, read_objects};
+use crate::finding::{Finding, Severity};
+use crate::kustomize::Kustomize;
+use crate::manifests::Manifest;
+use crate::origin::{Applier, shown};
+use crate::sources::Artifact;
+
+pub(super) struct Job {
+    /// `None` for the cluster's folder, until its Kustomization is known.
+    pub kustomization: Option<Manifest>,
+    pub artifact: Rc<Artifact>,
+    pub mirror: Rc<Mirror>,
+    /// From the artifact's root.
+    pub folder: String,
+    /// With no patches yet.
+    pub applier: Applier,
+}
+
+impl Job {
+    /// Whatever goes wrong is a finding.
+    pub async fn run(self, kustomize: &Kustomize) -> Built {
+        let artifact = self.artifact.clone();
+        let mut survey = Survey::new(&artifact.checkout);
+        let outcome = self.build(kustomize, &mut survey).await;
+        let mut built = match outcome {
+            Ok(output) => {
+                let applier = Applier { patches: std::mem::take(&mut survey.patches), ..self.applier };
+                read_objects(&String::from_utf8_lossy(output.expose()), applier, &artifact.checkout, &self.folder)
+            }
+            Err(error) => {
+                let error = error.downcast::<values::Error>().unwrap_or_else(|error| self.error(format!("{error:#}")));
+                // A patch may be aimed at an object of a remote base.
+                let finding = match survey.localized.is_empty() {
+                    true => Finding::new(Severity::Error, "build", error),
+                    false => Finding::new(Severity::Notice, "not-checked", error),
+                };
+                Built { manifests: Vec::new(), findings: vec![finding] }
+            }
+        };
+        built.findings.append(&mut survey.findings);
+        built
+    }
+
+    fn error(&self, message: String) -> values::Error {
+        match &self.kustomization {
+            Some(kustomization) => kustomization.error_at(&["spec", "path"], message),
+            None => Stage::File.error(message).in_file(&shown(&self.artifact.checkout.path_of(&self.folder))),
+        }
+    }
+
+    async fn build(&self, kustomize: &Kustomize, survey: &mut Survey<'_>) -> Result<document::SecretBytes> {
+        if self.artifact.checkout.names_under(&self.folder).next().is_none() {
+            anyhow::bail!("the source has no folder {}, or leaves it out; correct the path", self.folder);
+        }
+        let mut fields = survey.root(&self.folder)?;
+        if let Some(kustomization) = &self.kustomization {
+            self.overlay(kustomization, &mut fields, survey)?;
+        }
+        fields.insert("buildMetadata".into(), Value::List(vec!["originAnnotations".into()]));
+        for (name, localized) in &survey.localized {
+            self.mirror.replace(name, localized)?;
+        }
+        // Most of a build's time goes to loading the schemas of Kubernetes' own kinds, which only tell how to merge the lists
+        // of objects that we do not read. Without them a later patch can miss its target, so a failure is tried again.
+        if !survey.has_own_schema
+            && let Ok(output) =
+                kustomize.build(self.mirror.twin_of(&self.folder)?.path(), &self.mirror.without_schemas(&fields)).await
+        {
+            return Ok(output);
+        }
+        let twin = self.mirror.twin_of(&self.folder)?;
+        kustomize.build(twin.path(), &fields).await.map_err(|error| {
+            let mut mask = Mask::default();
+            self.kustomization.iter().for_each(|kustomization| kustomization.add_secret_variables_to(&mut mask));
+            anyhow::anyhow!(mask.apply(&self.mirror.without_temporary_paths(
+                &format!("{error:#}"),
+                &twin,
+                &self.folder
+            )))
+        })
+    }
+
+    /// Flux writes its fields into the folder's own kustomization, so a prefix replaces that one's.
+    fn overlay(
+        &self,
+        kustomization: &Manifest,
+        fields: &mut Map,
+        survey: &mut Survey<'_>,
+    ) -> Result<(), values::Error> {
+        for (theirs, ours) in
+            [("targetNamespace", "namespace"), ("namePrefix", "namePrefix"), ("nameSuffix", "nameSuffix")]
+        {
+            fields.extend(kustomization.value(&["spec", theirs]).map(|value| (ours.to_owned(), value.clone())));
+        }
+        let mut components = Vec::new();
+        for (index, component) in kustomization.list(&["spec", "components"]).iter().enumerate() {
+            let path = component.expose_str().unwrap_or_default();
+            let name = inside(&self.folder, path, kustomization, &["spec", "components", &index.to_string()])?;
+            let exists = self.artifact.checkout.names_under(&name).next().is_some();
+            if exists || !kustomization.is_true(&["spec", "ignoreMissingComponents"]) {
+                survey.visit(&name)?;
+                components.push(component.clone());
+            }
+        }
+        survey.add_patches(&self.folder, kustomization, &["spec", "patches"])?;
+        append(fields, "components", &components);
+        for field in ["patches", "images"] {
+            append(fields, field, kustomization.list(&["spec", field]));
+        }
+        Ok(())
+    }
+}
+
+fn append(fields: &mut Map, field: &str, more: &[Value]) {
+    if !more.is_empty() {
+        let own = fields.get(field).and_then(Value::as_list).unwrap_or_default();
+        fields.insert(field.into(), Value::List([own, more].concat()));
+    }
+}

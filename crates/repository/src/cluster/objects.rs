@@ -1,0 +1,107 @@
+//! From kustomize's output to manifests that have their variables substituted and know where they come from.
+
+use std::rc::Rc;
+
+use values::checkout::{Checkout, join};
+use values::pipeline::ValuesFile;
+
+use crate::finding::{Finding, Severity};
+use crate::manifests::{self, Manifest, SUBSTITUTE_MARK};
+use crate::origin::{Applier, Origin};
+
+#[derive(Default)]
+pub(super) struct Built {
+    pub manifests: Vec<Manifest>,
+    pub findings: Vec<Finding>,
+}
+
+/// No other kind has a part in a release.
+fn is_of_interest(text: &str) -> bool {
+    text.lines().any(|line| {
+        matches!(line, "kind: Secret" | "kind: ConfigMap" | "kind: FluxInstance" | "kind: SopsSecret")
+            || (line.starts_with("apiVersion: ") && line.contains(".fluxcd.io/"))
+    })
+}
+
+fn parse(text: &str) -> Option<Manifest> {
+    manifests::parse(&ValuesFile { name: String::new(), content: text.as_bytes().to_vec().into() }).ok()?.pop()
+}
+
+pub(super) fn read_objects(output: &str, mut applier: Applier, checkout: &Checkout, folder: &str) -> Built {
+    // kustomize indents every string that has several lines, so this parts documents only.
+    let texts = output
+        .split("\n---\n")
+        .filter(|text| is_of_interest(text))
+        .map(|text| format!("{}\n", text.trim_end_matches('\n')));
+    let objects: Vec<(Manifest, String)> = texts.filter_map(|text| Some((parse(&text)?, text))).collect();
+    let secrets = objects.iter().filter(|(manifest, _)| manifest.kind() == "Secret");
+    applier.mentions = secrets.map(|(secret, _)| (secret.name().to_owned(), 0)).collect();
+    for line in output.lines() {
+        // A reference is a field such as `name` or `existingSecret`.
+        let (field, value) = line.rsplit_once(": ").unwrap_or_default();
+        let is_reference = field.ends_with("ame") || field.to_lowercase().contains("secret");
+        if let Some(count) = applier.mentions.get_mut(value).filter(|_| is_reference) {
+            *count += 1;
+        }
+    }
+    let applier = &Rc::new(applier);
+    let mut built = Built::default();
+    for (mut manifest, text) in objects {
+        manifest.origin = Some(origin_of(&manifest, applier, checkout, folder));
+        match substitute(&manifest, &text, applier, &mut built.findings) {
+            Ok(substituted) => built.manifests.push(substituted),
+            Err(cause) => {
+                let message = format!(
+                    "its variables cannot be substituted: {cause}; write `$${{` for a `${{` that is no variable"
+                );
+                built.findings.push(Finding::new(
+                    Severity::Error,
+                    "variable",
+                    manifest.error_at(&["metadata"], message),
+                ));
+            }
+        }
+    }
+    built
+}
+
+fn origin_of(manifest: &Manifest, applier: &Rc<Applier>, checkout: &Checkout, folder: &str) -> Origin {
+    let annotation = manifest.text(&["metadata", "annotations", "config.kubernetes.io/origin"]).unwrap_or_default();
+    let fields = document::parse_first_document(annotation.as_bytes()).unwrap_or_default();
+    let path =
+        fields.get("path").or(fields.get("configuredIn")).and_then(document::Value::expose_str).unwrap_or_default();
+    Origin {
+        applier: applier.clone(),
+        file: checkout.path_of(&join(folder, path).unwrap_or_default()),
+        is_generated: fields.contains_key("configuredIn"),
+        unresolved: Vec::new(),
+    }
+}
+
+fn substitute(
+    manifest: &Manifest,
+    text: &str,
+    applier: &Applier,
+    findings: &mut Vec<Finding>,
+) -> Result<Manifest, &'static str> {
+    let is_exempt = ["labels", "annotations"]
+        .iter()
+        .any(|part| manifest.text(&["metadata", part, SUBSTITUTE_MARK]) == Some("disabled"));
+    let Some(variables) = applier.variables.as_ref().filter(|_| !is_exempt && text.contains('$')) else {
+        return Ok(manifest.clone());
+    };
+    let substituted = variables.substitute(text)?;
+    let mut result = parse(&substituted.text).ok_or("the result is not valid YAML")?;
+    result.origin = manifest.origin.clone();
+    match (&mut result.origin, substituted.unset.first()) {
+        (Some(origin), _) if variables.is_incomplete => origin.unresolved = substituted.unset.into_iter().collect(),
+        (_, Some(name)) if manifest.kind() == "HelmRelease" => {
+            let message = format!(
+                "${{{name}}} is not set, so Flux fails or leaves it empty; set it in postBuild, or give it a default"
+            );
+            findings.push(Finding::new(Severity::Warning, "variable", manifest.error_at(&["metadata"], message)));
+        }
+        _ => {}
+    }
+    Ok(result)
+}

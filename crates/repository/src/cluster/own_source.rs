@@ -1,0 +1,58 @@
+//! Which sources serve the repository that the cluster's folder is in.
+
+use std::collections::HashSet;
+
+use values::checkout::{Checkout, join};
+
+use crate::inventory::Inventory;
+use crate::manifests::Manifest;
+use crate::origin::ObjectId;
+
+pub(super) fn is_kustomization(manifest: &Manifest) -> bool {
+    manifest.is_flux("kustomize", "Kustomization")
+}
+
+/// From the source's root. `None` if it leaves that.
+pub(super) fn folder_of(kustomization: &Manifest) -> Option<String> {
+    join("", kustomization.text(&["spec", "path"]).unwrap_or_default())
+}
+
+pub(super) fn source_of(kustomization: &Manifest, inventory: &Inventory) -> Option<ObjectId> {
+    inventory.referent_at(kustomization, &["spec", "sourceRef"])
+}
+
+/// `top` has the objects of the cluster's folder, and `bootstrap` is the Kustomization among them that applies it.
+pub(super) fn own_sources(top: &Inventory, bootstrap: Option<&Manifest>, checkout: &Checkout) -> HashSet<ObjectId> {
+    let mut own = HashSet::from_iter(bootstrap.and_then(|kustomization| source_of(kustomization, top)));
+    // `flux bootstrap` and Flux Operator create this one.
+    let usual = ObjectId::new("GitRepository", "flux-system", "flux-system");
+    own.extend(top.find(&usual).is_none().then_some(usual));
+    for kustomization in top.iter().filter(|manifest| is_kustomization(manifest)) {
+        let is_here = folder_of(kustomization)
+            .is_some_and(|folder| !folder.is_empty() && checkout.names_under(&folder).next().is_some());
+        let source = source_of(kustomization, top).filter(|source| is_here && source.kind != "ExternalArtifact");
+        own.extend(source.filter(|source| bootstrap.is_none() || top.find(source).is_none()));
+    }
+    own
+}
+
+/// The sources that have the URL and the reference of an own one, as tenants' often do.
+pub(super) fn twins(own: &HashSet<ObjectId>, inventory: &Inventory) -> Vec<ObjectId> {
+    let identity = |source: &Manifest| {
+        Some((repository_name(source.text(&["spec", "url"])?), source.value(&["spec", "ref"]).cloned()))
+    };
+    let mut known: Vec<_> = own.iter().filter_map(|id| identity(inventory.find(id)?)).collect();
+    known.dedup();
+    let sources = inventory.iter().filter(|manifest| manifest.is_flux("source", "GitRepository"));
+    sources
+        .filter(|source| identity(source).is_some_and(|identity| known.contains(&identity)))
+        .map(|source| inventory.id_of(source))
+        .collect()
+}
+
+/// The same for a repository's HTTPS and SSH addresses.
+fn repository_name(url: &str) -> String {
+    let address = url.split_once("://").map_or(url, |(_, address)| address);
+    let address = address.split_once('@').map_or(address, |(_, address)| address);
+    address.trim_end_matches('/').trim_end_matches(".git").to_lowercase()
+}

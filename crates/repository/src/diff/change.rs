@@ -1,0 +1,59 @@
+//! The result of a diff.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use document::leaves::for_each_leaf;
+use document::{Map, Value};
+
+/// One value that was added, removed or changed.
+pub struct Change {
+    pub path: String,
+    pub before: Option<Value>,
+    pub after: Option<Value>,
+    /// Its ciphertext differs under a new data key, which says nothing about the value.
+    pub is_uncertain: bool,
+}
+
+#[derive(Default)]
+pub struct ReleaseChanges {
+    /// Before and after.
+    pub chart: Option<[String; 2]>,
+    pub files: Option<[Vec<String>; 2]>,
+    /// For each file, the recipients that were removed and added.
+    pub recipients: BTreeMap<String, [Vec<String>; 2]>,
+    /// Files with a new data key, whose ciphertext was compared.
+    pub rotated: Vec<String>,
+    /// They can be secret.
+    pub values: Vec<Change>,
+    /// With secrets masked.
+    pub objects: Vec<Change>,
+}
+
+impl ReleaseChanges {
+    pub(super) fn is_empty(&self) -> bool {
+        self.chart.is_none()
+            && self.files.is_none()
+            && self.recipients.is_empty()
+            && self.values.is_empty()
+            && self.objects.is_empty()
+    }
+}
+
+pub(super) fn changes(before: &Map, after: &Map) -> Vec<Change> {
+    let before = leaves(before);
+    let after = leaves(after);
+    let paths: BTreeSet<&String> = before.keys().chain(after.keys()).collect();
+    let change_at = |path: &String| Change {
+        path: path.clone(),
+        before: before.get(path).copied().cloned(),
+        after: after.get(path).copied().cloned(),
+        is_uncertain: false,
+    };
+    paths.into_iter().filter(|path| before.get(*path) != after.get(*path)).map(change_at).collect()
+}
+
+pub(super) fn leaves(values: &Map) -> BTreeMap<String, &Value> {
+    let mut leaves = BTreeMap::new();
+    for_each_leaf(values, &mut |path, leaf| _ = leaves.insert(path.to_owned(), leaf));
+    leaves
+}

@@ -1,0 +1,158 @@
+//! One release on one side of a diff.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use document::leaves::for_each_leaf;
+use document::{Map, Value};
+use values::checkout::merge_values_files;
+use values::mask::Mask;
+use values::pipeline::ValuesFile;
+
+use crate::entries::as_sops_file;
+use crate::keys::Keys;
+use crate::listed_files::ListedFiles;
+use crate::manifests::Manifest;
+use crate::merge::Placeholders;
+use crate::recipients::{Recipients, metadata_of, recipients};
+use crate::workspace::{Fetch, Release, Workspace};
+
+pub(super) struct State<'a> {
+    pub workspace: &'a Workspace,
+    /// Not decrypted.
+    pub release: Release,
+    /// Its name or path, and its version.
+    pub chart: String,
+    /// What `valuesFiles` set.
+    defaults: Map,
+    listed: ListedFiles,
+}
+
+/// What a SOPS file shows without a key.
+pub(super) struct Envelope {
+    pub recipients: Recipients,
+    /// Its encrypted values and wrapped keys. Two files that share none have different data keys.
+    pub ciphertexts: BTreeSet<String>,
+}
+
+impl<'a> State<'a> {
+    pub fn read(workspace: &'a Workspace, manifest: &Manifest) -> Result<Self> {
+        let release = workspace.read_release(manifest)?;
+        let spec = &release.object.spec;
+        let chart_spec = workspace.chart_spec(&release).map(|(chart, _)| chart).unwrap_or_default();
+        let needs_chart = spec.uses_our_fields() && spec.values_files_source_ref.is_none();
+        let chart = workspace.chart(&release, if needs_chart { Fetch::IfNeeded } else { Fetch::Never })?;
+        let values_files = chart.iter().flat_map(|chart| &chart.values_files);
+        for file in values_files.clone() {
+            // It refuses ciphertext, which would be deployed as it is.
+            file.parse_plain()?;
+        }
+        let defaults = merge_values_files(values_files.map(|file| (file.name.as_str(), &file.content[..])))?;
+        let listed = workspace.listed_files(&release, chart.as_ref())?;
+
+        let source = workspace.chart_source(&release).and_then(|id| workspace.inventory.find(&id));
+        let in_source = |path: &[&str]| source.and_then(|source| source.text(path));
+        let reference =
+            ["digest", "commit", "semver", "tag"].iter().find_map(|field| in_source(&["spec", "ref", field]));
+        let built = chart
+            .as_ref()
+            .filter(|_| chart_spec.source_ref.kind.holds_folders())
+            .and_then(|local| local.chart.info().ok());
+        let version = built
+            .as_ref()
+            .and_then(|info| info.version.split('+').next())
+            .or(reference)
+            .or(chart_spec.version.as_deref());
+        let name = if chart_spec.chart.is_empty() {
+            in_source(&["spec", "url"]).unwrap_or_default()
+        } else {
+            &chart_spec.chart
+        };
+        let chart = format!("{name} {}", version.unwrap_or_default()).trim().to_owned();
+        Ok(Self { workspace, release, chart, defaults, listed })
+    }
+
+    pub async fn decrypted_release(&self, keys: &Keys) -> Result<Release> {
+        self.release.manifest.require_resolved()?;
+        Ok(self.workspace.read_release(&self.release.manifest.decrypted(&keys.keyring).await?)?)
+    }
+
+    /// `valuesFiles`, our files, `valuesFrom` and `values`, with the entries of `valuesFrom` that are not at hand.
+    pub async fn values(&self, keys: &Keys, placeholders: Placeholders) -> Result<(Map, Vec<values::Error>)> {
+        let merged =
+            self.workspace.merge(&self.decrypted_release(keys).await?, &self.listed, keys, placeholders).await?;
+        Ok((self.over_defaults(merged.values), merged.missing))
+    }
+
+    /// The same with ciphertext in place of each secret. sops keeps that of a value which has not changed.
+    pub fn sealed_values(&self) -> Result<Map> {
+        let mut from_files = Map::new();
+        for file in self.listed.encrypted.iter().chain(&self.listed.referencing) {
+            Value::merge_maps(&mut from_files, sealed(file)?);
+        }
+        let mut entries = BTreeMap::new();
+        let mut opaque = Map::new();
+        for (index, reference) in release::other_entries(&self.release.object) {
+            let Some(object) = self.workspace.find(&reference.kind, self.release.object.namespace(), &reference.name)
+            else {
+                continue;
+            };
+            let as_written =
+                ["stringData", "data"].iter().find_map(|section| object.value(&[section, reference.key()]));
+            if let Some(text) = as_written.filter(|text| text.expose_str().is_some_and(|text| text.starts_with("ENC[")))
+            {
+                opaque
+                    .insert(format!("({} {}, key {})", reference.kind, reference.name, reference.key()), text.clone());
+            } else if let Some(content) = object.entry(reference.key())? {
+                let shape = as_sops_file(&content).and_then(|file| file.shape().ok());
+                let content = shape.map_or(content, |shape| document::emit::yaml(&shape).expose().as_bytes().into());
+                entries.insert(index, release::Entry { content, is_secret: false });
+            }
+        }
+        let mut values = release::compose(&self.release.object, from_files, entries, &mut Mask::default())?.values;
+        values.append(&mut opaque);
+        Ok(self.over_defaults(values))
+    }
+
+    fn over_defaults(&self, values: Map) -> Map {
+        let mut all = self.defaults.clone();
+        Value::merge_maps(&mut all, values);
+        all
+    }
+
+    /// By the path that the HelmRelease lists.
+    pub fn envelopes(&self) -> BTreeMap<String, Envelope> {
+        let files = self.listed.encrypted.iter().chain(&self.listed.referencing);
+        let envelope = |file: &ValuesFile| {
+            let encrypted = file.parse_encrypted().ok()?;
+            let mut ciphertexts = BTreeSet::new();
+            for root in encrypted.documents().iter().filter_map(|root| root.to_map().ok()) {
+                for_each_leaf(&root, &mut |path, leaf| {
+                    let is_wrapped_key = path.starts_with("sops.") && path.ends_with(".enc");
+                    ciphertexts.extend(
+                        leaf.expose_str().filter(|text| is_wrapped_key || text.starts_with("ENC[")).map(str::to_owned),
+                    );
+                });
+            }
+            Some(Envelope { recipients: recipients(&metadata_of(&encrypted)), ciphertexts })
+        };
+        self.release
+            .object
+            .spec
+            .listed_files()
+            .into_iter()
+            .zip(files)
+            .filter_map(|(path, file)| Some((path, envelope(file)?)))
+            .collect()
+    }
+}
+
+fn sealed(file: &ValuesFile) -> Result<Map, values::Error> {
+    let Ok(encrypted) = file.parse_encrypted() else { return file.parse_plain() };
+    let shape = encrypted.shape().map_err(|error| file.error(error))?;
+    // A file in the binary format is one value.
+    let whole =
+        encrypted.documents().first().and_then(|root| root.get("data")?.expose_str()).filter(|_| shape.is_empty());
+    let name = file.name.rsplit('/').next().unwrap_or_default();
+    Ok(whole.map_or(shape, |text| Map::from([(format!("(all of {name})"), text.into())])))
+}

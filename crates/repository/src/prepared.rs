@@ -1,0 +1,67 @@
+//! A release with all that helm needs for it, and its rendering.
+
+use anyhow::{Result, bail};
+use document::{Map, SecretBytes};
+use release::Commands;
+use tempfile::TempPath;
+use values::helm::Helm;
+
+use crate::chart_file::{ChartFile, chart_file};
+use crate::keys::Keys;
+use crate::merge::{Merged, Placeholders};
+use crate::workspace::{Fetch, Release, Workspace};
+use crate::{Programs, post_render};
+
+/// What a chart is told of the cluster that it is rendered for.
+#[derive(Default)]
+pub struct Capabilities {
+    pub kube_version: Option<String>,
+    pub api_versions: Vec<String>,
+}
+
+pub struct Prepared {
+    pub release: Release,
+    pub chart: TempPath,
+    pub merged: Merged,
+}
+
+impl Workspace {
+    pub async fn prepare(&self, mut release: Release, keys: &Keys, placeholders: Placeholders) -> Result<Prepared> {
+        let label = release.label();
+        let warn = |warning: &str| self.options.console.warning(&format!("{label}: {warning}"));
+        let chart = self.chart(&release, Fetch::IfNeeded)?.ok_or_else(|| Self::no_chart(&release))?;
+        let merged = self.merge(&release, &self.listed_files(&release, Some(&chart))?, keys, placeholders).await?;
+        if let Some(missing) = merged.missing.first() {
+            bail!(missing.clone());
+        }
+        merged.warnings.iter().for_each(|warning| warn(warning));
+        let ChartFile { file, unsafe_schema } = chart_file(&chart.chart)?;
+        if let Some(cause) = unsafe_schema {
+            warn(&format!("the values are not checked against the schema: {cause}"));
+            release.object.spec.install.disable_schema_validation = true;
+            release.object.spec.upgrade.disable_schema_validation = true;
+        }
+        Ok(Prepared { release, chart: file, merged })
+    }
+}
+
+impl Prepared {
+    /// `values` are the merged ones, unless another rendering is wanted.
+    pub async fn render(
+        &self,
+        helm: &Helm,
+        programs: &Programs,
+        capabilities: &Capabilities,
+        values: &Map,
+    ) -> Result<SecretBytes> {
+        let mut run = Commands::new(&self.release.object, helm.major_version).template(&self.chart);
+        if let Some(version) = &capabilities.kube_version {
+            run.flag("kube-version", version);
+        }
+        for api in &capabilities.api_versions {
+            run.flag("api-versions", api);
+        }
+        let post_rendering = post_render::attach(helm, &mut run, &self.release.manifest, programs)?;
+        Ok(post_rendering.helm.run(&run, Some(values), &self.merged.mask).await?)
+    }
+}

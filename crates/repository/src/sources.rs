@@ -1,0 +1,196 @@
+//! The artifact that each source would serve, from the checkouts at hand.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use anyhow::Result;
+use document::Value;
+use globset::GlobBuilder;
+use values::checkout::{Checkout, join};
+
+use crate::inventory::Inventory;
+use crate::manifests::Manifest;
+use crate::options::{pick_named, pick_unnamed};
+use crate::origin::ObjectId;
+use crate::{Named, WorkspaceOptions, git};
+
+const GIT_IGNORED: &str =
+    "Git ignores it, so it never reaches Flux; take it out of .gitignore, or add it with `git add --force`";
+
+pub struct Artifact {
+    pub checkout: Checkout,
+    /// The working copy that it is made from.
+    pub folder: PathBuf,
+    commit: OnceCell<Option<String>>,
+}
+
+impl Artifact {
+    pub fn short_commit(&self) -> Option<&str> {
+        self.commit.get_or_init(|| git::head_commit(&self.folder)).as_deref()
+    }
+}
+
+/// All that decides an artifact, so that sources which agree share one.
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Recipe {
+    Folder { folder: PathBuf, kind: String, ignore: Option<String>, sparse: Vec<String> },
+    Generated(ObjectId),
+}
+
+pub struct Sources {
+    named: Vec<Named>,
+    /// The repository that the command is run on.
+    pub root: PathBuf,
+    /// The sources that serve that repository. `None` if any may.
+    pub own: Option<HashSet<ObjectId>>,
+    /// Files to read in place of those of the working copy, by the path of these.
+    pub drafts: HashMap<PathBuf, PathBuf>,
+    opened: RefCell<HashMap<Recipe, Rc<Artifact>>>,
+}
+
+impl Sources {
+    pub fn new(options: &WorkspaceOptions) -> Self {
+        let unnamed = pick_unnamed(&options.sources).map(Path::to_owned);
+        let serves_any = options.cluster.is_none() && (unnamed.is_some() || options.sources.is_empty());
+        let root = unnamed.or_else(|| git::root(options.cluster.as_ref()?)).unwrap_or_else(|| ".".into());
+        Self {
+            named: options.sources.clone(),
+            root,
+            own: (!serves_any).then(HashSet::new),
+            drafts: HashMap::new(),
+            opened: RefCell::default(),
+        }
+    }
+
+    pub fn is_own(&self, id: &ObjectId) -> bool {
+        self.own.as_ref().is_none_or(|own| own.contains(id))
+    }
+
+    /// `None` if it is not at hand.
+    pub fn artifact(&self, id: &ObjectId, inventory: &Inventory) -> Result<Option<Rc<Artifact>>> {
+        match pick_named(&self.named, &id.namespace, &id.name).or(self.is_own(id).then_some(&self.root)) {
+            Some(folder) => self.open(folder, &id.kind, inventory.find(id)).map(Some),
+            None => self.generate(id, inventory),
+        }
+    }
+
+    /// A folder as a source of this kind, and perhaps with this manifest, would serve it.
+    pub fn open(&self, folder: &Path, kind: &str, source: Option<&Manifest>) -> Result<Rc<Artifact>> {
+        let ignore = source.and_then(|source| source.text(&["spec", "ignore"]));
+        let sparse: Vec<&str> = source
+            .iter()
+            .flat_map(|source| source.list(&["spec", "sparseCheckout"]))
+            .filter_map(Value::expose_str)
+            .collect();
+        let recipe = Recipe::Folder {
+            folder: folder.to_owned(),
+            kind: kind.to_owned(),
+            ignore: ignore.map(str::to_owned),
+            sparse: sparse.iter().map(|folder| (*folder).to_owned()).collect(),
+        };
+        if let Some(known) = self.opened.borrow().get(&recipe) {
+            return Ok(known.clone());
+        }
+        let mut checkout =
+            if kind == "Bucket" { Checkout::open_bucket(folder, ignore)? } else { Checkout::open(folder, ignore)? };
+        if !sparse.is_empty() {
+            checkout.keep_only(&sparse);
+        }
+        if kind == "GitRepository" {
+            // `helm dependency build` puts there what source-controller would download.
+            let is_dependency = |name: &String| {
+                name.ends_with(".tgz") && Path::new(name).parent().is_some_and(|parent| parent.ends_with("charts"))
+            };
+            git::ignored_files(folder)
+                .iter()
+                .filter(|name| !is_dependency(name))
+                .for_each(|name| checkout.leave_out(name, GIT_IGNORED));
+        }
+        for (path, draft) in &self.drafts {
+            if let Some(name) = path.strip_prefix(folder).ok().and_then(Path::to_str) {
+                checkout.insert(name.to_owned(), draft.clone());
+            }
+        }
+        Ok(self.remember(recipe, checkout, folder))
+    }
+
+    fn remember(&self, recipe: Recipe, checkout: Checkout, folder: &Path) -> Rc<Artifact> {
+        let artifact = Rc::new(Artifact { checkout, folder: folder.to_owned(), commit: OnceCell::new() });
+        self.opened.borrow_mut().insert(recipe, artifact.clone());
+        artifact
+    }
+
+    /// An ExternalArtifact that an ArtifactGenerator copies together. One that merges or extracts is not at hand.
+    fn generate(&self, id: &ObjectId, inventory: &Inventory) -> Result<Option<Rc<Artifact>>> {
+        let recipe = Recipe::Generated(id.clone());
+        if let Some(known) = self.opened.borrow().get(&recipe) {
+            return Ok(Some(known.clone()));
+        }
+        let Some((generator, artifact)) = generator_of(id, inventory) else { return Ok(None) };
+        let mut checkout = Checkout::default();
+        for copy in artifact.get("copy").and_then(Value::as_list).unwrap_or_default() {
+            let (alias, pattern) = text(copy, "from").trim_start_matches('@').split_once('/').unwrap_or_default();
+            let reference = generator.list(&["spec", "sources"]).iter().find(|source| text(source, "alias") == alias);
+            let source = reference.and_then(|reference| inventory.referent(generator, reference));
+            let Some(source) =
+                source.filter(|source| source.kind != id.kind && ["", "Overwrite"].contains(&text(copy, "strategy")))
+            else {
+                return Ok(None);
+            };
+            let Some(from) = self.artifact(&source, inventory)? else { return Ok(None) };
+            copy_files(&from.checkout, pattern, copy, &mut checkout)?;
+        }
+        Ok(Some(self.remember(recipe, checkout, &self.root)))
+    }
+}
+
+fn text<'a>(object: &'a Value, field: &str) -> &'a str {
+    object.get(field).and_then(Value::expose_str).unwrap_or_default()
+}
+
+/// The ArtifactGenerator that makes an ExternalArtifact, and its entry for it.
+pub fn generator_of<'a>(id: &ObjectId, inventory: &'a Inventory) -> Option<(&'a Manifest, &'a Value)> {
+    if id.kind != "ExternalArtifact" {
+        return None;
+    }
+    let generators = inventory
+        .iter()
+        .filter(|manifest| manifest.kind() == "ArtifactGenerator" && inventory.namespace_of(manifest) == id.namespace);
+    let mut artifacts = generators
+        .flat_map(|generator| generator.list(&["spec", "artifacts"]).iter().map(move |artifact| (generator, artifact)));
+    artifacts.find(|(_, artifact)| text(artifact, "name") == id.name)
+}
+
+fn copy_files(from: &Checkout, pattern: &str, copy: &Value, into: &mut Checkout) -> Result<()> {
+    let compile =
+        |pattern: &str| GlobBuilder::new(pattern).literal_separator(true).build().map(|glob| glob.compile_matcher());
+    let excluded =
+        copy.get("exclude").and_then(Value::as_list).unwrap_or_default().iter().filter_map(Value::expose_str);
+    let excluded = excluded.map(compile).collect::<Result<Vec<_>, _>>()?;
+    let destination = text(copy, "to").trim_start_matches("@artifact");
+    let pattern = pattern.trim_end_matches('/');
+    let is_glob = pattern.contains(['*', '?', '[']);
+    let glob = compile(&if is_glob || from.has(pattern) {
+        pattern.to_owned()
+    } else {
+        format!("{pattern}/**").trim_start_matches('/').to_owned()
+    })?;
+    // As with cp, `folder/**` is what a folder holds, and `folder` the folder itself.
+    let stripped = match pattern.strip_suffix("**") {
+        Some(folder) => folder,
+        None if is_glob => "",
+        None if from.has(pattern) && !destination.ends_with('/') => pattern,
+        None => &pattern[..pattern.rfind('/').map_or(0, |slash| slash + 1)],
+    };
+    for name in from.names_under("").filter(|name| glob.is_match(name)) {
+        let relative = name.strip_prefix(stripped).unwrap_or(name);
+        let spellings = [name, relative, name.rsplit('/').next().unwrap_or(name)];
+        let is_excluded = excluded.iter().any(|glob| spellings.iter().any(|spelling| glob.is_match(spelling)));
+        if let Some(target) = join(destination, relative).filter(|_| !is_excluded) {
+            into.insert(target, from.path_of(name));
+        }
+    }
+    Ok(())
+}
