@@ -2,6 +2,7 @@
   name: flux-sops check
   description: Finds mistakes in HelmReleases and their encrypted values files. Needs flux-sops on PATH, and no key.
   entry: flux-sops check
+  # Replace these with --cluster=DIR, to check what Flux would apply.
   args: [--filename=., --source=.]
   language: system
   pass_filenames: false
