@@ -83,6 +83,8 @@ pub struct GitOps {
     pub git: Option<Server>,
     /// Merged into the HelmRelease's spec with each commit.
     pub changes: Json,
+    /// Puts our entry first in `valuesFrom`, as the first release needs it.
+    pub is_ours_first: bool,
     chart: Chart,
     registry: Server,
     packages: PathBuf,
@@ -105,6 +107,7 @@ impl GitOps {
             world,
             git: None,
             changes: json!({}),
+            is_ours_first: false,
             chart,
             registry: serve_folder(packages.clone()),
             packages,
@@ -151,8 +154,9 @@ impl GitOps {
                 );
             }
         }
-        // The ConfigMap comes first, as in most repositories, and has a password that must never win.
-        team.write("apps/values.yaml", format!("generated: '{}'\ndb: {{password: changeme}}\n", content.config_map));
+        // In most repositories the ConfigMap comes first, and has a password that must never win.
+        let default = if self.is_ours_first { "" } else { "db: {password: changeme}" };
+        team.write("apps/values.yaml", format!("generated: '{}'\n{default}\n", content.config_map));
         let mut objects = vec![self.release(content, &version)];
         if self.chart == Chart::Oci {
             let url = self.registry.url.replace("http:", "oci:") + "/shop";
@@ -180,11 +184,16 @@ impl GitOps {
             Chart::Git => json!({"chart": {"spec": {"reconcileStrategy": "ChartVersion"}}}),
             Chart::GitRevision => json!({}),
         };
+        let mut entries = [
+            json!({"kind": "ConfigMap", "name": "values"}),
+            json!({"kind": "Secret", "name": "shop-decrypted-values"}),
+        ];
+        entries.rotate_left(usize::from(self.is_ours_first));
         let values = json!({
             "maxHistory": 0,
             "valuesFilesSourceRef": {"kind": "GitRepository", "name": SHOP},
             "valuesFilesEncrypted": [FILE],
-            "valuesFrom": [{"kind": "ConfigMap", "name": "values"}, {"kind": "Secret", "name": "shop-decrypted-values"}],
+            "valuesFrom": entries,
             "values": {"inline": content.inline.to_string()},
         });
         merge(&mut spec, &values);

@@ -6,6 +6,7 @@ pub mod controller;
 pub mod fleet;
 pub mod flux;
 pub mod gitops;
+pub mod monorepo;
 pub mod process;
 pub mod proxy;
 pub mod replay;

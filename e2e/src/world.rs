@@ -31,7 +31,9 @@ impl Stage {
     }
 
     pub fn selector_flag(&self) -> String {
-        format!("--watch-label-selector={SHARD_LABEL}={}", self.shard)
+        let selector =
+            if self.shard.is_empty() { "!unwatched".to_owned() } else { format!("{SHARD_LABEL}={}", self.shard) };
+        format!("--watch-label-selector={selector}")
     }
 }
 
@@ -51,13 +53,16 @@ impl World {
 
     /// With the controller not started yet.
     pub fn new(plane: Arc<ControlPlane>, delivery: &'static str, arguments: &[&str]) -> Self {
-        let stage = Stage {
-            plane,
-            artifacts: Artifacts::default(),
-            delivery,
-            shard: unique("shard"),
-            namespaces: Mutex::default(),
-        };
+        Self::in_shard(plane, delivery, unique("shard"), arguments)
+    }
+
+    /// For a control plane of its own, whose objects then need no label.
+    pub fn unsharded(plane: Arc<ControlPlane>, delivery: &'static str) -> Self {
+        Self::in_shard(plane, delivery, String::new(), &[])
+    }
+
+    fn in_shard(plane: Arc<ControlPlane>, delivery: &'static str, shard: String, arguments: &[&str]) -> Self {
+        let stage = Stage { plane, artifacts: Artifacts::default(), delivery, shard, namespaces: Mutex::default() };
         let controller =
             Controller::new(&stage.plane.cluster, delivery, &[&[&*stage.selector_flag()], arguments].concat());
         Self { stage: Arc::new(stage), controller }

@@ -4,15 +4,18 @@ mod artifacts;
 mod binding;
 mod measure;
 mod releasing;
+mod repository;
 mod values;
 
-const PARTS: [(&str, fn()); 6] = [
+const PARTS: [(&str, fn()); 8] = [
     ("values", values::run),
     ("scale", binding::cold_start),
     ("latency", binding::latency),
     ("artifacts", artifacts::run),
     ("helm", releasing::against_bare_helm),
     ("flux", releasing::against_secret_generator),
+    ("growth", repository::growth),
+    ("cluster", repository::against_flux_local),
 ];
 
 fn main() {

@@ -36,6 +36,8 @@ fn every_revision_is_one_commits(delivery: &'static str, chart: Chart, waits: bo
     let commits = setting("FLUX_SOPS_COMMITS", 20);
     let mut random = StdRng::seed_from_u64(setting("FLUX_SOPS_SEED", 1) * 8 + chart as u64 * 2 + u64::from(waits));
     let mut shop = GitOps::start(ControlPlane::shared(), delivery, chart);
+    // So that the same run can be made with the first release.
+    shop.is_ours_first = true;
     shop.install(&json!({"wait": waits}));
     let mut content = Content::all(0);
     let mut good = vec![content];

@@ -12,6 +12,7 @@ mod harm;
 mod helm_delivery;
 mod helm_options;
 mod laptop;
+mod monorepo;
 mod operation;
 mod real_flux;
 mod sops_secret;
@@ -33,6 +34,7 @@ fn main() -> std::process::ExitCode {
         helm_delivery::trials(),
         helm_options::trials(),
         laptop::trials(),
+        monorepo::trials(),
         operation::trials(),
         real_flux::trials(),
         sops_secret::trials(),

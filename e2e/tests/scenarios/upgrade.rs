@@ -31,12 +31,7 @@ fn makes_no_helm_revision_and_holds_nothing() {
         let mut world = World::new(plane.clone(), delivery, &[]);
         world.controller.binary = binary.clone();
         let mut shop = GitOps::in_world(world, chart);
-        // The first release needs our entry first, so the ConfigMap's password has to go.
-        shop.changes = json!({"valuesFrom": [
-            {"kind": "Secret", "name": "shop-decrypted-values"},
-            {"kind": "ConfigMap", "name": "fixed"},
-        ]});
-        shop.team.apply("v1", "ConfigMap", "fixed", &json!({"data": {"values.yaml": "generated: '0'"}}));
+        shop.is_ours_first = true;
         shop.install(&json!({"wait": true}));
         shop
     });
@@ -63,7 +58,7 @@ fn makes_no_helm_revision_and_holds_nothing() {
     }
     assert_untouched(&shops);
     for shop in &mut shops {
-        let next = Content { config_map: 0, ..Content::all(1) };
+        let next = Content::all(1);
         shop.release_commit(next);
         assert_eq!(shop.released(), [Content::all(0), next]);
         assert_eq!(shop.team.warnings(), [""; 0]);
