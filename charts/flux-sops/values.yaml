@@ -2,7 +2,7 @@
 delivery: flux
 
 image:
-  # Where you pushed the image that the Dockerfile builds.
+  # Where you pushed the image that `make image` builds.
   repository: flux-sops
   # Defaults to the chart's appVersion.
   tag: ""
@@ -20,7 +20,7 @@ watchLabelSelector: ""
 noCrossNamespaceRefs: false
 defaultServiceAccount: ""
 defaultDecryptionServiceAccount: ""
-eventsAddr: http://notification-controller.flux-system.svc.cluster.local./
+eventsAddr: http://notification-controller.$(RUNTIME_NAMESPACE).svc.cluster.local./
 allowEndpoints: []
 allowAmbientCredentials: false
 sopsAgeSecret: ""
@@ -66,6 +66,9 @@ metrics:
   podMonitor:
     enabled: false
     labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
 
 networkPolicy:
   enabled: true
@@ -88,4 +91,22 @@ extraVolumeMounts: []
 nodeSelector: {}
 tolerations: []
 affinity: {}
-priorityClassName: ""
+# As Flux's own controllers: while this one is down, every change to a release is held.
+priorityClassName: system-cluster-critical
+# With more than one replica, at most one is evicted at a time.
+podDisruptionBudget:
+  enabled: true
+
+# On OpenShift, set runAsUser, runAsGroup and fsGroup to null.
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65534
+  runAsGroup: 65534
+  fsGroup: 65534
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
