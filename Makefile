@@ -1,4 +1,4 @@
-.PHONY: demo test test-installed bench dist kind generate
+.PHONY: demo test test-installed bench dist image-binary image kind generate
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
@@ -17,10 +17,10 @@ test:
 test-installed: dist
 	e2e/with-tools test e2e/installed dist/$(ARCHIVE).tar.gz
 
-# ONLY=values|scale|latency|artifacts|helm|flux runs one part.
+# ONLY=values|scale|latency|artifacts|helm|flux|growth|cluster runs one part.
 bench:
 	e2e/with-tools demo cargo build --release $(PROGRAMS)
-	e2e/with-tools demo $(TARGET)/release/examples/bench $(ONLY)
+	e2e/with-tools test $(TARGET)/release/examples/bench $(ONLY)
 
 dist:
 	cargo build --release --locked --package flux-sops
@@ -29,11 +29,20 @@ dist:
 	tar -C dist -czf dist/$(ARCHIVE).tar.gz $(ARCHIVE)
 	rm -r dist/$(ARCHIVE)
 
+# OpenSSL's RSA takes constant time; that of the default PGP back end does not.
+image-binary:
+	cargo build --release --locked --package flux-sops --no-default-features --features aws,azure,barbican,gcp,vault,pgp-openssl
+
+image: image-binary
+	e2e/with-tools image image/build $(TARGET)/release/flux-sops dist/image
+
 kind:
 	e2e/with-tools test e2e/with-tools kind e2e/kind
 
 generate:
+	e2e/with-tools demo deploy/render >deploy/manifests.yaml
 	cargo build $(PROGRAMS)
+	$(TARGET)/debug/flux-sops crd schema >deploy/schemas/helmrelease-helm-v2.json
 	$(TARGET)/debug/flux-sops crd patch -o kustomize >deploy/kustomize/kustomization.yaml
 	$(TARGET)/debug/flux-sops crd patch -o flux-instance >deploy/flux-instance.yaml
 	$(TARGET)/debug/flux-sops crd patch -o kustomize --require-reference >deploy/require-reference/kustomization.yaml
