@@ -9,6 +9,7 @@ mod meta;
 pub mod names;
 mod options;
 mod release;
+pub mod schema;
 mod sops_secret;
 mod source;
 mod source_kind;

@@ -67,6 +67,13 @@ Examples:
     /// Apply a HelmRelease's postRenderers to standard input; only helm runs this
     #[command(hide = true, name = repository::post_render::COMMAND)]
     PostRender(KustomizeArgs),
+    /// Add flux-sops to the folder that Flux installs itself from, or upgrade it there
+    #[command(after_help = "\
+Example:
+  flux-sops setup clusters/prod --image registry.example.com/flux-sops:0.1.0")]
+    Setup(SetupArgs),
+    /// Check the installation in the current kube context
+    Doctor,
     /// Run the controller, with the in-cluster account or else KUBECONFIG
     #[command(after_help = "\
 Examples:
@@ -269,6 +276,19 @@ pub enum DiffFormat {
     Json,
 }
 
+#[derive(Args)]
+pub struct SetupArgs {
+    /// The cluster's folder, or its flux-system folder
+    #[arg(value_name = "DIR")]
+    pub folder: PathBuf,
+    /// The controller's image
+    #[arg(long, value_name = "REF")]
+    pub image: String,
+    /// Add the policy that writes our valuesFrom entry, in the version that the cluster serves
+    #[arg(long, value_name = "VERSION", value_parser = ["v1", "v1beta1"])]
+    pub mutating_policy: Option<String>,
+}
+
 #[derive(Subcommand)]
 pub enum CrdCommand {
     /// Print the patch
@@ -281,6 +301,12 @@ pub enum CrdCommand {
     },
     /// Apply the patch in the current kube context
     Apply(PatchArgs),
+    /// Print a JSON schema of a HelmRelease with our fields, for kubeconform or an editor
+    Schema {
+        /// A file with Flux's HelmRelease CRD, or -. Without it, only our fields are checked
+        #[arg(long, value_name = "FILE")]
+        crd: Option<PathBuf>,
+    },
 }
 
 #[derive(Args, Clone, Copy)]

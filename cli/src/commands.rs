@@ -20,7 +20,7 @@ use crate::args::{
     ValuesFormat, WorkspaceArgs,
 };
 use crate::output::{self, Terminal};
-use crate::{changes, crd, findings, serve};
+use crate::{changes, crd, findings, installation, serve};
 
 pub async fn run(command: Command) -> Result<ExitCode> {
     match command {
@@ -35,6 +35,8 @@ pub async fn run(command: Command) -> Result<ExitCode> {
             std::io::stdin().read_to_end(&mut manifests)?;
             output::print(post_render::apply(manifests.into(), kustomize.program).await?.expose())?;
         }
+        Command::Setup(args) => installation::setup(args)?,
+        Command::Doctor => return Box::pin(installation::doctor()).await,
         Command::Controller(args) => return Ok(Box::pin(serve::run(*args)).await),
         Command::Crd(command) => Box::pin(crd::run(command)).await?,
         Command::Argocd(ArgocdCommand::Discover) => {

@@ -1,9 +1,11 @@
 //! `flux-sops crd`: the patch, in the forms that Flux installations take.
 
-use anyhow::Result;
+use std::path::Path;
+
+use anyhow::{Context, Result};
 use api::crd::PatchOptions;
 use api::names::HELM_RELEASE_CRD;
-use document::{Map, Value};
+use repository::manifests;
 
 use crate::args::{CrdCommand, PatchArgs, PatchFormat};
 use crate::output;
@@ -11,6 +13,10 @@ use crate::output;
 pub async fn run(command: CrdCommand) -> Result<()> {
     match command {
         CrdCommand::Patch { output: format, options } => output::print(patch_text(format, options.into()).as_bytes()),
+        CrdCommand::Schema { crd } => {
+            let schema = api::schema::helm_release(crd.as_deref().map(flux_schema).transpose()?);
+            output::print(format!("{schema:#}\n").as_bytes())
+        }
         CrdCommand::Apply(options) => {
             controller::setup::apply_crd_patch_with(options.into()).await?;
             output::note(format_args!("{HELM_RELEASE_CRD} has the fields of flux-sops"));
@@ -44,10 +50,19 @@ fn patch_text(format: PatchFormat, options: PatchOptions) -> String {
 }
 
 fn patches(patch: &serde_json::Value, indent: usize) -> String {
-    let operations = values::emit::yaml(&Map::from([("operations".to_owned(), Value::from(patch))]));
-    let head = format!(
-        "patches:\n  - target:\n      kind: CustomResourceDefinition\n      name: {HELM_RELEASE_CRD}\n    patch: |"
-    );
-    let operations = operations.expose().lines().skip(1).map(|line| format!("    {line}"));
-    head.lines().map(str::to_owned).chain(operations).map(|line| format!("{:indent$}{line}\n", "")).collect()
+    let entry = repository::setup::patch_entry("CustomResourceDefinition", HELM_RELEASE_CRD, patch);
+    format!("patches:\n{entry}").lines().map(|line| format!("{:indent$}{line}\n", "")).collect()
+}
+
+/// The schema of `v2` in Flux's HelmRelease CRD, from a file that has it among other manifests.
+fn flux_schema(file: &Path) -> Result<serde_json::Value> {
+    let manifests = manifests::parse(&manifests::read_values_file(file)?)?;
+    let crd = manifests.iter().find(|manifest| manifest.name() == HELM_RELEASE_CRD);
+    let version = crd.and_then(|crd| {
+        crd.list(&["spec", "versions"]).iter().find(|version| version.get("name") == Some(&"v2".into()))
+    });
+    let schema = version.and_then(|version| version.get("schema")?.get("openAPIV3Schema"));
+    Ok(schema
+        .context("it has no HelmRelease CRD; give gotk-components.yaml, or the output of `flux install --export`")?
+        .expose_json())
 }

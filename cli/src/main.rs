@@ -6,6 +6,7 @@ mod commands;
 mod crd;
 mod findings;
 mod helm_args;
+mod installation;
 mod output;
 mod serve;
 

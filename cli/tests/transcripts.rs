@@ -49,13 +49,15 @@ fn the_readme_and_the_docs() {
 
 #[test]
 fn generated_files_are_current() {
-    for (format, file) in [
-        ("kustomize", "deploy/kustomize/kustomization.yaml"),
-        ("flux-instance", "deploy/flux-instance.yaml"),
-        ("kustomize --require-reference", "deploy/require-reference/kustomization.yaml"),
-        ("flux-instance --require-reference", "deploy/require-reference/flux-instance.yaml"),
+    for (script, file) in [
+        ("flux-sops crd patch -o kustomize", "deploy/kustomize/kustomization.yaml"),
+        ("flux-sops crd patch -o flux-instance", "deploy/flux-instance.yaml"),
+        ("flux-sops crd patch -o kustomize --require-reference", "deploy/require-reference/kustomization.yaml"),
+        ("flux-sops crd patch -o flux-instance --require-reference", "deploy/require-reference/flux-instance.yaml"),
+        ("flux-sops crd schema", "deploy/schemas/helmrelease-helm-v2.json"),
+        ("deploy/render", "deploy/manifests.yaml"),
     ] {
-        let generated = run(&mut shell(&repository(""), &format!("flux-sops crd patch -o {format}")));
+        let generated = run(&mut shell(&repository(""), script));
         assert!(
             generated == std::fs::read_to_string(repository(file)).unwrap(),
             "{file} is stale; run `make generate`"

@@ -9,18 +9,13 @@ use kube::api::Patch;
 use kube::{Api, Client};
 use serde_json::json;
 
-use crate::runtime::{Failure, Outcome, Runtime, cluster_config, patch_params};
+use crate::runtime::{Failure, Outcome, cluster_config, patch_params};
 
 const PATCH_REMEDY: &str = "add the output of `flux-sops crd patch -o kustomize` to flux-system, or run `flux-sops crd apply`; \
      give either --require-reference unless you run helm delivery";
 
-/// Adds our fields to the HelmRelease CRD in the current kube context.
-pub async fn apply_crd_patch() -> anyhow::Result<()> {
-    apply_crd_patch_with(PatchOptions::default()).await
-}
-
-/// The same, with options.
-pub async fn apply_crd_patch_with(options: PatchOptions) -> anyhow::Result<()> {
+/// For the current kube context.
+pub(super) async fn users_client() -> anyhow::Result<Client> {
     // As kubectl: in a CI pod, the kubeconfig comes before the pod's own cluster.
     let config = match kube::Config::from_kubeconfig(&Default::default()).await {
         Ok(config) => config,
@@ -29,7 +24,17 @@ pub async fn apply_crd_patch_with(options: PatchOptions) -> anyhow::Result<()> {
         }
         Err(_) => cluster_config().await?,
     };
-    let crds: Api<CustomResourceDefinition> = Api::all(Client::try_from(config)?);
+    Ok(Client::try_from(config)?)
+}
+
+/// Adds our fields to the HelmRelease CRD in the current kube context.
+pub async fn apply_crd_patch() -> anyhow::Result<()> {
+    apply_crd_patch_with(PatchOptions::default()).await
+}
+
+/// The same, with options.
+pub async fn apply_crd_patch_with(options: PatchOptions) -> anyhow::Result<()> {
+    let crds: Api<CustomResourceDefinition> = Api::all(users_client().await?);
     let patch = Patch::<()>::Json(serde_json::from_value(api::crd::patch_with(options))?);
     match crds.patch(HELM_RELEASE_CRD, &patch_params(), &patch).await {
         Err(kube::Error::Api(status)) if status.code == 404 => {
@@ -43,8 +48,8 @@ pub async fn apply_crd_patch_with(options: PatchOptions) -> anyhow::Result<()> {
 }
 
 /// Fails unless the CRD has our fields now. Without them, every HelmRelease looks as if its user had removed them.
-pub(crate) async fn require_patched_crd(runtime: &Runtime) -> Outcome<()> {
-    let crd = Api::<CustomResourceDefinition>::all(runtime.client.clone()).get_opt(HELM_RELEASE_CRD).await?;
+pub(crate) async fn require_patched_crd(client: &Client) -> Outcome<()> {
+    let crd = Api::<CustomResourceDefinition>::all(client.clone()).get_opt(HELM_RELEASE_CRD).await?;
     let crd =
         crd.ok_or_else(|| Failure::retry(reason::API_ERROR, "the cluster has no HelmRelease CRD; install Flux first"))?;
     match api::crd::missing_fields(&json!(crd)).join(", ") {

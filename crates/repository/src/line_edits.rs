@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 
 #[derive(Clone, Default)]
-pub(super) struct Edits {
+pub struct Edits {
     /// By line number. `None` removes the line.
     replaced: BTreeMap<u32, Option<String>>,
     /// Lines to put before the one of that number.
     inserted: BTreeMap<u32, Vec<String>>,
+    appended: Vec<String>,
 }
 
 /// A file's lines, without their endings. The first has the number 1.
-pub(super) struct Lines<'a>(Vec<&'a str>);
+pub struct Lines<'a>(Vec<&'a str>);
 
 fn is_content(line: &str) -> bool {
     !line.trim().is_empty() && !line.trim_start().starts_with('#')
@@ -73,9 +74,14 @@ impl Edits {
         self.inserted.insert(number, lines);
     }
 
+    pub fn append(&mut self, lines: Vec<String>) {
+        self.appended.extend(lines);
+    }
+
     pub fn extend(&mut self, more: Self) {
         self.replaced.extend(more.replaced);
         self.inserted.extend(more.inserted);
+        self.appended.extend(more.appended);
     }
 
     pub fn apply(&self, text: &str) -> String {
@@ -89,6 +95,10 @@ impl Edits {
                 None => edited += line,
             }
         }
+        if !self.appended.is_empty() && !edited.ends_with('\n') {
+            edited += ending;
+        }
+        edited.extend(self.appended.iter().map(|new| format!("{new}{ending}")));
         edited
     }
 }

@@ -11,6 +11,8 @@ mod guarantees;
 mod harm;
 mod helm_delivery;
 mod helm_options;
+mod image;
+mod installation;
 mod laptop;
 mod monorepo;
 mod operation;
@@ -33,6 +35,8 @@ fn main() -> std::process::ExitCode {
         harm::trials(),
         helm_delivery::trials(),
         helm_options::trials(),
+        image::trials(),
+        installation::trials(),
         laptop::trials(),
         monorepo::trials(),
         operation::trials(),

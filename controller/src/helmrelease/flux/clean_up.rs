@@ -15,7 +15,7 @@ pub(super) async fn clean_up(reconciliation: &mut Reconciliation, held: &mut Hel
     if reconciliation.release.spec.values_binding.is_none() && reconciliation.status().encrypted_values.is_none() {
         return Ok(());
     }
-    crate::setup::require_patched_crd(reconciliation.runtime()).await?;
+    crate::setup::require_patched_crd(&reconciliation.runtime().client).await?;
     let generation = reconciliation.release.metadata.generation;
     reconciliation.refresh().await?;
     reconciliation

@@ -155,7 +155,7 @@ async fn store(
     closing.await?;
     if status_token(&reconciliation.latest) != Some(&token) {
         // The API server pruned it, so the gate is not closed.
-        crate::setup::require_patched_crd(reconciliation.runtime()).await?;
+        crate::setup::require_patched_crd(&reconciliation.runtime().client).await?;
         return Err(Failure::stale());
     }
     secret.annotations_mut().insert(TOKEN_ANNOTATION.into(), token.clone());

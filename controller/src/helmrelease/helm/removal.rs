@@ -86,7 +86,7 @@ pub(super) async fn let_go(reconciliation: &mut Reconciliation) -> Outcome<()> {
     if reconciliation.status().encrypted_values.is_none() {
         return Ok(());
     }
-    crate::setup::require_patched_crd(reconciliation.runtime()).await?;
+    crate::setup::require_patched_crd(&reconciliation.runtime().client).await?;
     let is_taken_over = reconciliation.has_finalizer(api::names::FLUX_FINALIZER);
     if !is_taken_over {
         chart::delete(reconciliation).await?;

@@ -1,6 +1,5 @@
 //! `migrate`: from the secretGenerator recipe to `valuesFilesEncrypted`.
 
-mod edit;
 mod plan;
 mod recipe;
 

@@ -7,11 +7,11 @@ use anyhow::{Context, Result, bail};
 use document::Map;
 use values::Cause;
 
-use super::edit::Edits;
 use super::recipe::{convert, read_text, recipe_entries, remove_empty_list};
 use crate::WorkspaceOptions;
 use crate::finding::Severity;
 use crate::keys::{Keys, Reach};
+use crate::line_edits::Edits;
 use crate::manifests::Manifest;
 use crate::merge::Placeholders;
 use crate::origin::{ObjectId, shown};

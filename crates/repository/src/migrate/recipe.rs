@@ -8,9 +8,9 @@ use api::ValuesFrom;
 use document::{Node, Value};
 use values::checkout::join;
 
-use super::edit::{Edits, Lines};
 use crate::cluster::kustomization_in;
 use crate::entries::as_sops_file;
+use crate::line_edits::{Edits, Lines};
 use crate::manifests::{self, KUSTOMIZATION_FILES, Manifest, read_values_file};
 use crate::origin::{ObjectId, descend, shown};
 use crate::sources::Artifact;

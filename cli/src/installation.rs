@@ -1,0 +1,43 @@
+//! `setup` and `doctor`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use repository::setup::{Route, SetupOptions};
+
+use crate::args::SetupArgs;
+use crate::output::{self, Colour};
+
+pub fn setup(args: SetupArgs) -> Result<()> {
+    let setup = repository::setup::setup(&SetupOptions {
+        folder: args.folder,
+        image: args.image,
+        mutating_policy: args.mutating_policy,
+    })?;
+    output::print(
+        setup.written.iter().map(|path| format!("wrote {}\n", path.display())).collect::<String>().as_bytes(),
+    )?;
+    output::note(match setup.route {
+        _ if setup.written.is_empty() => "nothing is new",
+        Route::Bootstrap => "commit and push that, then run `flux-sops doctor`",
+        Route::Operator => {
+            "merge the output of `flux-sops crd patch --require-reference -o flux-instance` into the FluxInstance, and commit both"
+        }
+        Route::Install => {
+            "the folder has no CRDs of Flux, so run `flux-sops crd apply --require-reference`, then commit"
+        }
+    });
+    Ok(())
+}
+
+pub async fn doctor() -> Result<ExitCode> {
+    let diagnoses = controller::setup::doctor().await?;
+    for diagnosis in &diagnoses {
+        let (colour, sign, text) = match diagnosis {
+            Ok(fact) => (Colour::Green, '✔', fact),
+            Err(problem) => (Colour::Red, '✗', problem),
+        };
+        output::print(format!("{} {text}\n", colour.paint(&std::io::stdout(), sign)).as_bytes())?;
+    }
+    Ok(if diagnoses.iter().all(Result::is_ok) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
