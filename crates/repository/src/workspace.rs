@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use api::{HelmRelease, SourceRef, non_empty};
 use document::Value;
 use serde::de::DeserializeOwned;
+use values::mask::Mask;
 use values::pipeline::ValuesFile;
 
 use crate::fetch::{Cache, fetch_repository};
@@ -26,6 +27,8 @@ pub struct Workspace {
     pub cache: Cache,
     /// What could not be read or built, or is not at hand.
     pub findings: Vec<Finding>,
+    /// The variables that come from Secrets. They can be in any path, name or address that a message quotes.
+    pub secret_variables: Mask,
 }
 
 /// Whether a chart or a source that is not at hand is fetched.
@@ -97,7 +100,15 @@ impl Workspace {
         if let Some(folder) = &options.cluster {
             findings.extend(cluster::walk(folder, options, &mut sources, &mut inventory, &keys.keyring).await?);
         }
-        Ok(Self { options: options.clone(), inventory, sources, cache: Cache::new(options), findings })
+        let mut secret_variables = Mask::default();
+        let mut appliers = HashSet::new();
+        let one_of_each = inventory.iter().filter(|manifest| {
+            manifest.origin.as_ref().is_some_and(|origin| appliers.insert(Rc::as_ptr(&origin.applier)))
+        });
+        one_of_each.for_each(|manifest| manifest.add_secret_variables_to(&mut secret_variables));
+        findings.iter_mut().for_each(|finding| finding.message = secret_variables.apply(&finding.message));
+        let cache = Cache::new(options, secret_variables.clone());
+        Ok(Self { options: options.clone(), inventory, sources, cache, findings, secret_variables })
     }
 
     /// Fails on the first manifest that cannot be read or built, unless the release that was asked for is there.

@@ -68,6 +68,7 @@ pub async fn check(options: &CheckOptions) -> Result<Report> {
         checker.check_manifest(manifest).await;
     }
     let mut report = checker.report;
+    report.findings.iter_mut().for_each(|finding| finding.message = workspace.secret_variables.apply(&finding.message));
     report.findings.sort();
     report.findings.dedup();
     Ok(report)

@@ -40,9 +40,14 @@ impl Job {
             }
             Err(error) => {
                 let error = error.downcast::<values::Error>().unwrap_or_else(|error| self.error(format!("{error:#}")));
-                // A patch may be aimed at an object of a remote base.
+                let has_several_env_files = error.message.contains("repeats the key `sops_");
                 let finding = match survey.localized.is_empty() {
+                    _ if has_several_env_files => {
+                        let message = "a generator has several encrypted env files, which only Flux can merge, so this is not checked";
+                        Finding::new(Severity::Notice, "not-checked", self.error(message.into()))
+                    }
                     true => Finding::new(Severity::Error, "build", error),
+                    // A patch may be aimed at an object of a remote base.
                     false => Finding::new(Severity::Notice, "not-checked", error),
                 };
                 Built { manifests: Vec::new(), findings: vec![finding] }

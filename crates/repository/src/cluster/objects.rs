@@ -37,10 +37,7 @@ pub(super) fn read_objects(output: &str, mut applier: Applier, checkout: &Checko
     let secrets = objects.iter().filter(|(manifest, _)| manifest.kind() == "Secret");
     applier.mentions = secrets.map(|(secret, _)| (secret.name().to_owned(), 0)).collect();
     for line in output.lines() {
-        // A reference is a field such as `name` or `existingSecret`.
-        let (field, value) = line.rsplit_once(": ").unwrap_or_default();
-        let is_reference = field.ends_with("ame") || field.to_lowercase().contains("secret");
-        if let Some(count) = applier.mentions.get_mut(value).filter(|_| is_reference) {
+        if let Some(count) = applier.mentions.get_mut(line.rsplit(' ').next().unwrap_or_default()) {
             *count += 1;
         }
     }

@@ -30,6 +30,15 @@ pub struct ReleaseChanges {
 }
 
 impl ReleaseChanges {
+    /// The names and paths in it, which are shown without `--show-values`.
+    pub(super) fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        let paths = self.values.iter_mut().chain(&mut self.objects).map(|change| &mut change.path);
+        paths
+            .chain(self.chart.iter_mut().flatten())
+            .chain(self.files.iter_mut().flatten().flatten())
+            .chain(&mut self.rotated)
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.chart.is_none()
             && self.files.is_none()

@@ -40,13 +40,26 @@ struct Comparison<'a> {
 /// The changes of each release that has any, by namespace and name.
 pub async fn diff(options: &DiffOptions) -> Result<BTreeMap<String, ReleaseChanges>> {
     let keys = &Keys::load(&options.workspace.keys, Reach::Everything)?;
-    let current = Workspace::open(&options.workspace, keys).await?;
-    let base = &Base::of(&current, &options.base, keys).await?;
+    let current = &Workspace::open(&options.workspace, keys).await?;
+    let base = &Base::of(current, &options.base, keys).await?;
+    let masked = |text: &str| current.secret_variables.apply(&base.workspace.secret_variables.apply(text));
+    let outcome = compare_all(options, keys, current, base).await;
+    let mut by_release = outcome.map_err(|error| anyhow!(masked(&format!("{error:#}"))))?;
+    by_release.values_mut().flat_map(ReleaseChanges::texts_mut).for_each(|text| *text = masked(text));
+    Ok(by_release)
+}
+
+async fn compare_all(
+    options: &DiffOptions,
+    keys: &Keys,
+    current: &Workspace,
+    base: &Base,
+) -> Result<BTreeMap<String, ReleaseChanges>> {
     let helm = if options.rendered { Some(Helm::find(&options.workspace.programs.helm, None).await?) } else { None };
     let mut comparison = Comparison { options, keys, base, helm, sealed: 0 };
 
     let mut labels = BTreeSet::new();
-    for workspace in [&current, &base.workspace] {
+    for workspace in [current, &base.workspace] {
         labels.extend(workspace.selected_manifests()?.into_iter().map(|manifest| workspace.inventory.id_of(manifest)));
     }
     if labels.is_empty() {
@@ -61,7 +74,7 @@ pub async fn diff(options: &DiffOptions) -> Result<BTreeMap<String, ReleaseChang
     let mut by_release = BTreeMap::new();
     for id in labels {
         // On one side it may get its secrets without our fields.
-        let after = current.inventory.find(&id).map(|manifest| State::read(&current, manifest)).transpose()?;
+        let after = current.inventory.find(&id).map(|manifest| State::read(current, manifest)).transpose()?;
         let before =
             match base.workspace.inventory.find(&id).map(|manifest| State::read(&base.workspace, manifest)).transpose()
             {

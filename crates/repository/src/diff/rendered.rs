@@ -17,7 +17,7 @@ const HIDDEN: &str = "***";
 
 #[derive(Default)]
 pub(super) struct Rendering {
-    /// By `KIND/NAME`.
+    /// By `KIND/NAME`, or `KIND/NAMESPACE/NAME`.
     objects: Map,
     /// The same from other secrets. What differs is derived from a secret, in whatever way.
     control: Map,
@@ -45,20 +45,24 @@ async fn objects(state: &State<'_>, prepared: &Prepared, helm: &Helm, values: &M
     let parsed = parsed.map_err(|_| {
         anyhow::anyhow!("{} renders to invalid YAML; see `flux-sops template`", prepared.release.label())
     })?;
-    Ok(parsed
-        .into_iter()
-        .map(|object| (format!("{}/{}", object.kind(), object.name()), Value::Map(object.fields)))
-        .collect())
+    let keyed = |object: manifests::Manifest| {
+        let parts = [Some(object.kind()), object.text(&["metadata", "namespace"]), Some(object.name())];
+        (parts.into_iter().flatten().collect::<Vec<_>>().join("/"), Value::Map(object.fields))
+    };
+    Ok(parsed.into_iter().map(keyed).collect())
 }
 
-/// Every character changes, and keeps its class, so that a schema's patterns still match.
+/// Every letter and digit changes, and keeps its class, so that a schema's patterns still match.
 fn replace_secrets(value: &mut Value, mask: &Mask) {
+    let has_letters =
+        value.expose_str().is_some_and(|text| text.contains(|character: char| character.is_ascii_alphanumeric()));
     let next = |character: char| match character {
         'z' => 'a',
         'Z' => 'A',
         '9' => '0',
         _ if character.is_ascii_alphanumeric() => char::from(character as u8 + 1),
-        other => other,
+        _ if character.is_ascii() && has_letters => character,
+        _ => 'x',
     };
     match value {
         Value::Map(map) => map.values_mut().for_each(|inner| replace_secrets(inner, mask)),

@@ -6,11 +6,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use aws_lc_rs::digest;
+use values::mask::Mask;
 
 use crate::{Console, WorkspaceOptions};
 
 pub struct Cache {
     offline: bool,
+    /// An address can have a secret variable in it.
+    mask: Mask,
     console: &'static dyn Console,
     /// Nothing is tried twice in one run.
     outcomes: RefCell<HashMap<String, Result<PathBuf, String>>>,
@@ -30,8 +33,8 @@ fn root() -> Result<PathBuf> {
 }
 
 impl Cache {
-    pub fn new(options: &WorkspaceOptions) -> Self {
-        Self { offline: options.offline, console: options.console, outcomes: RefCell::default() }
+    pub fn new(options: &WorkspaceOptions, mask: Mask) -> Self {
+        Self { offline: options.offline, mask, console: options.console, outcomes: RefCell::default() }
     }
 
     /// The folder for `what`. `fetch` fills an empty one.
@@ -42,9 +45,9 @@ impl Cache {
         fetch: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<PathBuf> {
         let mut outcomes = self.outcomes.borrow_mut();
-        let outcome = outcomes
-            .entry(what.to_owned())
-            .or_insert_with(|| self.refresh(what, reference, fetch).map_err(|error| format!("{error:#}")));
+        let outcome = outcomes.entry(what.to_owned()).or_insert_with(|| {
+            self.refresh(what, reference, fetch).map_err(|error| self.mask.apply(&format!("{error:#}")))
+        });
         outcome.clone().map_err(|cause| anyhow!(cause))
     }
 
@@ -57,7 +60,7 @@ impl Cache {
         if self.offline {
             bail!("{what} is not in the cache; run once without --offline");
         }
-        self.console.note(&format!("fetching {what}"));
+        self.console.note(&format!("fetching {}", self.mask.apply(what)));
         std::fs::create_dir_all(&root).with_context(|| format!("cannot create {}", root.display()))?;
         // It gets its name only when it is whole.
         let scratch = tempfile::tempdir_in(&root)?;

@@ -142,20 +142,32 @@ fn generator_of(secret: &Manifest, entry: &ValuesFrom, artifact: &Artifact) -> R
     let folder = name.rsplit_once('/').map_or("", |(folder, _)| folder);
     let (_, kustomization) =
         kustomization_in(checkout, folder)?.context("its generator is not in a kustomization.yaml")?;
+    // Only its own build can name a Secret that has a hash in its name.
+    let hashed =
+        entry.name.rsplit_once('-').filter(|(_, hash)| hash.len() == 10 && !hash.contains(['a', 'e', 'i', 'o', 'u']));
+    let (unhashed, _) =
+        hashed.with_context(|| format!("the Secret {} has a fixed name, so anything may use it", entry.name))?;
     let content = secret.entry(entry.key())?.unwrap_or_default();
-    for (index, generator) in kustomization.list(&["secretGenerator"]).iter().enumerate() {
+    let mut generators: Vec<_> = kustomization.list(&["secretGenerator"]).iter().enumerate().collect();
+    // One name can end in another.
+    generators.sort_by_key(|(_, generator)| {
+        std::cmp::Reverse(generator.get("name").and_then(Value::expose_str).map(str::len))
+    });
+    for (index, generator) in generators {
         let name = generator.get("name").and_then(Value::expose_str).unwrap_or_default().to_owned();
         let listed =
             generator.get("files").and_then(Value::as_list).unwrap_or_default().iter().filter_map(Value::expose_str);
-        let mut files = listed.filter_map(|item| join(folder, item.split_once('=').map_or(item, |(_, path)| path)));
+        let with_key =
+            listed.map(|item| item.split_once('=').unwrap_or((item.rsplit('/').next().unwrap_or(item), item)));
+        let mut files = with_key.filter(|(key, _)| *key == entry.key()).filter_map(|(_, path)| join(folder, path));
         let values_file =
             files.find(|file| checkout.read(file).is_ok_and(|own| own.as_deref() == Some(content.expose())));
-        if let Some(values_file) = values_file.filter(|_| entry.name.contains(&name)) {
+        if let Some(values_file) = values_file.filter(|_| unhashed.ends_with(&name)) {
             ensure!(secret.entry_names().count() == 1, "the generator {name} has other entries too");
             return Ok(Generator { name, values_file, kustomization: kustomization.clone(), index });
         }
     }
-    bail!("an overlay merges into or replaces the generator of {}", entry.name)
+    bail!("an overlay renames, merges into or replaces the generator of {}", entry.name)
 }
 
 /// In any cluster of the repository.
