@@ -10,7 +10,7 @@ use values::paths::Root;
 
 use super::context::Context;
 use super::files;
-use super::kustomization::{Progress, Spec, applier_of, commit_of, has_source};
+use super::kustomization::{Progress, Spec, applier_of, commit_of, has_source, is_skipped};
 use super::reconciliation::Reconciliation;
 use super::sources::{self, Resolved, Sources};
 use crate::runtime::names::checked_name;
@@ -113,7 +113,9 @@ async fn of_applied_commit(
     if reconciliation.commit.is_none() && spec == Spec::Changed {
         return Err(waiting_for(kustomization));
     }
-    look_ahead(reconciliation, kustomization, origin).await?;
+    if !is_skipped(&release) {
+        look_ahead(reconciliation, kustomization, origin).await?;
+    }
 
     let mut revision = reconciliation.commit.as_ref().map(|commit| commit.revision.clone());
     let chart = sources::current_chart(&context, &release)?;

@@ -145,15 +145,19 @@ pub(super) struct AppliedCommit {
 /// `None` if that is not known, because the spec may be from a commit that is applied only in part.
 pub(super) fn commit_of(release: &HelmRelease, spec: Spec, kustomization: &Kustomization) -> Option<AppliedCommit> {
     let progress = Progress::of(kustomization);
+    let recorded = release.status.encrypted_values.as_ref().and_then(|recorded| {
+        Some(AppliedCommit { revision: recorded.applied_revision.clone()?, applied_at: recorded.applied_at.clone() })
+    });
+    if recorded.is_some() && is_skipped(release) {
+        return recorded;
+    }
     if let Some(revision) = progress.applied_revision {
         return Some(AppliedCommit {
             revision: revision.to_owned(),
             applied_at: applied_at(release).map(|time| time.to_string()),
         });
     }
-    let recorded = release.status.encrypted_values.as_ref()?;
-    let recorded =
-        AppliedCommit { revision: recorded.applied_revision.clone()?, applied_at: recorded.applied_at.clone() };
+    let recorded = recorded?;
     if spec == Spec::Published {
         return Some(recorded);
     }
@@ -167,6 +171,17 @@ pub(super) fn commit_of(release: &HelmRelease, spec: Spec, kustomization: &Kusto
     let never_came_to_apply = progress.step == Step::Preparing
         && kustomization.status.last_applied_revision.as_ref() == Some(&recorded.revision);
     (is_edited_by_hand || never_came_to_apply).then_some(recorded)
+}
+
+/// kustomize-controller is told to leave it as it is, and reports later commits as applied all the same.
+pub(super) fn is_skipped(release: &HelmRelease) -> bool {
+    let marks = [("reconcile", "disabled"), ("ssa", "Ignore"), ("ssa", "IfNotPresent")];
+    marks.iter().any(|(name, value)| {
+        let name = format!("kustomize.toolkit.fluxcd.io/{name}");
+        [release.annotations(), release.labels()]
+            .iter()
+            .any(|pairs| pairs.get(&name).is_some_and(|own| own.eq_ignore_ascii_case(value)))
+    })
 }
 
 fn spec_writers(release: &HelmRelease) -> impl Iterator<Item = (&str, Timestamp)> {

@@ -16,6 +16,8 @@ pub fn trials() -> Vec<Trial> {
         helm_delivery_releases_a_commit_whole,
         a_commit_that_is_applied_in_part_holds_the_release_and_says_so,
         a_failure_closes_the_gate_and_stays_in_ready,
+        a_broken_commit_stays_held_when_its_artifact_is_gone,
+        a_release_that_the_kustomization_skips_keeps_its_files,
         an_outage_of_the_source_holds_nothing,
         another_namespaces_kustomization_can_be_kept_from_tenants,
         it_works_where_no_kustomization_crd_is,
@@ -211,6 +213,34 @@ fn a_failure_closes_the_gate_and_stays_in_ready() {
 
     team.set_secret("sops-keys", &json!({"age.agekey": new_key.identity}));
     wait_until_admitted(&team, 0, 1);
+}
+
+fn a_broken_commit_stays_held_when_its_artifact_is_gone() {
+    let mut world = World::start("flux", &[]);
+    let team = installed(&world);
+    team.write(FILE, "not: encrypted");
+    commit_as_written(&team, 0).play(&team, &ATTEMPT);
+    team.wait_for(SHOP, "Ready", "DecryptionFailed");
+    world.controller.kill();
+    commit(&team, 2);
+    world.controller.start();
+    team.wait_for(SHOP, "Ready", "RevisionSuperseded");
+    (0..3).for_each(|_| team.reconcile(&world.controller, SHOP));
+    assert_contains(&attempt(&team).unwrap_err(), &["held:"]);
+}
+
+fn a_release_that_the_kustomization_skips_keeps_its_files() {
+    let world = World::start("flux", &[]);
+    let team = installed(&world);
+    team.patch(
+        "HelmRelease",
+        SHOP,
+        &json!({"metadata": {"annotations": {"kustomize.toolkit.fluxcd.io/reconcile": "disabled"}}}),
+    );
+    team.reconcile(&world.controller, SHOP);
+    commit(&team, 1).play(&team, &[Write::Fetching, Write::Building, Write::Applying, Write::Done]);
+    team.patch("HelmRelease", SHOP, &json!({"spec": {"values": {"inline": 100}}}));
+    wait_until_admitted(&team, 100, 0);
 }
 
 fn an_outage_of_the_source_holds_nothing() {

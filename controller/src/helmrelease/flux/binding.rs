@@ -99,7 +99,7 @@ pub(super) async fn recorded_version(context: &Context, release: &HelmRelease, s
     // A binding without a generation has the artifact's revision there instead.
     if let Some(binding) = release.spec.values_binding.as_ref().filter(|binding| binding.generation.is_some())
         && is_same_chart
-        && recorded.is_some_and(|recorded| recorded.observed_inputs.is_some())
+        && (binding.chart_revision == chart.artifact.revision || is_recorded(release, binding))
     {
         return Ok(binding.chart_revision.clone());
     }
@@ -131,4 +131,10 @@ pub(super) fn require_new_version(release: &HelmRelease, chart: &Resolved, versi
         chart.key, chart.artifact.revision
     );
     Err(Failure::retry(reason::ARTIFACT_FAILED, message))
+}
+
+/// Whether the status was written after this binding. Otherwise the binding may be for another chart than it names.
+fn is_recorded(release: &HelmRelease, binding: &ValuesBinding) -> bool {
+    let decrypted = api::find_condition(&release.status.conditions, api::conditions::VALUES_DECRYPTED);
+    decrypted.is_some_and(|decrypted| decrypted.status == "True" && decrypted.observed_generation >= binding.generation)
 }
