@@ -1,7 +1,9 @@
 //! Decrypts a SopsSecret, and makes its Secrets match its templates.
 
+use std::collections::BTreeMap;
+
 use api::conditions::reason;
-use api::names::{ADOPT_ANNOTATION, KEY_ACCOUNT_ANNOTATION, KEY_SECRET_ANNOTATION};
+use api::names::{ADOPT_ANNOTATION, KEY_ACCOUNT_ANNOTATION, KEY_SECRET_ANNOTATION, MANAGER};
 use api::{SopsSecret, sops_secret_message as summary};
 use document::leaves::any_text;
 use document::{Format, Value};
@@ -16,6 +18,8 @@ use crate::runtime::secrets::{delete_secret, validate_secret, write_secret};
 use crate::runtime::tenant::{KeySource, Tenants};
 use crate::runtime::{Failure, Key, Kind, Outcome, Runtime};
 
+type Pairs = BTreeMap<String, String>;
+
 pub(super) struct Fault {
     /// The `status.message` that sops-secrets-operator would write.
     pub summary: &'static str,
@@ -24,6 +28,20 @@ pub(super) struct Fault {
 
 fn fault<E: Into<Failure>>(summary: &'static str) -> impl Fn(E) -> Fault {
     move |failure| Fault { summary, failure: failure.into() }
+}
+
+/// The template's labels or annotations, and those that other controllers have added. Removing these would start a fight.
+fn beside_foreign(secret: Option<&Secret>, part: &str, wanted: &Pairs, present: Option<&Pairs>) -> Option<Pairs> {
+    let others = secret
+        .iter()
+        .flat_map(|secret| secret.managed_fields())
+        .filter(|entry| entry.manager.as_deref() != Some(MANAGER));
+    let owned: Vec<_> =
+        others.filter_map(|entry| entry.fields_v1.as_ref()?.0.get("f:metadata")?.get(format!("f:{part}"))).collect();
+    let mut pairs = present.cloned().unwrap_or_default();
+    pairs.retain(|name, _| owned.iter().any(|fields| fields.get(format!("f:{name}")).is_some()));
+    pairs.extend(wanted.clone());
+    Some(pairs).filter(|pairs| !pairs.is_empty())
 }
 
 struct Write {
@@ -72,7 +90,9 @@ impl Apply<'_> {
         }
         for write in writes {
             let refused = fault(write.summary_on_failure());
-            write_secret(self.runtime, write.existing.as_ref(), write.secret).await.map_err(refused)?;
+            let written = write_secret(self.runtime, write.existing.as_ref(), write.secret).await.map_err(refused)?;
+            // The store knows our own write already, so the watch's echo of it wakes nobody.
+            self.runtime.notify_change(&Kind::Secret.key_of(&written));
         }
         self.prune(&wanted).await.map_err(fault(summary::UNKNOWN_ERROR))?;
         Ok(wanted.len())
@@ -103,12 +123,18 @@ impl Apply<'_> {
                 failure: Failure::retry(reason::SECRET_CONFLICT, message),
             });
         }
+        let ours = existing.as_ref().filter(|secret| self.controls(&secret.metadata));
         let owner = self.object.controller_owner_ref(&());
         let metadata = ObjectMeta {
             name: Some(name),
             namespace: Some(self.key.namespace.clone()),
-            labels: template.metadata.labels.clone(),
-            annotations: template.metadata.annotations.clone(),
+            labels: beside_foreign(ours, "labels", template.labels(), ours.map(ResourceExt::labels)),
+            annotations: beside_foreign(
+                ours,
+                "annotations",
+                template.annotations(),
+                ours.map(ResourceExt::annotations),
+            ),
             owner_references: owner.map(|owner| vec![OwnerReference { block_owner_deletion: None, ..owner }]),
             ..existing.as_ref().map(|secret| secret.metadata.clone()).unwrap_or_default()
         };

@@ -14,6 +14,7 @@ pub fn trials() -> Vec<Trial> {
         a_bad_object_leaves_secrets_alone,
         keys_come_from_the_namespace_or_the_administrator,
         nothing_happens_without_the_flag,
+        a_rotation_wakes_its_readers_and_other_annotations_stay,
     ]
 }
 
@@ -177,4 +178,24 @@ fn nothing_happens_without_the_flag() {
         world.cluster().apply(&encrypted(&team, &team.key, json!({"secretTemplates": [opaque("db", "CANARY")]})));
     team.deploy_password("CANARY", &json!({}));
     assert_eq!((team.get("SopsSecret", "all"), team.get("Secret", "db")), (Some(object), None));
+}
+
+fn a_rotation_wakes_its_readers_and_other_annotations_stay() {
+    let world = World::start("helm", &[FLAG]);
+    let team = world.tenant();
+    let rotate = |password: &str, labels: Json| {
+        let template = json!({"name": "more", "labels": labels, "stringData": {"values.yaml": e2e::tenant::with_password(password)}});
+        apply(&team, json!({"secretTemplates": [template]}), "Healthy");
+    };
+    rotate("CANARY-1", json!({"old": "label"}));
+    team.write_encrypted(e2e::tenant::SECRETS, "greeting: hello");
+    team.deploy("shop", &json!({"valuesFrom": [{"kind": "Secret", "name": "more"}]}));
+    team.wait_for_password("shop", "CANARY-1");
+    rotate("CANARY-2", json!({}));
+    team.wait_for_password("shop", "CANARY-2");
+
+    team.patch("Secret", "more", &json!({"metadata": {"annotations": {"example.com/copied": "true"}}}));
+    rotate("CANARY-3", json!({}));
+    let metadata = &team.get("Secret", "more").unwrap()["metadata"];
+    assert_eq!((&metadata["annotations"], &metadata["labels"]), (&json!({"example.com/copied": "true"}), &Json::Null));
 }
