@@ -43,6 +43,11 @@ impl<K: Resource> Objects<K> {
         objects.insert(key.clone(), object).map_or(Put::New, Put::Replaced)
     }
 
+    /// For a state from a new list, which is believed: after etcd is restored, versions are lower than before.
+    pub fn put_listed(&self, key: &Key, object: Arc<K>) -> Put<K> {
+        self.0.lock().insert(key.clone(), object).map_or(Put::New, Put::Replaced)
+    }
+
     pub fn remove(&self, key: &Key) -> bool {
         self.0.lock().remove(key).is_some()
     }
@@ -79,6 +84,11 @@ impl Versions {
         let is_news = version > *known;
         *known = version.max(*known);
         is_news
+    }
+
+    /// As [`Objects::put_listed`].
+    pub fn put_listed(&self, key: &Key, version: u64) -> bool {
+        self.versions.lock().insert(self.hash(key), version) != Some(version)
     }
 
     pub fn remove(&self, key: &Key) {

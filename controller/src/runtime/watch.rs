@@ -19,6 +19,9 @@ use super::{Key, Kind, Runtime};
 /// How often a kind whose CRD is not installed is looked for.
 const ABSENT_KIND_PAUSE: Duration = Duration::from_secs(30);
 const PAGE_SIZE: u32 = 250;
+/// A page is in memory whole, and one HelmRelease can have a megabyte of values.
+const RELEASES_PAGE_SIZE: u32 = 20;
+const RELIST_PAUSE: Duration = Duration::from_secs(1);
 
 /// A kind whose objects are kept whole.
 pub(crate) struct Watch<K> {
@@ -74,8 +77,13 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Wat
             (self.carry_over)(&old, &mut object, succession);
         }
         let object = Arc::new(object);
-        let has_changed = match self.objects.put(&key, object.clone()) {
+        let put = match succession {
+            Succession::Directly => self.objects.put(&key, object.clone()),
+            Succession::AfterGap => self.objects.put_listed(&key, object.clone()),
+        };
+        let has_changed = match put {
             Put::New => true,
+            Put::Replaced(old) if version_of(old.meta()) > version_of(object.meta()) => true,
             Put::Replaced(old) => (self.has_changed)(&old, &object),
             Put::Outdated => false,
         };
@@ -99,17 +107,14 @@ where
     let mut listed = HashSet::new();
     run(runtime, kind, runtime.watched(), None, move |runtime, event: Event<PartialObjectMeta<K>>| {
         let versions = runtime.store.versions(kind);
-        let remember = |object: &PartialObjectMeta<K>| {
-            let key = kind.key_of(&object.metadata);
-            if versions.put(&key, version_of(&object.metadata)) {
-                runtime.notify_change(&key);
-            }
-        };
         match event {
             Event::Init => listed.clear(),
             Event::InitApply(object) => {
-                listed.insert(versions.hash(&kind.key_of(&object.metadata)));
-                remember(&object);
+                let key = kind.key_of(&object.metadata);
+                listed.insert(versions.hash(&key));
+                if versions.put_listed(&key, version_of(&object.metadata)) {
+                    runtime.notify_change(&key);
+                }
             }
             Event::InitDone => {
                 // The names of those that were deleted while the watch was down are not known.
@@ -117,7 +122,12 @@ where
                     runtime.store.all_dependents().iter().for_each(|key| runtime.queue.enqueue(key));
                 }
             }
-            Event::Apply(object) => remember(&object),
+            Event::Apply(object) => {
+                let key = kind.key_of(&object.metadata);
+                if versions.put(&key, version_of(&object.metadata)) {
+                    runtime.notify_change(&key);
+                }
+            }
             Event::Delete(object) => {
                 let key = kind.key_of(&object.metadata);
                 versions.remove(&key);
@@ -139,12 +149,14 @@ async fn run<K>(
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     let runtime = runtime.clone();
-    let config = watcher::Config { label_selector, page_size: Some(PAGE_SIZE), ..Default::default() };
+    let page_size = if kind == Kind::HelmRelease { RELEASES_PAGE_SIZE } else { PAGE_SIZE };
+    let config = watcher::Config { label_selector, page_size: Some(page_size), ..Default::default() };
     // Dropping the sender is the signal.
     let (first_list, first_list_ended) = oneshot::channel::<()>();
     let mut first_list = Some(first_list);
     tokio::spawn(async move {
-        let mut events = watcher::watcher(api, config).default_backoff().boxed();
+        let start = || watcher::watcher(api.clone(), config.clone()).default_backoff().boxed();
+        let mut events = start();
         while let Some(event) = events.next().await {
             match event {
                 Ok(event) => {
@@ -163,6 +175,11 @@ async fn run<K>(
                 Err(error) => {
                     tracing::warn!("the watch on {} failed and will resume: {error}", kind.name());
                     runtime.watch_failed.notify_one();
+                    // The API server was away. If etcd was restored meanwhile, a watch from the last version would miss changes.
+                    if matches!(error, watcher::Error::WatchStartFailed(_) | watcher::Error::WatchError(_)) {
+                        tokio::time::sleep(RELIST_PAUSE).await;
+                        events = start();
+                    }
                 }
             }
         }
