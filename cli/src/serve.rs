@@ -90,6 +90,9 @@ pub struct ControllerArgs {
     /// How often a dependency that is not ready is checked
     #[arg(long, value_name = "DURATION", default_value = "5s")]
     requeue_dependency: GoDuration,
+    /// How long the API server may take to answer
+    #[arg(long, value_name = "DURATION", default_value = "30s")]
+    request_timeout: GoDuration,
     /// How long running work may go on after SIGTERM
     #[arg(long, value_name = "DURATION", default_value = "10m")]
     graceful_shutdown_timeout: GoDuration,
@@ -192,7 +195,7 @@ pub async fn run(args: ControllerArgs) -> ExitCode {
         requeue_dependency: args.requeue_dependency.0,
         graceful_shutdown_timeout: args.graceful_shutdown_timeout.0,
     };
-    match controller::run(options).await {
+    match controller::run_with_request_timeout(options, args.request_timeout.0).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error:#}");

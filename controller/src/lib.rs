@@ -9,7 +9,7 @@ mod sops_secret;
 
 pub use options::{Delivery, Options};
 pub use release::{CHART_VERSION_WARNING, inline_values};
-pub use run::run;
+pub use run::{run, run_with_request_timeout};
 pub use runtime::cluster_config;
 
 /// What `helm` delivery does with a HelmRelease, for callers without a cluster.

@@ -1,6 +1,7 @@
 //! Real etcd and kube-apiserver on loopback, with Flux's real CRDs and our chart's RBAC and policies.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::{Arc, LazyLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -25,7 +26,7 @@ struct Local {
     folder: PathBuf,
     api_flags: Vec<String>,
     api_server: Mutex<Option<Process>>,
-    _etcd: Process,
+    etcd: Mutex<(Command, Option<Process>)>,
 }
 
 /// Flux's own CRDs: from `FLUX_SOPS_FLUX_CRDS`, a folder that matches the controllers under test, or the flux CLI's.
@@ -108,7 +109,7 @@ impl ControlPlane {
             &peer_url,
         ]);
         etcd.args(["--initial-advertise-peer-urls", &peer_url, "--initial-cluster", &format!("default={peer_url}")]);
-        let etcd = Process::start(&mut etcd, &folder.join("etcd.log"));
+        let running = Process::start(&mut etcd, &folder.join("etcd.log"));
 
         let token = hex::encode(rand::random::<[u8; 16]>());
         write_file(&folder.join("tokens.csv"), format!("{token},admin,admin,system:masters\n"));
@@ -130,7 +131,7 @@ impl ControlPlane {
         let local = Local {
             api_flags: api_flags.split(' ').map(Into::into).collect(),
             api_server: Mutex::new(None),
-            _etcd: etcd,
+            etcd: Mutex::new((etcd, Some(running))),
             folder,
         };
         local.start_api_server();
@@ -157,6 +158,17 @@ impl ControlPlane {
     pub fn restart_api_server(&self) {
         self.local.as_ref().expect("a local control plane").start_api_server();
         self.wait_until_ready();
+    }
+
+    /// Stops the API server and etcd while `work` has etcd's data folder, as for a backup or a restore.
+    pub fn with_etcd_stopped(&self, work: impl FnOnce(&Path)) {
+        let local = self.local.as_ref().expect("a local control plane");
+        local.api_server.lock().take();
+        let (command, running) = &mut *local.etcd.lock();
+        running.take();
+        work(&local.folder.join("etcd"));
+        *running = Some(Process::start(command, &local.folder.join("etcd.log")));
+        self.restart_api_server();
     }
 
     /// Runs the real garbage collector, for as long as the result is kept.

@@ -10,6 +10,7 @@ use crate::{RUNTIME, parse_yaml};
 
 pub struct Proxy {
     cut: Arc<Notify>,
+    silenced: Arc<Notify>,
     task: tokio::task::JoinHandle<()>,
 }
 
@@ -24,21 +25,35 @@ impl Proxy {
         std::fs::write(kubeconfig, config.to_string()).unwrap();
 
         let cut = Arc::new(Notify::new());
-        let signal = cut.clone();
+        let silenced = Arc::new(Notify::new());
+        let (signal, silence) = (cut.clone(), silenced.clone());
         let task = RUNTIME.spawn(async move {
             while let Ok((mut client, _)) = listener.accept().await {
-                let (target, cut) = (target.clone(), signal.clone());
+                let (target, cut, silence) = (target.clone(), signal.clone(), silence.clone());
                 tokio::spawn(async move {
                     let Ok(mut server) = TcpStream::connect(target).await else { return };
                     let _ = (client.set_nodelay(true), server.set_nodelay(true));
-                    tokio::select! {
-                        _ = tokio::io::copy_bidirectional(&mut client, &mut server) => {}
-                        () = cut.notified() => {}
+                    let is_silenced = tokio::select! {
+                        _ = tokio::io::copy_bidirectional(&mut client, &mut server) => false,
+                        () = cut.notified() => false,
+                        () = silence.notified() => true,
+                    };
+                    if is_silenced {
+                        let (_, mut to_client) = client.split();
+                        tokio::select! {
+                            _ = tokio::io::copy(&mut server, &mut to_client) => {}
+                            () = cut.notified() => {}
+                        }
                     }
                 });
             }
         });
-        Self { cut, task }
+        Self { cut, silenced, task }
+    }
+
+    /// New requests on the open connections are never answered. Watches and new connections work.
+    pub fn swallow_requests(&self) {
+        self.silenced.notify_waiters();
     }
 
     pub fn cut_connections(&self) {

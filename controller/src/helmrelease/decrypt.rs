@@ -4,6 +4,7 @@ use api::{HelmRelease, non_empty};
 use document::Map;
 use services::Scope;
 use sops::keys::Keyring;
+use values::budget::{Share, share_for};
 use values::mask::Mask;
 use values::pipeline::{ValuesFile, merge_files};
 use values::references::Resolver;
@@ -21,6 +22,7 @@ pub(crate) struct Decrypted {
     pub values: Map,
     /// What secret managers returned, before it was spliced into other text.
     pub fetched: Mask,
+    pub share: Share,
 }
 
 fn key_source(release: &HelmRelease) -> Option<KeySource<'_>> {
@@ -121,6 +123,7 @@ async fn merge(
     let release = reconciliation.release.clone();
     let spec = &release.spec;
     let (encrypted, referencing) = listed.split_at(spec.values_files_encrypted.len());
+    let share = share_for(listed.iter().map(|file| &file.content[..])).await;
     let keyring = match key_source(&release) {
         Some(source) => {
             let scope = context.tenants.decryption_scope(source);
@@ -134,7 +137,11 @@ async fn merge(
         }
     };
     let Some((references, settings)) = spec.values_references.as_ref().zip(settings_key(&release)) else {
-        return Ok(Decrypted { values: merge_files(encrypted, None, &keyring).await?, fetched: Mask::default() });
+        return Ok(Decrypted {
+            values: merge_files(encrypted, None, &keyring).await?,
+            fetched: Mask::default(),
+            share,
+        });
     };
     let account = non_empty(&references.service_account_name).or(non_empty(&spec.service_account_name)).or(context
         .runtime
@@ -147,5 +154,5 @@ async fn merge(
     let merged = merge_files(encrypted, Some((referencing, &mut resolver)), &keyring).await;
     // A lease that was obtained is kept even if a later placeholder failed, and is used next time.
     held.adopt(reconciliation, resolver.leases).await?;
-    Ok(Decrypted { values: merged?, fetched: resolver.fetched })
+    Ok(Decrypted { values: merged?, fetched: resolver.fetched, share })
 }

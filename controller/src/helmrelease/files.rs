@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use api::conditions::VALUES_DECRYPTED;
-use api::{HelmRelease, SourceArtifact, is_condition_false};
+use api::{HelmRelease, SourceArtifact, is_condition_true};
 use aws_lc_rs::digest;
 use k8s_openapi::ByteString;
 use values::archive::Snapshot;
@@ -15,7 +16,7 @@ use super::context::Context;
 use super::kustomization::Spec;
 use super::reconciliation::Reconciliation;
 use super::sources::{self, Resolved, Sources};
-use crate::runtime::{Failure, Outcome, Severity};
+use crate::runtime::{Failure, Outcome, Severity, give_way};
 
 /// The entry of the state Secret that keeps the files: a JSON map from each listed path to its content in base64.
 const KEPT_ENTRY: &str = "files";
@@ -47,7 +48,10 @@ pub(super) async fn fetch(
     root: &Root,
 ) -> Outcome<Fetched> {
     let listed = release.spec.listed_files();
-    let snapshot = context.downloader.files(&source.to_download(), root, &listed).await;
+    let artifact = source.to_download();
+    let is_shared = context.downloader.is_in_demand(&artifact);
+    let download = context.downloader.files(&artifact, root, &listed);
+    let snapshot = if is_shared { give_way(Duration::from_millis(2), download).await } else { download.await };
     let snapshot = snapshot.map_err(|error| download_failure(source, &listed, error))?;
     let files = listed.iter().map(|path| root.find(path, &snapshot)).collect::<Result<Vec<_>, _>>()?;
     Ok(Fetched { digest: digest_of(&files), files, snapshot })
@@ -158,6 +162,7 @@ fn published_files_stand(reconciliation: &Reconciliation, sources: &Sources, spe
         return sources.files.is_err();
     }
     // A commit that was missed changed neither spec nor chart, so the release is still whole as the one before it.
-    let has_failed = is_condition_false(&reconciliation.status().conditions, VALUES_DECRYPTED);
-    failure.severity == Severity::Wait && spec == Spec::Published && is_same_chart && !has_failed
+    // One that is held already may be held for a fault in that very commit.
+    let is_in_order = is_condition_true(&reconciliation.status().conditions, VALUES_DECRYPTED);
+    failure.severity == Severity::Wait && spec == Spec::Published && is_same_chart && is_in_order
 }

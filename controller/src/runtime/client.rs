@@ -1,7 +1,11 @@
 //! How the controller reaches the API server.
 
+use std::time::Duration;
+
 use anyhow::Context as _;
 use kube::api::PatchParams;
+use kube::client::ClientBuilder;
+use tower::timeout::TimeoutLayer;
 
 /// The in-cluster account, else `KUBECONFIG`.
 pub async fn cluster_config() -> anyhow::Result<kube::Config> {
@@ -12,6 +16,11 @@ pub async fn cluster_config() -> anyhow::Result<kube::Config> {
             "no cluster: not running in one, and no usable kubeconfig; set KUBECONFIG to one that has a current context",
         ),
     }
+}
+
+/// Every request must be answered within `deadline`. A watch is answered at once, and may then go on.
+pub(crate) fn client_for(config: kube::Config, deadline: Duration) -> kube::Result<kube::Client> {
+    Ok(ClientBuilder::try_from(config)?.with_layer(&TimeoutLayer::new(deadline)).build())
 }
 
 pub(crate) fn patch_params() -> PatchParams {

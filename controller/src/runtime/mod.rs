@@ -16,11 +16,13 @@ mod server;
 mod shared;
 pub mod store;
 pub mod tenant;
+mod turn;
 pub mod watch;
 
 pub use client::cluster_config;
-pub(crate) use client::patch_params;
+pub(crate) use client::{client_for, patch_params};
 pub(crate) use failure::{Failure, Outcome, Severity};
 pub(crate) use key::{Key, Kind};
 pub(crate) use reconciler::{Next, Reconciler};
 pub(crate) use shared::Runtime;
+pub(crate) use turn::give_way;

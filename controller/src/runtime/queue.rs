@@ -16,11 +16,10 @@ use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
 use super::metrics::Metrics;
+use super::turn::Turn;
 use super::{Key, Next, Reconciler};
 
-/// A reconciliation that takes longer is waiting for something, and gives its slot to the next.
-const SLOT_TIME: Duration = Duration::from_millis(250);
-/// Reconciliations that may be waiting like that, for each slot.
+/// Reconciliations that may be under way, most of them waiting, for each slot.
 const WAITING_PER_SLOT: usize = 32;
 const FIRST_BACKOFF: Duration = Duration::from_millis(750);
 const FIRST_PAUSE_WHEN_STALE: Duration = Duration::from_millis(10);
@@ -33,8 +32,8 @@ pub(crate) struct Queue {
     workers: Mutex<HashMap<Key, Arc<Notify>>>,
     namespaces: Mutex<HashMap<String, Weak<Semaphore>>>,
     per_namespace: usize,
-    slots: Semaphore,
-    running: Semaphore,
+    slots: Arc<Semaphore>,
+    running: Arc<Semaphore>,
     under_way: TaskTracker,
 }
 
@@ -46,8 +45,8 @@ impl Queue {
             workers: Mutex::default(),
             namespaces: Mutex::default(),
             per_namespace: concurrent.div_ceil(2),
-            slots: Semaphore::new(concurrent),
-            running: Semaphore::new(concurrent * WAITING_PER_SLOT),
+            slots: Arc::new(Semaphore::new(concurrent)),
+            running: Arc::new(Semaphore::new(concurrent * WAITING_PER_SLOT)),
             under_way: TaskTracker::new(),
         }
     }
@@ -91,19 +90,14 @@ impl Queue {
         let mut failures = 0u32;
         loop {
             let next = {
-                let _namespace_slot = namespace_slots.acquire().await;
-                let _running = self.running.acquire().await;
-                let slot = self.slots.acquire().await;
+                let turn = Turn::take([namespace_slots.clone(), self.running.clone(), self.slots.clone()]).await;
                 let _under_way = self.under_way.token();
                 if self.under_way.is_closed() {
                     return;
                 }
                 // This reconciliation also answers the requests that came while it waited for a slot.
                 request.notified().now_or_never();
-                let mut reconciliation = Box::pin(self.reconcile(&*reconciler, &key));
-                let quick = timeout(SLOT_TIME, &mut reconciliation).await;
-                drop(slot);
-                if let Ok(next) = quick { next } else { reconciliation.await }
+                turn.run(self.reconcile(&*reconciler, &key)).await
             };
             let backoff = |first: Duration| first.saturating_mul(1 << failures.min(16)).min(LONGEST_BACKOFF);
             let pause = match next {

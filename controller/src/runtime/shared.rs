@@ -1,6 +1,7 @@
 //! What every reconciliation shares.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::core::NamespaceResourceScope;
@@ -11,13 +12,14 @@ use super::events::Events;
 use super::metrics::Metrics;
 use super::queue::Queue;
 use super::store::Store;
-use super::{Key, cluster_config};
+use super::{Key, client_for, cluster_config};
 use crate::Options;
 
 pub(crate) struct Runtime {
     pub options: Options,
     pub config: kube::Config,
     pub client: Client,
+    pub request_timeout: Duration,
     /// The controller's own namespace.
     pub namespace: String,
     pub store: Store,
@@ -29,9 +31,9 @@ pub(crate) struct Runtime {
 }
 
 impl Runtime {
-    pub async fn new(options: Options) -> anyhow::Result<Self> {
+    pub async fn new(options: Options, request_timeout: Duration) -> anyhow::Result<Self> {
         let config = cluster_config().await?;
-        let client = Client::try_from(config.clone())?;
+        let client = client_for(config.clone(), request_timeout)?;
         let metrics = Arc::new(Metrics::new());
         Ok(Self {
             namespace: options.runtime_namespace.clone().unwrap_or_else(|| config.default_namespace.clone()),
@@ -42,6 +44,7 @@ impl Runtime {
             metrics,
             config,
             client,
+            request_timeout,
             options,
         })
     }

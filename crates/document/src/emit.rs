@@ -16,6 +16,25 @@ pub fn yaml(values: &Map) -> SecretText {
     out.into()
 }
 
+/// [`yaml`] writes at least this many bytes. Nothing is allocated to find out.
+pub fn least_yaml_size(values: &Map) -> usize {
+    fn of_map(map: &Map, depth: usize) -> usize {
+        // The first key of a list's item is not indented, so one line is left out.
+        let indentation = map.len().saturating_sub(1) * 2 * depth;
+        indentation + map.iter().map(|(key, value)| key.len() + of_value(value, depth + 1)).sum::<usize>()
+    }
+    fn of_value(value: &Value, depth: usize) -> usize {
+        match value {
+            Value::Map(map) if map.is_empty() => 1,
+            Value::Map(map) => depth + of_map(map, depth),
+            Value::List(items) => items.iter().map(|item| depth / 2 + of_value(item, depth + 1)).sum(),
+            Value::Text(text) => text.expose().len(),
+            _ => 1,
+        }
+    }
+    of_map(values, 0)
+}
+
 /// YAML in braces. Cut short anywhere, it is invalid; block style would still parse, as other values.
 pub fn flow_yaml(values: &Map) -> SecretText {
     fn write_flow_map(out: &mut String, map: &Map) {

@@ -7,6 +7,7 @@ use std::io::{self, Read};
 use flate2::read::MultiGzDecoder;
 use sops::limits::FILE_BYTES;
 
+use crate::allowance::Allowance;
 use crate::chart_folders::{ChartFolders, HASHED_FILE_BYTES};
 use crate::paths::{Root, normalize};
 use crate::{Error, Stage};
@@ -22,7 +23,7 @@ const HEADER_BYTES: u64 = 1 << 20;
 /// How far the compressed stream may run ahead of what it yields. Empty gzip blocks cost time and yield nothing.
 const IDLE_BYTES: usize = 1 << 20;
 /// Other releases often list other files of the same artifact. Small SOPS files are kept for them, up to this much.
-const SPARE_BYTES: usize = 4 << 20;
+const SPARE_BYTES: usize = 24 << 20;
 const SPARE_FILE_BYTES: u64 = 256 << 10;
 /// Names kept for suggestions.
 const NAME_BYTES: usize = 256 << 10;
@@ -46,6 +47,8 @@ pub struct Snapshot {
     /// A values file went by that was not kept. A later one of that name would be its duplicate.
     skipped: BTreeSet<u64>,
     chart_folders: BTreeMap<String, u128>,
+    /// For a download. A working copy needs none.
+    pub(crate) allowance: Option<Allowance>,
 }
 
 impl Snapshot {
@@ -60,7 +63,7 @@ impl Snapshot {
 
     /// Also keeps what `earlier` was asked for, so that releases with different lists do not evict each other.
     pub(crate) fn also_wanting(mut self, earlier: &Self) -> Self {
-        if earlier.listed_bytes <= SPARE_BYTES {
+        if earlier.listed_bytes <= SPARE_FILE_BYTES as usize {
             self.wanted.extend(earlier.wanted.iter().take(1000).cloned());
         }
         self
@@ -130,11 +133,16 @@ impl Snapshot {
                 &format!("limit exceeded: the listed files add up to more than {} MiB", LISTED_BYTES >> 20),
             );
         } else if is_wanted || self.has_room_for_spare(name, size) {
+            if let Some(allowance) = self.allowance.as_mut().filter(|_| is_wanted) {
+                allowance.wait_for_listed(self.listed_bytes + size as usize);
+            }
             let mut bytes = Vec::with_capacity(size as usize);
             content.read_to_end(&mut bytes)?;
             if is_wanted {
                 self.listed_bytes += bytes.len();
-            } else if str::from_utf8(&bytes).is_ok_and(sops::looks_encrypted) {
+            } else if str::from_utf8(&bytes).is_ok_and(sops::looks_encrypted)
+                && self.allowance.as_mut().is_none_or(|allowance| allowance.try_spare(bytes.len()))
+            {
                 self.spare_bytes += bytes.len() + name.len() + 64;
             } else {
                 self.skipped.insert(name_hash(name));

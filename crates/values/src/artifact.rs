@@ -1,24 +1,30 @@
 //! Downloads artifacts from source-controller as a stream, and checks their digest.
 
+use std::collections::HashMap;
 use std::io::{self, Read, Write};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use aws_lc_rs::digest;
 use moka::future::Cache;
 use moka::ops::compute::Op;
+use moka::policy::EvictionPolicy;
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
+use crate::allowance::{Allowance, Pool};
 use crate::archive::{Snapshot, UNPACKED_BYTES};
 use crate::paths::Root;
 use crate::{Cause, Error, Stage};
 
 /// How long the server may be silent. After that, each [`SLOWEST_RATE`] bytes earn it another second.
 const PATIENCE: Duration = Duration::from_secs(4);
-const SLOWEST_RATE: u64 = 256 << 10;
-const CACHE_BYTES: u64 = 8 << 20;
+const SLOWEST_RATE: u64 = 16 << 10;
+const CACHE_BYTES: u64 = 40 << 20;
+/// What downloads under way can keep for other releases, when the cache is full.
+const SPARE_BYTES_BESIDES: usize = 24 << 20;
 const CACHE_TIME: Duration = Duration::from_secs(600);
 /// A chart up to this size stays in the cache whole, so that helm needs no second download.
 const SMALL_CHART_BYTES: usize = 1 << 20;
@@ -39,9 +45,15 @@ struct Kept {
     whole: Option<Arc<[u8]>>,
 }
 
+/// The failure of a download, for all who were waiting for it.
+type Attempt = OnceLock<Error>;
+
 pub struct Downloader {
     client: reqwest::Client,
     cache: Cache<(String, String, bool), Kept>,
+    pool: Pool,
+    /// For as long as anyone waits for it.
+    attempts: Mutex<HashMap<[String; 3], Weak<Attempt>>>,
     keeps_charts: bool,
     downloads: AtomicU64,
 }
@@ -54,7 +66,15 @@ impl Downloader {
             |_: &_, kept: &Kept| (kept.snapshot.size() + kept.whole.as_ref().map_or(0, |whole| whole.len())) as u32;
         Ok(Self {
             client: client.map_err(|error| Stage::Artifact.error(format!("cannot set up an HTTP client: {error}")))?,
-            cache: Cache::builder().max_capacity(CACHE_BYTES).weigher(weigh).time_to_live(CACHE_TIME).build(),
+            cache: Cache::builder()
+                // By default an artifact that was often used would keep the next commit's out.
+                .eviction_policy(EvictionPolicy::lru())
+                .max_capacity(CACHE_BYTES)
+                .weigher(weigh)
+                .time_to_live(CACHE_TIME)
+                .build(),
+            pool: Pool::new(CACHE_BYTES as usize + SPARE_BYTES_BESIDES),
+            attempts: Mutex::default(),
             keeps_charts,
             downloads: AtomicU64::new(0),
         })
@@ -64,25 +84,56 @@ impl Downloader {
         self.downloads.load(Ordering::Relaxed)
     }
 
-    /// The listed files of an artifact. Releases that share it share one download.
+    /// Whether [`Self::files`] would wait for someone else's download.
+    pub fn is_in_demand(&self, artifact: &Artifact) -> bool {
+        self.attempts.lock().get(&attempt_key(artifact)).is_some_and(|attempt| attempt.strong_count() > 0)
+    }
+
+    fn join_attempt(&self, artifact: &Artifact) -> Arc<Attempt> {
+        let mut attempts = self.attempts.lock();
+        let under_way =
+            attempts.get(&attempt_key(artifact)).and_then(Weak::upgrade).filter(|attempt| attempt.get().is_none());
+        under_way.unwrap_or_else(|| {
+            let attempt = Arc::default();
+            attempts.retain(|_, other| other.strong_count() > 0);
+            attempts.insert(attempt_key(artifact), Arc::downgrade(&attempt));
+            attempt
+        })
+    }
+
+    /// The listed files of an artifact. Releases that share it share one download, and its failure.
     pub async fn files(&self, artifact: &Artifact, root: &Root, listed: &[String]) -> Result<Arc<Snapshot>, Error> {
         let wanted = Snapshot::wanting(root, listed);
         let is_chart = *root != Root::Source;
         let key = (artifact.namespace.clone(), artifact.digest.clone(), is_chart);
+        let attempt = self.join_attempt(artifact);
+        let mut uncached = None;
         let fill = async |earlier: Option<moka::Entry<_, Kept>>| {
-            let wanted = match earlier.map(moka::Entry::into_value) {
+            let mut wanted = match earlier.map(moka::Entry::into_value) {
                 Some(kept) if kept.snapshot.answers(&wanted) => return Ok(Op::Nop),
                 Some(kept) => wanted.also_wanting(&kept.snapshot),
                 None => wanted,
             };
+            if let Some(failure) = attempt.get() {
+                return Err(failure.clone());
+            }
+            wanted.allowance = Some(self.pool.allowance());
             let root = root.clone();
             let room = if is_chart && self.keeps_charts { SMALL_CHART_BYTES } else { 0 };
             let copy = SmallCopy { bytes: Some(Vec::new()), room };
-            let (snapshot, copy) = self.download(artifact, copy, move |stream| wanted.read(&root, stream)).await?;
+            let outcome = self.download(artifact, copy, move |stream| wanted.read(&root, stream)).await;
+            let (snapshot, copy) = outcome.inspect_err(|failure| _ = attempt.set(failure.clone()))?;
+            if snapshot.allowance.as_ref().is_some_and(Allowance::is_large) {
+                uncached = Some(Arc::new(snapshot));
+                return Ok(Op::Nop);
+            }
             Ok::<_, Error>(Op::Put(Kept { snapshot: Arc::new(snapshot), whole: copy.bytes.map(Arc::from) }))
         };
         let entry = self.cache.entry(key).and_try_compute_with(fill).await?.into_entry();
-        entry.map(|entry| entry.into_value().snapshot).ok_or_else(|| Stage::Artifact.error("the download was lost"))
+        // What it evicts gives its memory back only then.
+        self.cache.run_pending_tasks().await;
+        let snapshot = uncached.or(entry.map(|entry| entry.into_value().snapshot));
+        snapshot.ok_or_else(|| Stage::Artifact.error("the download was lost"))
     }
 
     /// Writes a chart's archive to `file`. It holds ciphertext only.
@@ -140,6 +191,11 @@ impl Downloader {
         });
         work.await.map_err(|_| Stage::Artifact.error("the artifact could not be processed"))?
     }
+}
+
+/// With the namespace and the digest, so that no tenant's failure becomes another's.
+fn attempt_key(artifact: &Artifact) -> [String; 3] {
+    [artifact.namespace.clone(), artifact.digest.clone(), artifact.url.clone()]
 }
 
 fn unreachable_server(how: &str) -> Error {
@@ -236,7 +292,7 @@ impl<W: Write> Download<W> {
         let patience = earned.saturating_sub(self.waited).min(PATIENCE);
         let next = self.runtime.block_on(async { timeout(patience, self.response.chunk()).await });
         self.waited += started.elapsed();
-        let next = next.map_err(|_| limit("the download stalled, or is slower than 256 KiB a second"))?;
+        let next = next.map_err(|_| limit("the download stalled, or is slower than 16 KiB a second"))?;
         let chunk = match next {
             Ok(Some(chunk)) => chunk,
             Ok(None) if self.announced.is_none_or(|size| self.received == size) => bytes::Bytes::new(),

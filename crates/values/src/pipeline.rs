@@ -5,14 +5,10 @@ use bytes::Bytes;
 use document::leaves::any_text;
 use sops::keys::Keyring;
 use sops::{DataKey, EncryptedFile, Map, Value};
-use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::references::Resolver;
 use crate::{Error, Stage};
 
-/// A file this large, or with aliases, can take a hundred megabytes to process, so only two are open at once.
-const LARGE_FILE_BYTES: usize = 1 << 20;
-static LARGE_FILES: Semaphore = Semaphore::const_new(2);
 /// What the values of all files may weigh together.
 const MERGED_BYTES: usize = 128 << 20;
 
@@ -79,19 +75,12 @@ impl ValuesFile {
         Error::from_sops(Stage::Decryption, &self.name, error)
     }
 
-    async fn turn(&self) -> Option<SemaphorePermit<'static>> {
-        let is_large = self.content.len() > LARGE_FILE_BYTES
-            || self.content.len() > LARGE_FILE_BYTES / 100 && self.content.contains(&b'*');
-        if is_large { LARGE_FILES.acquire().await.ok() } else { None }
-    }
-
     /// Parsing a large file takes long enough to stall other tenants' tasks.
     async fn off_runtime<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let file = self.clone();
-        let _turn = self.turn().await;
         let outcome = sops::compute(move || work(&file)).await;
         outcome.ok_or_else(|| Stage::Decryption.error("the file could not be processed").in_file(&self.name))?
     }

@@ -145,15 +145,16 @@ fn a_restart_finishes_an_interrupted_publication() {
     for steps_done in [1, 2] {
         world.controller.kill();
         let password = format!("CANARY-{steps_done}");
+        let interrupted = format!("interrupted-{steps_done}");
         team.push_password(&password);
         team.patch(
             "HelmRelease",
             "shop/status",
-            &json!({"status": {"encryptedValues": {"token": "interrupted", "observedInputs": null}}}),
+            &json!({"status": {"encryptedValues": {"token": interrupted, "observedInputs": null}}}),
         );
         if steps_done == 2 {
             let values = format!("db:\n  password: {password}\n");
-            team.patch("Secret", SECRET, &json!({"metadata": {"annotations": {"flux-sops/token": "interrupted"}}, "stringData": {"values.yaml": values}}));
+            team.patch("Secret", SECRET, &json!({"metadata": {"annotations": {"flux-sops/token": interrupted}}, "stringData": {"values.yaml": values}}));
         }
         let chart = team.get("HelmChart", &team.chart_name(SHOP)).unwrap();
         world.controller.start();
@@ -161,7 +162,7 @@ fn a_restart_finishes_an_interrupted_publication() {
             team.release(SHOP)["spec"]["valuesBinding"]["chartRevision"] == chart["status"]["artifact"]["revision"]
         });
         team.wait_for_password(SHOP, &password);
-        assert_eq!(token(&team) == "interrupted", steps_done == 2);
+        assert_eq!(token(&team), interrupted);
     }
 }
 

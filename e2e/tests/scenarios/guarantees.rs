@@ -8,6 +8,7 @@ use e2e::tenant::{AgeKey, SHOP, with_password};
 use e2e::{Trial, assert_contains, json, skip_if, wait_until};
 
 type Guarantee = fn(GitOps);
+type Damage = fn(&GitOps);
 
 pub fn trials() -> Vec<Trial> {
     let guarantees: [(&str, Guarantee); 5] = [
@@ -99,7 +100,7 @@ fn nothing_early(mut shop: GitOps) {
 
 fn nothing_on_failure(mut shop: GitOps) {
     shop.install(&json!({}));
-    let faults: [(&str, &str, fn(&GitOps)); 3] = [
+    let faults: [(&str, &str, Damage); 3] = [
         ("DecryptionFailed", "no key can decrypt", |shop| {
             shop.team.write(FILE, AgeKey::generate().encrypt(&with_password("CANARY")))
         }),

@@ -29,7 +29,7 @@ pub fn trials() -> Vec<Trial> {
 /// The API server refuses this object, after helm has stored the revision.
 pub const BREAKS: &str = "{{ if .Values.broken }}\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: broken}\ndata: {'not a key': x}\n{{ end }}\n";
 /// No kubelet ever makes this ready, so helm waits.
-const HANGS: &str = "{{ if .Values.hangs }}\napiVersion: v1\nkind: PersistentVolumeClaim\nmetadata: {name: hangs}\n\
+pub const HANGS: &str = "{{ if .Values.hangs }}\napiVersion: v1\nkind: PersistentVolumeClaim\nmetadata: {name: hangs}\n\
     spec: {storageClassName: none, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}\n{{ end }}\n";
 
 fn life_cycle_with_helm_4() {

@@ -14,6 +14,7 @@ mod helm_options;
 mod image;
 mod installation;
 mod laptop;
+mod load;
 mod monorepo;
 mod operation;
 mod real_flux;
@@ -38,6 +39,7 @@ fn main() -> std::process::ExitCode {
         image::trials(),
         installation::trials(),
         laptop::trials(),
+        load::trials(),
         monorepo::trials(),
         operation::trials(),
         real_flux::trials(),

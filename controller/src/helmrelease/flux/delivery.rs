@@ -9,7 +9,7 @@ use super::plan::{Gate, Step, Values, plan, without_decrypting};
 use super::publish::Publication;
 use super::{clean_up, hazards};
 use crate::helmrelease::commit;
-use crate::helmrelease::decrypt::{Difference, Inputs, decrypt};
+use crate::helmrelease::decrypt::{Decrypted, Difference, Inputs, decrypt};
 use crate::helmrelease::files::Files;
 use crate::helmrelease::reconciliation::Reconciliation;
 use crate::helmrelease::record::Record;
@@ -70,7 +70,9 @@ async fn deliver(reconciliation: &mut Reconciliation, held: &mut HeldLeases) -> 
             && !held.is_running_out
             && !is_condition_false(&release.status.conditions, VALUES_DECRYPTED);
         match decrypt(reconciliation, &sources, &files, held).await {
-            Ok(decrypted) => return publication.of_new_values(reconciliation, decrypted.values).await,
+            Ok(Decrypted { values, share: _share, .. }) => {
+                return publication.of_new_values(reconciliation, values).await;
+            }
             Err(failure) if failure.is_outage && values_stand => outage = Some(failure.as_harmless()),
             Err(failure) => return Err(failure),
         }

@@ -51,13 +51,13 @@ struct Content {
 
 impl Publication<'_> {
     pub async fn of_new_values(&self, reconciliation: &mut Reconciliation, values: Map) -> Outcome<()> {
+        // Indentation alone can make deep values take hundreds of times their size.
+        if document::emit::least_yaml_size(&values) > 2 * VALUES_BYTES {
+            return Err(too_large(&format!("over {}", 2 * VALUES_BYTES)));
+        }
         let yaml = document::emit::yaml(&values).expose().as_bytes().to_vec();
         if yaml.len() > VALUES_BYTES {
-            let message = format!(
-                "limit exceeded: the merged values take {} bytes, and a Secret holds 1 MiB ({VALUES_BYTES}); make them smaller",
-                yaml.len()
-            );
-            return Err(Failure::retry(reason::VALUES_ERROR, message));
+            return Err(too_large(&yaml.len().to_string()));
         }
         if reconciliation.release.spec.values_references.is_some() {
             self.files.keep(reconciliation, self.sources).await?;
@@ -74,6 +74,7 @@ impl Publication<'_> {
         let unchanged = existing.as_ref().filter(|secret| Some(version_of(&secret.metadata)) == self.secret_version);
         let yaml =
             unchanged.and_then(|secret| secret.data.as_ref()?.get(VALUES_KEY)).ok_or_else(Failure::stale)?.0.clone();
+        let _share = values::budget::share_for([yaml.as_slice()]).await;
         let values = document::parse_first_document(&yaml).unwrap_or_default();
         self.publish(reconciliation, Content { yaml, values, existing }).await
     }
@@ -134,6 +135,13 @@ impl Publication<'_> {
     }
 }
 
+fn too_large(bytes: &str) -> Failure {
+    let message = format!(
+        "limit exceeded: the merged values take {bytes} bytes, and a Secret holds 1 MiB ({VALUES_BYTES}); make them smaller"
+    );
+    Failure::retry(reason::VALUES_ERROR, message)
+}
+
 /// The first two steps: a new token in the status closes the gate, and then the Secret is written.
 /// Returns the token and the Secret's version.
 async fn store(
@@ -141,6 +149,18 @@ async fn store(
     existing: Option<&Secret>,
     mut secret: Secret,
 ) -> Outcome<(String, u64)> {
+    let latest = &reconciliation.latest;
+    let bound = latest.spec.values_binding.as_ref().map(|binding| binding.token.as_str());
+    let token = match status_token(latest).filter(|token| Some(*token) != bound) {
+        // A hold or an earlier try has closed the gate. So a write that is refused again changes no status.
+        Some(unbound) => unbound.to_owned(),
+        None => close_gate(reconciliation).await?,
+    };
+    secret.annotations_mut().insert(TOKEN_ANNOTATION.into(), token.clone());
+    Ok((token, version_of(&write_secret(reconciliation.runtime(), existing, secret).await?)))
+}
+
+async fn close_gate(reconciliation: &mut Reconciliation) -> Outcome<String> {
     let token = random_hex::<16>();
     let closing = reconciliation.update_status_of_this_spec(|edit| {
         let ours = edit.ours();
@@ -158,8 +178,7 @@ async fn store(
         crate::setup::require_patched_crd(&reconciliation.runtime().client).await?;
         return Err(Failure::stale());
     }
-    secret.annotations_mut().insert(TOKEN_ANNOTATION.into(), token.clone());
-    Ok((token, version_of(&write_secret(reconciliation.runtime(), existing, secret).await?)))
+    Ok(token)
 }
 
 /// The third step. The binding names the generation that its own write creates, and so opens the gate. That generation

@@ -100,11 +100,12 @@ async fn converge(
     actor: &Actor<'_>,
     sources: &Sources,
     files: &Files,
-    decrypted: Decrypted,
+    mut decrypted: Decrypted,
     inputs: &Inputs,
 ) -> Outcome<()> {
     let release = reconciliation.release.clone();
     let commands = Commands::new(&release, actor.runner.helm.major_version);
+    let _share = std::mem::take(&mut decrypted.share);
     let _claim = actor.runner.claim(&commands.namespace, &commands.name)?;
     let (desired, storage) = tokio::join!(
         desired::gather(reconciliation, actor.runner, sources, decrypted),

@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::Path;
+use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use api::{HelmRelease, non_empty};
@@ -17,16 +19,22 @@ use values::mask::Mask;
 
 use crate::Options;
 use crate::runtime::names::checked_name;
-use crate::runtime::{Failure, Outcome, Runtime};
+use crate::runtime::{Failure, Outcome, Runtime, client_for, give_way};
 
 const ACCOUNT_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+const RUNNING_PER_SLOT: usize = 3;
+/// After this long, a helm no longer counts as starting, and its reconciliation gives way to others.
+const START_TIME: Duration = Duration::from_secs(3);
 
 pub(crate) struct Runner {
     pub helm: Helm,
     config: kube::Config,
     /// Holds charts and helm's caches. Never values.
     pub folder: TempDir,
-    slots: Semaphore,
+    /// For a helm that has just started, and for any helm. One that runs for long only waits for its resources.
+    starting: Semaphore,
+    running: Semaphore,
+    by_namespace: Cache<String, Arc<Semaphore>>,
     /// By the user that they act as. Each keeps its connection.
     clients: Cache<String, kube::Client>,
     /// The Helm releases being worked on. Two HelmReleases can name the same one.
@@ -46,7 +54,16 @@ impl Runner {
         let folder = tempfile::Builder::new().prefix("flux-sops-").tempdir()?;
         let helm = Helm::find(&options.helm_program, Some(environment(folder.path(), &config)?)).await?;
         let clients = Cache::builder().max_capacity(64).time_to_idle(Duration::from_secs(300)).build();
-        Ok(Self { helm, config, folder, clients, slots: Semaphore::new(options.concurrent), busy: Mutex::default() })
+        Ok(Self {
+            helm,
+            config,
+            folder,
+            clients,
+            starting: Semaphore::new(options.concurrent),
+            running: Semaphore::new(options.concurrent * RUNNING_PER_SLOT),
+            by_namespace: Cache::builder().time_to_idle(Duration::from_secs(3600)).build(),
+            busy: Mutex::default(),
+        })
     }
 
     /// With the claim, no helm of ours runs on that release, so a `pending-*` state is a leftover.
@@ -90,6 +107,7 @@ pub(crate) struct Actor<'a> {
     pub runner: &'a Runner,
     pub account: Option<&'a str>,
     user: Option<String>,
+    namespace: &'a str,
 }
 
 impl<'a> Actor<'a> {
@@ -100,7 +118,7 @@ impl<'a> Actor<'a> {
             .map(checked_name)
             .transpose()?
             .map(|name| format!("system:serviceaccount:{}:{name}", release.namespace()));
-        Ok(Self { runtime, runner, account, user })
+        Ok(Self { runtime, runner, account, user, namespace: release.namespace() })
     }
 
     pub async fn client(&self) -> Outcome<kube::Client> {
@@ -110,7 +128,7 @@ impl<'a> Actor<'a> {
         }
         let mut config = self.runner.config.clone();
         config.auth_info.impersonate = Some(user.clone());
-        let client = kube::Client::try_from(config)?;
+        let client = client_for(config, self.runtime.request_timeout)?;
         self.runner.clients.insert(user.clone(), client.clone()).await;
         Ok(client)
     }
@@ -120,8 +138,25 @@ impl<'a> Actor<'a> {
         if let Some(user) = &self.user {
             invocation.flag("kube-as-user", user);
         }
-        let _slot = self.runner.slots.acquire().await;
+        give_way(START_TIME, self.run_in_turn(&invocation, values, mask)).await.map_err(|error| error.message)
+    }
+
+    async fn run_in_turn(
+        &self,
+        invocation: &Invocation,
+        values: Option<&Map>,
+        mask: &Mask,
+    ) -> Result<(), values::Error> {
+        let runner = self.runner;
+        let new_share = async { Arc::new(Semaphore::new(self.runtime.options.concurrent.div_ceil(2))) };
+        let share = runner.by_namespace.get_with_by_ref(self.namespace, new_share).await;
+        let _of_namespace = share.acquire().await;
+        let _running = runner.running.acquire().await;
+        let starting = runner.starting.acquire().await;
         self.runtime.metrics.count_helm_run(invocation.command);
-        self.runner.helm.run(&invocation, values, mask).await.map(drop).map_err(|error| error.message)
+        let mut helm = pin!(runner.helm.run(invocation, values, mask));
+        let quick = tokio::time::timeout(START_TIME, &mut helm).await;
+        drop(starting);
+        if let Ok(outcome) = quick { outcome } else { helm.await }.map(drop)
     }
 }
