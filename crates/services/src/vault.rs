@@ -78,6 +78,9 @@ pub struct TokenTimes {
     /// What is left; 0 for a token without an end.
     pub ttl: i64,
     pub creation_ttl: Option<i64>,
+    /// A `batch` token cannot be renewed.
+    #[serde(rename = "type")]
+    pub type_: String,
 }
 
 impl Login {
@@ -108,7 +111,10 @@ impl Vault {
             address: listed.as_ref().map_or(address, |instance| &instance.address).to_owned(),
             login_path: listed.map(|instance| instance.login_path),
             namespace: environment.get("VAULT_NAMESPACE").map(str::to_owned),
-            authority: environment.file("VAULT_CACERT")?.map(|pem| pem.expose().to_owned()),
+            authority: environment
+                .get("VAULT_CACERT_BYTES")
+                .map(str::to_owned)
+                .or(environment.file("VAULT_CACERT")?.map(|pem| pem.expose().to_owned())),
         })
     }
 

@@ -159,7 +159,7 @@ fn report(tenant: &Tenant, ready: &str) {
         let ours = condition(&release, "ValuesDecrypted");
         let theirs = with(
             ours,
-            &json!({"type": "Ready", "status": ready, "reason": "Played", "observedGeneration": generation}),
+            &json!({"type": "Ready", "status": ready, "reason": "Played", "message": "played", "observedGeneration": generation}),
         );
         let status = json!({
             "observedGeneration": generation,

@@ -64,7 +64,7 @@ fn the_cli_resolves_both_engines_with_each_login() {
     VAULT.write(&version_1, &json!({"password": "CANARY-kv1"}));
     let file_1 = file.replace(path, &version_1);
     resolve(&file_1, &with(&stored.settings, &json!({"AVP_KV_VERSION": "1"}))).gives("CANARY-kv1");
-    resolve(&file_1, &stored.settings).fails(&["AVP_KV_VERSION"]);
+    resolve(&file_1, &stored.settings).gives("CANARY-kv1");
     VAULT.write(&path.replace("/data/", "/delete/"), &json!({"versions": [1]}));
     resolve(&everything, &stored.settings).fails(&["values.yaml", "old: cannot read", "HTTP 404"]);
 

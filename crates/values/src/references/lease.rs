@@ -61,6 +61,11 @@ pub(super) fn now() -> i64 {
     jiff::Timestamp::now().as_second()
 }
 
+/// A refusal is final. An outage is waited out for as long as the lease lasts; 412 is a standby that lags behind.
+fn is_refusal(error: &services::Error) -> bool {
+    error.status.is_some_and(|status| (400..500).contains(&status) && ![408, 412, 429].contains(&status))
+}
+
 impl Leases {
     pub fn decode(stored: &[u8]) -> Result<Self, Error> {
         let stored = serde_json::from_slice::<Stored>(stored).ok().filter(|stored| stored.version == FORMAT_VERSION);
@@ -101,9 +106,6 @@ impl Leases {
     pub async fn renew(&mut self, scope: &Scope) -> Vec<String> {
         self.0.retain(|lease| lease.expires_at > now());
         let mut problems = Vec::new();
-        // A refusal is final. An outage is waited out for as long as the lease lasts.
-        let is_refusal =
-            |error: &services::Error| error.status.is_some_and(|status| (400..500).contains(&status) && status != 429);
         for lease in &mut self.0 {
             let retry_at =
                 now() + ((lease.expires_at - now()).min(lease.token_lifetime.unwrap_or(i64::MAX) / 2) / 4).clamp(1, 30);
@@ -149,7 +151,7 @@ impl Leases {
                     "cannot revoke the lease on {0}: {error}; the login needs `update` on sys/leases/revoke/{0}/*",
                     lease.path
                 ));
-                self.0.extend(error.status.is_none_or(|status| status >= 500).then_some(lease));
+                self.0.extend((!is_refusal(&error)).then_some(lease));
             }
         }
         problems

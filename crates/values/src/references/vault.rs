@@ -115,15 +115,26 @@ impl Backend for VaultSecrets {
             return Err(services::Error::new("this path gives the login's own token, which is never a value"));
         }
         if reply.lease_id.is_empty() {
-            return to_map(if is_kv2 { &reply.data["data"] } else { &reply.data });
+            // Other engines, such as KV 1 and static credentials, may be read beside KV 2.
+            let is_versioned =
+                is_kv2 && (unit.path.contains("/data/") || reply.data["metadata"]["version"].is_number());
+            return to_map(if is_versioned { &reply.data["data"] } else { &reply.data });
         }
         let lifetime = reply.lease_duration.max(1);
         let look_up_token = async {
             let request = vault.request(Method::GET, "auth/token/lookup-self", Some(&token))?;
             self.scope.send(request).await?.parse::<TokenReply>()
         };
-        let token_times = look_up_token.await.unwrap_or_default().data;
-        let token_left = Some(token_times.ttl).filter(|seconds| *seconds > 0);
+        let token_times = look_up_token.await.ok().map(|reply| reply.data);
+        let token_left = token_times.as_ref().map(|times| times.ttl).filter(|seconds| *seconds > 0);
+        let is_batch = token_times.as_ref().is_some_and(|times| times.type_ == "batch");
+        let token_renew_at = match &token_times {
+            // Renewing it tells how long it lasts.
+            None => Some(now() + 1),
+            Some(_) if is_batch => None,
+            Some(_) => token_left.map(half_time),
+        };
+        let token_lifetime = token_left.and(token_times.and_then(|times| times.creation_ttl));
         leases.0.push(Lease {
             path: unit.path.clone(),
             origin,
@@ -132,8 +143,8 @@ impl Backend for VaultSecrets {
             namespace: vault.namespace.clone(),
             authority: vault.authority.clone(),
             token,
-            token_lifetime: token_left.and(token_times.creation_ttl).filter(|_| !matches!(login, Login::Token(_))),
-            token_renew_at: token_left.map(half_time),
+            token_lifetime: token_lifetime.filter(|_| !matches!(login, Login::Token(_))),
+            token_renew_at,
             data: reply.data.to_string().into(),
             lifetime,
             renewable: reply.renewable,
