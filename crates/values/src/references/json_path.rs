@@ -1,4 +1,4 @@
-//! The part of kubectl's JSONPath that picks values: text, fields, indexes, `*` and equality filters.
+//! The part of kubectl's JSONPath that picks values: text, fields, indexes, slices, `*`, equality filters and `range`.
 
 use document::Value;
 
@@ -7,50 +7,84 @@ pub(super) struct JsonPath(Vec<Piece>);
 enum Piece {
     Text(String),
     Steps(Vec<Step>),
+    /// Prints its pieces for each value that the steps select.
+    Range(Vec<Step>, Vec<Piece>),
 }
 
 enum Step {
     Field(String),
     /// From the end, if negative.
     Index(i64),
+    /// From the first bound up to the second.
+    Slice(Option<i64>, Option<i64>),
     Every,
     Where(Vec<Step>, String),
 }
 
+const UNSUPPORTED: &str =
+    "jsonPath takes {.field}, {['field']}, {[0]}, {[1:3]}, {[*]}, {[?(@.field==\"text\")]}, {'text'} and {range}";
+/// Each level multiplies the work.
+const DEEPEST_RANGE: usize = 8;
+
 impl JsonPath {
     pub(super) fn parse(mut template: &str) -> Result<Self, String> {
-        let unsupported =
-            || "jsonPath takes {.field}, {['field']}, {[0]}, {[*]} and {[?(@.field==\"text\")]}".to_owned();
-        let mut pieces = Vec::new();
-        while let Some((text, rest)) = template.split_once('{') {
-            let (expression, rest) = rest.split_once('}').ok_or_else(unsupported)?;
-            pieces.push(Piece::Text(text.to_owned()));
-            pieces.push(Piece::Steps(steps(expression.trim().trim_start_matches('$')).ok_or_else(unsupported)?));
-            template = rest;
-        }
         // Without braces kubectl prints the expression itself, which nobody means.
-        if pieces.is_empty() {
-            return Err(unsupported());
-        }
-        pieces.push(Piece::Text(template.to_owned()));
-        Ok(Self(pieces))
+        let pieces = template.contains('{').then(|| pieces(&mut template, 0)).flatten();
+        pieces.map(Self).ok_or_else(|| UNSUPPORTED.to_owned())
     }
 
     pub(super) fn print(&self, root: &Value) -> Result<String, String> {
         let mut out = String::new();
-        for piece in &self.0 {
-            match piece {
-                Piece::Text(text) => out.push_str(text),
-                Piece::Steps(steps) => {
-                    let found = select(steps, root).filter(|found| !found.is_empty());
-                    let found = found.ok_or("jsonPath: the value has nothing at that path")?;
-                    out.push_str(&found.into_iter().map(print).collect::<Vec<_>>().join(" "));
-                }
-            }
-            super::size::check_size(out.len())?;
-        }
+        print_pieces(&self.0, root, &mut out)?;
         Ok(out)
     }
+}
+
+/// Reads up to the `{end}` of the range at this depth, or at depth 0 to the end of the template.
+fn pieces(template: &mut &str, depth: usize) -> Option<Vec<Piece>> {
+    let mut found = Vec::new();
+    while let Some((text, rest)) = template.split_once('{') {
+        let quote = rest.chars().next().filter(|first| ['\'', '"'].contains(first));
+        let after_literal = quote.map_or(Some(0), |quote| Some(rest[1..].find(quote)? + 1))?;
+        let end = after_literal + rest[after_literal..].find('}')?;
+        let expression = rest[..end].trim();
+        *template = &rest[end + 1..];
+        found.push(Piece::Text(text.to_owned()));
+        let path = |text: &str| steps(text.trim().trim_start_matches(['$', '@']));
+        found.push(match (unquote(expression), expression.strip_prefix("range ")) {
+            _ if expression == "end" => return (depth > 0).then_some(found),
+            (Some(literal), _) => Piece::Text(literal.replace("\\n", "\n").replace("\\t", "\t")),
+            (None, Some(over)) if depth < DEEPEST_RANGE => Piece::Range(path(over)?, pieces(template, depth + 1)?),
+            (None, _) => Piece::Steps(path(expression)?),
+        });
+    }
+    found.push(Piece::Text((*template).to_owned()));
+    (depth == 0).then_some(found)
+}
+
+fn print_pieces(pieces: &[Piece], current: &Value, out: &mut String) -> Result<(), String> {
+    const NOTHING: &str = "jsonPath: the value has nothing at that path";
+    for piece in pieces {
+        match piece {
+            Piece::Text(text) => out.push_str(text),
+            Piece::Steps(steps) => {
+                let found = select(steps, current).filter(|found| !found.is_empty()).ok_or(NOTHING)?;
+                out.push_str(&found.into_iter().map(print).collect::<Vec<_>>().join(" "));
+            }
+            Piece::Range(steps, inner) => {
+                let found = select(steps, current).filter(|found| !found.is_empty()).ok_or(NOTHING)?;
+                found.into_iter().try_for_each(|item| print_pieces(inner, item, out))?;
+            }
+        }
+        super::size::check_size(out.len())?;
+    }
+    Ok(())
+}
+
+fn slice(inside: &str) -> Option<Step> {
+    let bound = |text: &str| if text.is_empty() { Some(None) } else { text.parse().ok().map(Some) };
+    let (from, to) = inside.split_once(':')?;
+    Some(Step::Slice(bound(from)?, bound(to)?))
 }
 
 fn print(value: &Value) -> String {
@@ -72,9 +106,10 @@ fn steps(mut rest: &str) -> Option<Vec<Step>> {
                     Step::Where(steps(path.trim())?, unquote(wanted.trim()).unwrap_or(wanted.trim()).to_owned())
                 }
                 None if inside == "*" => Step::Every,
-                None => {
-                    unquote(inside).map(|name| Step::Field(name.into())).or(inside.parse().ok().map(Step::Index))?
-                }
+                None => unquote(inside)
+                    .map(|name| Step::Field(name.into()))
+                    .or(inside.parse().ok().map(Step::Index))
+                    .or_else(|| slice(inside))?,
             });
             rest = after;
         } else {
@@ -105,6 +140,11 @@ fn select<'a>(steps: &[Step], root: &'a Value) -> Option<Vec<&'a Value>> {
                         items
                             .get(usize::try_from(if *index < 0 { items.len() as i64 + index } else { *index }).ok()?)?,
                     );
+                }
+                (Step::Slice(from, to), Value::List(items)) => {
+                    let position =
+                        |bound: i64| usize::try_from(if bound < 0 { items.len() as i64 + bound } else { bound }).ok();
+                    next.extend(items.get(from.map_or(Some(0), position)?..to.map_or(Some(items.len()), position)?)?);
                 }
                 (Step::Every, Value::List(items)) => next.extend(items),
                 (Step::Every, Value::Map(map)) => next.extend(map.values()),

@@ -6,26 +6,30 @@ use document::{Map, SecretText, Value};
 use super::resolver::{Failure, Resolver, Rules, candidates};
 use crate::{Error, Stage};
 
+fn annotation(manifest: &Map, name: &str) -> Option<String> {
+    let value = manifest.get("metadata")?.get("annotations")?.get(&format!("avp.kubernetes.io/{name}"))?;
+    Some(value.expose_str().map_or_else(|| value.expose_json().to_string(), str::to_owned))
+}
+
+/// Whether the annotation `avp.kubernetes.io/NAME` is true, as Go reads a boolean.
+pub fn is_annotation_set(manifest: &Map, name: &str) -> bool {
+    matches!(annotation(manifest, name).as_deref(), Some("1" | "t" | "T" | "true" | "True" | "TRUE"))
+}
+
 impl Resolver {
     pub async fn resolve_manifest(&mut self, manifest: &mut Map) -> Result<(), Error> {
-        let annotations = manifest.get("metadata").and_then(|metadata| metadata.get("annotations")).cloned();
-        let annotation = |name: &str| {
-            let value = annotations.as_ref()?.get(&format!("avp.kubernetes.io/{name}"))?;
-            Some(value.expose_str().map_or_else(|| value.expose_json().to_string(), str::to_owned))
-        };
-        let is_set =
-            |name: &str| matches!(annotation(name).as_deref(), Some("1" | "t" | "T" | "true" | "True" | "TRUE"));
-        if is_set("ignore") {
+        if is_annotation_set(manifest, "ignore") {
             return Ok(());
         }
         let kind = manifest.get("kind").and_then(Value::expose_str).unwrap_or_default().to_owned();
-        let removes_missing = is_set("remove-missing");
+        let removes_missing = is_annotation_set(manifest, "remove-missing");
         if removes_missing && !matches!(kind.as_str(), "Secret" | "ConfigMap") {
             return Err(
                 Stage::Reference.error("avp.kubernetes.io/remove-missing applies to Secrets and ConfigMaps only")
             );
         }
-        let (path, version, kv_version) = (annotation("path"), annotation("secret-version"), annotation("kv-version"));
+        let (path, version, kv_version) =
+            (annotation(manifest, "path"), annotation(manifest, "secret-version"), annotation(manifest, "kv-version"));
         let rules = Rules {
             default_path: path.as_deref().map(|path| (path, version.as_deref())),
             kv_version: kv_version.as_deref(),

@@ -18,5 +18,6 @@ mod tests;
 mod vault;
 
 pub use lease::{Lease, Leases};
+pub use manifest::is_annotation_set;
 pub use placeholder::Address;
 pub use resolver::{Resolver, check_syntax};

@@ -73,7 +73,7 @@ impl Modifier {
                     out.push_str(&format!("\n{:count$}{line}", ""));
                     check_size(out.len())?;
                 }
-                text(out)
+                text(if bytes.expose().ends_with(b"\n") { out + "\n" } else { out })
             }
         }
     }

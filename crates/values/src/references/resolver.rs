@@ -21,6 +21,7 @@ pub struct Resolver {
     /// By path, key, version and the KV version that an annotation asks for.
     pub(super) read: HashMap<[Option<String>; 4], Map>,
     resolved_bytes: usize,
+    shielded: Vec<SecretText>,
     /// Those that were held before, and any that this resolver obtained. Store them even if resolving fails.
     pub leases: Leases,
     /// Every fetched value, for masking.
@@ -66,7 +67,15 @@ pub fn check_syntax(values: &Map) -> Vec<Error> {
 
 impl Resolver {
     pub fn new(scope: Scope, settings: Settings, leases: Leases) -> Self {
-        Self { scope, settings, read: HashMap::new(), resolved_bytes: 0, leases, fetched: Default::default() }
+        Self {
+            scope,
+            settings,
+            read: HashMap::new(),
+            resolved_bytes: 0,
+            shielded: Vec::new(),
+            leases,
+            fetched: Default::default(),
+        }
     }
 
     pub async fn resolve_values(&mut self, values: &mut Map) -> Result<(), Error> {
@@ -81,12 +90,36 @@ impl Resolver {
         Ok(())
     }
 
-    /// Strings are spliced in. Any other type takes the place of the whole text.
+    /// Keeps these values from being taken for placeholders where a chart has rendered them.
+    pub fn shield(&mut self, values: &Map) {
+        for_each_leaf(values, &mut |_, leaf| {
+            self.shielded.extend(leaf.expose_str().filter(|text| text.contains('<')).map(SecretText::from))
+        });
+    }
+
+    /// The text with the `<` of every shielded value blanked, at the same length. A chart may have cut or quoted a value,
+    /// so what counts is the part from a `<` to the next `>`.
+    fn without_shielded(&self, text: &str) -> SecretText {
+        let mut scanned = text.to_owned();
+        for secret in self.shielded.iter().map(SecretText::expose) {
+            for (start, _) in secret.match_indices('<') {
+                let rest = &secret[start..];
+                let part = rest.find(['>', '\n', '"', '\'']).map_or(rest, |end| &rest[..end]);
+                // A lone `<` at its end is no placeholder of the secret's, and must not hide the chart's.
+                let part = if part.len() > 1 { part } else { secret };
+                scanned = scanned.replace(part, &part.replace('<', " "));
+            }
+        }
+        scanned.into()
+    }
+
+    /// Strings are spliced in, and so are numbers and booleans with text around them. Any other value takes the place of
+    /// the whole text.
     pub(super) async fn resolve_text(&mut self, text: &str, rules: Rules<'_>) -> Result<Value, Failure> {
         let mut spliced = String::new();
         let mut typed = None;
         let mut position = 0;
-        for placeholder in placeholder::find(text, rules.default_path)? {
+        for placeholder in placeholder::find(self.without_shielded(text).expose(), rules.default_path)? {
             let value = modifier::apply_all(&placeholder.modifiers, self.look_up(&placeholder.address, rules).await?)?;
             self.resolved_bytes += value.memory_size();
             super::size::check_size(self.resolved_bytes)?;
@@ -95,7 +128,9 @@ impl Resolver {
             position = placeholder.range.end;
             match value.expose_str() {
                 Some(text) => spliced.push_str(text),
-                None => typed = Some(value),
+                None if placeholder.range.len() == text.trim().len() => typed = Some(value),
+                None if matches!(value, Value::Map(_) | Value::List(_)) => typed = Some(value),
+                None => spliced.push_str(&value.expose_json().to_string()),
             }
         }
         spliced.push_str(&text[position..]);

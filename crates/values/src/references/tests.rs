@@ -31,11 +31,12 @@ async fn resolve(values: Json) -> Result<Json, String> {
 }
 
 #[tokio::test]
-async fn strings_are_spliced_and_other_types_replace_the_text() {
+async fn a_value_is_spliced_into_text_and_keeps_its_type_alone() {
     for (text, expected) in [
         ("x<path:1#text>y<path:1# text #2>z", json!("xabcyabcz")),
         ("<path:1#digits>", json!("007")),
-        ("port <path:1#number>", json!(5432)),
+        ("port <path:1#number>, <path:1#flag>", json!("port 5432, true")),
+        ("<path:1#number>", json!(5432)),
         ("<path:1#flag>", json!(true)),
         ("<path:1#list>", json!([1])),
         ("<b>path: a</b> < 3", json!("<b>path: a</b> < 3")),
@@ -57,7 +58,9 @@ async fn modifiers_run_left_to_right() {
             "encoded | base64decode | sha256sum",
             json!("ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"),
         ),
-        ("lines | indent 2", json!("a\n  b")),
+        ("lines | indent 2", json!("a\n  b\n")),
+        ("json | jsonPath {.users[0].name}{':}'}{.users[1:].id}", json!("x:}2")),
+        ("json | jsonPath {range .users[*]}{.name}={@.id}{';'}{end}", json!("x=1;y=2;")),
         ("yaml | yamlParse", json!({"a": [1]})),
         ("nested | yamlParse", json!("<path:1#text>")),
         ("json | jsonPath {.a} | jsonParse", json!({"b.c": 1})),
@@ -89,6 +92,7 @@ async fn a_fault_names_the_value_and_the_cause() {
         ("<path:1#binary | base64decode>", "not UTF-8"),
         ("<path:1#text | jsonParse>", "not valid JSON"),
         ("<path:1#json | jsonPath {.absent}>", "nothing at that path"),
+        ("<path:1#json | jsonPath {range .users[*]}{.id}>", "jsonPath takes"),
         ("<path:1#json | jsonPath {..name}>", "jsonPath takes"),
     ] {
         let message = resolve(json!({"a": {"b": [text]}})).await.unwrap_err();
