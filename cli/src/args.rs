@@ -329,6 +329,8 @@ pub enum ArgocdCommand {
     Discover,
     /// Print the manifests of the application in this folder
     Generate {
+        /// Take the manifests of this file or folder as they are; - is standard input
+        path: Option<PathBuf>,
         #[command(flatten)]
         keys: KeyArgs,
         #[command(flatten)]

@@ -22,6 +22,9 @@ use crate::args::{
 use crate::output::{self, Terminal};
 use crate::{changes, crd, findings, installation, serve};
 
+/// Values that are nested so deeply as to take more are printed in braces, which need no indentation.
+const LARGEST_INDENTED_BYTES: usize = 40 << 20;
+
 pub async fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Values(args) => print_values(args).await?,
@@ -42,7 +45,10 @@ pub async fn run(command: Command) -> Result<ExitCode> {
         Command::Argocd(ArgocdCommand::Discover) => {
             output::print(if argocd::discover()? { b"flux-sops\n" } else { b"" })?
         }
-        Command::Argocd(ArgocdCommand::Generate { keys, helm }) => {
+        Command::Argocd(ArgocdCommand::Generate { path: Some(path), keys, .. }) => {
+            output::print(Box::pin(argocd::generate_from(&path, &keys.into(), &Terminal)).await?.expose())?;
+        }
+        Command::Argocd(ArgocdCommand::Generate { path: None, keys, helm }) => {
             let manifests = Box::pin(argocd::generate(&keys.into(), &helm.program, &Terminal)).await?;
             output::print(manifests.expose())?;
         }
@@ -93,6 +99,9 @@ async fn print_values(args: ValuesArgs) -> Result<()> {
         slow(&Terminal, "decrypting", merge_files(&files, None, &keys.keyring)).await?
     };
     let text = match args.output {
+        ValuesFormat::Yaml if document::emit::least_yaml_size(&merged) > LARGEST_INDENTED_BYTES => {
+            document::emit::flow_yaml(&merged)
+        }
         ValuesFormat::Yaml => document::emit::yaml(&merged),
         ValuesFormat::Json => document::emit::json(&merged),
     };

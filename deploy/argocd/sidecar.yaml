@@ -24,8 +24,14 @@ spec:
             - {name: plugins, mountPath: /home/argocd/cmp-server/plugins}
             - {name: flux-sops-plugin, mountPath: /home/argocd/cmp-server/config/plugin.yaml, subPath: plugin.yaml}
             - {name: flux-sops-tmp, mountPath: /tmp}
+            - {name: flux-sops-token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
       volumes:
         - name: flux-sops-plugin
           configMap: {name: flux-sops-plugin}
         - name: flux-sops-tmp
           emptyDir: {}
+        # For Vault's Kubernetes login: the repo-server's pod mounts no token.
+        - name: flux-sops-token
+          projected:
+            sources:
+              - serviceAccountToken: {path: token, expirationSeconds: 3600}

@@ -14,7 +14,16 @@ use crate::servers::vault::VAULT;
 use crate::support::variables;
 
 pub fn trials() -> Vec<Trial> {
-    trials![a_chart, a_kustomization, a_plain_folder, parameters_are_data, the_sidecar_patch_builds]
+    trials![
+        a_chart,
+        a_charts_own_placeholders_and_ciphertext,
+        only_a_definite_mark_is_claimed,
+        manifests_come_from_a_path_or_a_pipe,
+        a_kustomization,
+        a_plain_folder,
+        parameters_are_data,
+        the_sidecar_patch_builds
+    ]
 }
 
 /// An Application at `apps/shop` of a repository, and a sidecar with an age key and a Vault login.
@@ -112,6 +121,56 @@ fn a_chart() {
     assert_fails(&mut application.generate(&parameters), &["*** ***"]);
     ["seen", "secret"].iter().for_each(|name| application.write(&format!("templates/{name}.yaml"), "# nothing\n"));
     assert_fails(&mut application.generate(&parameters), &["no manifests"]);
+}
+
+fn a_charts_own_placeholders_and_ciphertext() {
+    let application = Application::with_chart();
+    application.write("values.yaml", "db: {user: shop, password: '<path:PATH#token>'}");
+    application.write(
+        "templates/secret.yaml",
+        "{apiVersion: v1, kind: Secret, metadata: {name: db}, data: {password: {{ .Values.db.password | b64enc }} }}",
+    );
+    let password = |parameters: &Json| {
+        secret_entry(&parse_yaml(&run(&mut application.generate(parameters)))[0], "password").unwrap()
+    };
+    assert!(application.is_discovered(&Json::Null));
+    assert_eq!(password(&Json::Null), "CANARY-vault");
+
+    // A secret that looks like a placeholder stays as it is.
+    for secret in [format!("CANARY<path:{}#token>", application.path), "CANARY<path:".into()] {
+        application.write("own.yaml", &application.key.encrypt(&with_password(&secret)));
+        assert_eq!(password(&json!([{"name": "valuesFilesEncrypted", "string": "own.yaml"}])), secret);
+    }
+    application.write("values.yaml", &application.key.encrypt(&with_password("CANARY")));
+    assert_fails(&mut application.generate(&Json::Null), &["ENC[...]"]);
+    let metadata = json!({"name": "db", "annotations": {"avp.kubernetes.io/ignore": "false"}});
+    application.write(
+        "templates/secret.yaml",
+        &format!("kind: ConfigMap\nmetadata: {metadata}\ndata:\n  a: {{{{ .Values.db.password }}}}"),
+    );
+    assert_fails(&mut application.generate(&Json::Null), &["ENC[...]"]);
+}
+
+fn only_a_definite_mark_is_claimed() {
+    let application = Application::new();
+    application.write("app.yaml", "{kind: ConfigMap, metadata: {name: app}, data: {route: '/<path:filename>'}} # note");
+    assert!(!application.is_discovered(&Json::Null));
+    application.write("kustomization.yaml", "resources: [app.yaml, missing.yaml]");
+    assert!(!application.is_discovered(&Json::Null));
+    application.write("app.yaml", "{kind: ConfigMap, metadata: {name: app}, data: {token: '<path:PATH#token>'}}");
+    assert!(application.is_discovered(&Json::Null));
+}
+
+fn manifests_come_from_a_path_or_a_pipe() {
+    let application = Application::with_chart();
+    let manifest =
+        format!("{{kind: ConfigMap, metadata: {{name: app}}, data: {{token: '<path:{}#token>'}}}}", application.path);
+    application.write("plain/app.yaml", &manifest);
+    for path in ["-", "plain", "plain/app.yaml"] {
+        let printed = e2e::process::run_with_input(application.generate(&Json::Null).arg(path), &manifest);
+        assert_eq!(parse_yaml(&printed)[0]["data"]["token"], "CANARY-vault");
+    }
+    assert_fails(application.generate(&Json::Null).arg("-"), &["no manifests"]);
 }
 
 fn a_kustomization() {

@@ -3,4 +3,4 @@
 mod application;
 mod plugin;
 
-pub use plugin::{discover, generate};
+pub use plugin::{discover, generate, generate_from};

@@ -1,7 +1,7 @@
 //! The plugin's two commands. Nothing is returned until everything has worked: Argo CD takes empty or partial output
 //! with exit status 0 for the truth, and prunes the rest.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use document::{Map, SecretBytes, Value};
 use values::checkout::{Chart, Checkout};
 use values::helm::{Helm, Invocation};
 use values::pipeline::{ValuesFile, merge_files};
+use values::references::{Resolver, is_annotation_set};
 
 use super::application::{Parameters, Repository, variable};
 use crate::chart_file::{ChartFile, chart_file};
@@ -38,8 +39,25 @@ pub async fn generate(keys: &KeyOptions, helm: &Path, console: &dyn Console) -> 
             parameters == Parameters::default(),
             "the parameters are for a Helm chart, and this folder has no Chart.yaml"
         );
-        resolve_manifests(&repository, &keys, console).await?
+        resolve_manifests(&manifest_files(&repository)?, &keys, keys.resolver(None), console).await?
     };
+    require_objects(rendered)
+}
+
+/// As `argocd-vault-plugin generate`: the manifests of a file, of a folder, or of standard input for `-`.
+pub async fn generate_from(path: &Path, keys: &KeyOptions, console: &dyn Console) -> Result<SecretBytes> {
+    let keys = Keys::load(keys, Reach::Unattended)?;
+    let files = if path == Path::new("-") {
+        vec![manifests::read_values_file(path)?]
+    } else {
+        let repository = Repository::locate()?;
+        let paths = if path.is_dir() { manifests::files_in(path)? } else { vec![path.to_owned()] };
+        paths.iter().map(|path| repository.read(path)).collect::<Result<_>>()?
+    };
+    require_objects(resolve_manifests(&files, &keys, keys.resolver(None), console).await?)
+}
+
+fn require_objects(rendered: SecretBytes) -> Result<SecretBytes> {
     let has_object = rendered
         .expose()
         .split(|byte| *byte == b'\n')
@@ -52,19 +70,36 @@ fn is_chart() -> bool {
     Path::new("Chart.yaml").exists()
 }
 
+/// Argo CD asks plugins before its own tools, so a guess would break other people's Applications.
 fn needs_plugin(repository: &Repository) -> bool {
-    let is_marked =
-        |text: &str| text.contains("<path:") || text.contains("avp.kubernetes.io/") || sops::looks_encrypted(text);
-    let has_marks = |file: &ValuesFile| {
-        let text = String::from_utf8_lossy(&file.content);
-        // What a secretGenerator makes is in base64.
-        let hides_marks =
-            |word: &str| BASE64_STANDARD.decode(word).is_ok_and(|bytes| is_marked(&String::from_utf8_lossy(&bytes)));
-        is_marked(&text) || text.split([' ', '\n', '\r', '"', '\'']).any(hides_marks)
+    // Wrong parameters are still meant for a plugin, and `generate` reports them.
+    if !Parameters::from_environment().is_ok_and(|parameters| parameters == Parameters::default()) {
+        return true;
+    }
+    let read_all = |paths: Vec<PathBuf>| paths.iter().filter_map(|path| repository.read(path).ok()).collect::<Vec<_>>();
+    let files = if is_chart() {
+        read_all([vec!["values.yaml".into()], manifests::files_in(Path::new("templates")).unwrap_or_default()].concat())
+    } else {
+        // Argo CD's own kustomize may build what ours cannot, and would then deploy the placeholders.
+        manifest_files(repository).unwrap_or_else(|_| read_all(manifests::files_in(Path::new(".")).unwrap_or_default()))
     };
-    // A fault counts as a match, so that `generate` reports it and no other tool takes the application over.
-    let has_parameters = Parameters::from_environment().map_or(true, |parameters| parameters != Parameters::default());
-    has_parameters || (!is_chart() && manifest_files(repository).map_or(true, |files| files.iter().any(has_marks)))
+    files.iter().any(has_marks)
+}
+
+fn has_marks(file: &ValuesFile) -> bool {
+    // A Flask route such as `<path:filename>` has no key.
+    let has_placeholder = |text: &str| {
+        text.split("<path:")
+            .skip(1)
+            .any(|rest| rest.split_once('>').is_some_and(|(inside, _)| inside.contains('#') && !inside.contains('\n')))
+    };
+    let is_marked =
+        |text: &str| has_placeholder(text) || text.contains("avp.kubernetes.io/") || sops::looks_encrypted(text);
+    let text = String::from_utf8_lossy(&file.content);
+    // What a secretGenerator makes is in base64.
+    let hides_marks =
+        |word: &str| BASE64_STANDARD.decode(word).is_ok_and(|bytes| is_marked(&String::from_utf8_lossy(&bytes)));
+    is_marked(&text) || text.split([' ', '\n', '\r', '"', '\'']).any(hides_marks)
 }
 
 async fn render_chart(
@@ -87,8 +122,8 @@ async fn render_chart(
     let referencing = repository.read_all(&parameters.reference_files)?;
     let mut resolver = keys.resolver(None);
     let secrets = merge_files(&encrypted, Some((&referencing, &mut resolver)), &keys.keyring).await?;
-    warn_of_leases(&resolver, console);
-    let mut mask = resolver.fetched;
+    resolver.shield(&secrets);
+    let mut mask = resolver.fetched.clone();
     mask.add_values(&secrets);
     Value::merge_maps(&mut values, secrets);
 
@@ -108,7 +143,11 @@ async fn render_chart(
     }
     run.operands.push(file.as_os_str().into());
     let helm = Helm::find(helm, Some(environment_without_credentials())).await?;
-    Ok(helm.run(&run, Some(&values), &mask).await?)
+    let rendered = helm.run(&run, Some(&values), &mask).await?;
+    // The chart's own values and templates can hold placeholders and ciphertext too.
+    let file = ValuesFile { name: "helm template".into(), content: rendered.expose().to_vec().into() };
+    let resolved = resolve_manifests(&[file], keys, resolver, console).await;
+    resolved.map_err(|error| anyhow::anyhow!(mask.apply(&format!("{error:#}"))))
 }
 
 fn environment_without_credentials() -> Vec<(std::ffi::OsString, std::ffi::OsString)> {
@@ -135,12 +174,16 @@ fn has_ciphertext(fields: &Map) -> bool {
     })
 }
 
-async fn resolve_manifests(repository: &Repository, keys: &Keys, console: &dyn Console) -> Result<SecretBytes> {
-    let mut resolver = keys.resolver(None);
+async fn resolve_manifests(
+    files: &[ValuesFile],
+    keys: &Keys,
+    mut resolver: Resolver,
+    console: &dyn Console,
+) -> Result<SecretBytes> {
     let mut rendered = Vec::new();
-    for file in manifest_files(repository)? {
+    for file in files {
         // As in Argo CD's own directory applications, YAML that is no Kubernetes object is passed over.
-        for manifest in manifests::parse(&file)?
+        for manifest in manifests::parse(file)?
             .iter()
             .filter(|manifest| manifest.fields.contains_key("apiVersion") || manifest.fields.contains_key("kind"))
         {
@@ -156,7 +199,7 @@ async fn resolve_manifests(repository: &Repository, keys: &Keys, console: &dyn C
                 manifest.kind(),
                 manifest.text(&["metadata", "name"]).unwrap_or_default()
             );
-            let is_ignored = manifest.value(&["metadata", "annotations", "avp.kubernetes.io/ignore"]).is_some();
+            let is_ignored = is_annotation_set(&manifest.fields, "ignore");
             ensure!(
                 is_ignored || manifest.kind() == "SopsSecret" || !has_ciphertext(&fields),
                 "{label}: it holds ENC[...] values but no `sops` block, and they would be deployed as they are; restore the file from Git"
