@@ -58,6 +58,10 @@ impl<'a> Survey<'a> {
         if let Some(fields) = self.visit(folder)? {
             return Ok(fields);
         }
+        // An empty kustomization applies nothing.
+        if kustomization_name(self.checkout, folder).is_some() {
+            return Ok(Map::new());
+        }
         let mut resources = BTreeSet::new();
         for name in self.checkout.names_under(folder) {
             let start = if folder.is_empty() { 0 } else { folder.len() + 1 };
