@@ -18,6 +18,7 @@ pub fn trials() -> Vec<Trial> {
         a_failure_closes_the_gate_and_stays_in_ready,
         a_broken_commit_stays_held_when_its_artifact_is_gone,
         a_release_that_the_kustomization_skips_keeps_its_files,
+        a_hold_ends_without_a_write_to_the_secret,
         an_outage_of_the_source_holds_nothing,
         another_namespaces_kustomization_can_be_kept_from_tenants,
         it_works_where_no_kustomization_crd_is,
@@ -241,6 +242,21 @@ fn a_release_that_the_kustomization_skips_keeps_its_files() {
     commit(&team, 1).play(&team, &[Write::Fetching, Write::Building, Write::Applying, Write::Done]);
     team.patch("HelmRelease", SHOP, &json!({"spec": {"values": {"inline": 100}}}));
     wait_until_admitted(&team, 100, 0);
+}
+
+fn a_hold_ends_without_a_write_to_the_secret() {
+    let world = World::start("flux", &[]);
+    let team = installed(&world);
+    let secret = team.get("Secret", "shop-decrypted-values");
+    let next = commit(&team, 1);
+    next.play(&team, &[Write::Fetching]);
+    team.wait_for(SHOP, "Ready", "KustomizationNotReady");
+    let generation = team.release(SHOP)["metadata"]["generation"].clone();
+    next.play(&team, &[Write::BuildFailed]);
+    team.wait_for(SHOP, "ValuesDecrypted", "Decrypted");
+    wait_until_admitted(&team, 0, 0);
+    assert_eq!(team.get("Secret", "shop-decrypted-values"), secret);
+    assert_ne!(team.release(SHOP)["metadata"]["generation"], generation);
 }
 
 fn an_outage_of_the_source_holds_nothing() {

@@ -47,6 +47,8 @@ struct Content {
     values: Map,
     /// The Secret as it is now.
     existing: Option<Secret>,
+    /// It is what that Secret has held since it was last bound.
+    is_unchanged: bool,
 }
 
 impl Publication<'_> {
@@ -65,7 +67,7 @@ impl Publication<'_> {
         let name = reconciliation.release.values_secret_name();
         // Creating it fails if it exists after all, and the next reconciliation knows better.
         let existing = if self.secret_version.is_some() { reconciliation.own_secret(&name).await? } else { None };
-        self.publish(reconciliation, Content { yaml, values, existing }).await
+        self.publish(reconciliation, Content { yaml, values, existing, is_unchanged: false }).await
     }
 
     /// Binds what the Secret holds, without decrypting.
@@ -76,7 +78,7 @@ impl Publication<'_> {
             unchanged.and_then(|secret| secret.data.as_ref()?.get(VALUES_KEY)).ok_or_else(Failure::stale)?.0.clone();
         let _share = values::budget::share_for([yaml.as_slice()]).await;
         let values = document::parse_first_document(&yaml).unwrap_or_default();
-        self.publish(reconciliation, Content { yaml, values, existing }).await
+        self.publish(reconciliation, Content { yaml, values, existing, is_unchanged: true }).await
     }
 
     async fn publish(&self, reconciliation: &mut Reconciliation, content: Content) -> Outcome<()> {
@@ -89,6 +91,9 @@ impl Publication<'_> {
 
         let data = BTreeMap::from([(VALUES_KEY.to_owned(), ByteString(content.yaml))]);
         let secret = reconciliation.shape_secret(&release.values_secret_name(), content.existing.as_ref(), data);
+        if content.is_unchanged && !binding::is_overridden(&release) {
+            restore_token(reconciliation, &secret).await?;
+        }
         // A new token ends an override.
         let current_token = status_token(&reconciliation.latest).filter(|_| !binding::is_overridden(&release));
         let plan = plan_secret(content.existing.as_ref(), &secret, current_token);
@@ -160,6 +165,16 @@ async fn store(
     Ok((token, version_of(&write_secret(reconciliation.runtime(), existing, secret).await?)))
 }
 
+/// Ends a hold without writing the Secret. An interrupted write would have to be decrypted again, from files that the
+/// source may no longer serve.
+async fn restore_token(reconciliation: &mut Reconciliation, secret: &Secret) -> Outcome<()> {
+    let bound = reconciliation.release.spec.values_binding.as_ref().map(|binding| binding.token.clone());
+    if bound.as_ref() != secret.annotations().get(TOKEN_ANNOTATION) || bound.is_none() {
+        return Ok(());
+    }
+    reconciliation.update_status_of_this_spec(|edit| edit.ours().token = bound.clone()).await
+}
+
 async fn close_gate(reconciliation: &mut Reconciliation) -> Outcome<String> {
     let token = random_hex::<16>();
     let closing = reconciliation.update_status_of_this_spec(|edit| {
@@ -185,7 +200,9 @@ async fn close_gate(reconciliation: &mut Reconciliation) -> Outcome<String> {
 /// wakes helm-controller, and shuts out any of its reconciliations that read the old Secret.
 async fn bind(reconciliation: &mut Reconciliation, mut binding: ValuesBinding) -> Outcome<()> {
     let release = reconciliation.release.clone();
-    if release.spec.values_binding.as_ref() == Some(&binding) && release.has_our_reference() {
+    // After a hold, only a new generation makes helm-controller take Ready back.
+    let was_held = is_ready_ours(reconciliation.status());
+    if release.spec.values_binding.as_ref() == Some(&binding) && release.has_our_reference() && !was_held {
         return Ok(());
     }
     binding.generation = release.metadata.generation.map(|generation| generation + 1);
