@@ -1,5 +1,9 @@
 //! The memory that tenants' files may take at once, in all of the process.
 
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// A job that needs more gets all of it, and so runs alone. The limits on a file keep that one within about 350 MiB.
@@ -8,6 +12,7 @@ const BUDGET_BYTES: usize = 192 << 20;
 const SMALL_JOB_BYTES: usize = 1 << 20;
 /// A key or an item, as a node and as a value. A map with one entry takes this much.
 const NODE_BYTES: usize = 800;
+const LARGE_FILE_BYTES: usize = 256 << 10;
 
 static BUDGET: Semaphore = Semaphore::const_new(BUDGET_BYTES);
 
@@ -21,6 +26,16 @@ pub struct Share {
 pub async fn share_for<'a>(files: impl IntoIterator<Item = &'a [u8]>) -> Share {
     let needed = files.into_iter().map(estimate).sum::<usize>().min(BUDGET_BYTES);
     Share { _permit: if needed > SMALL_JOB_BYTES { BUDGET.acquire_many(needed as u32).await.ok() } else { None } }
+}
+
+/// Runs work on a file off the async runtime. `None` if it panicked.
+pub(crate) async fn compute<T: Send + 'static>(file: &[u8], work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    // The allocator keeps what a thread has freed for that thread, so large jobs on several would add up.
+    static ONE_THREAD: LazyLock<Option<Runtime>> = LazyLock::new(|| {
+        Builder::new_current_thread().max_blocking_threads(1).thread_keep_alive(Duration::from_secs(3600)).build().ok()
+    });
+    let is_large = file.len() > LARGE_FILE_BYTES || (file.len() > LARGE_FILE_BYTES / 100 && file.contains(&b'*'));
+    if is_large { ONE_THREAD.as_ref()?.spawn_blocking(work).await.ok() } else { sops::compute(work).await }
 }
 
 /// From above, and without parsing.

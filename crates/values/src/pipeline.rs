@@ -81,7 +81,7 @@ impl ValuesFile {
         work: impl FnOnce(&Self) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let file = self.clone();
-        let outcome = sops::compute(move || work(&file)).await;
+        let outcome = crate::budget::compute(&self.content, move || work(&file)).await;
         outcome.ok_or_else(|| Stage::Decryption.error("the file could not be processed").in_file(&self.name))?
     }
 

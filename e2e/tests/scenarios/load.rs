@@ -175,6 +175,7 @@ fn dense_files_stay_within_the_memory_limit() {
         .for_each(|team| team.deploy(SHOP, &json!({"valuesFilesEncrypted": null, "valuesReferences": references})));
     world.tenant().deploy_password("CANARY", &json!({}));
     teams.iter().for_each(|team| drop(team.wait_for_message(SHOP, "ValuesDecrypted", "ValuesError", "limit exceeded")));
+    println!("peak memory with dense files: {} MiB", world.controller.peak_memory());
     assert!(world.controller.peak_memory() < 512, "{} MiB", world.controller.peak_memory());
 }
 
