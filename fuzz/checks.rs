@@ -19,6 +19,17 @@ fn data_key() -> DataKey {
     DataKey::new(KEY.to_vec().into()).unwrap()
 }
 
+/// An `ENC[...]` string under [`KEY`].
+fn seal(plaintext: &[u8], associated_data: &str, type_name: &str) -> String {
+    let cipher = LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &KEY).unwrap());
+    let nonce = [1; 12];
+    let mut data = plaintext.to_vec();
+    let tag =
+        cipher.seal_in_place_separate_tag(Nonce::assume_unique_for_key(nonce), Aad::from(associated_data), &mut data);
+    let [data, iv, tag] = [&data[..], &nonce, tag.unwrap().as_ref()].map(|bytes| BASE64_STANDARD.encode(bytes));
+    format!("ENC[AES256_GCM,data:{data},iv:{iv},tag:{tag},type:{type_name}]")
+}
+
 /// The input as an `ENC[...]` string; then as `TYPE:PLAINTEXT`, properly sealed, as a fuzzer cannot forge a tag.
 pub fn enc_value(input: &[u8]) {
     let open = |text: &str| {
@@ -34,11 +45,7 @@ pub fn enc_value(input: &[u8]) {
 
     let Some(colon) = input.iter().position(|byte| *byte == b':') else { return };
     let (type_name, plaintext) = (String::from_utf8_lossy(&input[..colon]), &input[colon + 1..]);
-    let cipher = LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &KEY).unwrap());
-    let (nonce, mut data) = ([1; 12], plaintext.to_vec());
-    let tag = cipher.seal_in_place_separate_tag(Nonce::assume_unique_for_key(nonce), Aad::from("a:"), &mut data);
-    let [data, iv, tag] = [&data[..], &nonce, tag.unwrap().as_ref()].map(|bytes| BASE64_STANDARD.encode(bytes));
-    let opened = open(&format!("ENC[AES256_GCM,data:{data},iv:{iv},tag:{tag},type:{type_name}]"));
+    let opened = open(&seal(plaintext, "a:", &type_name));
     if let ("str", Ok(text @ [_, ..])) = (&*type_name, str::from_utf8(plaintext).map(str::as_bytes)) {
         assert_eq!(opened.unwrap()["a"].as_list().unwrap()[0].expose_str().unwrap().as_bytes(), text);
     }
@@ -51,8 +58,8 @@ pub fn metadata(input: &[u8]) {
         let keyring = Credentials::from_secret([("test.agekey", key)]).unwrap().local_keyring();
         (keyring, tokio::runtime::Builder::new_current_thread().build().unwrap())
     });
-    for format in [Format::Yaml, Format::Json] {
-        let Ok(file) = EncryptedFile::parse(input.to_vec(), format) else { continue };
+    for name in ["a.yaml", "a.json", "a.bin"] {
+        let Ok(file) = EncryptedFile::parse_named(input.to_vec(), name) else { continue };
         let groups = &file.metadata().groups;
         assert!(groups.len() <= sops::limits::KEY_GROUPS);
         assert!((1..=sops::limits::KEY_ENTRIES).contains(&groups.iter().flatten().count()));
@@ -66,10 +73,29 @@ pub fn metadata(input: &[u8]) {
 /// The input as plain values. Whatever is read must be written so that it reads back the same.
 pub fn yaml_values(input: &[u8]) {
     short_cut(input);
+    binary_format(input);
     let Ok(values) = parse_plain_values(input) else { return };
     for text in [emit::yaml(&values), emit::flow_yaml(&values)] {
         let again = parse_plain_values(text.expose().as_bytes());
         assert!(again.as_ref().is_ok_and(|again| same_maps(&values, again)), "{again:?} from\n{}", text.expose());
+    }
+}
+
+/// A file in sops's binary format must give what its content gives as plain values.
+fn binary_format(content: &[u8]) {
+    const LAST_MODIFIED: &str = "2024-01-01T00:00:00Z";
+    if content.is_empty() {
+        return;
+    }
+    let hash = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA512, content);
+    let mac = seal(hex::encode_upper(hash).as_bytes(), LAST_MODIFIED, "str");
+    let metadata = json!({"age": [{"enc": "x"}], "lastmodified": LAST_MODIFIED, "mac": mac});
+    let file = json!({"data": seal(content, "data:", "str"), "sops": metadata}).to_string();
+    let opened = EncryptedFile::parse_named(file, "a.bin").unwrap().decrypt(&data_key());
+    match (opened, parse_plain_values(content)) {
+        (Ok(opened), Ok(plain)) => assert!(same_maps(&opened, &plain)),
+        (Err(_), Err(_)) => {}
+        (opened, plain) => panic!("{opened:?} in the binary format, and {plain:?} as plain values"),
     }
 }
 
