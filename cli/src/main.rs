@@ -29,6 +29,7 @@ fn main() -> ExitCode {
     };
     let outcome = runtime.enable_all().build().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(Box::pin(commands::run(command)));
+        runtime.block_on(services::log_out());
         runtime.shutdown_timeout(std::time::Duration::from_secs(1));
         outcome
     });

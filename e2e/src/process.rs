@@ -93,6 +93,7 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
         ("CLOUDSDK_API_ENDPOINT_OVERRIDES_CLOUDKMS", "http://127.0.0.1:1"),
         ("CLOUDSDK_API_ENDPOINT_OVERRIDES_STS", "http://127.0.0.1:1"),
         ("CLOUDSDK_API_ENDPOINT_OVERRIDES_IAMCREDENTIALS", "http://127.0.0.1:1"),
+        ("CLOUDSDK_API_ENDPOINT_OVERRIDES_SECRETMANAGER", "http://127.0.0.1:1"),
         ("AZURE_AUTHORITY_HOST", "http://127.0.0.1:1"),
         ("AZURE_POD_IDENTITY_AUTHORITY_HOST", "http://127.0.0.1:1"),
     ]);

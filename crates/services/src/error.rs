@@ -13,15 +13,33 @@ pub struct Error {
     pub status: Option<u16>,
     /// The service could not be asked, which says nothing about the key or the credential.
     pub is_outage: bool,
+    /// The service's most particular name for the refusal.
+    pub code: Option<String>,
+    /// The same request may well work in a moment.
+    pub(crate) is_transient: bool,
+    /// Where a redirect that keeps the method points.
+    pub(crate) location: Option<Box<str>>,
 }
 
 impl Error {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), throttled: None, status: None, is_outage: false }
+        Self {
+            message: message.into(),
+            throttled: None,
+            status: None,
+            is_outage: false,
+            code: None,
+            is_transient: false,
+            location: None,
+        }
     }
 
     pub fn outage(message: impl Into<String>) -> Self {
         Self { is_outage: true, ..Self::new(message) }
+    }
+
+    pub(crate) fn transient(self) -> Self {
+        Self { is_transient: true, ..self }
     }
 
     /// For a service that is handed an entry which it does not handle.

@@ -16,11 +16,25 @@ pub(crate) fn pem_blocks(text: &str, label: &str) -> Vec<SecretBytes> {
     blocks.filter(|block| block.tag().ends_with(label)).map(|block| block.into_contents().into()).collect()
 }
 
-/// Signs with RS256, adding the algorithm and the times. The key is DER, in PKCS #8 or PKCS #1.
-pub(crate) fn sign(key: Option<&SecretBytes>, mut header: Json, mut claims: Json) -> Result<SecretText, Error> {
-    let unusable = || Error::new("the private key is not an unencrypted RSA key of 2048 bits or more");
+fn unusable() -> Error {
+    Error::new("the private key is not an unencrypted RSA key of 2048 bits or more")
+}
+
+/// The key is DER, in PKCS #8 or PKCS #1.
+fn key_pair(key: Option<&SecretBytes>) -> Result<RsaKeyPair, Error> {
     let der = key.ok_or_else(unusable)?.expose();
-    let key = RsaKeyPair::from_pkcs8(der).or_else(|_| RsaKeyPair::from_der(der)).map_err(|_| unusable())?;
+    RsaKeyPair::from_pkcs8(der).or_else(|_| RsaKeyPair::from_der(der)).map_err(|_| unusable())
+}
+
+/// The modulus and the exponent, as a certificate holds them.
+#[cfg(feature = "azure")]
+pub(crate) fn public_key(key: Option<&SecretBytes>) -> Result<Vec<u8>, Error> {
+    Ok(aws_lc_rs::signature::KeyPair::public_key(&key_pair(key)?).as_ref().to_vec())
+}
+
+/// Signs with RS256, adding the algorithm and the times.
+pub(crate) fn sign(key: Option<&SecretBytes>, mut header: Json, mut claims: Json) -> Result<SecretText, Error> {
+    let key = key_pair(key)?;
     let now = jiff::Timestamp::now().as_second();
     header["alg"] = "RS256".into();
     header["typ"] = "JWT".into();

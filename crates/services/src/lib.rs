@@ -1,7 +1,9 @@
-//! The one way out to a key service or secret manager: allowed addresses only, no redirects, a deadline on
-//! each call, back-off on throttling, and a cache that no two tenants share.
+//! The one way out to a key service or secret manager: allowed addresses only, a deadline on each call, retries,
+//! back-off on throttling, and a cache that no two tenants share.
 
 mod address;
+#[cfg(feature = "aws")]
+pub mod aws;
 #[cfg(feature = "azure")]
 pub mod azure;
 mod backoff;
@@ -9,13 +11,16 @@ mod cache;
 mod cluster;
 mod config;
 mod error;
+mod fault;
 #[cfg(feature = "gcp")]
 pub mod google;
 mod http;
 #[cfg(any(feature = "azure", feature = "gcp"))]
 mod jwt;
+mod proxy;
 mod scope;
 mod settings;
+mod tls;
 #[cfg(feature = "vault")]
 pub mod vault;
 
@@ -25,5 +30,12 @@ pub use cluster::{Cluster, ServiceAccount, VaultInstance};
 pub use config::{Ambient, Config};
 pub use error::Error;
 pub use http::Reply;
+pub use proxy::{client_builder, proxy_for};
 pub use scope::{Remote, Scope};
 pub use settings::Settings;
+
+/// Revokes the Vault tokens that this process has logged in for and no lease needs. Call it before exiting.
+pub async fn log_out() {
+    #[cfg(feature = "vault")]
+    vault::revoke_idle_tokens().await;
+}

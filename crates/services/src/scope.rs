@@ -11,13 +11,16 @@ use url::Url;
 
 use crate::{
     Ambient, CacheKey, Cluster, Config, Endpoint, Error, Reply, ServiceAccount, Settings, VaultInstance, backoff,
-    cache, http,
+    cache, http, tls,
 };
+
+/// As in the clients of Vault and AWS.
+const RETRIES: u32 = 2;
 
 /// Connections, caches and back-off state, shared by all tenants of a process.
 pub struct Remote {
     config: Config,
-    clients: http::Clients,
+    clients: tls::Clients,
     cache: cache::Cache,
     backoff: backoff::Backoff,
 }
@@ -29,7 +32,13 @@ impl Remote {
 
     /// `namespace` partitions the cache. `cluster` is absent outside a controller.
     pub fn scope(self: &Arc<Self>, namespace: &str, cluster: Option<Arc<dyn Cluster>>) -> Scope {
-        Scope { remote: self.clone(), namespace: namespace.into(), cluster, has_met_outage: Arc::default() }
+        Scope {
+            remote: self.clone(),
+            namespace: namespace.into(),
+            cluster,
+            has_met_outage: Arc::default(),
+            retries: RETRIES,
+        }
     }
 }
 
@@ -40,11 +49,22 @@ pub struct Scope {
     namespace: Arc<str>,
     cluster: Option<Arc<dyn Cluster>>,
     has_met_outage: Arc<AtomicBool>,
+    retries: u32,
 }
 
 impl Scope {
     pub fn config(&self) -> &Config {
         &self.remote.config
+    }
+
+    /// Empty outside a controller.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// The same scope, with another number of retries if one is given.
+    pub fn with_retries(&self, retries: Option<u32>) -> Self {
+        Self { retries: retries.unwrap_or(self.retries), ..self.clone() }
     }
 
     /// The process's environment, if credentials may be taken from it.
@@ -109,7 +129,12 @@ impl Scope {
 
     /// A client that trusts the system's certificate authorities, or only those in `authority` (PEM).
     pub fn client(&self, authority: Option<&str>) -> Result<Client, Error> {
-        self.remote.clients.get(authority)
+        self.client_as(None, authority)
+    }
+
+    /// The same, for a client that shows a certificate. `identity` is its PEM, with the key.
+    pub fn client_as(&self, identity: Option<&SecretText>, authority: Option<&str>) -> Result<Client, Error> {
+        self.remote.clients.get(authority, identity)
     }
 
     /// Sends a request to an address that has been [admitted](Self::admit).
@@ -117,16 +142,16 @@ impl Scope {
         let (client, request) = request.build_split();
         let request = request.map_err(|_| http::unsendable())?;
         let origin = request.url().origin().ascii_serialization();
-        self.call(&origin, || http::execute(&client, &request, &origin)).await
+        self.call(&origin, || http::execute(&client, &request)).await
     }
 
-    /// Makes a call within the deadline, and again after a pause if the service throttles it.
+    /// Makes a call within the deadline, and again after a pause if the service throttles it or has a passing fault.
     pub async fn call<T, Attempt: Future<Output = Result<T, Error>>>(
         &self,
         service: &str,
         attempt: impl Fn() -> Attempt,
     ) -> Result<T, Error> {
-        self.remote.backoff.call(&self.namespace, service, self.config().deadline, attempt).await
+        self.remote.backoff.call(&self.namespace, service, self.config().deadline, self.retries, attempt).await
     }
 
     /// Whether a service was down for a call in this scope or in a clone of it.

@@ -62,11 +62,16 @@ impl IssuedToken {
 
 impl Barbican {
     fn settings(&self) -> Result<Settings, KeyError> {
-        match (&self.entry, self.scope.ambient().filter(|own| own.get("OS_AUTH_URL").is_some())) {
-            (Some(entry), _) => Settings::from_document("sops.barbican", entry),
-            (None, Some(own)) => Ok(own.clone()),
-            (None, None) => Err(self.scope.no_credential("sops.barbican", "OS_AUTH_URL and the other OS_* variables")),
+        if let Some(entry) = &self.entry {
+            return Settings::from_document("sops.barbican", entry);
         }
+        let none =
+            || self.scope.no_credential("sops.barbican", "OS_CLOUD, or OS_AUTH_URL and the other OS_* variables");
+        let own = self.scope.ambient().ok_or_else(none)?;
+        if own.get("OS_AUTH_URL").is_some() {
+            return Ok(own.clone());
+        }
+        super::clouds_yaml::read_cloud(own, own.get("OS_CLOUD").ok_or_else(none)?)
     }
 
     fn client(&self, settings: &Settings) -> Result<reqwest::Client, KeyError> {

@@ -27,16 +27,24 @@ impl KeyService for GcpKms {
             return Err(KeyError::new("`resource_id` is not the name of a Cloud KMS key"));
         };
         let scope = &self.scope;
-        let kms = scope.endpoint("CLOUDSDK_API_ENDPOINT_OVERRIDES_CLOUDKMS", "https://cloudkms.googleapis.com")?;
-        let url = join_path(&kms, &format!("v1/{resource_id}:decrypt"))?;
+        let url = join_path(&endpoint(scope)?, &format!("v1/{resource_id}:decrypt"))?;
         let credential = Credential::choose(scope, self.entry.as_ref()).await?;
-        let fingerprint = credential.fingerprint();
-        let identity = ["google", fingerprint.expose()];
-        let decrypt = scope.with_login(&identity, credential.log_in(scope), |token| async move {
-            let request =
-                scope.client(None)?.post(url).bearer_auth(token.expose()).json(&json!({"ciphertext": entry.enc}));
-            decode_base64(scope.send(request).await?.text_at("/plaintext")?.expose())
-        });
-        scope.cached_data_key(&identity, entry, decrypt).await
+        let decrypt = async {
+            let reply =
+                credential.send(scope, |client| client.post(url).json(&json!({"ciphertext": entry.enc}))).await?;
+            decode_base64(reply.text_at("/plaintext")?.expose())
+        };
+        scope.cached_data_key(&["google", credential.fingerprint().expose()], entry, decrypt).await
     }
+}
+
+/// sops's variables come before gcloud's. Its endpoint may be a bare host.
+fn endpoint(scope: &Scope) -> Result<reqwest::Url, KeyError> {
+    let environment = &scope.config().environment;
+    if let Some(named) = environment.get("SOPS_GCP_KMS_ENDPOINT") {
+        let address = if named.contains("://") { named.to_owned() } else { format!("https://{named}") };
+        return scope.admit_unless(true, &address, &[]);
+    }
+    let domain = environment.get("SOPS_GCP_KMS_UNIVERSE_DOMAIN").unwrap_or("googleapis.com");
+    scope.endpoint("CLOUDSDK_API_ENDPOINT_OVERRIDES_CLOUDKMS", &format!("https://cloudkms.{domain}"))
 }

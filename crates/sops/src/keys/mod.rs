@@ -7,6 +7,8 @@ mod aws;
 mod azure;
 #[cfg(feature = "barbican")]
 mod barbican;
+#[cfg(feature = "barbican")]
+mod clouds_yaml;
 mod credentials;
 #[cfg(feature = "gcp")]
 mod gcp;

@@ -1,11 +1,11 @@
 //! Secrets in Azure Key Vault. PATH is the vault's name, and KEY the secret's.
 
 use async_trait::async_trait;
-use document::{Map, Value};
+use document::Value;
 use services::azure::{Credential, KeyVault};
 use services::{Scope, Settings};
 
-use super::backend::Backend;
+use super::backend::{Backend, Field, Fields};
 use super::{Address, Leases};
 
 /// Names the vault's address in another cloud. `{vault}` stands for PATH.
@@ -22,7 +22,7 @@ impl Backend for AzureSecrets {
         address.clone()
     }
 
-    async fn read(&self, unit: &Address, _: &mut Leases) -> Result<Map, services::Error> {
+    async fn read(&self, unit: &Address, _: &mut Leases) -> Result<Fields, services::Error> {
         let version = unit.version.as_deref().unwrap_or_default();
         let is_name = |name: &str| name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-');
         if unit.key.is_empty() || ![&unit.path, &unit.key, version].into_iter().all(is_name) {
@@ -37,8 +37,11 @@ impl Backend for AzureSecrets {
         let given = settings.get("AZURE_CLIENT_ID").map(|_| settings.clone());
         let credential = Credential::choose(&self.scope, given, "AZURE_CLIENT_ID and AZURE_CLIENT_SECRET").await?;
         match vault.call(&credential, &format!("secrets/{}/{version}", unit.key), &[], None).await {
-            Ok(reply) => Ok(Map::from([(unit.key.clone(), Value::Text(reply.text_at("/value")?))])),
-            Err(error) if error.status == Some(404) => Ok(Map::new()),
+            Ok(reply) => Ok(Fields::from([(unit.key.clone(), Field::Value(Value::Text(reply.text_at("/value")?)))])),
+            Err(error) if error.status == Some(404) => Ok(Fields::new()),
+            Err(error) if error.status == Some(403) && error.code.as_deref() == Some("SecretDisabled") => {
+                Ok(Fields::from([(unit.key.clone(), Field::Disabled)]))
+            }
             Err(error) => Err(error),
         }
     }

@@ -1,9 +1,44 @@
 //! What every secret manager implements.
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
-use document::Map;
+use document::{Map, SecretBytes, Value};
 
 use super::{Address, Leases};
+
+/// What a secret manager has under one key.
+#[derive(Clone)]
+pub(super) enum Field {
+    Value(Value),
+    /// A string that need not be UTF-8, such as a file.
+    Bytes(SecretBytes),
+    /// Bytes that stand for their base64 unless raw ones are asked for, as argocd-vault-plugin prints AWS's.
+    #[cfg(feature = "aws")]
+    Binary(SecretBytes),
+    /// It counts as missing.
+    #[cfg(feature = "azure")]
+    Disabled,
+}
+
+pub(super) type Fields = BTreeMap<String, Field>;
+
+pub(super) fn fields_of(values: Map) -> Fields {
+    values.into_iter().map(|(key, value)| (key, Field::Value(value))).collect()
+}
+
+impl Field {
+    pub fn memory_size(&self) -> usize {
+        match self {
+            Self::Value(value) => value.memory_size(),
+            Self::Bytes(bytes) => bytes.expose().len(),
+            #[cfg(feature = "aws")]
+            Self::Binary(bytes) => bytes.expose().len(),
+            #[cfg(feature = "azure")]
+            Self::Disabled => 0,
+        }
+    }
+}
 
 /// A secret manager.
 #[async_trait]
@@ -14,5 +49,5 @@ pub(super) trait Backend: Send + Sync {
     }
 
     /// The keys of a [`unit`](Self::unit).
-    async fn read(&self, unit: &Address, leases: &mut Leases) -> Result<Map, services::Error>;
+    async fn read(&self, unit: &Address, leases: &mut Leases) -> Result<Fields, services::Error>;
 }

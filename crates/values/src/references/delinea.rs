@@ -1,11 +1,11 @@
 //! Delinea Secret Server. PATH is a secret's id, and KEY a field's name or slug.
 
 use async_trait::async_trait;
-use document::{Map, SecretText, Value};
+use document::{SecretText, Value};
 use serde_json::Value as Json;
 use services::{Scope, Settings, join_path};
 
-use super::backend::Backend;
+use super::backend::{Backend, Field, Fields};
 use super::{Address, Leases};
 
 pub(super) struct SecretServer {
@@ -25,34 +25,35 @@ impl Backend for SecretServer {
         Address { path: address.path.clone(), key: String::new(), version: None }
     }
 
-    async fn read(&self, unit: &Address, _: &mut Leases) -> Result<Map, services::Error> {
+    async fn read(&self, unit: &Address, _: &mut Leases) -> Result<Fields, services::Error> {
         let scope = &self.scope;
         let settings = &self.settings;
         let id: u64 =
             unit.path.parse().map_err(|_| services::Error::new("the path must be a secret's id, which is a number"))?;
         let server = &scope.admit_unless(settings.trusted, settings.require("AVP_DELINEA_URL")?, &[])?;
+        let authority =
+            settings.get("AVP_DELINEA_CACERT_BYTES").map(SecretText::from).or(settings.file("AVP_DELINEA_CACERT")?);
+        let client = &scope.client(authority.as_ref().map(SecretText::expose))?;
         let login = async {
             let user = settings.require("AVP_DELINEA_USER")?;
             let password = settings.require("AVP_DELINEA_PASSWORD")?;
             let mut form = vec![("grant_type", "password"), ("username", user), ("password", password)];
             form.extend(settings.get("AVP_DELINEA_DOMAIN").map(|domain| ("domain", domain)));
-            scope.send(scope.client(None)?.post(join_path(server, "oauth2/token")?).form(&form)).await?.access_token()
+            scope.send(client.post(join_path(server, "oauth2/token")?).form(&form)).await?.access_token()
         };
         let get = |token: SecretText, path: String| async move {
-            scope.send(scope.client(None)?.get(join_path(server, &path)?).bearer_auth(token.expose())).await
+            scope.send(client.get(join_path(server, &path)?).bearer_auth(token.expose())).await
         };
         let read = |token: SecretText| async move {
             let secret = get(token.clone(), format!("api/v1/secrets/{id}")).await?.json()?;
-            let mut fields = Map::new();
+            let mut fields = Fields::new();
             for item in field(&secret, "items").as_array().into_iter().flatten() {
                 let text = |name: &str| field(item, name).as_str().unwrap_or_default();
                 let has_attachment = field(item, "fileAttachmentId").as_u64().is_some_and(|id| id != 0);
                 let value = if field(item, "isFile") == true && has_attachment && !text("filename").is_empty() {
-                    let file = get(token.clone(), format!("api/v1/secrets/{id}/fields/{}", text("slug"))).await?.body;
-                    // A binary attachment has no faithful form as a value, so it counts as missing.
-                    str::from_utf8(file.expose()).map_or(Value::Null, Value::from)
+                    Field::Bytes(get(token.clone(), format!("api/v1/secrets/{id}/fields/{}", text("slug"))).await?.body)
                 } else {
-                    Value::from(field(item, "itemValue"))
+                    Field::Value(Value::from(field(item, "itemValue")))
                 };
                 fields.insert(text("fieldName").to_owned(), value.clone());
                 fields.insert(text("slug").to_owned(), value);

@@ -33,25 +33,28 @@ impl Resolver {
         let rules = Rules {
             default_path: path.as_deref().map(|path| (path, version.as_deref())),
             kv_version: kv_version.as_deref(),
+            takes_raw_bytes: false,
         };
 
         let mut removed = Vec::new();
         for (path, value) in candidates(manifest, |text| !text.is_empty()) {
             let text = SecretText::from(value.expose_str().unwrap_or_default());
             let in_data = ["data.", "stringData.", "binaryData."].iter().any(|section| path.starts_with(section));
-            let outcome =
-                match decoded_template(text.expose()).filter(|_| kind == "Secret" && path.starts_with("data.")) {
-                    Some(template) => {
-                        self.resolve_text(template.expose(), rules).await.and_then(as_string).map(|resolved| {
-                            Value::Text(BASE64_STANDARD.encode(resolved.expose_str().unwrap_or_default()).into())
-                        })
-                    }
-                    None if !text.expose().contains('<') => continue,
-                    None if matches!(kind.as_str(), "Secret" | "ConfigMap") && in_data => {
-                        self.resolve_text(text.expose(), rules).await.and_then(as_string)
-                    }
-                    None => self.resolve_text(text.expose(), rules).await,
-                };
+            let template = decoded_template(text.expose()).filter(|_| kind == "Secret" && path.starts_with("data."));
+            let takes_raw_bytes = template.is_some() || (kind == "ConfigMap" && path.starts_with("data."));
+            let rules = Rules { takes_raw_bytes, ..rules };
+            let outcome = match template {
+                Some(template) => {
+                    self.resolve_text(template.expose(), rules).await.and_then(as_string).map(|resolved| {
+                        Value::Text(BASE64_STANDARD.encode(resolved.expose_str().unwrap_or_default()).into())
+                    })
+                }
+                None if !text.expose().contains('<') => continue,
+                None if matches!(kind.as_str(), "Secret" | "ConfigMap") && in_data => {
+                    self.resolve_text(text.expose(), rules).await.and_then(as_string)
+                }
+                None => self.resolve_text(text.expose(), rules).await,
+            };
             match outcome {
                 Ok(resolved) => *value = resolved,
                 Err(Failure::MissingKey(_)) if removes_missing && in_data => removed.push(path),

@@ -20,7 +20,7 @@ pub(super) enum Modifier {
 }
 
 /// Between modifiers a string is bytes, so that `base64decode | sha256sum` works on binary data.
-enum Piped {
+pub(super) enum Piped {
     Bytes(SecretBytes),
     Typed(Value),
 }
@@ -80,7 +80,7 @@ impl Modifier {
 }
 
 fn not_text() -> String {
-    "the value is not UTF-8 text; keep binary data in base64".into()
+    "the value is not UTF-8 text; keep binary data in base64, with `| base64encode`".into()
 }
 
 fn parse(bytes: &SecretBytes, format: Format) -> Result<Value, String> {
@@ -90,8 +90,7 @@ fn parse(bytes: &SecretBytes, format: Format) -> Result<Value, String> {
 }
 
 /// Runs modifiers left to right.
-pub(super) fn apply_all(modifiers: &[Modifier], value: Value) -> Result<Value, String> {
-    let mut piped = Piped::from(value);
+pub(super) fn apply_all(modifiers: &[Modifier], mut piped: Piped) -> Result<Value, String> {
     for modifier in modifiers {
         piped = modifier.apply(piped)?;
         if let Piped::Bytes(bytes) = &piped {

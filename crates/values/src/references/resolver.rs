@@ -7,7 +7,9 @@ use document::leaves::{for_each_leaf, push_key};
 use document::{Map, SecretText, Value};
 use services::{Scope, Settings};
 
-use super::backend::Backend;
+use super::backend::{Backend, Field, Fields};
+use super::modifier::Piped;
+use super::placeholder::Placeholder;
 use super::{Address, Leases, delinea, modifier, placeholder};
 use crate::{Cause, Error, Stage};
 
@@ -19,7 +21,7 @@ pub struct Resolver {
     scope: Scope,
     settings: Settings,
     /// By path, key, version and the KV version that an annotation asks for.
-    pub(super) read: HashMap<[Option<String>; 4], Map>,
+    pub(super) read: HashMap<[Option<String>; 4], Fields>,
     resolved_bytes: usize,
     shielded: Vec<SecretText>,
     /// Those that were held before, and any that this resolver obtained. Store them even if resolving fails.
@@ -33,6 +35,9 @@ pub struct Resolver {
 pub(super) struct Rules<'a> {
     pub(super) default_path: Option<(&'a str, Option<&'a str>)>,
     pub(super) kv_version: Option<&'a str>,
+    /// Binary secrets are not put in base64 unless a modifier asks.
+    #[cfg_attr(not(feature = "aws"), expect(dead_code))]
+    pub(super) takes_raw_bytes: bool,
 }
 
 pub(super) enum Failure {
@@ -120,7 +125,7 @@ impl Resolver {
         let mut typed = None;
         let mut position = 0;
         for placeholder in placeholder::find(self.without_shielded(text).expose(), rules.default_path)? {
-            let value = modifier::apply_all(&placeholder.modifiers, self.look_up(&placeholder.address, rules).await?)?;
+            let value = self.value_of(&placeholder, rules).await?;
             self.resolved_bytes += value.memory_size();
             super::size::check_size(self.resolved_bytes)?;
             self.fetched.add_values(&Map::from([(String::new(), value.clone())]));
@@ -137,7 +142,31 @@ impl Resolver {
         Ok(typed.unwrap_or(Value::Text(spliced.into())))
     }
 
-    async fn look_up(&mut self, address: &Address, rules: Rules<'_>) -> Result<Value, Failure> {
+    async fn value_of(&mut self, placeholder: &Placeholder, rules: Rules<'_>) -> Result<Value, Failure> {
+        let Address { path, key, .. } = &placeholder.address;
+        let input = match self.look_up(&placeholder.address, rules).await? {
+            None | Some(Field::Value(Value::Null)) => {
+                return Err(Failure::MissingKey(format!(
+                    "{path} has no key {key:?}; add it, or correct the placeholder"
+                )));
+            }
+            #[cfg(feature = "azure")]
+            Some(Field::Disabled) => {
+                return Err(Failure::MissingKey(format!("{key:?} in {path} is disabled; enable it")));
+            }
+            #[cfg(feature = "aws")]
+            Some(Field::Binary(bytes)) if placeholder.modifiers.is_empty() && !rules.takes_raw_bytes => {
+                return Ok(modifier::apply_all(&[modifier::Modifier::Base64Encode], Piped::Bytes(bytes))?);
+            }
+            #[cfg(feature = "aws")]
+            Some(Field::Binary(bytes)) => Piped::Bytes(bytes),
+            Some(Field::Bytes(bytes)) => Piped::Bytes(bytes),
+            Some(Field::Value(value)) => Piped::from(value),
+        };
+        Ok(modifier::apply_all(&placeholder.modifiers, input)?)
+    }
+
+    async fn look_up(&mut self, address: &Address, rules: Rules<'_>) -> Result<Option<Field>, Failure> {
         let Address { path, key, .. } = address;
         let failed = |error: services::Error| format!("cannot read {path}: {error}");
         self.check_path(path)?;
@@ -154,13 +183,10 @@ impl Resolver {
                 return Err(format!("limit exceeded: the files refer to more than {MAX_READS} secrets").into());
             }
             let secrets = backend.read(&unit, &mut self.leases).await.map_err(failed)?;
-            self.resolved_bytes += secrets.values().map(Value::memory_size).sum::<usize>();
+            self.resolved_bytes += secrets.values().map(Field::memory_size).sum::<usize>();
             self.read.insert(memo.clone(), secrets);
         }
-        let value = self.read[&memo].get(key).filter(|value| **value != Value::Null);
-        value.cloned().ok_or_else(|| {
-            Failure::MissingKey(format!("{path} has no key {key:?}; add it, or correct the placeholder"))
-        })
+        Ok(self.read[&memo].get(key).cloned())
     }
 
     fn check_path(&self, path: &str) -> Result<(), String> {
@@ -180,14 +206,19 @@ impl Resolver {
         if let Some(version) = rules.kv_version {
             settings.set("AVP_KV_VERSION", version);
         }
-        match self.settings.require("AVP_TYPE")? {
+        match self.settings.require("AVP_TYPE")?.trim() {
             #[cfg(feature = "vault")]
             "vault" => Ok(Box::new(super::vault::VaultSecrets { scope, settings })),
             #[cfg(feature = "azure")]
             "azurekeyvault" => Ok(Box::new(super::azure::AzureSecrets { scope, settings })),
+            #[cfg(feature = "aws")]
+            "awssecretsmanager" => Ok(Box::new(super::aws::AwsSecrets { scope, settings })),
+            #[cfg(feature = "gcp")]
+            "gcpsecretmanager" => Ok(Box::new(super::gcp::GoogleSecrets { scope, settings })),
             "delineasecretserver" => Ok(Box::new(delinea::SecretServer { scope, settings })),
             _ => Err(services::Error::new(
-                "this AVP_TYPE is unsupported; a full build has vault, azurekeyvault and delineasecretserver",
+                "this AVP_TYPE is unsupported; a full build has vault, awssecretsmanager, azurekeyvault, \
+                 gcpsecretmanager and delineasecretserver",
             )),
         }
     }

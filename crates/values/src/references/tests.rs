@@ -20,7 +20,7 @@ fn resolver() -> Resolver {
         "encoded": "YWJj", "binary": "/w==", "lines": " a \n\n  b\n", "yaml": "a: [1]", "nested": "<path:1#text>",
         "json": r#"{"a": {"b.c": 1}, "users": [{"name": "x", "id": 1}, {"name": "y", "id": 2}]}"#,
     });
-    resolver.read.insert([Some("1".into()), Some(String::new()), None, None], map(&secret));
+    resolver.read.insert([Some("1".into()), Some(String::new()), None, None], super::backend::fields_of(map(&secret)));
     resolver
 }
 
@@ -63,6 +63,8 @@ async fn modifiers_run_left_to_right() {
         ("json | jsonPath {range .users[*]}{.name}={@.id}{';'}{end}", json!("x=1;y=2;")),
         ("yaml | yamlParse", json!({"a": [1]})),
         ("nested | yamlParse", json!("<path:1#text>")),
+        ("json | jsonPath {range .users[0:-1:1]}{.id},{end}{.users[::2].name}", json!("1,x")),
+        ("list | jsonPath {range [:-1]}{@},{end}{[-1]}", json!("1")),
         ("json | jsonPath {.a} | jsonParse", json!({"b.c": 1})),
         (r"json | jsonPath {.a.b\.c}", json!("1")),
         ("json | jsonParse | jsonPath {.users[*].name}", json!("x y")),

@@ -1,14 +1,14 @@
 //! Vault's KV engines, and any engine that answers a read with a lease.
 
 use async_trait::async_trait;
-use document::{Map, SecretText, Value};
+use document::{SecretText, Value};
 use reqwest::Method;
 use serde_json::{Value as Json, json};
-use services::vault::{Login, SecretReply, TokenReply, Vault, ambient_token};
+use services::vault::{Login, SecretReply, TokenReply, TokenTimes, Vault, ambient_token, keep_token};
 use services::{CacheKey, Scope, Settings};
 
 use super::Address;
-use super::backend::Backend;
+use super::backend::{Backend, Fields, fields_of};
 use super::lease::{Lease, Leases, half_time, now};
 
 const POD_TOKEN_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
@@ -32,7 +32,7 @@ impl VaultSecrets {
         let settings = &self.settings;
         let mount = |default: &str| settings.get("AVP_MOUNT_PATH").unwrap_or(default).trim_matches('/').to_owned();
         let write = |path: String, body: Json| Ok(Login::Write { path, body: body.to_string().into() });
-        match settings.get("AVP_AUTH_TYPE").unwrap_or("token") {
+        match settings.get("AVP_AUTH_TYPE").unwrap_or("token").trim() {
             "token" => {
                 match ambient_token(&self.scope).filter(|_| settings.trusted && settings.get("VAULT_TOKEN").is_none()) {
                     Some(saved) => Ok(Login::Token(saved)),
@@ -63,16 +63,21 @@ impl VaultSecrets {
                 let pod_token = || settings.trusted.then(|| std::fs::read_to_string(POD_TOKEN_FILE).ok()).flatten();
                 let jwt = from_file.or_else(|| pod_token().map(SecretText::from));
                 let jwt = jwt.ok_or_else(|| services::Error::new("k8s login needs valuesReferences.serviceAccountName, or outside a controller AVP_K8S_TOKEN_PATH"))?;
-                write(path, json!({"role": role, "jwt": jwt.expose()}))
+                write(path, json!({"role": role, "jwt": jwt.expose().trim()}))
             }
             _ => Err(services::Error::new("AVP_AUTH_TYPE must be token, approle, k8s, userpass or github")),
         }
     }
 }
 
-fn to_map(data: &Json) -> Result<Map, services::Error> {
+async fn look_up_token(vault: &Vault, token: &SecretText) -> Result<TokenTimes, services::Error> {
+    let request = vault.request(Method::GET, "auth/token/lookup-self", Some(token))?;
+    Ok(vault.send(request).await?.parse::<TokenReply>()?.data)
+}
+
+fn to_fields(data: &Json) -> Result<Fields, services::Error> {
     match Value::from(data) {
-        Value::Map(map) => Ok(map),
+        Value::Map(map) => Ok(fields_of(map)),
         _ => Err(services::Error::new(
             "it holds no data: the version is deleted, or AVP_KV_VERSION does not fit (KV 2 paths have /data/)",
         )),
@@ -89,7 +94,7 @@ impl Backend for VaultSecrets {
         }
     }
 
-    async fn read(&self, unit: &Address, leases: &mut Leases) -> Result<Map, services::Error> {
+    async fn read(&self, unit: &Address, leases: &mut Leases) -> Result<Fields, services::Error> {
         let is_kv2 = match self.settings.get("AVP_KV_VERSION").unwrap_or("2") {
             version @ ("1" | "2") => version == "2",
             _ => return Err(services::Error::new("AVP_KV_VERSION must be 1 or 2")),
@@ -101,12 +106,12 @@ impl Backend for VaultSecrets {
             leases.0.iter_mut().find(|held| !held.spent && held.origin == origin && held.path == unit.path)
         {
             held.in_use = true;
-            return to_map(&serde_json::from_str(held.data.expose()).unwrap_or_default());
+            return to_fields(&serde_json::from_str(held.data.expose()).unwrap_or_default());
         }
 
         let version: Vec<_> = unit.version.iter().filter(|_| is_kv2).map(|version| ("version", version)).collect();
         let read = vault.with_token(&login, |token| async move {
-            let reply = self.scope.send(vault.request(Method::GET, &unit.path, Some(&token))?.query(&version)).await?;
+            let reply = vault.send(vault.request(Method::GET, &unit.path, Some(&token))?.query(&version)).await?;
             Ok((reply.parse::<SecretReply>()?, token))
         });
         let (reply, token) = read.await?;
@@ -118,14 +123,13 @@ impl Backend for VaultSecrets {
             // Other engines, such as KV 1 and static credentials, may be read beside KV 2.
             let is_versioned =
                 is_kv2 && (unit.path.contains("/data/") || reply.data["metadata"]["version"].is_number());
-            return to_map(if is_versioned { &reply.data["data"] } else { &reply.data });
+            return to_fields(if is_versioned { &reply.data["data"] } else { &reply.data });
         }
         let lifetime = reply.lease_duration.max(1);
-        let look_up_token = async {
-            let request = vault.request(Method::GET, "auth/token/lookup-self", Some(&token))?;
-            self.scope.send(request).await?.parse::<TokenReply>()
+        let token_times = match keep_token(&token) {
+            Some(of_login) => Some(of_login),
+            None => look_up_token(vault, &token).await.ok(),
         };
-        let token_times = look_up_token.await.ok().map(|reply| reply.data);
         let token_left = token_times.as_ref().map(|times| times.ttl).filter(|seconds| *seconds > 0);
         let is_batch = token_times.as_ref().is_some_and(|times| times.type_ == "batch");
         let token_renew_at = match &token_times {
@@ -153,6 +157,6 @@ impl Backend for VaultSecrets {
             spent: false,
             in_use: true,
         });
-        to_map(&reply.data)
+        to_fields(&reply.data)
     }
 }

@@ -1,18 +1,16 @@
-//! Azure Key Vault, and the ways to log in to Microsoft Entra ID.
-
-use std::time::Duration;
+//! The ways to log in to Microsoft Entra ID with a secret, a certificate or a federated token.
 
 use aws_lc_rs::digest;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
-use serde_json::{Value as Json, json};
+use document::{SecretBytes, SecretText};
+use serde_json::json;
 use url::Url;
 
-use crate::Error;
-use crate::{Ambient, Reply, Scope, ServiceAccount, Settings, join_path, jwt};
-use document::{SecretBytes, SecretText};
+use super::machine::{self, Token};
+use crate::{Error, Scope, ServiceAccount, Settings, join_path, jwt};
 
 /// Each cloud's vault domains, with the authority that issues their tokens.
-const CLOUDS: [(&str, &str); 6] = [
+pub(super) const CLOUDS: [(&str, &str); 6] = [
     (".vault.azure.net", "login.microsoftonline.com"),
     (".managedhsm.azure.net", "login.microsoftonline.com"),
     (".vault.azure.cn", "login.chinacloudapi.cn"),
@@ -21,8 +19,6 @@ const CLOUDS: [(&str, &str); 6] = [
     (".managedhsm.usgovcloudapi.net", "login.microsoftonline.us"),
 ];
 const MAX_CERTIFICATE_BYTES: usize = 64 << 10;
-
-type Token = (SecretText, Option<Duration>);
 
 /// Who logs in. `settings` uses the names of Azure's environment variables, whatever the source.
 pub struct Credential {
@@ -77,7 +73,7 @@ impl Credential {
         format!("azure {} {:?}", self.settings.fingerprint(), self.account)
     }
 
-    async fn log_in(&self, scope: &Scope, resource: &str, cloud_authority: &str) -> Result<Token, Error> {
+    pub(super) async fn log_in(&self, scope: &Scope, resource: &str, cloud_authority: &str) -> Result<Token, Error> {
         let settings = &self.settings;
         let token_url = || {
             let authority = match settings.get("AZURE_AUTHORITY_HOST") {
@@ -95,7 +91,7 @@ impl Credential {
         } else if let Some(token) = settings.file("AZURE_FEDERATED_TOKEN_FILE")? {
             ("client_assertion", token)
         } else {
-            return self.log_in_as_machine(scope, resource).await;
+            return machine::log_in(scope, settings.get("AZURE_CLIENT_ID"), resource).await;
         };
         let access_scope = format!("{resource}/.default");
         let mut form = vec![
@@ -110,28 +106,6 @@ impl Credential {
         scope.send(scope.client(None)?.post(token_url()?).form(&form)).await?.access_token()
     }
 
-    /// A credential with no proof means the machine's managed identity, or on a laptop the user's `az login`.
-    async fn log_in_as_machine(&self, scope: &Scope, resource: &str) -> Result<Token, Error> {
-        let config = scope.config();
-        if config.ambient != Ambient::Everything {
-            return Err(Error::new(if config.single_user {
-                "no credential; set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET"
-            } else {
-                "a bare client id means the controller's own identity, which needs --allow-ambient-credentials"
-            }));
-        }
-        if config.single_user
-            && let Ok(token) = scope.call("az", || azure_cli_token(resource)).await
-        {
-            return Ok((token, None));
-        }
-        let host = scope.endpoint("AZURE_POD_IDENTITY_AUTHORITY_HOST", "http://169.254.169.254")?;
-        let mut query = vec![("api-version", "2018-02-01"), ("resource", resource)];
-        query.extend(self.settings.get("AZURE_CLIENT_ID").map(|id| ("client_id", id)));
-        let request = scope.client(None)?.get(join_path(&host, "metadata/identity/oauth2/token")?);
-        scope.send(request.header("Metadata", "true").query(&query)).await?.access_token()
-    }
-
     fn certificate(&self) -> Result<Option<SecretBytes>, Error> {
         match self.settings.get("AZURE_CLIENT_CERTIFICATE") {
             Some(inline) => Ok(Some(inline.as_bytes().into())),
@@ -144,26 +118,34 @@ impl Credential {
             || Error::new("the client certificate is not PEM or PKCS #12 with its key, or its password is wrong");
         let bytes =
             Some(certificate.expose()).filter(|bytes| bytes.len() <= MAX_CERTIFICATE_BYTES).ok_or_else(unreadable)?;
-        let (key, chain) = match str::from_utf8(bytes).ok().filter(|text| text.contains("-----BEGIN")) {
-            Some(pem) => (jwt::pem_blocks(pem, "PRIVATE KEY").pop(), jwt::pem_blocks(pem, "CERTIFICATE")),
-            // PKCS #12 chooses its own key-derivation cost, up to a gigabyte of memory.
-            None if !self.settings.trusted => {
-                return Err(Error::new("clientCertificate must be PEM; convert it with `openssl pkcs12 -nodes`"));
-            }
-            None => {
-                let password = self.settings.get("AZURE_CLIENT_CERTIFICATE_PASSWORD").unwrap_or_default();
-                let store =
-                    p12_keystore::KeyStore::from_pkcs12(bytes, password, p12_keystore::Pkcs12ImportPolicy::Relaxed)
-                        .map_err(|_| unreadable())?;
-                let (_, found) = store.private_key_chain().ok_or_else(unreadable)?;
-                (
-                    Some(found.key().as_der().into()),
-                    found.certs().iter().map(|certificate| certificate.as_der().into()).collect(),
-                )
-            }
-        };
-        let thumbprint =
-            digest::digest(&digest::SHA1_FOR_LEGACY_USE_ONLY, chain.first().ok_or_else(unreadable)?.expose());
+        let (key, mut chain): (_, Vec<SecretBytes>) =
+            match str::from_utf8(bytes).ok().filter(|text| text.contains("-----BEGIN")) {
+                Some(pem) => (jwt::pem_blocks(pem, "PRIVATE KEY").pop(), jwt::pem_blocks(pem, "CERTIFICATE")),
+                // PKCS #12 chooses its own key-derivation cost, up to a gigabyte of memory.
+                None if !self.settings.trusted => {
+                    return Err(Error::new("clientCertificate must be PEM; convert it with `openssl pkcs12 -nodes`"));
+                }
+                None => {
+                    let password = self.settings.get("AZURE_CLIENT_CERTIFICATE_PASSWORD").unwrap_or_default();
+                    let store =
+                        p12_keystore::KeyStore::from_pkcs12(bytes, password, p12_keystore::Pkcs12ImportPolicy::Relaxed)
+                            .map_err(|_| unreadable())?;
+                    let (_, found) = store.private_key_chain().ok_or_else(unreadable)?;
+                    (
+                        Some(found.key().as_der().into()),
+                        found.certs().iter().map(|certificate| certificate.as_der().into()).collect(),
+                    )
+                }
+            };
+        // A bundle may have its authorities first.
+        let public_key = jwt::public_key(key.as_ref())?;
+        let has_key =
+            |certificate: &SecretBytes| certificate.expose().windows(public_key.len()).any(|part| part == public_key);
+        let position = chain.iter().position(has_key).ok_or_else(|| {
+            Error::new("no certificate belongs to the client's private key; add the one that is registered in Entra ID")
+        })?;
+        chain[..=position].rotate_right(1);
+        let thumbprint = digest::digest(&digest::SHA1_FOR_LEGACY_USE_ONLY, chain[0].expose());
         let mut header = json!({"x5t": BASE64_URL_SAFE_NO_PAD.encode(thumbprint)});
         if matches!(self.settings.get("AZURE_CLIENT_SEND_CERTIFICATE_CHAIN"), Some("true" | "1")) {
             header["x5c"] = chain.iter().map(|certificate| BASE64_STANDARD.encode(certificate.expose())).collect();
@@ -175,48 +157,5 @@ impl Credential {
         let claims =
             json!({"aud": audience.as_str(), "iss": client, "sub": client, "jti": hex::encode(id), "nbf": now});
         jwt::sign(key.as_ref(), header, claims)
-    }
-}
-
-async fn azure_cli_token(resource: &str) -> Result<SecretText, Error> {
-    let mut az = tokio::process::Command::new("az");
-    az.args(["account", "get-access-token", "--query", "accessToken", "--output", "tsv", "--resource", resource]);
-    let output = az.stdin(std::process::Stdio::null()).kill_on_drop(true).output().await.ok();
-    let token = output.filter(|output| output.status.success()).ok_or_else(|| Error::new("az gave no token"))?.stdout;
-    Ok(SecretText::from_bytes_lossy(token.trim_ascii()))
-}
-
-pub struct KeyVault<'a> {
-    scope: &'a Scope,
-    url: Url,
-}
-
-impl<'a> KeyVault<'a> {
-    /// Refuses an address that is neither Azure's, nor listed, nor `trusted`.
-    pub fn at(scope: &'a Scope, address: &str, trusted: bool) -> Result<Self, Error> {
-        Ok(Self { url: scope.admit_unless(trusted, address, &CLOUDS.map(|(domain, _)| domain))?, scope })
-    }
-
-    /// A GET, or with a body a POST. The token's audience follows from the vault's domain, not from what it asks for.
-    pub async fn call(
-        &self,
-        credential: &Credential,
-        path: &str,
-        query: &[(&str, &str)],
-        body: Option<Json>,
-    ) -> Result<Reply, Error> {
-        let scope = self.scope;
-        let url = join_path(&self.url, path)?;
-        let host = self.url.host_str().unwrap_or_default();
-        let (domain, authority) = CLOUDS.into_iter().find(|(domain, _)| host.ends_with(domain)).unwrap_or(CLOUDS[0]);
-        let resource = format!("https://{}", &domain[1..]);
-        let login = credential.log_in(scope, &resource, authority);
-        scope
-            .with_login(&[&credential.fingerprint(), &resource], login, |token| async move {
-                let client = scope.client(None)?;
-                let request = body.map_or_else(|| client.get(url.clone()), |body| client.post(url.clone()).json(&body));
-                scope.send(request.query(&[("api-version", "7.5")]).query(query).bearer_auth(token.expose())).await
-            })
-            .await
     }
 }

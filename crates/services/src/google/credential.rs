@@ -2,19 +2,17 @@
 
 use std::time::Duration;
 
+use document::SecretText;
+use reqwest::{Client, RequestBuilder};
 use serde_json::{Value as Json, json};
 use url::Url;
 
-use crate::Error;
-use crate::{Ambient, Scope, ServiceAccount, Settings, join_path, jwt};
-use document::SecretText;
+use super::own::{self, ACCESS_SCOPE, Token};
+use crate::{Ambient, Error, Reply, Scope, ServiceAccount, Settings, join_path, jwt};
 
-const ACCESS_SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 const TOKEN_URL: &str = "https://oauth2.googleapis.com/token";
 const OFFICIAL_HOSTS: [&str; 4] =
     ["oauth2.googleapis.com", "accounts.google.com", "sts.googleapis.com", "iamcredentials.googleapis.com"];
-
-type Token = (SecretText, Option<Duration>);
 
 pub enum Credential {
     File { json: SecretText, trusted: bool },
@@ -26,6 +24,11 @@ pub enum Credential {
 impl Credential {
     /// The Secret's entry, else the object's service account, else the process's own identity if that is allowed.
     pub async fn choose(scope: &Scope, entry: Option<&SecretText>) -> Result<Self, Error> {
+        Self::choose_for(scope, entry, "sops.gcp-kms").await
+    }
+
+    /// The same, for an entry of another name.
+    pub async fn choose_for(scope: &Scope, entry: Option<&SecretText>, entry_name: &str) -> Result<Self, Error> {
         if let Some(json) = entry {
             return Ok(Self::File { json: json.clone(), trusted: false });
         }
@@ -34,7 +37,7 @@ impl Credential {
         }
         let own = scope.ambient().map(Self::from_environment).transpose()?.flatten();
         let own = own.or((scope.config().ambient == Ambient::Everything).then_some(Self::MetadataServer));
-        own.ok_or_else(|| scope.no_credential("sops.gcp-kms", "GOOGLE_APPLICATION_CREDENTIALS"))
+        own.ok_or_else(|| scope.no_credential(entry_name, "GOOGLE_APPLICATION_CREDENTIALS"))
     }
 
     fn from_environment(environment: &Settings) -> Result<Option<Self>, Error> {
@@ -66,18 +69,42 @@ impl Credential {
         match self {
             Self::File { json, trusted } => {
                 let file = serde_json::from_str(json.expose()).map_err(|_| Error::new("the credential is not JSON"))?;
-                from_file(scope, &file, *trusted).await
+                if *trusted { own::from_file(scope, &file).await } else { from_tenants_file(scope, &file).await }
             }
             Self::AccessToken(token) => Ok((token.clone(), None)),
             Self::Workload(account) => from_workload(scope, account).await,
-            Self::MetadataServer => metadata(scope, "instance/service-accounts/default/token").await?.access_token(),
+            Self::MetadataServer => own::from_metadata_server(scope, &metadata_address(scope)).await,
         }
+    }
+
+    /// Sends a request to one of Google's APIs with this credential.
+    pub async fn send(&self, scope: &Scope, request: impl FnOnce(Client) -> RequestBuilder) -> Result<Reply, Error> {
+        let send = |token: SecretText| async move {
+            let mut request = request(scope.client(None)?).bearer_auth(token.expose());
+            if let Some(project) = self.quota_project(scope) {
+                request = request.header("X-Goog-User-Project", project);
+            }
+            scope.send(request).await
+        };
+        scope.with_login(&["google", self.fingerprint().expose()], self.log_in(scope), send).await
+    }
+
+    /// The project that is billed for the calls. The process's own choice is not forced on tenants.
+    fn quota_project(&self, scope: &Scope) -> Option<String> {
+        let is_own = !matches!(self, Self::Workload(_) | Self::File { trusted: false, .. });
+        let named = scope.config().environment.get("GOOGLE_CLOUD_QUOTA_PROJECT").filter(|_| is_own);
+        let in_file = || {
+            let Self::File { json, .. } = self else { return None };
+            serde_json::from_str::<Json>(json.expose()).ok()?["quota_project_id"].as_str().map(str::to_owned)
+        };
+        named.map(str::to_owned).or_else(in_file).filter(|project| !project.is_empty())
     }
 }
 
-async fn from_file(scope: &Scope, file: &Json, trusted: bool) -> Result<Token, Error> {
+/// It names no file or program, and only addresses that are allowed.
+async fn from_tenants_file(scope: &Scope, file: &Json) -> Result<Token, Error> {
     let field = |name: &str| file[name].as_str().ok_or_else(|| Error::new(format!("the credential has no {name}")));
-    let admit = |address: &str| scope.admit_unless(trusted, address, &OFFICIAL_HOSTS);
+    let admit = |address: &str| scope.admit(address, &OFFICIAL_HOSTS);
     let token_url = || admit(field("token_uri").unwrap_or(TOKEN_URL));
     match field("type")? {
         "service_account" => {
@@ -98,18 +125,7 @@ async fn from_file(scope: &Scope, file: &Json, trusted: bool) -> Result<Token, E
         }
         "impersonated_service_account" => {
             let url = admit(field("service_account_impersonation_url")?)?;
-            impersonate(scope, url, &Box::pin(from_file(scope, &file["source_credentials"], trusted)).await?.0).await
-        }
-        "external_account" if trusted && file["credential_source"]["format"]["type"] != "json" => {
-            let path = file["credential_source"]["file"].as_str();
-            let subject = path.and_then(|path| std::fs::read_to_string(path).ok()).map(SecretText::from);
-            let subject = subject.ok_or_else(|| Error::new("credential_source must name a readable token file"))?;
-            let token =
-                exchange(scope, admit(field("token_url")?)?, field("audience")?, subject.expose().trim()).await?;
-            match field("service_account_impersonation_url") {
-                Ok(url) => impersonate(scope, admit(url)?, &token.0).await,
-                Err(_) => Ok(token),
-            }
+            impersonate(scope, url, &Box::pin(from_tenants_file(scope, &file["source_credentials"])).await?.0).await
         }
         "external_account" => Err(Error::new(
             "an external_account credential names a file, a URL or a command, which is refused here; \
@@ -152,9 +168,12 @@ async fn gke_audiences(scope: &Scope) -> Result<(String, String), Error> {
     Ok((format!("{project}.svc.id.goog"), format!("identitynamespace:{project}.svc.id.goog:{cluster}")))
 }
 
-async fn metadata(scope: &Scope, path: &str) -> Result<super::Reply, Error> {
-    let host = scope.config().environment.get("GCE_METADATA_HOST").unwrap_or("metadata.google.internal");
-    let request = scope.client(None)?.get(format!("http://{host}/computeMetadata/v1/{path}"));
+fn metadata_address(scope: &Scope) -> String {
+    format!("http://{}", scope.config().environment.get("GCE_METADATA_HOST").unwrap_or("metadata.google.internal"))
+}
+
+async fn metadata(scope: &Scope, path: &str) -> Result<Reply, Error> {
+    let request = scope.client(None)?.get(format!("{}/computeMetadata/v1/{path}", metadata_address(scope)));
     scope.send(request.header("Metadata-Flavor", "Google")).await
 }
 

@@ -1,15 +1,15 @@
 //! A Vault or OpenBao server, and the ways to log in to it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use document::SecretText;
 use reqwest::{Method, RequestBuilder};
-use serde::Deserialize;
 use serde_json::{Value as Json, json};
 use url::Url;
 
-use crate::Error;
-use crate::{Endpoint, Reply, Scope, ServiceAccount, VaultInstance, join_path};
-use document::SecretText;
+use super::replies::AuthReply;
+use super::tokens::Issued;
+use crate::{Endpoint, Error, Reply, Scope, ServiceAccount, Settings, VaultInstance, http, join_path};
 
 #[derive(Clone)]
 pub struct Vault {
@@ -24,6 +24,8 @@ pub struct Vault {
     pub namespace: Option<String>,
     /// PEM.
     pub authority: Option<String>,
+    /// A certificate and its key, as PEM.
+    client_certificate: Option<SecretText>,
 }
 
 pub enum Login {
@@ -38,49 +40,6 @@ pub enum Login {
         role: String,
         account: ServiceAccount,
     },
-}
-
-/// The reply to a login, or to the renewal of a token.
-#[derive(Deserialize)]
-pub struct AuthReply {
-    pub auth: Auth,
-}
-
-#[derive(Deserialize)]
-pub struct Auth {
-    pub client_token: SecretText,
-    /// Seconds; 0 for a token without an end.
-    #[serde(default)]
-    pub lease_duration: u64,
-}
-
-/// The reply to a read, or to the renewal of a lease.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct SecretReply {
-    /// Empty unless the secret is leased.
-    pub lease_id: String,
-    pub lease_duration: i64,
-    pub renewable: bool,
-    pub data: Json,
-}
-
-/// The reply to `auth/token/lookup-self`.
-#[derive(Default, Deserialize)]
-pub struct TokenReply {
-    pub data: TokenTimes,
-}
-
-/// In seconds.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct TokenTimes {
-    /// What is left; 0 for a token without an end.
-    pub ttl: i64,
-    pub creation_ttl: Option<i64>,
-    /// A `batch` token cannot be renewed.
-    #[serde(rename = "type")]
-    pub type_: String,
 }
 
 impl Login {
@@ -104,9 +63,12 @@ impl Vault {
         let instances = scope.vault_instances().await?;
         let listed: Option<VaultInstance> = instances.into_iter().find(|instance| is_same(&instance.address));
         let is_own = scope.ambient().and_then(|own| own.get("VAULT_ADDR")).is_some_and(is_same);
+        // It is an identity too: Vault's `cert` method logs in with it.
+        let may_show_certificate = is_own || scope.config().single_user;
         Ok(Self {
+            client_certificate: if may_show_certificate { client_certificate(environment)? } else { None },
             url: scope.admit_unless(trusted || is_own || listed.is_some(), address, &[])?,
-            scope: scope.clone(),
+            scope: scope.with_retries(environment.get("VAULT_MAX_RETRIES").and_then(|count| count.parse().ok())),
             is_own,
             address: listed.as_ref().map_or(address, |instance| &instance.address).to_owned(),
             login_path: listed.map(|instance| instance.login_path),
@@ -143,8 +105,8 @@ impl Vault {
 
     pub fn request(&self, method: Method, path: &str, token: Option<&SecretText>) -> Result<RequestBuilder, Error> {
         let url = join_path(&self.url, &format!("v1/{}", path.trim_start_matches('/')))?;
-        let mut request =
-            self.scope.client(self.authority.as_deref())?.request(method, url).header("X-Vault-Request", "true");
+        let client = self.scope.client_as(self.client_certificate.as_ref(), self.authority.as_deref())?;
+        let mut request = client.request(method, url).header("X-Vault-Request", "true");
         if let Some(namespace) = &self.namespace {
             request = request.header("X-Vault-Namespace", namespace);
         }
@@ -155,7 +117,32 @@ impl Vault {
     }
 
     pub async fn write(&self, path: &str, token: Option<&SecretText>, body: &Json) -> Result<Reply, Error> {
-        self.scope.send(self.request(Method::POST, path, token)?.json(body)).await
+        self.send(self.request(Method::POST, path, token)?.json(body)).await
+    }
+
+    /// Follows one redirect, as a standby sends to the active node, if that address is allowed.
+    pub async fn send(&self, request: RequestBuilder) -> Result<Reply, Error> {
+        let outcome = self.scope.send(request.try_clone().ok_or_else(http::unsendable)?).await;
+        let Some(location) = outcome.as_ref().err().and_then(|error| error.location.as_deref()) else { return outcome };
+        let (client, request) = request.build_split();
+        let mut request = request.map_err(|_| http::unsendable())?;
+        let target = self.redirect_target(request.url(), location).await;
+        *request.url_mut() = target.map_err(|error| error.during("Vault redirects to another node"))?;
+        self.scope.send(RequestBuilder::from_parts(client, request)).await
+    }
+
+    async fn redirect_target(&self, from: &Url, location: &str) -> Result<Url, Error> {
+        let target = from.join(location).map_err(|_| Error::new("its address is not a URL"))?;
+        if from.scheme() == "https" && target.scheme() != "https" {
+            return Err(Error::new("its address is not HTTPS; correct `api_addr` in Vault's configuration"));
+        }
+        let mut address = target.clone();
+        address.set_query(None);
+        let endpoint: Endpoint = address.as_str().parse()?;
+        let instances = self.scope.vault_instances().await?;
+        let mut servers = instances.iter().map(|instance| instance.address.as_str()).chain([self.url.as_str()]);
+        let is_known = servers.any(|server| server.parse::<Endpoint>().is_ok_and(|server| server.covers(&endpoint)));
+        self.scope.admit_unless(is_known, address.as_str(), &[]).map(|_| target)
     }
 
     /// Runs `call` with a token. Key services and secret references share the cached logins.
@@ -171,7 +158,7 @@ impl Vault {
         let reply = match login {
             Login::Token(token) => return Ok((token.clone(), None)),
             Login::Write { path, body } => {
-                self.scope.send(self.request(Method::POST, path, None)?.body(body.expose().to_owned())).await?
+                self.send(self.request(Method::POST, path, None)?.body(body.expose().to_owned())).await?
             }
             Login::Kubernetes { path, role, .. } => {
                 let jwt = self.scope.service_account_token(&self.address).await?;
@@ -181,7 +168,29 @@ impl Vault {
         };
         let auth = reply.parse::<AuthReply>()?.auth;
         let lifetime = (auth.lease_duration > 0).then(|| Duration::from_secs(auth.lease_duration));
+        let kind = reply.text_at("/auth/token_type").unwrap_or_default().expose().to_owned();
+        // Vault Proxy's cache hands one token to several clients.
+        let is_revocable = kind != "batch" && !reply.headers.contains_key("x-cache");
+        let revocation = self.request(Method::POST, "auth/token/revoke-self", Some(&auth.client_token))?;
+        let issued = Issued {
+            token: auth.client_token.clone(),
+            at: Instant::now(),
+            lifetime: auth.lease_duration.cast_signed(),
+            kind,
+            revocation: is_revocable.then_some(revocation),
+        };
+        // A call that took the token from the cache at the last moment may be redirected once.
+        let config = self.scope.config();
+        issued.revoke_after(config.cache_time.saturating_add(config.deadline.saturating_mul(3)));
         Ok((auth.client_token, lifetime))
+    }
+}
+
+fn client_certificate(environment: &Settings) -> Result<Option<SecretText>, Error> {
+    match (environment.file("VAULT_CLIENT_CERT")?, environment.file("VAULT_CLIENT_KEY")?) {
+        (Some(certificate), Some(key)) => Ok(Some([certificate.expose(), key.expose()].join("\n").into())),
+        (None, None) => Ok(None),
+        _ => Err(Error::new("set both VAULT_CLIENT_CERT and VAULT_CLIENT_KEY, or neither")),
     }
 }
 

@@ -1,0 +1,200 @@
+//! AWS credentials. A tenant's are explicit, so no default chain is ever consulted for one.
+
+use std::time::{Duration, SystemTime};
+
+use aws_config::default_provider::credentials::DefaultCredentialsChain;
+use aws_config::ecs::EcsCredentialsProvider;
+use aws_config::meta::credentials::CredentialsProviderChain;
+use aws_config::profile::ProfileFileCredentialsProvider;
+use aws_config::provider_config::ProviderConfig;
+use aws_config::retry::RetryConfig;
+use aws_config::web_identity_token::WebIdentityTokenCredentialsProvider;
+use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_sdk_sts::config::http::HttpResponse;
+use aws_sdk_sts::config::{Credentials, ProvideCredentials, SharedCredentialsProvider};
+use aws_sdk_sts::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_sts::operation::assume_role_with_web_identity::AssumeRoleWithWebIdentityError;
+use document::SecretText;
+
+use super::transport::{endpoint_override, for_sdk, is_on, refusal};
+use crate::fault::causes;
+use crate::{Ambient, CacheKey, Error, Scope, ServiceAccount, Settings};
+
+const ROLE_ANNOTATION: &str = "eks.amazonaws.com/role-arn";
+const PROVIDER_NAME: &str = "flux-sops";
+const LONGEST_SESSION_NAME: usize = 64;
+
+pub struct Identity {
+    source: Source,
+    /// A role to assume, or empty.
+    role: String,
+    /// Tells apart any two identities that AWS might treat differently.
+    pub fingerprint: String,
+}
+
+enum Source {
+    Static(Credentials),
+    Workload(ServiceAccount),
+    Ambient { profile: String },
+}
+
+impl Identity {
+    /// From `aws_access_key_id` and the others. `spell` gives each name as the settings have it.
+    pub fn from_keys(settings: &Settings, spell: fn(&str) -> String) -> Result<Self, Error> {
+        let source = Source::Static(static_credentials(settings, spell)?);
+        Ok(Self { source, role: String::new(), fingerprint: settings.fingerprint() })
+    }
+
+    /// The object's service account, else the process's own identity if that is allowed. `entry` is what a tenant could
+    /// add to its Secret instead.
+    pub async fn without_keys(scope: &Scope, profile: &str, entry: &str) -> Result<Self, Error> {
+        if let Some(account) = scope.service_account().await? {
+            let fingerprint = account.fingerprint();
+            return Ok(Self { source: Source::Workload(account), role: String::new(), fingerprint });
+        }
+        scope.ambient().ok_or_else(|| scope.no_credential(entry, "AWS_ACCESS_KEY_ID"))?;
+        // In a controller the profiles are the administrator's, and a tenant's file may not choose among them.
+        let profile = if scope.config().single_user { profile } else { "" };
+        let source = Source::Ambient { profile: profile.to_owned() };
+        Ok(Self { source, role: String::new(), fingerprint: format!("ambient {profile}") })
+    }
+
+    pub fn assuming(self, role: &str) -> Self {
+        Self { role: role.to_owned(), fingerprint: format!("{role:?} {}", self.fingerprint), ..self }
+    }
+
+    /// The credentials as one line each, which is the form that the login cache holds.
+    pub(super) async fn log_in(&self, scope: &Scope, region: &str) -> Result<(SecretText, Option<Duration>), Error> {
+        let mut credentials = self.own_credentials(scope, region).await?;
+        if !self.role.is_empty() {
+            let request = sts(scope, region, Some(credentials))?.assume_role().role_arn(&self.role);
+            let request = request.role_session_name(self.session_name(scope, region));
+            let reply = scope.call("AWS STS", || async { request.clone().send().await.map_err(sts_error) }).await?;
+            credentials = session(reply.credentials)?;
+        }
+        let lines =
+            [credentials.access_key_id(), credentials.secret_access_key(), credentials.session_token().unwrap_or("")];
+        let lifetime = credentials.expiry().map(|expiry| expiry.duration_since(SystemTime::now()).unwrap_or_default());
+        Ok((lines.join("\n").into(), lifetime))
+    }
+
+    async fn own_credentials(&self, scope: &Scope, region: &str) -> Result<Credentials, Error> {
+        match &self.source {
+            Source::Static(credentials) => Ok(credentials.clone()),
+            Source::Workload(account) => {
+                let role = account.annotation(ROLE_ANNOTATION)?;
+                let token = scope.service_account_token("sts.amazonaws.com").await?;
+                let request = sts(scope, region, None)?.assume_role_with_web_identity().role_arn(role);
+                let request =
+                    request.web_identity_token(token.expose()).role_session_name(self.session_name(scope, region));
+                let reply = scope.call("AWS STS", || async { request.clone().send().await.map_err(sts_error) }).await?;
+                session(reply.credentials)
+            }
+            Source::Ambient { profile } => {
+                let from_environment = static_credentials(&scope.config().environment, str::to_uppercase);
+                if let (Ok(credentials), "") = (from_environment, profile.as_str()) {
+                    return Ok(credentials);
+                }
+                let chain = own_chain(scope, region, profile).await?;
+                let provide = || async { chain.provide_credentials().await.map_err(|error| chain_error(&error)) };
+                // The chain has retries of its own.
+                scope.with_retries(Some(0)).call("AWS's credential chain", provide).await
+            }
+        }
+    }
+
+    /// CloudTrail shows it, so it names the tenant. For a service account it is Flux's name.
+    fn session_name(&self, scope: &Scope, region: &str) -> String {
+        let name = match (&self.source, scope.namespace()) {
+            (Source::Workload(account), _) => format!("{}.{}.{region}.fluxcd.io", account.name, account.namespace),
+            (_, "") => scope.config().environment.get("AWS_ROLE_SESSION_NAME").unwrap_or(PROVIDER_NAME).to_owned(),
+            (_, namespace) => format!("{PROVIDER_NAME}.{namespace}"),
+        };
+        if name.len() <= LONGEST_SESSION_NAME {
+            return name;
+        }
+        format!("{name:.51}-{:.12}", CacheKey::of([name.as_str()]).to_hex())
+    }
+}
+
+/// The reverse of [`Identity::log_in`].
+pub(super) fn credentials_of(login: &SecretText) -> Credentials {
+    let mut lines = login.expose().split('\n').map(str::to_owned);
+    let id = lines.next().unwrap_or_default();
+    let secret = lines.next().unwrap_or_default();
+    Credentials::new(id, secret, lines.next().filter(|token| !token.is_empty()), None, PROVIDER_NAME)
+}
+
+async fn own_chain(scope: &Scope, region: &str, profile: &str) -> Result<SharedCredentialsProvider, Error> {
+    let region = Region::new(region.to_owned());
+    let config = ProviderConfig::default()
+        .with_region(Some(region.clone()))
+        .with_http_client(for_sdk(scope)?)
+        .with_use_fips(Some(is_on(scope, "AWS_USE_FIPS_ENDPOINT")))
+        .with_use_dual_stack(Some(is_on(scope, "AWS_USE_DUALSTACK_ENDPOINT")));
+    let profiles = ProfileFileCredentialsProvider::builder().configure(&config);
+    if !profile.is_empty() {
+        return Ok(SharedCredentialsProvider::new(profiles.profile_name(profile).build()));
+    }
+    if scope.config().ambient == Ambient::Everything {
+        let chain = DefaultCredentialsChain::builder().configure(config).region(region);
+        return Ok(SharedCredentialsProvider::new(chain.build().await));
+    }
+    // The default chain without instance metadata. IRSA and Pod Identity come from the environment.
+    let chain = CredentialsProviderChain::first_try("Profile", profiles.build())
+        .or_else("WebIdentityToken", WebIdentityTokenCredentialsProvider::builder().configure(&config).build())
+        .or_else("Container", EcsCredentialsProvider::builder().configure(&config).build());
+    Ok(SharedCredentialsProvider::new(chain))
+}
+
+fn sts(scope: &Scope, region: &str, credentials: Option<Credentials>) -> Result<aws_sdk_sts::Client, Error> {
+    let mut config = SdkConfig::builder()
+        .behavior_version(BehaviorVersion::latest())
+        .region(Region::new(region.to_owned()))
+        .http_client(for_sdk(scope)?)
+        // `Scope::call` retries, and backs off for all of a tenant's requests together.
+        .retry_config(RetryConfig::disabled());
+    config = match endpoint_override(scope, "STS") {
+        Some(url) => config.endpoint_url(url),
+        None => config
+            .use_fips(is_on(scope, "AWS_USE_FIPS_ENDPOINT"))
+            .use_dual_stack(is_on(scope, "AWS_USE_DUALSTACK_ENDPOINT")),
+    };
+    config.set_credentials_provider(credentials.map(SharedCredentialsProvider::new));
+    Ok(aws_sdk_sts::Client::new(&config.build()))
+}
+
+fn static_credentials(settings: &Settings, spell: fn(&str) -> String) -> Result<Credentials, Error> {
+    let field = |name: &str| settings.require(&spell(name)).map(|value| value.trim().to_owned());
+    let id = field("aws_access_key_id")?;
+    let secret = field("aws_secret_access_key")?;
+    Ok(Credentials::new(id, secret, field("aws_session_token").ok(), None, PROVIDER_NAME))
+}
+
+fn session(issued: Option<aws_sdk_sts::types::Credentials>) -> Result<Credentials, Error> {
+    let issued = issued.ok_or_else(|| Error::new("STS returned no credentials"))?;
+    let expiry = issued.expiration.try_into().ok();
+    let token = Some(issued.session_token);
+    Ok(Credentials::new(issued.access_key_id, issued.secret_access_key, token, expiry, PROVIDER_NAME))
+}
+
+fn transport_fault(error: &(dyn std::error::Error + 'static)) -> Option<Error> {
+    causes(error).find_map(|cause| cause.downcast_ref::<Error>()).cloned()
+}
+
+fn sts_error<E: ProvideErrorMetadata + std::error::Error + 'static>(error: SdkError<E, HttpResponse>) -> Error {
+    match error.raw_response() {
+        Some(response) => refusal(response.status().as_u16(), error.code()),
+        None => transport_fault(&error).unwrap_or_else(|| Error::outage("cannot reach AWS STS; check the region")),
+    }
+}
+
+/// The SDK's own words can quote a profile or a program's output.
+fn chain_error(error: &(dyn std::error::Error + 'static)) -> Error {
+    if let Some(denial) = causes(error).find_map(|cause| cause.downcast_ref::<AssumeRoleWithWebIdentityError>()) {
+        let code = denial.code().unwrap_or("an error");
+        return Error::new(format!("AWS answered {code:.60} to the web identity; check the role's trust policy"));
+    }
+    let none = || Error::new("no AWS credential was found; set AWS_ACCESS_KEY_ID, or log in to the profile");
+    transport_fault(error).unwrap_or_else(none)
+}

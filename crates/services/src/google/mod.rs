@@ -1,0 +1,6 @@
+//! Google Cloud.
+
+mod credential;
+mod own;
+
+pub use credential::Credential;
