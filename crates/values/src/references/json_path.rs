@@ -1,5 +1,7 @@
 //! The part of kubectl's JSONPath that picks values: text, fields, indexes, slices, `*`, equality filters and `range`.
 
+use std::num::NonZeroUsize;
+
 use document::Value;
 
 pub(super) struct JsonPath(Vec<Piece>);
@@ -15,8 +17,8 @@ enum Step {
     Field(String),
     /// From the end, if negative.
     Index(i64),
-    /// From the first bound up to the second.
-    Slice(Option<i64>, Option<i64>),
+    /// From the first bound up to the second, with a stride.
+    Slice(Option<i64>, Option<i64>, NonZeroUsize),
     Every,
     Where(Vec<Step>, String),
 }
@@ -72,7 +74,10 @@ fn print_pieces(pieces: &[Piece], current: &Value, out: &mut String) -> Result<(
                 out.push_str(&found.into_iter().map(print).collect::<Vec<_>>().join(" "));
             }
             Piece::Range(steps, inner) => {
-                let found = select(steps, current).filter(|found| !found.is_empty()).ok_or(NOTHING)?;
+                // All but the last of one item is no mistake.
+                let may_be_empty = matches!(steps[..], [.., Step::Slice(..)])
+                    && select(&steps[..steps.len() - 1], current).is_some_and(|lists| !lists.is_empty());
+                let found = select(steps, current).filter(|found| may_be_empty || !found.is_empty()).ok_or(NOTHING)?;
                 found.into_iter().try_for_each(|item| print_pieces(inner, item, out))?;
             }
         }
@@ -84,7 +89,9 @@ fn print_pieces(pieces: &[Piece], current: &Value, out: &mut String) -> Result<(
 fn slice(inside: &str) -> Option<Step> {
     let bound = |text: &str| if text.is_empty() { Some(None) } else { text.parse().ok().map(Some) };
     let (from, to) = inside.split_once(':')?;
-    Some(Step::Slice(bound(from)?, bound(to)?))
+    let (to, stride) = to.split_once(':').unwrap_or((to, ""));
+    let stride = if stride.is_empty() { NonZeroUsize::MIN } else { stride.parse().ok()? };
+    Some(Step::Slice(bound(from)?, bound(to)?, stride))
 }
 
 fn print(value: &Value) -> String {
@@ -141,10 +148,11 @@ fn select<'a>(steps: &[Step], root: &'a Value) -> Option<Vec<&'a Value>> {
                             .get(usize::try_from(if *index < 0 { items.len() as i64 + index } else { *index }).ok()?)?,
                     );
                 }
-                (Step::Slice(from, to), Value::List(items)) => {
+                (Step::Slice(from, to, stride), Value::List(items)) => {
                     let position =
                         |bound: i64| usize::try_from(if bound < 0 { items.len() as i64 + bound } else { bound }).ok();
-                    next.extend(items.get(from.map_or(Some(0), position)?..to.map_or(Some(items.len()), position)?)?);
+                    let range = from.map_or(Some(0), position)?..to.map_or(Some(items.len()), position)?;
+                    next.extend(items.get(range)?.iter().step_by(stride.get()));
                 }
                 (Step::Every, Value::List(items)) => next.extend(items),
                 (Step::Every, Value::Map(map)) => next.extend(map.values()),
