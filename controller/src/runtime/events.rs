@@ -60,7 +60,7 @@ impl Events {
         let notifications = match address {
             Some(address) => {
                 let url = address.parse().map_err(|error| anyhow::anyhow!("--events-addr is not a URL: {error}"))?;
-                Some((reqwest::Client::builder().timeout(SEND_TIME).build()?, url))
+                Some((services::client_builder().timeout(SEND_TIME).build()?, url))
             }
             None => None,
         };

@@ -9,7 +9,7 @@ use kube::api::Patch;
 use kube::{Api, Client};
 use serde_json::json;
 
-use crate::runtime::{Failure, Outcome, cluster_config, patch_params};
+use crate::runtime::{Failure, Outcome, cluster_config, kubeconfig, patch_params};
 
 const PATCH_REMEDY: &str = "add the output of `flux-sops crd patch -o kustomize` to flux-system, or run `flux-sops crd apply`; \
      give either --require-reference unless you run helm delivery";
@@ -17,12 +17,12 @@ const PATCH_REMEDY: &str = "add the output of `flux-sops crd patch -o kustomize`
 /// For the current kube context.
 pub(super) async fn users_client() -> anyhow::Result<Client> {
     // As kubectl: in a CI pod, the kubeconfig comes before the pod's own cluster.
-    let config = match kube::Config::from_kubeconfig(&Default::default()).await {
-        Ok(config) => config,
-        Err(_) if std::env::var_os("KUBECONFIG").is_some() => {
+    let config = match kubeconfig().await {
+        Some(config) => config,
+        None if std::env::var_os("KUBECONFIG").is_some() => {
             anyhow::bail!("KUBECONFIG names no usable kubeconfig with a current context")
         }
-        Err(_) => cluster_config().await?,
+        None => cluster_config().await?,
     };
     Ok(Client::try_from(config)?)
 }
