@@ -138,6 +138,7 @@ impl Reconciler for HelmReleases {
         let store = &self.context.runtime.store;
         let Some(release) = self.context.releases.get(key) else {
             store.depend(key, Vec::new());
+            self.context.runtime.backlog.forget(key);
             return Next::Never;
         };
         store.depend(key, self.inputs(&release));

@@ -136,13 +136,7 @@ impl Reconciliation {
             if !holds(latest) {
                 return Err(Failure::stale());
             }
-            let mut status = latest.status.clone();
-            let mut editor = Edit { status: &mut status, generation };
-            if let Some(commit) = commit.as_ref().filter(|_| latest.metadata.generation == generation) {
-                editor.ours().applied_revision = Some(commit.revision.clone());
-                editor.ours().applied_at = commit.applied_at.clone();
-            }
-            edit(&mut editor);
+            let status = edited(latest, generation, commit.as_ref(), &edit);
             Ok((status != latest.status).then(|| json!({"status": merge_patch(&json!(latest.status), &json!(status))})))
         })
         .await
@@ -166,6 +160,17 @@ impl Reconciliation {
         self.runtime().events.publish(&*self.latest, tone, reason, message, revision);
     }
 
+    /// As [`Self::record_with_warnings`]. But if only the revision has moved, the write waits behind real changes.
+    pub async fn record_same_values(&mut self, warnings: &[String], edit: impl Fn(&mut Edit<'_>)) -> Outcome<()> {
+        let status = edited(&self.latest, self.release.metadata.generation, self.commit.as_ref(), &edit);
+        let can_wait =
+            status != *self.status() && without_revisions(status) == without_revisions(self.status().clone());
+        if can_wait && !self.runtime().backlog.take_turn(&Kind::HelmRelease.key_of(&self.latest.metadata)) {
+            return Ok(());
+        }
+        self.record_with_warnings(warnings, edit).await
+    }
+
     /// Writes a status that has these warnings, and announces those that it did not have before.
     pub async fn record_with_warnings(&mut self, warnings: &[String], edit: impl Fn(&mut Edit<'_>)) -> Outcome<()> {
         let known = self.ours().warnings.unwrap_or_default();
@@ -175,4 +180,31 @@ impl Reconciliation {
         }
         Ok(())
     }
+}
+
+/// `generation` and `commit` are those of the spec that the reconciliation works on.
+fn edited(
+    latest: &HelmRelease,
+    generation: Option<i64>,
+    commit: Option<&AppliedCommit>,
+    edit: &impl Fn(&mut Edit<'_>),
+) -> Status {
+    let mut status = latest.status.clone();
+    let mut editor = Edit { status: &mut status, generation };
+    if let Some(commit) = commit.filter(|_| latest.metadata.generation == generation) {
+        editor.ours().applied_revision = Some(commit.revision.clone());
+        editor.ours().applied_at = commit.applied_at.clone();
+    }
+    edit(&mut editor);
+    status
+}
+
+/// Whether each is there still counts: without one, a restart would know less than before.
+fn without_revisions(mut status: Status) -> Status {
+    if let Some(ours) = &mut status.encrypted_values {
+        let revisions =
+            [&mut ours.revision, &mut ours.artifact_digest, &mut ours.published_revision, &mut ours.applied_revision];
+        revisions.into_iter().flatten().for_each(String::clear);
+    }
+    status
 }

@@ -1,5 +1,6 @@
 //! What any controller needs: a queue, a store, watches, a leader, Events and metrics. It knows no reconciler.
 
+mod backlog;
 mod client;
 pub mod conditions;
 pub mod events;
@@ -20,7 +21,7 @@ mod turn;
 pub mod watch;
 
 pub use client::cluster_config;
-pub(crate) use client::{client_for, patch_params};
+pub(crate) use client::{client_for, kubeconfig, patch_params};
 pub(crate) use failure::{Failure, Outcome, Severity};
 pub(crate) use key::{Key, Kind};
 pub(crate) use reconciler::{Next, Reconciler};

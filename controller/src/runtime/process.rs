@@ -49,7 +49,7 @@ async fn reconcile_forever(runtime: &Arc<Runtime>, reconcilers: Vec<Arc<dyn Reco
     watch::versions::<Secret>(runtime, Kind::Secret).await;
     futures::future::join_all(reconcilers.iter().map(|reconciler| reconciler.start_watches())).await;
     tracing::info!(delivery = runtime.options.delivery.name(), "controller started");
-    std::future::pending().await
+    runtime.backlog.feed(&runtime.queue).await
 }
 
 async fn shut_down(runtime: &Runtime, leadership: Option<Leadership>) -> anyhow::Result<()> {

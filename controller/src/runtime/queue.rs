@@ -32,6 +32,7 @@ pub(crate) struct Queue {
     workers: Mutex<HashMap<Key, Arc<Notify>>>,
     namespaces: Mutex<HashMap<String, Weak<Semaphore>>>,
     per_namespace: usize,
+    concurrent: usize,
     slots: Arc<Semaphore>,
     running: Arc<Semaphore>,
     under_way: TaskTracker,
@@ -45,6 +46,7 @@ impl Queue {
             workers: Mutex::default(),
             namespaces: Mutex::default(),
             per_namespace: concurrent.div_ceil(2),
+            concurrent,
             slots: Arc::new(Semaphore::new(concurrent)),
             running: Arc::new(Semaphore::new(concurrent * WAITING_PER_SLOT)),
             under_way: TaskTracker::new(),
@@ -67,6 +69,11 @@ impl Queue {
         let request = Arc::new(Notify::new());
         workers.insert(key.clone(), request.clone());
         tokio::spawn(self.clone().work(reconciler.clone(), key.clone(), request));
+    }
+
+    /// No reconciliation is at work, though some may be waiting for a download or for helm.
+    pub fn is_idle(&self) -> bool {
+        self.slots.available_permits() == self.concurrent
     }
 
     /// Starts no more reconciliations, and waits for those under way.

@@ -8,6 +8,7 @@ use kube::core::NamespaceResourceScope;
 use kube::{Api, Client, Resource};
 use tokio::sync::Notify;
 
+use super::backlog::Backlog;
 use super::events::Events;
 use super::metrics::Metrics;
 use super::queue::Queue;
@@ -24,6 +25,7 @@ pub(crate) struct Runtime {
     pub namespace: String,
     pub store: Store,
     pub queue: Arc<Queue>,
+    pub backlog: Backlog,
     pub events: Events,
     pub metrics: Arc<Metrics>,
     /// Tells the setup checks to run again.
@@ -39,6 +41,7 @@ impl Runtime {
             namespace: options.runtime_namespace.clone().unwrap_or_else(|| config.default_namespace.clone()),
             store: Store::default(),
             queue: Arc::new(Queue::new(options.concurrent, metrics.clone())),
+            backlog: Backlog::default(),
             events: Events::new(client.clone(), options.events_addr.clone())?,
             watch_failed: Notify::new(),
             metrics,

@@ -23,6 +23,9 @@ use crate::{Cause, Error, Stage};
 const PATIENCE: Duration = Duration::from_secs(4);
 const SLOWEST_RATE: u64 = 16 << 10;
 const CACHE_BYTES: u64 = 40 << 20;
+/// An artifact counts as this large at least. Otherwise thousands of charts that serve one release each would fill
+/// the cache.
+const LEAST_CACHED_BYTES: usize = 64 << 10;
 /// What downloads under way can keep for other releases, when the cache is full.
 const SPARE_BYTES_BESIDES: usize = 24 << 20;
 const CACHE_TIME: Duration = Duration::from_secs(600);
@@ -61,9 +64,11 @@ pub struct Downloader {
 impl Downloader {
     /// `keeps_charts` is for callers of [`save`](Self::save).
     pub fn new(keeps_charts: bool) -> Result<Self, Error> {
-        let client = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).build();
-        let weigh =
-            |_: &_, kept: &Kept| (kept.snapshot.size() + kept.whole.as_ref().map_or(0, |whole| whole.len())) as u32;
+        let client = services::client_builder().redirect(reqwest::redirect::Policy::none()).build();
+        let weigh = |_: &_, kept: &Kept| {
+            let size = kept.snapshot.size() + kept.whole.as_ref().map_or(0, |whole| whole.len());
+            size.max(LEAST_CACHED_BYTES) as u32
+        };
         Ok(Self {
             client: client.map_err(|error| Stage::Artifact.error(format!("cannot set up an HTTP client: {error}")))?,
             cache: Cache::builder()
@@ -106,6 +111,9 @@ impl Downloader {
         let wanted = Snapshot::wanting(root, listed);
         let is_chart = *root != Root::Source;
         let key = (artifact.namespace.clone(), artifact.digest.clone(), is_chart);
+        if let Some(kept) = self.cache.get(&key).await.filter(|kept| kept.snapshot.answers(&wanted)) {
+            return Ok(kept.snapshot);
+        }
         let attempt = self.join_attempt(artifact);
         let mut uncached = None;
         let fill = async |earlier: Option<moka::Entry<_, Kept>>| {

@@ -82,7 +82,7 @@ async fn deliver(reconciliation: &mut Reconciliation, held: &mut HeldLeases) -> 
         publication.of_same_values(reconciliation).await?;
     } else {
         let record = Record::new(reconciliation, &sources, &files, None);
-        reconciliation.record_with_warnings(&record.warnings, |edit| record.write(edit)).await?;
+        reconciliation.record_same_values(&record.warnings, |edit| record.write(edit)).await?;
     }
     // As a failure it is tried again, and no lease is revoked for having gone unused.
     outage.map_or(Ok(()), Err)
