@@ -2,12 +2,14 @@
 
 use api::conditions::reason;
 use api::names::LEASES_FINALIZER;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 use values::references::Leases;
 
 use super::reconciliation::Reconciliation;
 use super::secrets::Owned;
 use crate::runtime::events::Tone;
-use crate::runtime::{Failure, Outcome};
+use crate::runtime::{Failure, Kind, Outcome};
 
 const ENTRY: &str = "leases";
 
@@ -36,12 +38,40 @@ impl HeldLeases {
         let Some(stored) = reconciliation.read_state(ENTRY).await? else { return Ok(Self::default()) };
         let leases = Leases::decode(stored.expose())?;
         let mut held = Self { stored: Some(leases.encode()), leases, is_running_out: false };
-        let count = held.leases.iter().count();
-        let problems = held.leases.renew(&scope(reconciliation)).await;
-        held.is_running_out = held.leases.count_healthy() < count;
-        announce(reconciliation, &problems);
-        held.store(reconciliation).await?;
+        held.is_running_out = held.leases.count_healthy() < held.leases.iter().count();
+        held.renew(reconciliation).await?;
         Ok(held)
+    }
+
+    /// Returns whether a lease has begun to run out.
+    async fn renew(&mut self, reconciliation: &mut Reconciliation) -> Outcome<bool> {
+        let healthy_before = self.leases.count_healthy();
+        let problems = self.leases.renew(&scope(reconciliation)).await;
+        let has_lost_one = self.leases.count_healthy() < healthy_before;
+        self.is_running_out |= has_lost_one;
+        announce(reconciliation, &problems);
+        self.store(reconciliation).await.map(|()| has_lost_one)
+    }
+
+    /// Keeps the leases alive while helm waits, which can take longer than they last.
+    pub async fn renew_during<T>(&mut self, renewer: &mut Reconciliation, work: impl Future<Output = T>) -> T {
+        let has_ended = CancellationToken::new();
+        let working = async {
+            let outcome = work.await;
+            has_ended.cancel();
+            outcome
+        };
+        let renewing = async {
+            while let Some(pause) = self.leases.next_renewal()
+                && has_ended.run_until_cancelled(sleep(pause)).await.is_some()
+            {
+                // The next reconciliation replaces a lease that runs out, and reports a failure that lasts.
+                if !matches!(self.renew(renewer).await, Ok(false)) {
+                    renewer.runtime().queue.enqueue(&Kind::HelmRelease.key_of(&renewer.latest.metadata));
+                }
+            }
+        };
+        tokio::join!(working, Box::pin(renewing)).0
     }
 
     /// Stores the leases of a resolution. New ones that cannot be stored are revoked, or each retry would leak more.

@@ -74,7 +74,7 @@ async fn deliver(reconciliation: &mut Reconciliation, actor: &Actor<'_>, held: &
     let difference = difference(reconciliation, &inputs);
     if difference == Difference::None && release.spec.values_references.is_none() {
         let record = Record::new(reconciliation, &sources, &files, None);
-        let recording = reconciliation.record_with_warnings(&record.warnings, |edit| {
+        let recording = reconciliation.record_same_values(&record.warnings, |edit| {
             record.write(edit);
             acknowledge_request(&release, edit);
         });
@@ -91,7 +91,9 @@ async fn deliver(reconciliation: &mut Reconciliation, actor: &Actor<'_>, held: &
         outcome => outcome?,
     };
     commit::confirm(reconciliation, &sources).await?;
-    Box::pin(converge(reconciliation, actor, &sources, &files, decrypted, &inputs)).await?;
+    let mut renewer = Reconciliation::new(reconciliation.context.clone(), reconciliation.latest.clone());
+    let converging = Box::pin(converge(reconciliation, actor, &sources, &files, decrypted, &inputs));
+    held.renew_during(&mut renewer, converging).await?;
     held.revoke_unused(reconciliation).await
 }
 
