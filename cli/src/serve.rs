@@ -58,7 +58,7 @@ pub struct ControllerArgs {
     /// The account for workload identity when spec.decryption names none
     #[arg(long, value_name = "NAME")]
     default_decryption_service_account: Option<String>,
-    /// A Secret in RUNTIME_NAMESPACE whose age keys serve objects that name no key Secret
+    /// A Secret in RUNTIME_NAMESPACE whose age or PGP keys serve objects that name no key Secret
     #[arg(long, value_name = "NAME")]
     sops_age_secret: Option<String>,
     /// A ConfigMap in RUNTIME_NAMESPACE that lists Vault servers for Kubernetes login

@@ -68,4 +68,12 @@ spec:
                       message: {type: string}
                       lastTransitionTime: {type: string, format: date-time}
                       observedGeneration: {type: integer, format: int64}
+    # The API server refuses to drop a version that sops-secrets-operator's CRD has ever stored.
+    {{- range list "v1alpha2" "v1alpha1" }}
+    - name: {{ . }}
+      served: false
+      storage: false
+      schema:
+        openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}
+    {{- end }}
 {{- end }}

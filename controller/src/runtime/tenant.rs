@@ -34,7 +34,7 @@ pub(crate) struct KeySource<'a> {
 struct KeySecret {
     key: Key,
     version: Option<u64>,
-    /// It is the cluster-wide one, of which only age keys count.
+    /// It is the cluster-wide one, of which only some keys count.
     is_shared: bool,
 }
 
@@ -94,7 +94,12 @@ impl Tenants {
             let message = format!("{key} does not exist; create it with the keys, such as an age.agekey entry");
             return Err(Failure::retry(reason::KEYS_INVALID, message));
         };
-        entries.retain(|name, _| !secret.is_shared || name.ends_with(".agekey"));
+        if secret.is_shared {
+            // Flux takes only the age keys of this Secret, so a PGP key beside them may be meant for one Kustomization.
+            let has_age_key = entries.keys().any(|name| name.ends_with(".agekey"));
+            let pgp_ending = if has_age_key { ".shared.asc" } else { ".asc" };
+            entries.retain(|name, _| name.ends_with(".agekey") || name.ends_with(pgp_ending));
+        }
         let bytes = entries.values().map(|content| content.expose().len() as u32).sum::<u32>() + 2048;
         let parse =
             move || Credentials::from_secret(entries.iter().map(|(name, content)| (name.as_str(), content.expose())));

@@ -1,9 +1,9 @@
 //! SopsSecrets, encrypted by the real sops as sops-secrets-operator's users do it.
 
-use e2e::cluster::{condition, secret_entry};
-use e2e::control_plane::RUNTIME_NAMESPACE;
+use e2e::cluster::{condition, object_path, secret_entry};
+use e2e::control_plane::{ControlPlane, RUNTIME_NAMESPACE};
 use e2e::process::{command, unique};
-use e2e::tenant::{AgeKey, Tenant, sops_encrypt};
+use e2e::tenant::{AgeKey, SECRETS, SHOP, Tenant, sops_encrypt};
 use e2e::world::World;
 use e2e::{Json, Trial, assert_contains, eventually, json, parse_yaml, trials, wait_until};
 
@@ -13,6 +13,8 @@ pub fn trials() -> Vec<Trial> {
         adoption_needs_consent,
         a_bad_object_leaves_secrets_alone,
         keys_come_from_the_namespace_or_the_administrator,
+        the_cluster_wide_key_may_be_pgp,
+        our_crd_replaces_one_that_stored_old_versions,
         nothing_happens_without_the_flag,
         a_rotation_wakes_its_readers_and_other_annotations_stay,
     ]
@@ -198,4 +200,49 @@ fn a_rotation_wakes_its_readers_and_other_annotations_stay() {
     rotate("CANARY-3", json!({}));
     let metadata = &team.get("Secret", "more").unwrap()["metadata"];
     assert_eq!((&metadata["annotations"], &metadata["labels"]), (&json!({"example.com/copied": "true"}), &Json::Null));
+}
+
+fn the_cluster_wide_key_may_be_pgp() {
+    let name = unique("shared");
+    let world = World::start("flux", &[&format!("--sops-age-secret={name}")]);
+    let (team, cluster) = (world.tenant(), world.cluster());
+    let read = |path: &str| std::fs::read_to_string(e2e::repository("fixtures/cases").join(path)).unwrap();
+    let set_keys = |entries: Json| {
+        let metadata = json!({"name": name, "namespace": RUNTIME_NAMESPACE});
+        cluster.apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": entries}))
+    };
+    set_keys(json!({"key.asc": read("keys/test.asc")}));
+    team.write(SECRETS, read("pgp-rsa/1.enc.yaml"));
+    team.deploy(SHOP, &json!({"decryption": {"secretRef": null}}));
+    team.wait_for(SHOP, "ValuesDecrypted", "Decrypted");
+    // Beside an age key, Flux does not share it either.
+    set_keys(json!({"age.agekey": team.key.identity}));
+    team.wait_for(SHOP, "ValuesDecrypted", "DecryptionFailed");
+    set_keys(json!({"key.shared.asc": read("keys/test.asc")}));
+    team.wait_for(SHOP, "ValuesDecrypted", "Decrypted");
+}
+
+fn our_crd_replaces_one_that_stored_old_versions() {
+    let plane = ControlPlane::start_bare(false);
+    let cluster = &plane.cluster;
+    let ours =
+        plane.chart_manifests("flux").into_iter().find(|object| object["kind"] == "CustomResourceDefinition").unwrap();
+    let names = ["v1alpha1", "v1alpha2", "v1alpha3"];
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let store_as = |stored: &str| {
+        let mut theirs = ours.clone();
+        let version = |name: &str| json!({"name": name, "served": true, "storage": name == stored, "schema": schema});
+        theirs["spec"]["versions"] = json!(names.map(version));
+        cluster.apply(&theirs)
+    };
+    names[..2].iter().for_each(|stored| drop(store_as(stored)));
+    let metadata = json!({"name": "old", "namespace": "default"});
+    let spec = json!({"secretTemplates": [{"name": "kept"}]});
+    let old =
+        json!({"apiVersion": "isindir.github.com/v1alpha3", "kind": "SopsSecret", "metadata": metadata, "spec": spec});
+    eventually("the CRD", || cluster.try_apply(&old));
+    assert_eq!(store_as("v1alpha3")["status"]["storedVersions"], json!(names));
+
+    cluster.apply(&ours);
+    assert_eq!(eventually("the object", || cluster.request("GET", &object_path(&old), &Json::Null))["spec"], spec);
 }
