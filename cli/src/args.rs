@@ -326,7 +326,7 @@ pub enum PatchFormat {
 #[derive(Subcommand)]
 pub enum ArgocdCommand {
     /// Print a line if the application in this folder needs the plugin
-    Discover,
+    Discover(KustomizingArgs),
     /// Print the manifests of the application in this folder
     Generate {
         /// Take the manifests of this file or folder as they are; - is standard input
@@ -335,5 +335,14 @@ pub enum ArgocdCommand {
         keys: KeyArgs,
         #[command(flatten)]
         helm: HelmArgs,
+        #[command(flatten)]
+        kustomizing: KustomizingArgs,
     },
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct KustomizingArgs {
+    /// Render the helmCharts of a kustomization
+    #[arg(long, env = "FLUX_SOPS_ENABLE_HELM", hide_env_values = true)]
+    pub enable_helm: bool,
 }

@@ -16,8 +16,8 @@ use repository::{Programs, WorkspaceOptions, argocd, post_render, slow};
 use values::pipeline::merge_files;
 
 use crate::args::{
-    ArgocdCommand, CheckArgs, Cli, Command, DiffArgs, InstallArgs, KeyArgs, MigrateArgs, TemplateArgs, ValuesArgs,
-    ValuesFormat, WorkspaceArgs,
+    ArgocdCommand, CheckArgs, Cli, Command, DiffArgs, InstallArgs, KeyArgs, KustomizingArgs, MigrateArgs, TemplateArgs,
+    ValuesArgs, ValuesFormat, WorkspaceArgs,
 };
 use crate::output::{self, Terminal};
 use crate::{changes, crd, findings, installation, serve};
@@ -42,16 +42,7 @@ pub async fn run(command: Command) -> Result<ExitCode> {
         Command::Doctor => return Box::pin(installation::doctor()).await,
         Command::Controller(args) => return Ok(Box::pin(serve::run(*args)).await),
         Command::Crd(command) => Box::pin(crd::run(command)).await?,
-        Command::Argocd(ArgocdCommand::Discover) => {
-            output::print(if argocd::discover()? { b"flux-sops\n" } else { b"" })?
-        }
-        Command::Argocd(ArgocdCommand::Generate { path: Some(path), keys, .. }) => {
-            output::print(Box::pin(argocd::generate_from(&path, &keys.into(), &Terminal)).await?.expose())?;
-        }
-        Command::Argocd(ArgocdCommand::Generate { path: None, keys, helm }) => {
-            let manifests = Box::pin(argocd::generate(&keys.into(), &helm.program, &Terminal)).await?;
-            output::print(manifests.expose())?;
-        }
+        Command::Argocd(command) => Box::pin(run_plugin(command)).await?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "flux-sops", &mut script);
@@ -85,6 +76,21 @@ impl From<WorkspaceArgs> for WorkspaceOptions {
             console: &Terminal,
         }
     }
+}
+
+async fn run_plugin(command: ArgocdCommand) -> Result<()> {
+    let allowed = |args: KustomizingArgs| argocd::Kustomizing { enable_helm: args.enable_helm };
+    let printed = match command {
+        ArgocdCommand::Discover(args) if argocd::discover(allowed(args))? => b"flux-sops\n"[..].into(),
+        ArgocdCommand::Discover(_) => return Ok(()),
+        ArgocdCommand::Generate { path: Some(path), keys, .. } => {
+            argocd::generate_from(&path, &keys.into(), &Terminal).await?
+        }
+        ArgocdCommand::Generate { path: None, keys, helm, kustomizing } => {
+            argocd::generate(&keys.into(), &helm.program, allowed(kustomizing), &Terminal).await?
+        }
+    };
+    output::print(printed.expose())
 }
 
 async fn print_values(args: ValuesArgs) -> Result<()> {

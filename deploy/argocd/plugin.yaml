@@ -1,13 +1,11 @@
+# For Applications that name the plugin. With a `discover` block, Argo CD would refuse those that it does not match.
 apiVersion: argoproj.io/v1alpha1
 kind: ConfigManagementPlugin
 metadata:
   name: flux-sops
 spec:
-  discover:
-    find:
-      command: [flux-sops, argocd, discover]
   generate:
-    # Add --allow-endpoint=URL here for a key service that the sidecar's environment does not name.
+    # Add --allow-endpoint=URL here and in discovery.yaml for a key service that the sidecar's environment does not name.
     command: [flux-sops, argocd, generate]
   parameters:
     static:

@@ -92,6 +92,9 @@ pub fn commit_all(folder: &Path) -> String {
 pub fn serve_git(folder: PathBuf) -> Server {
     Server::start(Router::new().fallback(move |uri: Uri, body: Bytes| async move {
         let is_advertisement = uri.path().ends_with("/info/refs");
+        if !is_advertisement && !uri.path().ends_with("/git-upload-pack") {
+            return Err(StatusCode::NOT_FOUND);
+        }
         let mut upload = command("git");
         upload
             .args(["upload-pack", "--stateless-rpc"])
@@ -102,10 +105,8 @@ pub fn serve_git(folder: PathBuf) -> Server {
         });
         let (kind, preamble) =
             if is_advertisement { ("advertisement", "001e# service=git-upload-pack\n0000") } else { ("result", "") };
-        (
-            [(header::CONTENT_TYPE, format!("application/x-git-upload-pack-{kind}"))],
-            [preamble.as_bytes(), &pack.await.unwrap()].concat(),
-        )
+        let headers = [(header::CONTENT_TYPE, format!("application/x-git-upload-pack-{kind}"))];
+        Ok((headers, [preamble.as_bytes(), &pack.await.unwrap()].concat()))
     }))
 }
 

@@ -1,5 +1,6 @@
 //! A packaged chart. helm picks the version from a range, with the library that Flux uses for it.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -62,11 +63,22 @@ impl RemoteChart {
         Ok(Self { url, name: None, version, is_plain_http: source.is_true(&["spec", "insecure"]), reference })
     }
 
-    fn pull(&self, helm: &Path, folder: &Path) -> Result<()> {
+    /// Fetches it into an empty folder, past the cache, and returns the archive. helm gets no other environment.
+    pub fn pull_with(&self, helm: &Path, environment: &[(OsString, OsString)], folder: &Path) -> Result<PathBuf> {
+        let program = from_any_folder(helm)?;
+        let helm = || {
+            let mut helm = Command::new(&program);
+            helm.env_clear().envs(environment.iter().cloned());
+            helm
+        };
+        self.pull(&helm, folder).map(|()| folder.join(ARCHIVE))
+    }
+
+    fn pull(&self, helm: &dyn Fn() -> Command, folder: &Path) -> Result<()> {
         if !["oci://", "http://", "https://"].iter().any(|scheme| self.url.starts_with(scheme)) {
-            bail!("Flux takes only an http, https or oci URL");
+            bail!("the URL must start with http, https or oci");
         }
-        let mut pull = Command::new(helm);
+        let mut pull = helm();
         // A relative name must not be taken for a folder of the working copy.
         pull.current_dir(folder).arg("pull").args(self.version.iter().map(|version| format!("--version={version}")));
         pull.args(self.is_plain_http.then_some("--plain-http"));
@@ -75,7 +87,7 @@ impl RemoteChart {
             // helm uses a repository's login only under the name that the user has given it.
             Some(name) => match known_repository(helm, &self.url) {
                 Some(known) => {
-                    run(Command::new(helm).args(["repo", "update", "--", &known]))?;
+                    run(helm().args(["repo", "update", "--", &known]))?;
                     pull.args(["--", &format!("{known}/{name}")])
                 }
                 None => pull.arg(format!("--repo={}", self.url)).args(["--", name]),
@@ -91,6 +103,11 @@ impl RemoteChart {
     }
 }
 
+/// helm runs in another folder than ours.
+fn from_any_folder(program: &Path) -> Result<PathBuf> {
+    Ok(if program.components().count() > 1 { std::path::absolute(program)? } else { program.to_owned() })
+}
+
 /// Returns all that it prints.
 fn run(helm: &mut Command) -> Result<String> {
     let output = helm.output().context("cannot run helm; install it, or name it with --helm")?;
@@ -101,8 +118,8 @@ fn run(helm: &mut Command) -> Result<String> {
     Ok(printed)
 }
 
-fn known_repository(helm: &Path, url: &str) -> Option<String> {
-    let listed = Command::new(helm).args(["repo", "list", "--output=json"]).output().ok()?;
+fn known_repository(helm: &dyn Fn() -> Command, url: &str) -> Option<String> {
+    let listed = helm().args(["repo", "list", "--output=json"]).output().ok()?;
     let listed: Vec<serde_json::Value> = serde_json::from_slice(&listed.stdout).ok()?;
     let known =
         listed.iter().find(|known| known["url"].as_str().is_some_and(|known| known.trim_end_matches('/') == url))?;
@@ -115,8 +132,8 @@ pub fn fetch_chart(cache: &Cache, helm: &Path, chart: &RemoteChart) -> Result<Fe
         .flatten()
         .map(String::as_str)
         .collect();
-    // helm runs in another folder.
-    let helm = if helm.components().count() > 1 { std::path::absolute(helm)? } else { helm.to_owned() };
-    let folder = cache.get(&words.join(" "), chart.reference, |folder| chart.pull(&helm, folder))?;
+    let program = from_any_folder(helm)?;
+    let folder =
+        cache.get(&words.join(" "), chart.reference, |folder| chart.pull(&|| Command::new(&program), folder))?;
     Ok(FetchedChart { archive: folder.join(ARCHIVE), digest: std::fs::read_to_string(folder.join(DIGEST)).ok() })
 }

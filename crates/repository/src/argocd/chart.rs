@@ -1,0 +1,84 @@
+//! An application that is a Helm chart.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use document::{Map, SecretBytes, Value};
+use values::checkout::{Chart, Checkout};
+use values::helm::{Helm, Invocation};
+use values::pipeline::{ValuesFile, merge_files};
+
+use super::application::{Parameters, Repository, environment_without_credentials, variable};
+use super::resolve::{Mac, resolve_manifests};
+use crate::Console;
+use crate::chart_file::{ChartFile, chart_file};
+use crate::fetch::RemoteChart;
+use crate::keys::Keys;
+
+/// Argo CD's own limit on a command.
+const HELM_TIME: Duration = Duration::from_secs(90);
+
+pub(super) async fn render_chart(
+    repository: &Repository,
+    parameters: &Parameters,
+    keys: &Keys,
+    helm: &Path,
+    console: &dyn Console,
+) -> Result<SecretBytes> {
+    let mut chart = Chart::from_checkout(&Checkout::open_unfiltered(&repository.root)?, &repository.folder)?;
+    if let Some(link) = chart.omitted_link() {
+        bail!("{link} in the chart is a symbolic link, which is not followed; replace it with the file");
+    }
+    add_remote_dependencies(&mut chart, helm)?;
+    let mut values = Map::new();
+    for file in repository.read_all(&parameters.plain_files)? {
+        ensure!(file.parse_encrypted().is_err(), "{}: it is encrypted; list it in valuesFilesEncrypted", file.name);
+        Value::merge_maps(&mut values, file.parse_plain()?);
+    }
+    let encrypted = repository.read_all(&parameters.encrypted_files)?;
+    let referencing = repository.read_all(&parameters.reference_files)?;
+    let mut resolver = keys.resolver(None);
+    let secrets = merge_files(&encrypted, Some((&referencing, &mut resolver)), &keys.keyring).await?;
+    resolver.shield(&secrets);
+    let mut mask = resolver.fetched.clone();
+    mask.add_values(&secrets);
+    Value::merge_maps(&mut values, secrets);
+
+    // An Application outside Argo CD's namespace is named NAMESPACE_NAME.
+    let application = variable("ARGOCD_APP_NAME").and_then(|name| name.rsplit('_').next().map(str::to_owned));
+    let name =
+        parameters.release_name.clone().or(application).context("ARGOCD_APP_NAME is not set; Argo CD sets it")?;
+    let mut run =
+        Invocation::new("template", &name, &variable("ARGOCD_APP_NAMESPACE").unwrap_or("default".into()), HELM_TIME);
+    run.switch("include-crds", true);
+    // Some providers report a minor version such as `30+`.
+    variable("KUBE_VERSION").iter().for_each(|version| _ = run.flag("kube-version", version.trim_end_matches('+')));
+    variable("KUBE_API_VERSIONS").iter().for_each(|apis| _ = run.flag("api-versions", apis));
+    let ChartFile { file, unsafe_schema } = chart_file(&chart)?;
+    if let Some(refusal) = unsafe_schema {
+        bail!(refusal);
+    }
+    run.operands.push(file.as_os_str().into());
+    let helm = Helm::find(helm, Some(environment_without_credentials())).await?;
+    let rendered = helm.run(&run, Some(&values), &mask).await?;
+    // The chart's own values and templates can hold placeholders and ciphertext too.
+    let file = ValuesFile { name: "helm template".into(), content: rendered.expose().to_vec().into() };
+    let resolved = resolve_manifests(&[file], Mac::Verify, keys, resolver, console).await;
+    resolved.map_err(|error| anyhow::anyhow!(mask.apply(&format!("{error:#}"))))
+}
+
+/// helm gets an empty home, so no Application pulls with a login that is the sidecar's or another's.
+fn add_remote_dependencies(chart: &mut Chart, helm: &Path) -> Result<()> {
+    for dependency in chart.missing_dependencies() {
+        let [home, folder] = [tempfile::tempdir()?, tempfile::tempdir()?];
+        let mut environment = environment_without_credentials();
+        environment.push(("HOME".into(), home.path().into()));
+        let remote = RemoteChart::in_repository(&dependency.repository, &dependency.name, &dependency.version, false);
+        let archive = remote.pull_with(helm, &environment, folder.path()).with_context(|| {
+            format!("cannot fetch the dependency {}; if it needs a login, commit it under charts/", dependency.name)
+        })?;
+        chart.add_dependency(&dependency.name, Chart::from_archive(std::fs::File::open(archive)?)?);
+    }
+    Ok(())
+}

@@ -1,0 +1,11 @@
+# For Applications that name no plugin.
+apiVersion: argoproj.io/v1alpha1
+kind: ConfigManagementPlugin
+metadata:
+  name: flux-sops-discovery
+spec:
+  discover:
+    find:
+      command: [flux-sops, argocd, discover]
+  generate:
+    command: [flux-sops, argocd, generate]
