@@ -9,9 +9,10 @@ use e2e::process::{command, copy_folder, flux_sops, run, run_failing, scratch, u
 use e2e::tenant::{AgeKey, with_password};
 use e2e::{Json, Trial, assert_contains, json, parse_yaml, repository, trials};
 
+use crate::servers::repo_server::plugins;
 use crate::servers::stand_in::StandIn;
 use crate::servers::vault::VAULT;
-use crate::support::variables;
+use crate::support::{variables, with};
 
 pub fn trials() -> Vec<Trial> {
     trials![
@@ -27,16 +28,16 @@ pub fn trials() -> Vec<Trial> {
 }
 
 /// An Application at `apps/shop` of a repository, and a sidecar with an age key and a Vault login.
-struct Application {
-    root: PathBuf,
-    key: AgeKey,
+pub struct Application {
+    pub root: PathBuf,
+    pub key: AgeKey,
     /// In Vault.
     path: String,
-    settings: Json,
+    pub settings: Json,
 }
 
 impl Application {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let path = format!("secret/data/{}", unique("argo"));
         VAULT.write(&path, &json!({"data": {"token": "CANARY-old"}}));
         VAULT.write(&path, &json!({"data": {"token": "CANARY-vault", "replicas": 3}}));
@@ -44,7 +45,7 @@ impl Application {
         Self { root: scratch("sidecar").join("repository"), key: AgeKey::generate(), path, settings }
     }
 
-    fn with_chart() -> Self {
+    pub fn with_chart() -> Self {
         let application = Self::new();
         copy_folder(&repository("fixtures/fleet/charts/shop"), &application.root.join("apps/shop"));
         application.write("../../envs/prod.enc.yaml", &application.key.encrypt(&with_password("CANARY-sops")));
@@ -52,13 +53,13 @@ impl Application {
     }
 
     /// `PATH` in the text stands for the secret in Vault.
-    fn write(&self, name: &str, text: &str) {
+    pub fn write(&self, name: &str, text: &str) {
         write_file(&self.root.join("apps/shop").join(name), text.replace(":PATH#", &format!(":{}#", self.path)));
     }
 
     fn command(&self, pointer: &str, parameters: &Json) -> Command {
-        let plugin = parse_yaml(&std::fs::read_to_string(repository("deploy/argocd/plugin.yaml")).unwrap()).remove(0);
-        let words: Vec<String> = serde_json::from_value(plugin.pointer(pointer).unwrap().clone()).unwrap();
+        let words = plugins().iter().find_map(|plugin| plugin.pointer(pointer).cloned());
+        let words: Vec<String> = serde_json::from_value(words.unwrap()).unwrap();
         assert_eq!(words[0], "flux-sops");
         let mut plugin = command(flux_sops());
         plugin.args(&words[1..]).current_dir(self.root.join("apps/shop")).envs(variables(&self.settings));
@@ -83,7 +84,7 @@ impl Application {
 
 /// `run_failing` checks that nothing is printed.
 #[track_caller]
-fn assert_fails(command: &mut Command, parts: &[&str]) {
+pub fn assert_fails(command: &mut Command, parts: &[&str]) {
     let message = run_failing(command);
     assert_contains(&message, parts);
     assert!(!message.contains("CANARY"), "{message}");
@@ -166,7 +167,7 @@ fn manifests_come_from_a_path_or_a_pipe() {
     let manifest =
         format!("{{kind: ConfigMap, metadata: {{name: app}}, data: {{token: '<path:{}#token>'}}}}", application.path);
     application.write("plain/app.yaml", &manifest);
-    for path in ["-", "plain", "plain/app.yaml"] {
+    for path in ["-", "plain", "plain/app.yaml", application.root.join("apps/shop/plain").to_str().unwrap()] {
         let printed = e2e::process::run_with_input(application.generate(&Json::Null).arg(path), &manifest);
         assert_eq!(parse_yaml(&printed)[0]["data"]["token"], "CANARY-vault");
     }
@@ -292,10 +293,25 @@ fn the_sidecar_patch_builds() {
     let built = parse_yaml(&run(command("kustomize").arg("build").arg(&folder)));
     let pod = &built[1]["spec"]["template"]["spec"];
     let (containers, volumes) = (pod["containers"].as_array().unwrap(), pod["volumes"].as_array().unwrap());
-    assert_eq!(containers.len(), 2);
+    assert_eq!(containers.len(), 3);
     assert!(volumes.iter().any(|volume| volume["configMap"]["name"] == built[0]["metadata"]["name"]));
-    let sidecar = containers.iter().find(|container| container["name"] == "flux-sops").unwrap();
-    for mount in sidecar["volumeMounts"].as_array().unwrap() {
-        assert!(volumes.iter().any(|volume| volume["name"] == mount["name"]), "{mount}");
+    let openshift = parse_yaml(&std::fs::read_to_string(folder.join("flux-sops/openshift.yaml")).unwrap()).remove(0);
+    let openshift = &openshift["spec"]["repo"];
+    for on_openshift in openshift["sidecarContainers"].as_array().unwrap() {
+        let sidecar = containers.iter().find(|container| container["name"] == on_openshift["name"]).unwrap();
+        let differences = json!({"image": on_openshift["image"], "securityContext": {"runAsUser": null}});
+        assert_eq!(with(sidecar, &differences), *on_openshift);
+        for mount in sidecar["volumeMounts"].as_array().unwrap() {
+            let is_mounted = |volume: &Json| volume["name"] == mount["name"];
+            let is_ours = mount["name"].as_str().unwrap().starts_with("flux-sops");
+            assert!(volumes.iter().any(is_mounted), "{mount}");
+            assert_eq!(openshift["volumes"].as_array().unwrap().iter().any(is_mounted), is_ours, "{mount}");
+            if let Some(file) = mount["subPath"].as_str() {
+                assert_eq!(
+                    parse_yaml(built[0]["data"][file].as_str().unwrap())[0]["metadata"]["name"],
+                    sidecar["name"]
+                );
+            }
+        }
     }
 }

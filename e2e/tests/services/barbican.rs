@@ -2,16 +2,20 @@
 //! entries are made here, as the two proposals make them.
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
+use axum::response::IntoResponse;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use e2e::process::{scratch, write_file};
 use e2e::{Json, Trial, json, skip_if, trials};
 
 use crate::servers::openstack::OpenStack;
-use crate::servers::stand_in::StandIn;
+use crate::servers::stand_in::{StandIn, reply};
 use crate::support::{Cli, Release, Unwrapped, allow, start_world, variables, with};
 
 pub fn trials() -> Vec<Trial> {
     let is_wanted = std::env::var("FLUX_SOPS_BARBICAN").is_ok_and(|value| value == "1");
-    skip_if((!is_wanted).then(|| "set FLUX_SOPS_BARBICAN=1".into()), trials![both_formats_decrypt])
+    let mut all = trials![clouds_yaml_gives_the_login];
+    all.extend(skip_if((!is_wanted).then(|| "set FLUX_SOPS_BARBICAN=1".into()), trials![both_formats_decrypt]));
+    all
 }
 
 fn both_formats_decrypt() {
@@ -51,4 +55,43 @@ fn both_formats_decrypt() {
     release.delivers("CANARY-barbican");
     Release::with_keys(&tenant, "application", &stored, &entries(&application)).delivers("CANARY-barbican");
     bystander.assert_untouched();
+}
+
+/// With a stand-in, so that it runs everywhere. The logins themselves are tried above.
+fn clouds_yaml_gives_the_login() {
+    let file = Unwrapped::new("CANARY-clouds");
+    let data_key = file.data_key.clone();
+    let cloud = StandIn::start(move |request| {
+        let endpoint =
+            json!({"interface": "internal", "region": "north", "url": format!("http://{}", request.header("host"))});
+        let token = json!({"token": {"catalog": [{"type": "key-manager", "endpoints": [endpoint]}]}});
+        match request.uri.path() {
+            "/v3/auth/tokens" => ([("x-subject-token", "CANARY-token")], reply(201, token)).into_response(),
+            _ => data_key.clone().into_response(),
+        }
+    });
+    let file = file.with_keys(&json!({"barbican": [{"secret_ref": "unused", "enc": "1"}]}));
+    let home = scratch("home");
+    let auth = json!({"auth_url": cloud.url, "username": "shop", "user_domain_name": "corp", "project_id": "a1"});
+    let clouds = format!("clouds:\n  live:\n    auth: {auth}\n    region_name: north\n    interface: internal\n");
+    write_file(&home.join(".config/openstack/clouds.yaml"), clouds);
+    let set_password = |password: &str| {
+        write_file(
+            &home.join(".config/openstack/secure.yaml"),
+            format!("clouds: {{live: {{auth: {{password: {password}}}}}}}"),
+        )
+    };
+    let cli = |name: &str| Cli::values(&file, &[], &[("HOME", home.to_str().unwrap()), ("OS_CLOUD", name)]);
+
+    set_password("CANARY-password");
+    cli("live").gives("CANARY-clouds");
+    let login = cloud.requests()[0].json();
+    let user = json!({"name": "shop", "domain": {"name": "corp"}, "password": "CANARY-password"});
+    assert_eq!(
+        (&login["auth"]["identity"]["password"]["user"], &login["auth"]["scope"]),
+        (&user, &json!({"project": {"id": "a1"}}))
+    );
+    cli("other").fails(&["has no cloud \"other\""]);
+    set_password("0123");
+    cli("live").fails(&["password is a number; put it in quotes"]);
 }

@@ -3,6 +3,8 @@
 use e2e::{Trial, json, trials};
 
 use crate::servers::delinea::{self, ATTACHMENT, PASSWORD};
+use crate::servers::tokens::REGISTERED;
+use crate::servers::tunnel::Tunnel;
 use crate::support::{Cli, Release, allow, start_world, variables, with};
 
 pub fn trials() -> Vec<Trial> {
@@ -22,7 +24,19 @@ fn fields_and_attachments_resolve() {
     let expected = json!({"db": {"user": "CANARY-user", "password": "CANARY-stored", "key": ATTACHMENT}});
     let resolve = |file: &str, changes| Cli::values(file, &["--resolve"], &variables(&with(&settings, &changes)));
     assert_eq!(resolve(file, json!({})).output(), expected);
-    assert_eq!(server.requests().len(), 3, "one login, one read, one attachment");
+    assert_eq!(server.requests().len(), 4, "one login, one read, two attachments");
+    assert_eq!(resolve("a: <path:42#key-store | base64encode>", json!({})).output(), json!({"a": "/wD+"}));
+    resolve("a: <path:42#key-store>", json!({})).fails(&["not UTF-8", "base64encode"]);
+
+    let front = Tunnel::tls(&REGISTERED, &server.url);
+    let private = json!({"AVP_DELINEA_URL": format!("{}/SecretServer", front.url)});
+    resolve(file, private.clone()).fails(&["TLS failed"]);
+    for authority in [
+        json!({"AVP_DELINEA_CACERT_BYTES": REGISTERED.certificate}),
+        json!({"AVP_DELINEA_CACERT": REGISTERED.path("certificate.pem")}),
+    ] {
+        assert_eq!(resolve(file, with(&private, &authority)).output(), expected);
+    }
 
     resolve(file, json!({"AVP_DELINEA_PASSWORD": "CANARY-wrong"})).fails(&["login", "HTTP 400"]);
     resolve("a: <path:43#password>", json!({})).fails(&["a: cannot read 43", "API_AccessDenied"]);

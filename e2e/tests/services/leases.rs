@@ -10,16 +10,20 @@ use e2e::{Json, Trial, eventually, flux, json, skip_if, trials, wait_until};
 use parking_lot::Mutex;
 
 use crate::servers::postgres::Postgres;
-use crate::servers::stand_in::StandIn;
+use crate::servers::stand_in::{StandIn, reply};
 use crate::servers::vault::VAULT;
-use crate::support::{Release, allow, with};
+use crate::support::{Cli, Release, allow, variables, with};
 
 pub fn trials() -> Vec<Trial> {
     let mut trials = trials![
         a_lease_lives_and_ends_with_helm,
         an_old_lease_waits_for_helm_controller,
         a_short_login_does_not_shorten_a_lease,
-        a_lease_that_cannot_be_stored_is_revoked
+        a_lease_that_cannot_be_stored_is_revoked,
+        a_lease_is_renewed_while_its_helm_waits,
+        a_lease_outlasts_a_lagging_vault,
+        a_batch_token_is_not_renewed,
+        the_cli_leaves_the_token_of_a_lease_alive,
     ];
     trials.extend(skip_if(flux::missing(), trials![a_lease_lives_and_ends_with_the_real_flux]));
     trials
@@ -50,6 +54,8 @@ struct Scene {
     door: StandIn,
     /// For each revocation, the installed account and the state of the last revision at that moment.
     at_revocation: Arc<Mutex<Vec<Moment>>>,
+    /// The next request whose path ends so gets this status, once for each entry.
+    faults: Arc<Mutex<Vec<(&'static str, u16)>>>,
 }
 
 type Moment = (Option<Account>, Option<String>);
@@ -60,7 +66,14 @@ impl Scene {
         let mut world = World::new(e2e::control_plane::ControlPlane::shared(), delivery, &[]);
         let (tenant, at_revocation) = (Arc::new(world.tenant()), Arc::<Mutex<Vec<Moment>>>::default());
         let (watched, moments) = (tenant.clone(), at_revocation.clone());
+        let faults = Arc::<Mutex<Vec<(&str, u16)>>>::default();
+        let planned = faults.clone();
         let door = StandIn::start(move |request| {
+            if let Some((_, status)) =
+                planned.lock().extract_if(.., |(path, _)| request.uri.path().ends_with(*path)).next()
+            {
+                return reply(status, json!({"errors": []}));
+            }
             if request.uri.path().contains("leases/revoke") {
                 moments.lock().push((Account::of(watched.installed_values(SHOP)), watched.revision_states(SHOP).pop()));
             }
@@ -68,16 +81,21 @@ impl Scene {
         });
         world.controller.arguments.push(allow(&door.url));
         world.controller.start();
-        Self { world, tenant, path: postgres.role(lifetime, "2h"), postgres, door, at_revocation }
+        Self { world, tenant, path: postgres.role(lifetime, "2h"), postgres, door, at_revocation, faults }
     }
 
     /// A new login, with the policy that the docs give. Its tokens need renewing as often as the lease.
     fn settings(&self, lifetime: &str) -> Json {
-        let policy = VAULT.policy(&[&self.path, &format!("sys/leases/revoke/{}/*", self.path)]);
-        with(
-            &VAULT.app_role(&json!({"token_policies": [policy], "token_ttl": lifetime})),
-            &json!({"VAULT_ADDR": self.door.url}),
-        )
+        self.settings_for(&json!({"token_ttl": lifetime}))
+    }
+
+    fn settings_for(&self, role: &Json) -> Json {
+        let role = with(role, &json!({"token_policies": [self.policy()]}));
+        with(&VAULT.app_role(&role), &json!({"VAULT_ADDR": self.door.url}))
+    }
+
+    fn policy(&self) -> String {
+        VAULT.policy(&[&self.path, &format!("sys/leases/revoke/{}/*", self.path)])
     }
 
     fn file(&self) -> String {
@@ -234,4 +252,47 @@ fn a_lease_that_cannot_be_stored_is_revoked() {
     tenant.delete("ResourceQuota", "full");
     scene.next_account(None, Tenant::published_values);
     assert_eq!(scene.leases_taken(), scene.door.count("leases/revoke") + 1);
+}
+
+fn a_lease_is_renewed_while_its_helm_waits() {
+    let scene = Scene::start("helm", "10s");
+    let never_ready = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: hangs}, \
+        spec: {storageClassName: none, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}";
+    scene.tenant.write("charts/shop/templates/hangs.yaml", never_ready);
+    Release::with_references(&scene.tenant, SHOP, &scene.file(), &scene.settings("1h"), &json!({"timeout": "10m"}));
+    let account = scene.next_account(None, Tenant::installed_values);
+    wait_until("the first lifetime to pass", || scene.door.count("leases/renew") >= 3);
+    assert!(scene.accepts(&account));
+    assert_eq!(scene.tenant.revision_states(SHOP), ["pending-install"]);
+}
+
+fn a_lease_outlasts_a_lagging_vault() {
+    let scene = Scene::start("flux", "16s");
+    let token = VAULT.write("auth/token/create", &json!({"policies": [scene.policy()], "ttl": "16s"}));
+    let settings =
+        json!({"AVP_TYPE": "vault", "VAULT_ADDR": scene.door.url, "VAULT_TOKEN": token["auth"]["client_token"]});
+    // Each fails through all its retries.
+    let renewals = [408, 412, 412].map(|status| ("leases/renew", status));
+    *scene.faults.lock() = [[("lookup-self", 500); 3], renewals].concat();
+    Release::with_references(&scene.tenant, SHOP, &scene.file(), &settings, &json!({}));
+    let account = scene.next_account(None, Tenant::published_values);
+    wait_until("the first lifetime to pass", || scene.door.count("leases/renew") >= 5);
+    assert!(scene.accepts(&account) && scene.faults.lock().is_empty());
+    assert_eq!(scene.leases_taken(), 1);
+}
+
+fn a_batch_token_is_not_renewed() {
+    let scene = Scene::start("flux", "1h");
+    let settings = scene.settings_for(&json!({"token_ttl": "12s", "token_type": "batch"}));
+    Release::with_references(&scene.tenant, SHOP, &scene.file(), &settings, &json!({}));
+    let first = scene.next_account(None, Tenant::published_values);
+    scene.next_account(Some(&first), Tenant::published_values);
+    assert_eq!((scene.door.count("renew-self"), scene.tenant.warnings()), (0, vec![]));
+}
+
+fn the_cli_leaves_the_token_of_a_lease_alive() {
+    let scene = Scene::start("flux", "1h");
+    let values = Cli::values(&scene.file(), &["--resolve"], &variables(&scene.settings("1h"))).output();
+    assert!(scene.accepts(&Account::of(Some(values)).unwrap()));
+    assert_eq!(scene.door.count("revoke"), 0);
 }

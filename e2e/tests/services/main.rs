@@ -1,9 +1,11 @@
 //! Key services and secret managers: the real servers where one can run on loopback, and stand-ins elsewhere.
 
 mod argocd;
+mod argocd_setups;
 mod aws;
 mod azure;
 mod barbican;
+mod connections;
 mod delinea;
 mod faults;
 mod gcp;
@@ -14,6 +16,7 @@ mod strain;
 mod support;
 mod tenancy;
 mod transit;
+mod vault_client;
 
 use e2e::{run_trials, skip_if};
 
@@ -25,6 +28,8 @@ fn main() -> std::process::ExitCode {
         strain::trials(),
         barbican::trials(),
         transit::trials(),
+        vault_client::trials(),
+        connections::trials(),
         aws::trials(),
         tenancy::trials(),
         references::trials(),
@@ -32,6 +37,7 @@ fn main() -> std::process::ExitCode {
         azure::trials(),
         delinea::trials(),
         argocd::trials(),
+        argocd_setups::trials(),
     ];
     let reason = std::env::var_os("FLUX_SOPS_NO_SERVICES").map(|_| "this build has no key services".to_owned());
     run_trials(skip_if(reason, trials.into_iter().flatten().collect()))

@@ -60,7 +60,7 @@ fn an_address_nobody_allowed_gets_no_request() {
         Release::with_references(&tenant, name, "a: <path:1#b>", &settings, &json!({})).is_denied(&[&refusal]);
     }
     let redirected = file.with_keys(&json!({"hc_vault": vault_at(&redirecting.url)}));
-    Release::with_keys(&tenant, "redirect", &redirected, &entries).is_denied(&["redirects are not followed"]);
+    Release::with_keys(&tenant, "redirect", &redirected, &entries).is_denied(&["Vault redirects", &refusal]);
     for server in [&bystander, &google.0, &microsoft.0] {
         server.assert_untouched();
     }

@@ -42,11 +42,15 @@ pub fn start() -> StandIn {
                         item("User Name", "username", "CANARY-user", None),
                         item("Password", "password", "CANARY-stored", None),
                         item("Private Key", "private-key", "*** Not Valid For Display ***", Some(7)),
+                        item("Key Store", "key-store", "*** Not Valid For Display ***", Some(8)),
                     ]}),
                 )
             }
             ("GET", ["SecretServer", "api", "v1", "secrets", "42", "fields", "private-key"]) => {
                 ATTACHMENT.into_response()
+            }
+            ("GET", ["SecretServer", "api", "v1", "secrets", "42", "fields", "key-store"]) => {
+                b"\xff\x00\xfe".into_response()
             }
             // It does not tell a missing secret from a forbidden one.
             _ => reply(400, json!({"errorCode": "API_AccessDenied", "message": "Access Denied"})),

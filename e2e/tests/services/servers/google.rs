@@ -1,4 +1,5 @@
-//! A stand-in for Google: Cloud KMS, OAuth 2.0, the Security Token Service, IAM Credentials and the metadata server.
+//! A stand-in for Google: Cloud KMS, Secret Manager, OAuth 2.0,
+//! the Security Token Service, IAM Credentials and the metadata server.
 
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -17,6 +18,8 @@ pub const PROVIDER: &str = "projects/1/locations/global/workloadIdentityPools/po
 pub const REFRESH_TOKEN: &str = "CANARY-refresh";
 /// The decrypter's, as `gcloud auth print-access-token` gives it.
 pub const ACCESS_TOKEN: &str = "CANARY-printed";
+/// GitHub Actions gives the second for the first.
+pub const ACTIONS_TOKENS: [&str; 2] = ["CANARY-request", "CANARY-job"];
 const GKE_AUDIENCE: &str = "identitynamespace:shop.svc.id.goog:\
     https://container.googleapis.com/v1/projects/shop/locations/europe-west1/clusters/live";
 const SCOPES: [&str; 2] =
@@ -30,10 +33,11 @@ impl Google {
         Self(StandIn::start(move |request| answer(request, &issued)))
     }
 
-    pub fn environment(&self) -> [(&str, &str); 4] {
+    pub fn environment(&self) -> [(&str, &str); 5] {
         let url = self.0.url.as_str();
         [
             ("CLOUDSDK_API_ENDPOINT_OVERRIDES_CLOUDKMS", url),
+            ("CLOUDSDK_API_ENDPOINT_OVERRIDES_SECRETMANAGER", url),
             ("CLOUDSDK_API_ENDPOINT_OVERRIDES_STS", url),
             ("CLOUDSDK_API_ENDPOINT_OVERRIDES_IAMCREDENTIALS", url),
             ("GCE_METADATA_HOST", &url["http://".len()..]),
@@ -59,17 +63,26 @@ pub fn wrap(file: &Unwrapped) -> Json {
 }
 
 fn error(code: u16, status: &str) -> Response {
-    reply(code, json!({"error": {"code": code, "status": status, "message": "CANARY: a reply may quote the request"}}))
+    let details = json!([{"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": format!("IAM_{status}")}]);
+    let message = "CANARY: a reply may quote the request";
+    reply(code, json!({"error": {"code": code, "status": status, "message": message, "details": details}}))
 }
 
 fn answer(request: &Request, issued: &Issued) -> Response {
     let grant = |principal: Option<String>| match principal {
         Some(principal) => {
-            reply(200, json!({"access_token": issued.issue(&principal), "expires_in": 3599, "token_type": "Bearer"}))
+            let kind = "urn:ietf:params:oauth:token-type:access_token";
+            let token = issued.issue(&principal);
+            reply(
+                200,
+                json!({"access_token": token, "issued_token_type": kind, "expires_in": 3599, "token_type": "Bearer"}),
+            )
         }
         None => reply(400, json!({"error": "invalid_grant", "error_description": "CANARY"})),
     };
     let caller = issued.principal(request.bearer()).or((request.bearer() == ACCESS_TOKEN).then(|| DECRYPTER.into()));
+    // A service account may sign its own token.
+    let caller = caller.or_else(|| account_of(&REGISTERED.verify(request.bearer())?));
     let (method, path) = request.route();
     match (method, &path[..], caller) {
         ("POST", ["token"], _) => grant(oauth_principal(request)),
@@ -82,6 +95,9 @@ fn answer(request: &Request, issued: &Issued) -> Response {
             ["instance", "service-accounts", "default", "token"] => grant(Some(DECRYPTER.into())),
             _ => error(404, "NOT_FOUND"),
         },
+        ("GET", ["actions"], _) if request.bearer() == ACTIONS_TOKENS[0] => {
+            reply(200, json!({"value": ACTIONS_TOKENS[1]}))
+        }
         (_, _, None) => error(401, "UNAUTHENTICATED"),
         ("POST", ["v1", "projects", "-", "serviceAccounts", call], Some(caller)) => {
             let has_scope = SCOPES.iter().any(|scope| request.json()["scope"] == json!([scope]));
@@ -94,6 +110,15 @@ fn answer(request: &Request, issued: &Issued) -> Response {
             reply(200, json!({"accessToken": issued.issue(DECRYPTER), "expireTime": "2100-01-01T00:00:00Z"}))
         }
         (_, _, Some(caller)) if caller != DECRYPTER && !caller.ends_with(":direct") => error(403, "PERMISSION_DENIED"),
+        ("GET", ["v1", "projects", "shop", "secrets", id, "versions", version], _) => {
+            let payload: &[u8] = match (*id, *version) {
+                ("db", "latest:access") => br#"{"password": "CANARY-latest"}"#,
+                ("db", "1:access") => b"CANARY-first",
+                ("store", "latest:access") => b"\xff\x00\xfe",
+                _ => return error(404, "NOT_FOUND"),
+            };
+            reply(200, json!({"payload": {"data": BASE64_STANDARD.encode(payload)}}))
+        }
         _ => kms(request),
     }
 }
@@ -115,15 +140,20 @@ fn kms(request: &Request) -> Response {
 }
 
 fn oauth_principal(request: &Request) -> Option<String> {
-    if request.form("grant_type") == "refresh_token" {
-        let given = ["client_id", "client_secret", "refresh_token"].map(|name| request.form(name));
+    // The token endpoint takes JSON too.
+    let field = |name: &str| request.json()[name].as_str().map_or_else(|| request.form(name), str::to_owned);
+    if field("grant_type") == "refresh_token" {
+        let given = ["client_id", "client_secret", "refresh_token"].map(field);
         return (given == ["gcloud", "CANARY-client", REFRESH_TOKEN]).then(|| DECRYPTER.into());
     }
-    let (header, claims) = REGISTERED.verify(&request.form("assertion"))?;
-    let is_valid = request.form("grant_type") == "urn:ietf:params:oauth:grant-type:jwt-bearer"
-        && header["kid"] == "1"
-        && claims["aud"] == format!("http://{}/token", request.header("host"))
-        && SCOPES.contains(&claims["scope"].as_str()?);
+    let assertion = REGISTERED.verify(&field("assertion"))?;
+    let is_valid = field("grant_type") == "urn:ietf:params:oauth:grant-type:jwt-bearer"
+        && assertion.1["aud"] == format!("http://{}/token", request.header("host"));
+    account_of(&assertion).filter(|_| is_valid)
+}
+
+fn account_of((header, claims): &(Json, Json)) -> Option<String> {
+    let is_valid = header["kid"] == "1" && SCOPES.contains(&claims["scope"].as_str()?);
     claims["iss"].as_str().filter(|_| is_valid).map(str::to_owned)
 }
 
@@ -131,12 +161,15 @@ fn federated_principal(request: &Request) -> Option<String> {
     let is_valid = request.form("grant_type") == "urn:ietf:params:oauth:grant-type:token-exchange"
         && request.form("requested_token_type") == "urn:ietf:params:oauth:token-type:access_token"
         && request.form("subject_token_type") == "urn:ietf:params:oauth:token-type:jwt"
-        && SCOPES.contains(&&*request.form("scope"))
+        && (SCOPES.contains(&&*request.form("scope")) || request.form("scope").ends_with("/auth/iam"))
         && request.header("authorization").is_empty();
     let audience = match request.form("audience") {
         gke if gke == GKE_AUDIENCE => "shop.svc.id.goog".to_owned(),
         provider if provider == format!("//iam.googleapis.com/{PROVIDER}") => provider,
         _ => return None,
     };
+    if request.form("subject_token") == ACTIONS_TOKENS[1] {
+        return is_valid.then(|| "repo:shop".into());
+    }
     service_account_of(&request.form("subject_token"), &audience).filter(|_| is_valid)
 }

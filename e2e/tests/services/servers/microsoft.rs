@@ -20,6 +20,8 @@ pub const CLIENT: &str = "reader";
 /// Is known by its certificate's subject, so it must send the chain.
 pub const CHAIN_CLIENT: &str = "chained";
 pub const CLIENT_SECRET: &str = "CANARY-client&secret";
+/// What az prints for a user who may use the vault.
+pub const USER_TOKEN: &str = "CANARY-user";
 pub const OLD_VERSION: &str = "4387e9f3d6e14c459867679a90fd0f79";
 const KEY_VERSION: &str = "4eb68492b5f6421e835d961ad2be3155";
 
@@ -59,16 +61,24 @@ fn answer(request: &Request, issued: &Issued) -> Response {
             200,
             json!({"token_type": "Bearer", "expires_in": 3599, "access_token": issued.issue(&request.form("client_id"))}),
         ),
-        ("POST", [_, "oauth2", ..]) => reply(401, json!({"error": "invalid_client", "error_description": "CANARY"})),
+        ("POST", [_, "oauth2", ..]) => {
+            reply(401, json!({"error": "invalid_client", "error_description": "CANARY", "error_codes": [7000215]}))
+        }
         ("GET", ["metadata", "identity", "oauth2", "token"]) => {
             let given = [request.header("metadata").into(), request.query("api-version"), request.query("resource")];
-            if given != ["true", "2018-02-01", "https://vault.azure.net"] {
+            if given != ["true", "2019-08-01", "https://vault.azure.net"] {
                 return reply(400, json!({"error": "invalid_request"}));
             }
-            // Here the lifetime is a string.
-            reply(200, json!({"token_type": "Bearer", "expires_in": "3599", "access_token": issued.issue("machine")}))
+            // Here the time is a string.
+            let token = issued.issue("machine");
+            reply(
+                200,
+                json!({"token_type": "Bearer", "expires_on": "4102444800", "resource": given[2], "access_token": token}),
+            )
         }
-        _ if issued.principal(request.bearer()).is_none() => error(401, "Unauthorized"),
+        _ if issued.principal(request.bearer()).is_none() && request.bearer() != USER_TOKEN => {
+            error(401, "Unauthorized")
+        }
         _ if !["7.4", "7.5"].contains(&&*request.query("api-version")) => error(400, "BadParameter"),
         ("POST", ["shop", "keys", "sops", KEY_VERSION, "decrypt"]) => match decrypt(&request.json()) {
             Some(value) => reply(200, json!({"kid": format!("/keys/sops/{KEY_VERSION}"), "value": value})),
@@ -76,7 +86,12 @@ fn answer(request: &Request, issued: &Issued) -> Response {
         },
         ("GET", ["shop", "secrets", "db-password"] | ["shop", "secrets", "db-password", ""]) => secret("CANARY-latest"),
         ("GET", ["shop", "secrets", "db-password", OLD_VERSION]) => secret("CANARY-old"),
-        ("GET", ["shop", "secrets", "disabled", ..]) => error(403, "Forbidden"),
+        ("GET", ["shop", "secrets", "disabled", ..]) => {
+            reply(403, json!({"error": {"code": "Forbidden", "innererror": {"code": "SecretDisabled"}}}))
+        }
+        ("GET", ["shop", "secrets", "denied", ..]) => {
+            reply(403, json!({"error": {"code": "Forbidden", "innererror": {"code": "ForbiddenByRbac"}}}))
+        }
         ("GET", ["shop", "secrets", ..]) => error(404, "SecretNotFound"),
         _ => error(404, "KeyNotFound"),
     }

@@ -6,6 +6,8 @@ pub mod microsoft;
 pub mod moto;
 pub mod openstack;
 pub mod postgres;
+pub mod repo_server;
 pub mod stand_in;
 pub mod tokens;
+pub mod tunnel;
 pub mod vault;

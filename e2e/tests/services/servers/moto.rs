@@ -1,4 +1,4 @@
-//! moto, for AWS KMS and STS. It checks no signature, but it keeps accounts apart: a key of [`OTHER_ACCOUNT`]
+//! moto, for AWS KMS, STS and Secrets Manager. The shared one checks no signature, but it keeps accounts apart: a key of [`OTHER_ACCOUNT`]
 //! opens only for a session that STS issued for a role there.
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,25 +18,39 @@ pub const OWN_ACCOUNT: &str = "123456789012";
 pub const OTHER_ACCOUNT: &str = "111122223333";
 pub const OTHER_ROLE: &str = "arn:aws:iam::111122223333:role/reader";
 
-static MOTO: LazyLock<(String, Process)> = LazyLock::new(|| {
+static MOTO: LazyLock<(String, Process)> = LazyLock::new(start);
+
+/// A server of its own, with its address.
+pub fn start() -> (String, Process) {
     let port = free_port().to_string();
     let process =
         Process::start(command("moto_server").args(["-H", "127.0.0.1", "-p", &port]), &scratch("moto").join("log"));
     let url = format!("http://127.0.0.1:{port}");
     eventually("moto", || request("GET", &format!("{url}/moto-api/"), &[], None).ok_or_else(|| process.log()));
     (url, process)
-});
+}
 
-/// Calls KMS as an account's administrator.
-pub fn kms(account: &str, region: &str, action: &str, body: &Json) -> Json {
-    let authorization = format!(
-        "AWS4-HMAC-SHA256 Credential=admin/20260101/{region}/kms/aws4_request, SignedHeaders=host, Signature=0"
-    );
-    let target = format!("TrentService.{action}");
-    let headers = [("authorization", &*authorization), ("x-amz-target", &target), ("x-moto-account-id", account)];
-    let (status, text) = request("POST", &MOTO.0, &headers, Some(body)).unwrap();
+/// moto finds the service and the region in it.
+pub fn authorization(region: &str, service: &str) -> String {
+    format!(
+        "AWS4-HMAC-SHA256 Credential=admin/20260101/{region}/{service}/aws4_request, SignedHeaders=host, Signature=0"
+    )
+}
+
+/// Calls a service as an account's administrator.
+pub fn call(url: &str, account: &str, authorization: &str, target: &str, body: &Json) -> Json {
+    let headers = [("authorization", authorization), ("x-amz-target", target), ("x-moto-account-id", account)];
+    let (status, text) = request("POST", url, &headers, Some(body)).unwrap();
     assert_eq!(status, 200, "{text}");
     serde_json::from_str(&text).unwrap_or_default()
+}
+
+pub fn kms(account: &str, region: &str, action: &str, body: &Json) -> Json {
+    call(&MOTO.0, account, &authorization(region, "kms"), &format!("TrentService.{action}"), body)
+}
+
+pub fn secrets_manager(region: &str, action: &str, body: &Json) -> Json {
+    call(&MOTO.0, OWN_ACCOUNT, &authorization(region, "secretsmanager"), &format!("secretsmanager.{action}"), body)
 }
 
 /// Returns its ARN.
@@ -93,7 +107,7 @@ impl Aws {
     }
 }
 
-async fn forward(request: &Request) -> Response {
+pub async fn forward(request: &Request) -> Response {
     static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| reqwest::Client::builder().no_proxy().build().unwrap());
     let mut headers = request.headers.clone();
     // STS finds an unsigned request's service by its host, which on loopback says nothing.

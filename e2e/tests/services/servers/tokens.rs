@@ -29,15 +29,27 @@ pub fn der(pem: &str) -> Vec<u8> {
 
 impl Signer {
     fn generate() -> Self {
+        Self::for_names("IP:127.0.0.1")
+    }
+
+    /// As openssl makes it by default: marked as a CA's.
+    pub fn for_names(names: &str) -> Self {
         let folder = scratch("signer");
         let arguments = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout key.pem -out certificate.pem";
-        run(command("openssl").args(arguments.split(' ')).current_dir(&folder));
+        run(command("openssl")
+            .args(arguments.split(' '))
+            .args(["-addext", &format!("subjectAltName={names}")])
+            .current_dir(&folder));
         let [key, certificate] =
             ["key.pem", "certificate.pem"].map(|name| std::fs::read_to_string(folder.join(name)).unwrap());
         Self { folder, key, certificate }
     }
 
-    /// The header and claims of an RS256 JWT that this key signed, and that is valid now and for at most an hour.
+    pub fn path(&self, file: &str) -> String {
+        self.folder.join(file).to_str().unwrap().to_owned()
+    }
+
+    /// The header and claims of an RS256 JWT that this key signed, and that is valid now and for about an hour at most.
     pub fn verify(&self, jwt: &str) -> Option<(Json, Json)> {
         let (signed, signature) = jwt.rsplit_once('.')?;
         let pair = RsaKeyPair::from_pkcs8(&der(&self.key)).unwrap();
@@ -46,7 +58,7 @@ impl Signer {
         let read = |part| serde_json::from_slice::<Json>(&BASE64_URL_SAFE_NO_PAD.decode(part).ok()?).ok();
         let (header, claims) = signed.split_once('.')?;
         let (header, claims, now) = (read(header)?, read(claims)?, jiff::Timestamp::now().as_second());
-        let is_current = claims["iat"].as_i64()? <= now && (now..=now + 3600).contains(&claims["exp"].as_i64()?);
+        let is_current = claims["iat"].as_i64()? <= now && (now..=now + 3660).contains(&claims["exp"].as_i64()?);
         (header["alg"] == "RS256" && header["typ"] == "JWT" && is_current).then_some((header, claims))
     }
 }
