@@ -72,7 +72,7 @@ pub fn metadata(input: &[u8]) {
 
 /// The input as plain values. Whatever is read must be written so that it reads back the same.
 pub fn yaml_values(input: &[u8]) {
-    short_cut(input);
+    shared_ciphertext(input);
     binary_format(input);
     let Ok(values) = parse_plain_values(input) else { return };
     for text in [emit::yaml(&values), emit::flow_yaml(&values)] {
@@ -99,8 +99,8 @@ fn binary_format(content: &[u8]) {
     }
 }
 
-/// The short cut for files as sops writes them must give what the full parser gives, lines and errors included.
-pub fn short_cut(input: &[u8]) {
+/// Leaving ciphertext in the file's buffer must give what copying it gives, lines and errors included.
+fn shared_ciphertext(input: &[u8]) {
     fn show(node: &Node) -> String {
         let (Content::Map(entries) | Content::List(entries)) = &node.content else {
             return format!("{}:{:?}", node.line, node.to_value().map(|value| value.expose_json()));
@@ -115,11 +115,8 @@ pub fn short_cut(input: &[u8]) {
         document::parse_encrypted(&input.to_vec().into(), Format::Yaml),
         document::parse(input, Format::Yaml, Dialect::Sops),
     ];
-    // The two count an alias bomb's bytes a little differently.
-    if !both.iter().any(|parsed| parsed.as_ref().is_err_and(|error| matches!(error.kind, sops::ErrorKind::Limit(_)))) {
-        let [short, full] = both.map(|parsed| parsed.map(|documents| documents.iter().map(show).collect::<Vec<_>>()));
-        assert_eq!(short, full, "for\n{}", String::from_utf8_lossy(input));
-    }
+    let [shared, copied] = both.map(|parsed| parsed.map(|documents| documents.iter().map(show).collect::<Vec<_>>()));
+    assert_eq!(shared, copied, "for\n{}", String::from_utf8_lossy(input));
 }
 
 fn same_maps(a: &Map, b: &Map) -> bool {

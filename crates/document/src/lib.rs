@@ -16,7 +16,6 @@ mod secret;
 mod time;
 mod tree;
 mod value;
-mod written;
 mod yaml;
 
 pub use encoding::decode_text;

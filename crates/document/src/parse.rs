@@ -2,9 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::{
-    Dialect, Error, ErrorKind, Format, Map, Node, SecretText, Value, decode_text, json, limits, written, yaml,
-};
+use crate::{Dialect, Error, ErrorKind, Format, Map, Node, SecretText, Value, decode_text, json, limits, yaml};
 
 fn file_text(bytes: &[u8]) -> Result<SecretText, Error> {
     if bytes.len() > limits::FILE_BYTES {
@@ -17,19 +15,18 @@ fn file_text(bytes: &[u8]) -> Result<SecretText, Error> {
 pub fn parse(bytes: &[u8], format: Format, dialect: Dialect) -> Result<Vec<Node>, Error> {
     let text = file_text(bytes)?;
     let parsed = match format {
-        Format::Yaml => yaml::parse(text.expose(), dialect, Default::default()),
+        Format::Yaml => yaml::parse(text.expose(), dialect, None),
         Format::Json => json::parse(text.expose()).map(|root| vec![root]),
     };
     parsed.map_err(|error| merge_conflict(text.expose()).unwrap_or(error))
 }
 
-/// What [`parse`] gives in sops's dialect, but faster for a file as sops wrote it. Its ciphertext is not copied.
+/// What [`parse`] gives in sops's dialect. Ciphertext, which is most of such a file, is not copied.
 pub fn parse_encrypted(file: &Bytes, format: Format) -> Result<Vec<Node>, Error> {
     let is_usual = format == Format::Yaml && file.len() <= limits::FILE_BYTES && memchr::memchr(0, file).is_none();
-    let text = str::from_utf8(file).ok().filter(|text| is_usual && !yaml::needs_comments(text));
-    match text.map(|text| (text, written::read_head(file, text))).filter(|(_, head)| head.len > 0) {
-        Some((text, head)) => {
-            yaml::parse(text, Dialect::Sops, head).map_err(|error| merge_conflict(text).unwrap_or(error))
+    match str::from_utf8(file).ok().filter(|text| is_usual && !text.starts_with('\u{feff}')) {
+        Some(text) => {
+            yaml::parse(text, Dialect::Sops, Some(file)).map_err(|error| merge_conflict(text).unwrap_or(error))
         }
         None => parse(file, format, Dialect::Sops),
     }
@@ -48,7 +45,7 @@ pub fn parse_plain_values(bytes: &[u8]) -> Result<Map, Error> {
         text = [text.expose(), "\n"].concat().into();
     }
     let mut merged = Map::new();
-    for document in yaml::parse(text.expose(), Dialect::Helm, Default::default())? {
+    for document in yaml::parse(text.expose(), Dialect::Helm, None)? {
         Value::merge_maps(&mut merged, document.to_map()?);
     }
     Ok(merged)

@@ -58,6 +58,11 @@ impl SecretBytes {
         &self.0
     }
 
+    /// A map's key is no secret. `None` unless it is UTF-8.
+    pub(crate) fn into_key(mut self) -> Option<Box<str>> {
+        String::from_utf8(std::mem::take(&mut *self.0)).ok().map(String::into_boxed_str)
+    }
+
     /// As [`SecretText::from_bytes_lossy`], without a copy if it is UTF-8.
     pub(crate) fn into_text_lossy(mut self) -> SecretText {
         let invalid =

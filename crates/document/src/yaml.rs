@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
+use bytes::Bytes;
 use granit_parser::{ErrorKind as ScanKind, Event, Parser, Placement, ScalarStyle, ScanError, Span, Tag};
 
 use crate::tree::{too_deep, too_many_nodes};
-use crate::written::Head;
 use crate::{Content, Dialect, Entry, Node, Scalar};
 use crate::{Error, ErrorKind, limits};
 
@@ -13,15 +13,14 @@ use crate::{Error, ErrorKind, limits};
 const MAX_ANCHORS: usize = 100_000;
 
 /// Only the two comment selectors do.
-pub(crate) fn needs_comments(text: &str) -> bool {
+fn needs_comments(text: &str) -> bool {
     memchr::memmem::find(text.as_bytes(), b"crypted_comment_regex").is_some()
 }
 
-/// `head` is the part of `text` that has been read already.
-pub(crate) fn parse(text: &str, dialect: Dialect, head: Head) -> Result<Vec<Node>, Error> {
-    let rest = &text[head.len..];
+/// `file` is the buffer that `text` is in, if ciphertext may share it.
+pub(crate) fn parse(text: &str, dialect: Dialect, file: Option<&Bytes>) -> Result<Vec<Node>, Error> {
     let options = granit_parser::options! {
-        emit_comments: dialect == Dialect::Sops && needs_comments(rest),
+        emit_comments: dialect == Dialect::Sops && needs_comments(text),
         // The default refuses a commented-out block of a thousand lines.
         max_buffered_comment_events: 100_000,
         // These three follow libyaml, which sops and Helm descend from.
@@ -34,9 +33,8 @@ pub(crate) fn parse(text: &str, dialect: Dialect, head: Head) -> Result<Vec<Node
     let mut builder = Builder {
         dialect,
         byte_budget: (text.len() * limits::ALIAS_FACTOR).min(limits::EXPANDED_BYTES),
-        total: Weight { nodes: head.nodes, bytes: head.len, depth: 0 },
-        first_entries: head.entries,
-        skipped_lines: head.lines,
+        total: Weight::default(),
+        file,
         open: Vec::new(),
         anchors: HashMap::new(),
         documents: Vec::new(),
@@ -44,21 +42,21 @@ pub(crate) fn parse(text: &str, dialect: Dialect, head: Head) -> Result<Vec<Node
         comments_after_dash: Vec::new(),
         last_node_line: 0,
     };
-    for event in Parser::new_from_str_with_options(rest, options) {
-        let (event, span) = event.map_err(|error| scan_error(&error, head.lines))?;
-        builder.accept(event, span).map_err(|kind| kind.at(head.lines + span.start.line() as u32))?;
+    for event in Parser::new_from_str_with_options(text, options) {
+        let (event, span) = event.map_err(|error| scan_error(&error))?;
+        builder.accept(event, span).map_err(|kind| kind.at(span.start.line() as u32))?;
     }
     Ok(builder.documents)
 }
 
-fn scan_error(error: &ScanError, skipped_lines: u32) -> Error {
+fn scan_error(error: &ScanError) -> Error {
     let kind = match error.kind() {
         ScanKind::RecursionLimitExceeded => too_deep(),
         // The parser's own message quotes the character, which may belong to a secret.
         ScanKind::UnexpectedCharacter { .. } => ErrorKind::Syntax("invalid YAML: unexpected character".into()),
         _ => ErrorKind::Syntax(format!("invalid YAML: {}", error.info())),
     };
-    kind.at(skipped_lines + error.marker().line() as u32)
+    kind.at(error.marker().line() as u32)
 }
 
 /// The size of a node with its aliases expanded.
@@ -81,13 +79,11 @@ struct Collection {
     awaits_value: bool,
 }
 
-struct Builder {
+struct Builder<'a> {
     dialect: Dialect,
     byte_budget: usize,
     total: Weight,
-    /// For the first collection that opens.
-    first_entries: Vec<Entry>,
-    skipped_lines: u32,
+    file: Option<&'a Bytes>,
     open: Vec<Collection>,
     anchors: HashMap<usize, (Node, Weight)>,
     documents: Vec<Node>,
@@ -98,9 +94,9 @@ struct Builder {
     last_node_line: usize,
 }
 
-impl Builder {
+impl Builder<'_> {
     fn accept(&mut self, event: Event<'_>, span: Span) -> Result<(), ErrorKind> {
-        let line = self.skipped_lines + span.start.line() as u32;
+        let line = span.start.line() as u32;
         match event {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
                 let weight = Weight { nodes: 1, bytes: value.len() + 1, depth: 0 };
@@ -143,6 +139,11 @@ impl Builder {
 
     fn resolve(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Scalar, ErrorKind> {
         let Some(tag) = tag else {
+            // The parser lends a scalar that it did not have to unescape or fold.
+            let is_in = |file: &&Bytes| text.starts_with("ENC[") && file.as_ptr_range().contains(&text.as_ptr());
+            if let Some(file) = self.file.filter(is_in) {
+                return Ok(Scalar::Ciphertext(file.slice_ref(text.as_bytes())));
+            }
             let is_plain = matches!(style, ScalarStyle::Plain { .. });
             return Ok(if is_plain { Scalar::resolve(text, self.dialect) } else { Scalar::text(text) });
         };
@@ -182,8 +183,8 @@ impl Builder {
 
     fn add_leaf(&mut self, node: Node, depth: usize, is_merge: bool) -> Result<(), ErrorKind> {
         if self.expects_key() {
-            let key = key_text(&node, self.dialect)?;
-            self.begin_entry(key, node.line, is_merge, true);
+            let line = node.line;
+            self.begin_entry(key_text(node, self.dialect)?, line, is_merge, true);
         } else {
             self.begin_item(node.line, true);
             self.finish_entry(node, depth);
@@ -195,8 +196,7 @@ impl Builder {
         if self.expects_key() {
             return Err(not_a_string_key());
         }
-        let entries = std::mem::take(&mut self.first_entries);
-        let line = entries.first().map_or(self.skipped_lines + span.start.line() as u32, |first| first.line);
+        let line = span.start.line() as u32;
         let column = span.start.col();
         let total_at_start = self.total;
         self.charge(Weight { nodes: 1, bytes: 1, depth: 1 })?;
@@ -208,7 +208,7 @@ impl Builder {
             anchor,
             total_at_start,
             deepest_child: 0,
-            entries,
+            entries: Vec::new(),
             awaits_value: false,
         });
         Ok(())
@@ -236,10 +236,14 @@ impl Builder {
 
     fn begin_entry(&mut self, key: Box<str>, line: u32, is_merge: bool, takes_after_dash: bool) {
         let Some(parent) = self.open.last_mut() else { return };
-        // A comment indented deeper than this entry ends the previous sibling, and applies to nothing.
-        let above = self.comments.drain(..).filter(|(column, _)| parent.entries.is_empty() || *column <= parent.column);
-        let after_dash = if takes_after_dash { std::mem::take(&mut self.comments_after_dash) } else { Vec::new() };
-        let comments = above.map(|(_, text)| text).chain(after_dash).collect();
+        let mut comments = Box::default();
+        if !(self.comments.is_empty() && self.comments_after_dash.is_empty()) {
+            // A comment indented deeper than this entry ends the previous sibling, and applies to nothing.
+            let above =
+                self.comments.drain(..).filter(|(column, _)| parent.entries.is_empty() || *column <= parent.column);
+            let after_dash = if takes_after_dash { std::mem::take(&mut self.comments_after_dash) } else { Vec::new() };
+            comments = above.map(|(_, text)| text).chain(after_dash).collect();
+        }
         let value = Node { line, content: Content::Scalar(Scalar::Null) };
         parent.entries.push(Entry { key, line, is_merge, comments, value });
         parent.awaits_value = true;
@@ -272,7 +276,10 @@ impl Builder {
 }
 
 /// sops refuses a key that is not a string; Helm prints it.
-fn key_text(node: &Node, dialect: Dialect) -> Result<Box<str>, ErrorKind> {
+fn key_text(node: Node, dialect: Dialect) -> Result<Box<str>, ErrorKind> {
+    if let Content::Scalar(Scalar::Text(bytes)) = node.content {
+        return bytes.into_key().ok_or_else(not_a_string_key);
+    }
     match (&node.content, dialect) {
         (Content::Scalar(Scalar::Bool(value)), Dialect::Helm) => Ok(value.to_string().into()),
         (Content::Scalar(Scalar::Int(value)), Dialect::Helm) => Ok(value.to_string().into()),

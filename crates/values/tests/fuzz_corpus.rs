@@ -33,18 +33,3 @@ fn yaml_values() {
 fn archive_paths() {
     replay("archive_paths", checks::archive_paths);
 }
-
-/// Each character of a file in turn is dropped, or has something put before it.
-#[test]
-fn the_short_cut_agrees_with_the_full_parser_after_any_small_edit() {
-    let file = std::fs::read_to_string(support::fixture("fuzz/yaml_values/written")).unwrap();
-    for at in 0..file.len() {
-        let (before, after) = file.split_at(at);
-        checks::short_cut([before, &after[1..]].concat().as_bytes());
-        for edit in
-            [" ", "\n", "\r", "\t", "#", " #", ":", ": ", "- ", "-", "\"", "&a ", "*a", "é", "\u{85}", "---\n", "x"]
-        {
-            checks::short_cut([before, edit, after].concat().as_bytes());
-        }
-    }
-}
