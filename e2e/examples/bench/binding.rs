@@ -4,10 +4,11 @@ use std::collections::HashSet;
 
 use e2e::cluster::{Cluster, condition, object_path, path};
 use e2e::control_plane::ControlPlane;
+use e2e::controller::Controller;
 use e2e::process::unique;
 use e2e::sources::{package_chart, set_artifact};
 use e2e::tenant::{SECRETS, SHOP, Tenant};
-use e2e::world::World;
+use e2e::world::{SHARD_LABEL, World};
 use e2e::{Json, RUNTIME, json, wait_until};
 use futures::StreamExt;
 
@@ -101,125 +102,176 @@ impl Writes {
     }
 }
 
-/// Ten releases in each namespace, each with a chart artifact of its own.
-fn populate(world: &World, namespaces: usize) -> Vec<Tenant> {
-    let teams: Vec<Tenant> = (0..namespaces).map(|_| world.tenant()).collect();
-    for team in &teams {
-        team.write_encrypted(SECRETS, &values_yaml(50));
-        let files = e2e::process::files_under(&team.folder.join("charts"));
-        for index in 0..10 {
-            let own = [("shop/release".to_owned(), vec![index])];
-            team.publish(
-                "HelmChart",
-                &format!("ours-{index}"),
-                "1.0.0",
-                e2e::sources::archive(&[&files[..], &own].concat()),
-            );
+/// Namespaces, each with as many releases. Each release has a chart artifact of its own.
+struct Fleet {
+    teams: Vec<Tenant>,
+    per_namespace: usize,
+}
+
+impl Fleet {
+    fn new(world: &World, namespaces: usize, per_namespace: usize) -> Self {
+        let first = world.tenant();
+        first.write_encrypted(SECRETS, &values_yaml(50));
+        let files = e2e::process::files_under(&first.folder.join("charts"));
+        let keys = json!({"age.agekey": first.key.identity});
+        let mut teams = vec![first];
+        teams.resize_with(namespaces, || world.tenant());
+        for team in &teams {
+            team.set_secret("sops-keys", &keys);
+            for index in 0..per_namespace {
+                let own = [("shop/release".to_owned(), format!("{}/{index}", team.namespace).into_bytes())];
+                let archive = e2e::sources::archive(&[&files[..], &own].concat());
+                team.publish("HelmChart", &format!("ours-{index}"), "1.0.0", archive);
+            }
         }
+        Self { teams, per_namespace }
     }
-    teams
-}
 
-fn releases<'a>(teams: &'a [Tenant], prefix: &'a str) -> impl Iterator<Item = Json> + 'a {
-    (0..10).flat_map(move |index| {
-        let chart = json!({"chart": null, "chartRef": {"kind": "HelmChart", "name": format!("ours-{index}")}});
-        teams.iter().map(move |team| team.release_manifest(&format!("{prefix}-{index}"), &chart))
-    })
-}
+    fn len(&self) -> usize {
+        self.teams.len() * self.per_namespace
+    }
 
-/// Milliseconds and MiB.
-fn bind_all(world: &mut World, teams: &[Tenant], unrelated: usize) -> (f64, f64) {
-    create_all(world.cluster(), releases(teams, "ours"));
-    create_all(
-        world.cluster(),
-        (0..unrelated).flat_map(|index| {
-            let (team, name) = (&teams[index % teams.len()], format!("unrelated-{index}"));
-            let plain = json!({"valuesFilesEncrypted": null, "decryption": null, "values": {"text": values_yaml(20)}});
-            [
-                team.object("v1", "Secret", &name, &json!({"stringData": {"text": values_yaml(20)}})),
-                team.release_manifest(&name, &plain),
-            ]
-        }),
-    );
-    (time_to_bind(world, teams.len() * 10), peak_memory(&world.controller))
-}
+    fn releases<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = Json> + 'a {
+        (0..self.per_namespace).flat_map(move |index| {
+            let chart = json!({"chart": null, "chartRef": {"kind": "HelmChart", "name": format!("ours-{index}")}});
+            self.teams.iter().map(move |team| team.release_manifest(&format!("{prefix}-{index}"), &chart))
+        })
+    }
 
-pub fn cold_start() {
-    let small = {
-        let mut world = World::new(ControlPlane::start(true), "flux", &[]);
-        let teams = populate(&world, 10);
-        bind_all(&mut world, &teams, 0)
-    };
-    for unrelated in [0, 10_000] {
-        let mut world = World::new(ControlPlane::start(true), "flux", &[]);
-        let teams = populate(&world, 100);
-        let (time, memory) = bind_all(&mut world, &teams, unrelated);
-        let writes = Writes::of(&teams[0], "ours-0");
-        if unrelated == 0 {
-            unchanged_restart(&mut world);
-        }
+    /// Milliseconds and MiB.
+    fn bind(&self, world: &mut World) -> (f64, f64) {
+        create_all(world.cluster(), self.releases("ours"));
+        (time_to_bind(world, self.len()), peak_memory(&world.controller))
+    }
+
+    /// Milliseconds for the writes that [`Self::bind`] has made, on as many other releases.
+    fn write_bare(&self, world: &mut World) -> f64 {
+        let writes = Writes::of(&self.teams[0], "ours-0");
         world.controller.kill();
-
         let cluster = world.cluster();
-        create_all(cluster, releases(&teams, "bare"));
-        let names: Vec<_> = (0..10)
-            .flat_map(|index| teams.iter().map(move |team| (&team.namespace, format!("bare-{index}"))))
-            .collect();
+        create_all(cluster, self.releases("bare"));
+        let names = (0..self.per_namespace)
+            .flat_map(|index| self.teams.iter().map(move |team| (&team.namespace, format!("bare-{index}"))));
+        let names: Vec<_> = names.collect();
         let mut left = names.len();
         let write =
             || in_parallel(names.iter().map(|(namespace, name)| writes.repeat(cluster, namespace, name, true, true)));
-        // The same watch as above, so that both sides pay for it.
-        let bare = std::thread::scope(|scope| {
-            time_until(
-                cluster,
-                "HelmRelease",
-                "",
-                || drop(scope.spawn(write)),
-                |release| {
-                    left -= usize::from(release["status"]["encryptedValues"]["files"].is_array());
-                    left == 0
-                },
-            )
-        });
-        let work = if unrelated == 0 {
-            "1000 releases in 100 namespaces, cold start"
-        } else {
-            "The same, among 10000 other Secrets and 10000 other HelmReleases"
-        };
-        row(work, "s", time / 1e3, ("bare writes", bare / 1e3));
-        plain_row("  peak memory", "MiB", memory);
-        if unrelated == 0 {
-            row("Ten times the releases", "s", time / 1e3, ("100 releases", small.0 / 1e3));
-            row("  peak memory", "MiB", memory, ("100 releases", small.1));
-        }
+        // The same watch as in `bind`, so that both sides pay for it.
+        std::thread::scope(|scope| {
+            let is_last = |release: &Json| {
+                left -= usize::from(release["status"]["encryptedValues"]["files"].is_array());
+                left == 0
+            };
+            time_until(cluster, "HelmRelease", "", || drop(scope.spawn(write)), is_last)
+        })
     }
 }
 
-/// Requests to our kinds that change something, as the API server counts them.
-pub fn api_writes(cluster: &Cluster) -> f64 {
+fn new_world() -> World {
+    World::new(ControlPlane::start(true), "flux", &[])
+}
+
+/// `FLUX_SOPS_RELEASES` makes it smaller.
+pub fn cold_start() {
+    let mut world = new_world();
+    let namespaces = e2e::setting("FLUX_SOPS_RELEASES", 10_000) as usize / 20;
+    let fleet = Fleet::new(&world, namespaces, 20);
+    let (time, memory) = fleet.bind(&mut world);
+    let restart = unchanged_restart(&mut world, fleet.len());
+    let work = format!("{} releases in {namespaces} namespaces, cold start", fleet.len());
+    row(&work, "s", time / 1e3, ("bare writes", fleet.write_bare(&mut world) / 1e3));
+    plain_row("  peak memory", "MiB", memory);
+    plain_row("Reconciling them after a restart", "writes and downloads", restart);
+}
+
+pub fn among_strangers() {
+    let mut world = new_world();
+    let fleet = Fleet::new(&world, 100, 10);
+    let plain = json!({"valuesFilesEncrypted": null, "decryption": null, "values": {"text": values_yaml(20)}});
+    let strangers = (0..10_000).flat_map(|index| {
+        let (team, name) = (&fleet.teams[index % fleet.teams.len()], format!("unrelated-{index}"));
+        let secret = team.object("v1", "Secret", &name, &json!({"stringData": {"text": values_yaml(20)}}));
+        [secret, team.release_manifest(&name, &plain)]
+    });
+    create_all(world.cluster(), strangers);
+    let (time, memory) = fleet.bind(&mut world);
+    let work = "1000 releases among 10000 other Secrets and 10000 other HelmReleases, cold start";
+    row(work, "s", time / 1e3, ("bare writes", fleet.write_bare(&mut world) / 1e3));
+    plain_row("  peak memory", "MiB", memory);
+}
+
+/// Two controllers, each for the releases with its label.
+pub fn shards() {
+    let world = new_world();
+    let fleet = Fleet::new(&world, 40, 10);
+    let labelled = fleet.releases("ours").enumerate().map(|(index, mut release)| {
+        release["metadata"]["labels"][SHARD_LABEL] = ["even", "odd"][index % 2].into();
+        release
+    });
+    create_all(world.cluster(), labelled);
+    let controllers = ["even", "odd"].map(|shard| {
+        let selector = format!("--watch-label-selector={SHARD_LABEL}={shard}");
+        Controller::new(world.cluster(), "flux", &[&selector, "--enable-leader-election"])
+    });
+    let [mut even, mut odd] = controllers;
+    let mut bound = HashSet::new();
+    let is_last = |release: &Json| {
+        bound.extend(is_bound(release).then(|| release["metadata"]["uid"].to_string()));
+        bound.len() == fleet.len()
+    };
+    time_until(
+        world.cluster(),
+        "HelmRelease",
+        "",
+        || [&mut even, &mut odd].into_iter().for_each(Controller::spawn),
+        is_last,
+    );
+    let [even, odd] = [even, odd].map(|controller| controller.metric("artifact_downloads") as f64);
+    row(&format!("{} releases in two label shards, the first", fleet.len()), "downloads", even, ("the second", odd));
+}
+
+/// Requests with these verbs to these resources, as the API server counts them.
+pub fn api_requests(cluster: &Cluster, verbs: &[&str], resources: &[&str]) -> f64 {
     let metrics = cluster.request("GET", "/metrics", &Json::Null).unwrap();
     let has_any = |line: &str, label: &str, names: &[&str]| {
         names.iter().any(|name| line.contains(&format!("{label}=\"{name}\"")))
     };
     let lines = metrics.as_str().unwrap().lines().filter(|line| {
         line.starts_with("apiserver_request_total")
-            && has_any(line, "verb", &["POST", "PUT", "PATCH", "APPLY", "DELETE"])
-            && has_any(line, "resource", &["helmreleases", "helmcharts", "secrets", "events"])
+            && has_any(line, "verb", verbs)
+            && has_any(line, "resource", resources)
     });
-    let writes = lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum();
-    assert!(writes > 0.0);
-    writes
+    let requests = lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum();
+    assert!(requests > 0.0);
+    requests
 }
 
-fn unchanged_restart(world: &mut World) {
-    wait_until("every Event", || {
-        world.cluster().list("Event", "").iter().filter(|event| event["reason"] == "Decrypted").count() >= 1000
-    });
-    let before = api_writes(world.cluster());
+pub const WRITES: [&str; 5] = ["POST", "PUT", "PATCH", "APPLY", "DELETE"];
+
+/// Requests to our kinds that change something.
+pub fn api_writes(cluster: &Cluster) -> f64 {
+    api_requests(cluster, &WRITES, &["helmreleases", "helmcharts", "secrets", "events"])
+}
+
+/// Waits until no write has come for a second, and returns their number.
+pub fn settled_writes(cluster: &Cluster) -> f64 {
+    let mut last = 0.0;
+    loop {
+        let writes = api_writes(cluster);
+        if writes == last {
+            return writes;
+        }
+        last = writes;
+        std::thread::sleep(std::time::Duration::from_secs(1));
+    }
+}
+
+/// Returns the writes and downloads.
+fn unchanged_restart(world: &mut World, count: usize) -> f64 {
+    let before = settled_writes(world.cluster());
     world.controller.start();
-    wait_until("the reconciliation", || world.controller.reconciliations() >= 1000);
-    let work = api_writes(world.cluster()) - before + world.controller.metric("artifact_downloads") as f64;
-    plain_row("Reconciling them after a restart", "writes and downloads", work);
+    wait_until("the reconciliation", || world.controller.reconciliations() >= count as u64);
+    api_writes(world.cluster()) - before + world.controller.metric("artifact_downloads") as f64
 }
 
 pub fn latency() {

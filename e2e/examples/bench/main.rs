@@ -2,14 +2,18 @@
 
 mod artifacts;
 mod binding;
+mod commits;
 mod measure;
 mod releasing;
 mod repository;
 mod values;
 
-const PARTS: [(&str, fn()); 8] = [
+const PARTS: [(&str, fn()); 11] = [
     ("values", values::run),
     ("scale", binding::cold_start),
+    ("strangers", binding::among_strangers),
+    ("shards", binding::shards),
+    ("commits", commits::run),
     ("latency", binding::latency),
     ("artifacts", artifacts::run),
     ("helm", releasing::against_bare_helm),

@@ -11,7 +11,7 @@ use futures::{AsyncBufReadExt, StreamExt};
 
 /// `ours` and `other` are in `unit`; `other` has a label.
 pub fn row(work: &str, unit: &str, ours: f64, (label, other): (&str, f64)) {
-    println!("| {work} | {ours:.1} {unit} | {label}: {other:.1} {unit} | {:.2} |", ours / other);
+    println!("| {work} | {ours:.1} {unit} | {label}: {other:.1} {unit} | {:.3} |", ours / other);
 }
 
 /// A figure that has no peer.
@@ -87,7 +87,7 @@ pub fn time_until(
     let collection = path(kind, namespace, "");
     let listed = cluster.request("GET", &format!("{collection}?limit=1"), &Json::Null).unwrap();
     let watch = format!(
-        "{collection}?watch=true&timeoutSeconds=600&resourceVersion={}",
+        "{collection}?watch=true&timeoutSeconds=1800&resourceVersion={}",
         listed["metadata"]["resourceVersion"].as_str().unwrap()
     );
     let request = axum::http::Request::get(watch).body(Vec::new()).unwrap();
