@@ -60,6 +60,15 @@ pub(crate) fn lean<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectM
     })
 }
 
+/// What [`lean`] reads back as this.
+pub(crate) fn to_json(metadata: &ObjectMeta) -> serde_json::Value {
+    let mut json = serde_json::json!(metadata);
+    for writer in json.get_mut("managedFields").and_then(|writers| writers.as_array_mut()).into_iter().flatten() {
+        writer["fieldsV1"] = serde_json::json!({"f:spec": {}});
+    }
+    json
+}
+
 /// Implements `kube::Resource` for a type with a `metadata` field. kube's derive of that name only copies the names
 /// of a type that has them already, and there is none for Flux's kinds.
 macro_rules! resource {

@@ -183,6 +183,13 @@ impl Spec {
 }
 
 impl HelmRelease {
+    /// JSON that reads back as this object, if it was read from JSON.
+    pub fn to_compact_json(&self) -> String {
+        let spec = if self.spec.text.is_empty() { "{}" } else { &self.spec.text };
+        let status = without_nulls(serde_json::json!(self.status));
+        format!(r#"{{"metadata":{},"spec":{spec},"status":{status}}}"#, crate::meta::to_json(&self.metadata))
+    }
+
     pub fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
     }
@@ -220,5 +227,40 @@ impl HelmRelease {
 
     pub fn has_our_reference(&self) -> bool {
         self.spec.values_from.iter().any(|entry| self.is_our_reference(entry))
+    }
+}
+
+fn without_nulls(mut json: serde_json::Value) -> serde_json::Value {
+    if let Some(fields) = json.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+        fields.values_mut().for_each(|value| *value = without_nulls(value.take()));
+    }
+    json
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn compact_json_reads_back_the_same() {
+        let time = "2026-01-01T00:00:00Z";
+        let text = serde_json::json!({
+            "metadata": {
+                "name": "shop", "namespace": "a", "uid": "1", "resourceVersion": "7", "generation": 2, "finalizers": ["f"],
+                "deletionTimestamp": time, "labels": {"a": "b"}, "annotations": {"c": ""},
+                "managedFields": [{"manager": "kustomize-controller", "time": time, "fieldsV1": {"f:spec": {"f:values": {}}}}],
+            },
+            "spec": {"interval": 5, "valuesFilesEncrypted": ["a.yaml"], "values": {"b": null}, "unknown": 1},
+            "status": {
+                "encryptedValues": {"token": "t", "files": []},
+                "conditions": [{"type": "Ready", "status": "True", "reason": "A", "message": "", "lastTransitionTime": time}],
+                "history": [{"version": 1}],
+            },
+        });
+        let release: HelmRelease = serde_json::from_str(&text.to_string()).unwrap();
+        let again: HelmRelease = serde_json::from_str(&release.to_compact_json()).unwrap();
+        assert_eq!(release.metadata.managed_fields.as_ref().map(Vec::len), Some(1));
+        assert_eq!(format!("{again:?}"), format!("{release:?}"));
     }
 }

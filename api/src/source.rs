@@ -16,7 +16,7 @@ pub struct SourceRef {
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Source {
-    #[serde(deserialize_with = "crate::meta::lean")]
+    #[serde(deserialize_with = "without_writers")]
     pub metadata: ObjectMeta,
     /// Empty unless this is a HelmChart.
     #[serde(default)]
@@ -37,6 +37,15 @@ crate::meta::resource!(
     SourceKind::name,
     SourceKind::plural
 );
+
+fn without_writers<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
+    Ok(ObjectMeta { managed_fields: None, ..crate::meta::lean(deserializer)? })
+}
+
+/// A controller keeps a source for each release.
+fn without_spare_room<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Condition>, D::Error> {
+    Box::<[Condition]>::deserialize(deserializer).map(Vec::from)
+}
 
 /// A HelmChart's spec, which is also a HelmRelease's chart template.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -82,6 +91,7 @@ pub struct Verify {
 #[serde(rename_all = "camelCase", default)]
 pub struct SourceStatus {
     pub observed_generation: Option<i64>,
+    #[serde(deserialize_with = "without_spare_room")]
     pub conditions: Vec<Condition>,
     pub artifact: Option<SourceArtifact>,
     pub observed_source_artifact_revision: Option<String>,

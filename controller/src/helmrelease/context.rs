@@ -6,7 +6,7 @@ use api::{HelmRelease, Kustomization, Source};
 use values::artifact::Downloader;
 
 use crate::runtime::Runtime;
-use crate::runtime::store::Objects;
+use crate::runtime::objects::Objects;
 use crate::runtime::tenant::Tenants;
 
 pub(crate) struct Context {

@@ -21,6 +21,7 @@ use super::vault_leases::HeldLeases;
 use super::{commit, decrypt, flux, helm, hold, kustomization, sources};
 use crate::Delivery;
 use crate::runtime::conditions::State;
+use crate::runtime::objects::Objects;
 use crate::runtime::tenant::Tenants;
 use crate::runtime::watch::{self, Watch};
 use crate::runtime::{Failure, Key, Kind, Next, Outcome, Reconciler, Runtime, Severity};
@@ -40,7 +41,7 @@ impl HelmReleases {
         let context = Context {
             runtime: runtime.clone(),
             tenants: tenants.clone(),
-            releases: Arc::default(),
+            releases: Arc::new(Objects::kept_as(HelmRelease::to_compact_json)),
             sources: Arc::default(),
             kustomizations: Arc::default(),
             downloader: Downloader::new(helm.is_some())?,
@@ -156,15 +157,17 @@ impl Reconciler for HelmReleases {
     fn update_metrics(&self) {
         let metrics = &self.context.runtime.metrics;
         metrics.downloads.inc_by(self.context.downloader.downloads() - metrics.downloads.get());
-        let releases = self.context.releases.all();
-        metrics.held_releases.set(releases.iter().filter(|release| hold::is_held_for_long(release)).count() as i64);
-        for state in [State::True, State::False, State::Unknown] {
-            let has_state = |release: &&Arc<HelmRelease>| {
-                let decrypted = find_condition(&release.status.conditions, VALUES_DECRYPTED);
-                decrypted.map_or(State::Unknown.name(), |condition| &condition.status) == state.name()
-            };
-            let count = releases.iter().filter(has_state).count();
-            metrics.releases.get_or_create(&[("decrypted", state.name())]).set(count as i64);
+        let mut held = 0;
+        let mut by_state = [State::True, State::False, State::Unknown].map(|state| (state.name(), 0));
+        for release in self.context.releases.all() {
+            held += i64::from(hold::is_held_for_long(&release));
+            let decrypted = find_condition(&release.status.conditions, VALUES_DECRYPTED);
+            let state = decrypted.map_or(State::Unknown.name(), |condition| &condition.status);
+            by_state.iter_mut().for_each(|(name, count)| *count += i64::from(*name == state));
+        }
+        metrics.held_releases.set(held);
+        for (state, count) in by_state {
+            metrics.releases.get_or_create(&[("decrypted", state)]).set(count);
         }
     }
 }

@@ -15,7 +15,7 @@ use super::kustomization::AppliedCommit;
 use super::status::Edit;
 use crate::runtime::conditions::merge_patch;
 use crate::runtime::events::Tone;
-use crate::runtime::store::Put;
+use crate::runtime::objects::Put;
 use crate::runtime::{Failure, Kind, Outcome, Runtime, patch_params};
 
 const CONFLICT_RETRIES: usize = 8;
@@ -70,7 +70,9 @@ impl Reconciliation {
         self.latest = Arc::new(release);
         let key = Kind::HelmRelease.key_of(&self.latest.metadata);
         // Not known means deleted, or gone to another shard.
-        self.context.releases.get(&key)?;
+        if !self.context.releases.contains(&key) {
+            return None;
+        }
         match self.context.releases.put(&key, self.latest.clone()) {
             Put::Replaced(old) => Some(old),
             Put::New | Put::Outdated => None,

@@ -9,6 +9,7 @@ mod key;
 mod leader;
 pub mod metrics;
 pub mod names;
+pub mod objects;
 pub mod process;
 mod queue;
 mod reconciler;

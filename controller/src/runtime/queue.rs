@@ -96,16 +96,16 @@ impl Queue {
         let namespace_slots = self.namespace_slots(&key.namespace);
         let mut failures = 0u32;
         loop {
-            let next = {
-                let turn = Turn::take([namespace_slots.clone(), self.running.clone(), self.slots.clone()]).await;
-                let _under_way = self.under_way.token();
-                if self.under_way.is_closed() {
-                    return;
-                }
-                // This reconciliation also answers the requests that came while it waited for a slot.
-                request.notified().now_or_never();
-                turn.run(self.reconcile(&*reconciler, &key)).await
-            };
+            let turn = Turn::take([namespace_slots.clone(), self.running.clone(), self.slots.clone()]).await;
+            let under_way = self.under_way.token();
+            if self.under_way.is_closed() {
+                return;
+            }
+            // This reconciliation also answers the requests that came while it waited for a slot.
+            request.notified().now_or_never();
+            // Boxed, so that a task which sleeps is small.
+            let next = Box::pin(turn.run(self.reconcile(&*reconciler, &key))).await;
+            drop(under_way);
             let backoff = |first: Duration| first.saturating_mul(1 << failures.min(16)).min(LONGEST_BACKOFF);
             let pause = match next {
                 Next::After(pause) => pause,

@@ -1,10 +1,9 @@
-//! What the watches have seen, and which object depends on which.
+//! The versions of Secrets and ConfigMaps, and which object depends on which.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use kube::Resource;
 use kube::core::ObjectMeta;
 use parking_lot::Mutex;
 
@@ -12,53 +11,6 @@ use super::{Key, Kind};
 
 pub(crate) fn version_of(meta: &ObjectMeta) -> u64 {
     meta.resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
-}
-
-/// Objects of one type. Our own writes are put here too, so the watch's later echo of an older state is ignored.
-pub(crate) struct Objects<K>(Mutex<HashMap<Key, Arc<K>>>);
-
-pub(crate) enum Put<K> {
-    New,
-    Replaced(Arc<K>),
-    /// A newer state is already known.
-    Outdated,
-}
-
-impl<K> Default for Objects<K> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
-
-impl<K: Resource> Objects<K> {
-    pub fn get(&self, key: &Key) -> Option<Arc<K>> {
-        self.0.lock().get(key).cloned()
-    }
-
-    pub fn put(&self, key: &Key, object: Arc<K>) -> Put<K> {
-        let mut objects = self.0.lock();
-        if objects.get(key).is_some_and(|known| version_of(known.meta()) > version_of(object.meta())) {
-            return Put::Outdated;
-        }
-        objects.insert(key.clone(), object).map_or(Put::New, Put::Replaced)
-    }
-
-    /// For a state from a new list, which is believed: after etcd is restored, versions are lower than before.
-    pub fn put_listed(&self, key: &Key, object: Arc<K>) -> Put<K> {
-        self.0.lock().insert(key.clone(), object).map_or(Put::New, Put::Replaced)
-    }
-
-    pub fn remove(&self, key: &Key) -> bool {
-        self.0.lock().remove(key).is_some()
-    }
-
-    pub fn keys(&self, kind: Kind) -> Vec<Key> {
-        self.0.lock().keys().filter(|key| key.kind == kind).cloned().collect()
-    }
-
-    pub fn all(&self) -> Vec<Arc<K>> {
-        self.0.lock().values().cloned().collect()
-    }
 }
 
 /// The resource versions of Secrets or ConfigMaps. A cluster has many, so only a hash of each name is kept.
@@ -86,7 +38,7 @@ impl Versions {
         is_news
     }
 
-    /// As [`Objects::put_listed`].
+    /// For a version from a new list, which is believed even if it is lower.
     pub fn put_listed(&self, key: &Key, version: u64) -> bool {
         self.versions.lock().insert(self.hash(key), version) != Some(version)
     }
@@ -104,13 +56,15 @@ impl Versions {
     }
 }
 
+/// An input stands here by its hash. A collision costs one reconciliation.
 #[derive(Default)]
 struct Dependencies {
-    of: HashMap<Key, Vec<Key>>,
-    on: HashMap<Key, HashSet<Key>>,
+    hasher: RandomState,
+    of: HashMap<Arc<Key>, Box<[u64]>>,
+    on: HashMap<u64, Vec<Arc<Key>>>,
 }
 
-/// What all reconcilers share. Each keeps its own [`Objects`].
+/// What all reconcilers share. Each keeps its own objects.
 #[derive(Default)]
 pub(crate) struct Store {
     secrets: Versions,
@@ -133,25 +87,35 @@ impl Store {
 
     /// Call it before reading any of `inputs`, so that no change goes unseen.
     pub fn depend(&self, dependent: &Key, inputs: Vec<Key>) {
-        let Dependencies { of, on } = &mut *self.dependencies.lock();
-        for input in of.remove(dependent).unwrap_or_default() {
-            if on.get_mut(&input).is_some_and(|dependents| dependents.remove(dependent) && dependents.is_empty()) {
-                on.remove(&input);
+        let Dependencies { hasher, of, on } = &mut *self.dependencies.lock();
+        let inputs: BTreeSet<u64> = inputs.iter().map(|input| hasher.hash_one(input)).collect();
+        if of.get(dependent).is_some_and(|known| known.iter().eq(&inputs)) {
+            return;
+        }
+        if let Some((known, old_inputs)) = of.remove_entry(dependent) {
+            for input in old_inputs {
+                let dependents = on.entry(input).or_default();
+                dependents.retain(|other| !Arc::ptr_eq(other, &known));
+                if dependents.is_empty() {
+                    on.remove(&input);
+                }
             }
         }
+        let dependent = Arc::new(dependent.clone());
         for input in &inputs {
-            on.entry(input.clone()).or_default().insert(dependent.clone());
+            on.entry(*input).or_default().push(dependent.clone());
         }
         if !inputs.is_empty() {
-            of.insert(dependent.clone(), inputs);
+            of.insert(dependent, inputs.into_iter().collect());
         }
     }
 
-    pub fn dependents(&self, input: &Key) -> Vec<Key> {
-        self.dependencies.lock().on.get(input).into_iter().flatten().cloned().collect()
+    pub fn dependents(&self, input: &Key) -> Vec<Arc<Key>> {
+        let dependencies = self.dependencies.lock();
+        dependencies.on.get(&dependencies.hasher.hash_one(input)).cloned().unwrap_or_default()
     }
 
-    pub fn all_dependents(&self) -> Vec<Key> {
+    pub fn all_dependents(&self) -> Vec<Arc<Key>> {
         self.dependencies.lock().of.keys().cloned().collect()
     }
 }

@@ -13,7 +13,8 @@ use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
-use super::store::{Objects, Put, version_of};
+use super::objects::{Objects, Put};
+use super::store::version_of;
 use super::{Key, Kind, Runtime};
 
 /// How often a kind whose CRD is not installed is looked for.

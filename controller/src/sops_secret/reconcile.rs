@@ -13,7 +13,7 @@ use serde_json::json;
 use super::apply::{Apply, Fault};
 use crate::runtime::conditions::{State, set_condition};
 use crate::runtime::events::Tone;
-use crate::runtime::store::Objects;
+use crate::runtime::objects::Objects;
 use crate::runtime::tenant::Tenants;
 use crate::runtime::watch::Watch;
 use crate::runtime::{Failure, Key, Kind, Next, Outcome, Reconciler, Runtime, Severity, patch_params};

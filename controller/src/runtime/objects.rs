@@ -1,0 +1,107 @@
+//! The objects of one type that a watch has seen.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use kube::Resource;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+
+use super::store::version_of;
+use super::{Key, Kind};
+
+/// Our own writes are put here too, so the watch's later echo of an older state is ignored.
+pub(crate) struct Objects<K> {
+    entries: Mutex<HashMap<Key, Entry<K>>>,
+    to_json: Option<fn(&K) -> String>,
+}
+
+#[derive(Clone)]
+struct Entry<K> {
+    version: u64,
+    form: Form<K>,
+}
+
+#[derive(Clone)]
+enum Form<K> {
+    Parsed(Arc<K>),
+    Json(Arc<str>),
+}
+
+pub(crate) enum Put<K> {
+    New,
+    Replaced(Arc<K>),
+    /// A newer state is already known.
+    Outdated,
+}
+
+impl<K> Default for Objects<K> {
+    fn default() -> Self {
+        Self { entries: Mutex::default(), to_json: None }
+    }
+}
+
+impl<K: DeserializeOwned> Entry<K> {
+    fn into_object(self) -> Arc<K> {
+        match self.form {
+            Form::Parsed(object) => object,
+            Form::Json(json) => Arc::new(serde_json::from_str(&json).expect("it was written from such an object")),
+        }
+    }
+}
+
+impl<K: Resource + Clone + DeserializeOwned> Objects<K> {
+    /// For a kind with many objects. As JSON one takes a third of the memory, and is parsed whenever it is read.
+    pub fn kept_as(to_json: fn(&K) -> String) -> Self {
+        Self { to_json: Some(to_json), ..Self::default() }
+    }
+
+    fn entry(&self, object: Arc<K>) -> Entry<K> {
+        let version = version_of(object.meta());
+        let form = match self.to_json {
+            Some(to_json) => Form::Json(to_json(&object).into()),
+            None => Form::Parsed(object),
+        };
+        Entry { version, form }
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Arc<K>> {
+        let entry = self.entries.lock().get(key).cloned();
+        entry.map(Entry::into_object)
+    }
+
+    pub fn contains(&self, key: &Key) -> bool {
+        self.entries.lock().contains_key(key)
+    }
+
+    pub fn put(&self, key: &Key, object: Arc<K>) -> Put<K> {
+        let entry = self.entry(object);
+        let mut entries = self.entries.lock();
+        if entries.get(key).is_some_and(|known| known.version > entry.version) {
+            return Put::Outdated;
+        }
+        let old = entries.insert(key.clone(), entry);
+        drop(entries);
+        old.map_or(Put::New, |old| Put::Replaced(old.into_object()))
+    }
+
+    /// For a state from a new list, which is believed: after etcd is restored, versions are lower than before.
+    pub fn put_listed(&self, key: &Key, object: Arc<K>) -> Put<K> {
+        let entry = self.entry(object);
+        let old = self.entries.lock().insert(key.clone(), entry);
+        old.map_or(Put::New, |old| Put::Replaced(old.into_object()))
+    }
+
+    pub fn remove(&self, key: &Key) -> bool {
+        self.entries.lock().remove(key).is_some()
+    }
+
+    pub fn keys(&self, kind: Kind) -> Vec<Key> {
+        self.entries.lock().keys().filter(|key| key.kind == kind).cloned().collect()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = Arc<K>> {
+        let entries: Vec<Entry<K>> = self.entries.lock().values().cloned().collect();
+        entries.into_iter().map(Entry::into_object)
+    }
+}
