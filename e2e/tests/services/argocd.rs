@@ -142,6 +142,9 @@ fn a_charts_own_placeholders_and_ciphertext() {
         application.write("own.yaml", &application.key.encrypt(&with_password(&secret)));
         assert_eq!(password(&json!([{"name": "valuesFilesEncrypted", "string": "own.yaml"}])), secret);
     }
+    // Nor does one hide the chart's.
+    application.write("own.yaml", &application.key.encrypt("mail: <p>Hello</p>"));
+    assert_eq!(password(&json!([{"name": "valuesFilesEncrypted", "string": "own.yaml"}])), "CANARY-vault");
     application.write("values.yaml", &application.key.encrypt(&with_password("CANARY")));
     assert_fails(&mut application.generate(&Json::Null), &["ENC[...]"]);
     let metadata = json!({"name": "db", "annotations": {"avp.kubernetes.io/ignore": "false"}});
@@ -238,6 +241,10 @@ fn a_plain_folder() {
     let own_token = json!({"token": "<path:auth/token/lookup-self#id>"});
     application.write("5.yaml", &manifest("ConfigMap", json!({"avp.kubernetes.io/kv-version": "1"}), own_token));
     assert_fails(&mut application.generate(&Json::Null), &["the login's own token"]);
+    let removing = json!({"avp.kubernetes.io/path": application.path, "avp.kubernetes.io/remove-missing": "true"});
+    application
+        .write("5.yaml", &application.key.encrypt(&manifest("ConfigMap", removing, json!({"pin": "x<CANARY>z"}))));
+    assert_fails(&mut application.generate(&Json::Null), &["data.pin", "looks like a placeholder"]);
     let hidden = json!({"file": BASE64_STANDARD.encode(application.key.encrypt("a: b"))});
     application.write("5.yaml", &manifest("Secret", json!({}), hidden));
     assert_fails(&mut application.generate(&Json::Null), &["5.yaml", "no `sops` block"]);

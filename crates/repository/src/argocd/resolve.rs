@@ -56,7 +56,11 @@ pub(super) async fn resolve_manifests(
                 is_ignored || manifest.kind() == "SopsSecret" || !has_ciphertext(&fields),
                 "{label}: it holds ENC[...] values but no `sops` block, and they would be deployed as they are; restore the file from Git"
             );
-            resolver.resolve_manifest(&mut fields).await.context(label)?;
+            if manifest.is_encrypted() {
+                resolver.resolve_decrypted_manifest(&mut fields).await.context(label)?;
+            } else {
+                resolver.resolve_manifest(&mut fields).await.context(label)?;
+            }
             rendered.extend_from_slice(b"---\n");
             rendered.extend_from_slice(values::emit::yaml(&fields).expose().as_bytes());
         }

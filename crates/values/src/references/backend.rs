@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use document::{Map, SecretBytes, Value};
+use document::{SecretBytes, Value};
 
 use super::{Address, Leases};
 
@@ -23,7 +23,8 @@ pub(super) enum Field {
 
 pub(super) type Fields = BTreeMap<String, Field>;
 
-pub(super) fn fields_of(values: Map) -> Fields {
+#[cfg(any(feature = "aws", feature = "vault", test))]
+pub(super) fn fields_of(values: document::Map) -> Fields {
     values.into_iter().map(|(key, value)| (key, Field::Value(value))).collect()
 }
 

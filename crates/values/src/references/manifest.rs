@@ -3,6 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use document::{Map, SecretText, Value};
 
+use super::placeholder::inside_base64;
 use super::resolver::{Failure, Resolver, Rules, candidates};
 use crate::{Error, Stage};
 
@@ -18,6 +19,15 @@ pub fn is_annotation_set(manifest: &Map, name: &str) -> bool {
 
 impl Resolver {
     pub async fn resolve_manifest(&mut self, manifest: &mut Map) -> Result<(), Error> {
+        self.resolve_fields(manifest, false).await
+    }
+
+    /// The same for one that was encrypted, where a password can look like a placeholder by chance.
+    pub async fn resolve_decrypted_manifest(&mut self, manifest: &mut Map) -> Result<(), Error> {
+        self.resolve_fields(manifest, true).await
+    }
+
+    async fn resolve_fields(&mut self, manifest: &mut Map, was_encrypted: bool) -> Result<(), Error> {
         if is_annotation_set(manifest, "ignore") {
             return Ok(());
         }
@@ -40,9 +50,11 @@ impl Resolver {
         for (path, value) in candidates(manifest, |text| !text.is_empty()) {
             let text = SecretText::from(value.expose_str().unwrap_or_default());
             let in_data = ["data.", "stringData.", "binaryData."].iter().any(|section| path.starts_with(section));
-            let template = decoded_template(text.expose()).filter(|_| kind == "Secret" && path.starts_with("data."));
+            let template = inside_base64(text.expose()).filter(|_| kind == "Secret" && path.starts_with("data."));
             let takes_raw_bytes = template.is_some() || (kind == "ConfigMap" && path.starts_with("data."));
             let rules = Rules { takes_raw_bytes, ..rules };
+            let written = template.as_ref().unwrap_or(&text).expose().trim();
+            let may_be_secret = was_encrypted && !(written.starts_with('<') && written.ends_with('>'));
             let outcome = match template {
                 Some(template) => {
                     self.resolve_text(template.expose(), rules).await.and_then(as_string).map(|resolved| {
@@ -57,6 +69,11 @@ impl Resolver {
             };
             match outcome {
                 Ok(resolved) => *value = resolved,
+                Err(Failure::MissingKey(_)) if may_be_secret => {
+                    let message = "part of this encrypted value looks like a placeholder, whose key is missing; if it is \
+                                   none, set avp.kubernetes.io/ignore";
+                    return Err(Failure::Other(message.into()).at(&path));
+                }
                 Err(Failure::MissingKey(_)) if removes_missing && in_data => removed.push(path),
                 Err(failure) => return Err(failure.at(&path)),
             }
@@ -72,12 +89,6 @@ impl Resolver {
         }
         Ok(())
     }
-}
-
-/// A Secret's `data` is base64, so a placeholder may be inside the encoding.
-fn decoded_template(text: &str) -> Option<SecretText> {
-    let decoded = SecretText::from(String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok()?);
-    decoded.expose().contains('<').then_some(decoded)
 }
 
 /// The entries of a Secret or ConfigMap are strings.

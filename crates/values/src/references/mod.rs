@@ -15,6 +15,7 @@ mod manifest;
 mod modifier;
 mod placeholder;
 mod resolver;
+mod shield;
 mod size;
 #[cfg(test)]
 mod tests;

@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use document::SecretText;
+
 use super::modifier::Modifier;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,4 +65,10 @@ fn inline_address(head: &str) -> Option<Address> {
         [path, key, version] => Some(Address { path: path.into(), key: key.into(), version: Some(version.into()) }),
         _ => None,
     }
+}
+
+/// A Secret's `data` is base64, so a placeholder may be inside the encoding.
+pub(super) fn inside_base64(text: &str) -> Option<SecretText> {
+    let decoded = SecretText::from(String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok()?);
+    decoded.expose().contains('<').then_some(decoded)
 }

@@ -10,6 +10,7 @@ use services::{Scope, Settings};
 use super::backend::{Backend, Field, Fields};
 use super::modifier::Piped;
 use super::placeholder::Placeholder;
+use super::shield::Shield;
 use super::{Address, Leases, delinea, modifier, placeholder};
 use crate::{Cause, Error, Stage};
 
@@ -23,7 +24,7 @@ pub struct Resolver {
     /// By path, key, version and the KV version that an annotation asks for.
     pub(super) read: HashMap<[Option<String>; 4], Fields>,
     resolved_bytes: usize,
-    shielded: Vec<SecretText>,
+    shield: Shield,
     /// Those that were held before, and any that this resolver obtained. Store them even if resolving fails.
     pub leases: Leases,
     /// Every fetched value, for masking.
@@ -77,7 +78,7 @@ impl Resolver {
             settings,
             read: HashMap::new(),
             resolved_bytes: 0,
-            shielded: Vec::new(),
+            shield: Shield::default(),
             leases,
             fetched: Default::default(),
         }
@@ -98,24 +99,10 @@ impl Resolver {
     /// Keeps these values from being taken for placeholders where a chart has rendered them.
     pub fn shield(&mut self, values: &Map) {
         for_each_leaf(values, &mut |_, leaf| {
-            self.shielded.extend(leaf.expose_str().filter(|text| text.contains('<')).map(SecretText::from))
+            let text = leaf.expose_str().unwrap_or_default();
+            self.shield.add(text);
+            self.shield.add(placeholder::inside_base64(text).unwrap_or_default().expose());
         });
-    }
-
-    /// The text with the `<` of every shielded value blanked, at the same length. A chart may have cut or quoted a value,
-    /// so what counts is the part from a `<` to the next `>`.
-    fn without_shielded(&self, text: &str) -> SecretText {
-        let mut scanned = text.to_owned();
-        for secret in self.shielded.iter().map(SecretText::expose) {
-            for (start, _) in secret.match_indices('<') {
-                let rest = &secret[start..];
-                let part = rest.find(['>', '\n', '"', '\'']).map_or(rest, |end| &rest[..end]);
-                // A lone `<` at its end is no placeholder of the secret's, and must not hide the chart's.
-                let part = if part.len() > 1 { part } else { secret };
-                scanned = scanned.replace(part, &part.replace('<', " "));
-            }
-        }
-        scanned.into()
     }
 
     /// Strings are spliced in, and so are numbers and booleans with text around them. Any other value takes the place of
@@ -124,7 +111,7 @@ impl Resolver {
         let mut spliced = String::new();
         let mut typed = None;
         let mut position = 0;
-        for placeholder in placeholder::find(self.without_shielded(text).expose(), rules.default_path)? {
+        for placeholder in self.shield.find(text, rules.default_path)? {
             let value = self.value_of(&placeholder, rules).await?;
             self.resolved_bytes += value.memory_size();
             super::size::check_size(self.resolved_bytes)?;
