@@ -111,6 +111,9 @@ fn vault_gets_the_client_certificate_but_not_for_a_tenant() {
     world.controller.arguments.push("--allow-ambient-credentials".into());
     world.controller.start();
     release.delivers("CANARY-mutual");
+    let settings = json!({"AVP_TYPE": "vault", "VAULT_ADDR": url, "VAULT_TOKEN": ROOT_TOKEN});
+    Release::with_references(&tenant, "references", "a: <path:secret/data/a#b>", &settings, &json!({}))
+        .is_denied(&["cannot reach"]);
 }
 
 fn aws_takes_its_bundle_and_its_fips_hosts() {

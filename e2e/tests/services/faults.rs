@@ -203,7 +203,7 @@ impl Scene {
         if fault == Fault::KillDuringHelm {
             let started = Instant::now();
             while pending_revisions(team) == 0 && started.elapsed() < Duration::from_secs(3) {
-                std::thread::sleep(Duration::from_millis(10));
+                std::thread::sleep(Duration::from_millis(40));
             }
         } else {
             std::thread::sleep(pause);

@@ -57,6 +57,14 @@ fn one_redirect_to_an_allowed_address_is_followed() {
     cli(&standby_of(&standby.url), &[&allow(&standby.url), &allow(&active.url)]).fails(&["HTTP 307"]);
     active.assert_untouched();
     cli(&standby, &[&allow(&active.url)]).gives("CANARY-redirected");
+
+    let path = format!("secret/data/{}/my app", unique("redirected"));
+    VAULT.write(&path, &json!({"data": {"password": "CANARY-escaped"}}));
+    let role = VAULT.app_role(&json!({"token_policies": [VAULT.policy(&[&path])]}));
+    let settings = with(&role, &json!({"VAULT_ADDR": standby.url}));
+    let file = format!("db: {{password: '<path:{path}#password>'}}");
+    Cli::values(&file, &["--resolve", &allow(&active.url)], &variables(&settings)).gives("CANARY-escaped");
+    assert_eq!(active.count("revoke-self"), 1);
 }
 
 fn idle_tokens_are_revoked() {

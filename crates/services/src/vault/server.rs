@@ -80,6 +80,10 @@ impl Vault {
         })
     }
 
+    pub fn without_client_certificate(self) -> Self {
+        Self { client_certificate: None, ..self }
+    }
+
     /// For a tenant whose key Secret has no token: its service account, or else the process's own token.
     pub async fn login_without_token(&self) -> Result<Login, Error> {
         let Some(account) = self.scope.service_account().await? else {
@@ -138,6 +142,9 @@ impl Vault {
         }
         let mut address = target.clone();
         address.set_query(None);
+        // Our own part of the path may have escapes, which an allowed address may not.
+        let own_part = from.path().strip_prefix(self.url.path().trim_end_matches('/')).unwrap_or_default();
+        address.set_path(target.path().strip_suffix(own_part).unwrap_or(target.path()));
         let endpoint: Endpoint = address.as_str().parse()?;
         let instances = self.scope.vault_instances().await?;
         let mut servers = instances.iter().map(|instance| instance.address.as_str()).chain([self.url.as_str()]);
@@ -171,13 +178,14 @@ impl Vault {
         let kind = reply.text_at("/auth/token_type").unwrap_or_default().expose().to_owned();
         // Vault Proxy's cache hands one token to several clients.
         let is_revocable = kind != "batch" && !reply.headers.contains_key("x-cache");
-        let revocation = self.request(Method::POST, "auth/token/revoke-self", Some(&auth.client_token))?;
+        let (vault, token) = (self.clone(), auth.client_token.clone());
+        let revocation = async move { _ = vault.write("auth/token/revoke-self", Some(&token), &json!({})).await };
         let issued = Issued {
             token: auth.client_token.clone(),
             at: Instant::now(),
             lifetime: auth.lease_duration.cast_signed(),
             kind,
-            revocation: is_revocable.then_some(revocation),
+            revocation: is_revocable.then(|| Box::pin(revocation) as _),
         };
         // A call that took the token from the cache at the last moment may be redirected once.
         let config = self.scope.config();

@@ -1,11 +1,11 @@
 //! The tokens that this process has logged in for. Vault would keep each for its whole lifetime, 32 days by default,
 //! so they are revoked once they are out of use.
 
+use std::pin::Pin;
 use std::time::{Duration, Instant};
 
 use document::SecretText;
 use parking_lot::Mutex;
-use reqwest::RequestBuilder;
 
 use super::replies::TokenTimes;
 
@@ -21,7 +21,7 @@ pub(super) struct Issued {
     pub lifetime: i64,
     pub kind: String,
     /// `None` if it must stay.
-    pub revocation: Option<RequestBuilder>,
+    pub revocation: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
 }
 
 impl Issued {
@@ -53,7 +53,7 @@ pub(crate) async fn revoke_idle_tokens() {
 async fn revoke(tokens: Vec<Issued>) {
     let mut requests = tokio::task::JoinSet::new();
     for revocation in tokens.into_iter().filter_map(|issued| issued.revocation) {
-        requests.spawn(revocation.timeout(REVOCATION_TIME).send());
+        requests.spawn(tokio::time::timeout(REVOCATION_TIME, revocation));
     }
     requests.join_all().await;
 }

@@ -25,7 +25,8 @@ impl VaultSecrets {
         vault.namespace = settings.get("VAULT_NAMESPACE").map(str::to_owned).or(vault.namespace);
         let from_file = settings.file("VAULT_CACERT")?.map(|pem| pem.expose().to_owned());
         vault.authority = settings.get("VAULT_CACERT_BYTES").map(str::to_owned).or(from_file).or(vault.authority);
-        Ok(vault)
+        // A tenant chooses the login's path, and could choose the method that takes the certificate alone.
+        Ok(if settings.trusted { vault } else { vault.without_client_certificate() })
     }
 
     async fn login(&self, vault: &Vault) -> Result<Login, services::Error> {
