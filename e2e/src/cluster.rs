@@ -26,6 +26,7 @@ pub fn path(kind: &str, namespace: &str, name: &str) -> String {
         }
         "Kustomization" => "kustomize.toolkit.fluxcd.io/v1",
         "SopsSecret" => "isindir.github.com/v1alpha3",
+        "ClusterRole" => "rbac.authorization.k8s.io/v1",
         "Lease" => "coordination.k8s.io/v1",
         "CustomResourceDefinition" => "apiextensions.k8s.io/v1",
         _ if kind.starts_with("Validating") => "admissionregistration.k8s.io/v1",

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::cluster::Cluster;
 use crate::control_plane::RUNTIME_NAMESPACE;
 use crate::eventually;
-use crate::process::{Process, command, flux_sops, free_port, scratch};
+use crate::process::{Process, command, flux_sops, free_port, peak_memory_of, scratch};
 use crate::server::request;
 
 pub struct Controller {
@@ -105,9 +105,7 @@ impl Controller {
 
     /// In MiB, so far. It needs Linux.
     pub fn peak_memory(&self) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.as_ref().unwrap().id())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() / 1024
+        peak_memory_of(self.process.as_ref().unwrap().id())
     }
 
     /// Reconciliations that have ended.

@@ -133,6 +133,13 @@ pub fn run_failing(command: &mut Command) -> String {
     message
 }
 
+/// In MiB, so far. It needs Linux.
+pub fn peak_memory_of(process: u32) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() / 1024
+}
+
 /// A background program. It and its children are killed when this is dropped.
 pub struct Process {
     child: Child,

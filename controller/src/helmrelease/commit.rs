@@ -29,6 +29,7 @@ pub(super) async fn resolve(reconciliation: &mut Reconciliation, spec: Spec) -> 
     let context = reconciliation.context.clone();
     let release = reconciliation.release.clone();
     sources::check_access(&context, &release)?;
+    require_one_epoch(reconciliation)?;
     let key = applier_key(&context, &release);
     let known = key.as_ref().and_then(|key| context.kustomizations.get(key));
     if let (Some(key), Spec::Changed) = (&key, spec) {
@@ -54,16 +55,22 @@ pub(super) async fn resolve(reconciliation: &mut Reconciliation, spec: Spec) -> 
     Err(if failure.is_outage && is_still_right { failure.as_harmless() } else { failure })
 }
 
-/// Call it before anything new is released. A commit can change a chart's own object, such as an OCIRepository's tag,
-/// and the watches on the two kinds run apart.
+/// Call it before anything new is released, for the watches on the kinds run apart.
 pub(super) async fn confirm(reconciliation: &Reconciliation, sources: &Sources) -> Outcome<()> {
     let context = &reconciliation.context;
-    let Some(key) = sources.followed.as_ref().filter(|_| reconciliation.release.spec.chart.is_none()) else {
-        return Ok(());
-    };
-    let chart = &sources.chart;
-    require_fresh(source_api(context, &chart.key)?, &chart.key, Some(&*chart.source)).await?;
+    require_one_epoch(reconciliation)?;
+    let Some(key) = &sources.followed else { return Ok(()) };
+    // A commit can change a chart's own object, such as an OCIRepository's tag.
+    if reconciliation.release.spec.chart.is_none() {
+        let chart = &sources.chart;
+        require_fresh(source_api(context, &chart.key)?, &chart.key, Some(&*chart.source)).await?;
+    }
     require_fresh(context.runtime.api(&key.namespace), key, reconciliation.applier.as_deref()).await
+}
+
+fn require_one_epoch(reconciliation: &Reconciliation) -> Outcome<()> {
+    let is_same = reconciliation.epoch.is_some() && reconciliation.epoch == reconciliation.runtime().epochs.current();
+    if is_same { Ok(()) } else { Err(Failure::stale()) }
 }
 
 fn source_api(context: &Context, key: &Key) -> Outcome<Api<Source>> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use api::{HelmRelease, Kustomization, Source};
 use values::artifact::Downloader;
 
+use super::unwritten::Unwritten;
 use crate::runtime::Runtime;
 use crate::runtime::objects::Objects;
 use crate::runtime::tenant::Tenants;
@@ -16,5 +17,6 @@ pub(crate) struct Context {
     pub releases: Arc<Objects<HelmRelease>>,
     pub sources: Arc<Objects<Source>>,
     pub kustomizations: Arc<Objects<Kustomization>>,
+    pub unwritten: Unwritten,
     pub downloader: Downloader,
 }

@@ -15,6 +15,7 @@ mod record;
 mod secrets;
 mod sources;
 mod status;
+mod unwritten;
 mod vault_leases;
 
 pub(crate) use reconcile::HelmReleases;

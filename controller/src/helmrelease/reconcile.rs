@@ -44,6 +44,7 @@ impl HelmReleases {
             releases: Arc::new(Objects::kept_as(HelmRelease::to_compact_json)),
             sources: Arc::default(),
             kustomizations: Arc::default(),
+            unwritten: Default::default(),
             downloader: Downloader::new(helm.is_some())?,
         };
         Ok(Self { context: Arc::new(context), helm })
@@ -140,6 +141,7 @@ impl Reconciler for HelmReleases {
         let Some(release) = self.context.releases.get(key) else {
             store.depend(key, Vec::new());
             self.context.runtime.backlog.forget(key);
+            self.context.unwritten.forget(key);
             return Next::Never;
         };
         store.depend(key, self.inputs(&release));

@@ -13,10 +13,12 @@ use super::changes::release_changed;
 use super::context::Context;
 use super::kustomization::AppliedCommit;
 use super::status::Edit;
+use super::unwritten::revisions_in;
 use crate::runtime::conditions::merge_patch;
+use crate::runtime::epoch::Epoch;
 use crate::runtime::events::Tone;
 use crate::runtime::objects::Put;
-use crate::runtime::{Failure, Kind, Outcome, Runtime, patch_params};
+use crate::runtime::{Failure, Key, Kind, Outcome, Runtime, patch_params};
 
 const CONFLICT_RETRIES: usize = 8;
 
@@ -37,11 +39,25 @@ pub(crate) struct Reconciliation {
     pub applier: Option<Arc<Kustomization>>,
     /// The commit that the spec belongs to, if the release follows that Kustomization.
     pub commit: Option<AppliedCommit>,
+    /// That of the stores when it began.
+    pub epoch: Option<Epoch>,
 }
 
 impl Reconciliation {
     pub fn new(context: Arc<Context>, release: Arc<HelmRelease>) -> Self {
-        Self { context, latest: release.clone(), release, applier: None, commit: None }
+        let latest = release.clone();
+        let mut release = Arc::unwrap_or_clone(release);
+        if let Some(ours) = &mut release.status.encrypted_values {
+            context.unwritten.apply(&Kind::HelmRelease.key_of(&latest.metadata), ours);
+        }
+        Self {
+            epoch: context.runtime.epochs.current(),
+            context,
+            latest,
+            release: Arc::new(release),
+            applier: None,
+            commit: None,
+        }
     }
 
     pub fn status(&self) -> &Status {
@@ -49,7 +65,13 @@ impl Reconciliation {
     }
 
     pub fn ours(&self) -> EncryptedValuesStatus {
-        self.status().encrypted_values.clone().unwrap_or_default()
+        let mut ours = self.status().encrypted_values.clone().unwrap_or_default();
+        self.context.unwritten.apply(&self.key(), &mut ours);
+        ours
+    }
+
+    pub fn key(&self) -> Key {
+        Kind::HelmRelease.key_of(&self.latest.metadata)
     }
 
     pub fn api(&self) -> Api<HelmRelease> {
@@ -68,7 +90,7 @@ impl Reconciliation {
     /// Puts a state that we have read or written into the store. Returns the one that it replaced.
     fn remember(&mut self, release: HelmRelease) -> Option<Arc<HelmRelease>> {
         self.latest = Arc::new(release);
-        let key = Kind::HelmRelease.key_of(&self.latest.metadata);
+        let key = self.key();
         // Not known means deleted, or gone to another shard.
         if !self.context.releases.contains(&key) {
             return None;
@@ -84,7 +106,7 @@ impl Reconciliation {
         let fresh = fresh.filter(|fresh| fresh.uid() == self.release.uid()).ok_or_else(Failure::stale)?;
         // The watch will now find nothing new in this state, so changes by others are acted on here.
         if self.remember(fresh).is_some_and(|old| release_changed(&old, &self.latest)) {
-            self.runtime().notify_change(&Kind::HelmRelease.key_of(&self.latest.metadata));
+            self.runtime().notify_change(&self.key());
         }
         Ok(())
     }
@@ -165,12 +187,17 @@ impl Reconciliation {
     /// As [`Self::record_with_warnings`]. But if only the revision has moved, the write waits behind real changes.
     pub async fn record_same_values(&mut self, warnings: &[String], edit: impl Fn(&mut Edit<'_>)) -> Outcome<()> {
         let status = edited(&self.latest, self.release.metadata.generation, self.commit.as_ref(), &edit);
+        let key = self.key();
         let can_wait =
-            status != *self.status() && without_revisions(status) == without_revisions(self.status().clone());
-        if can_wait && !self.runtime().backlog.take_turn(&Kind::HelmRelease.key_of(&self.latest.metadata)) {
+            status != *self.status() && without_revisions(status.clone()) == without_revisions(self.status().clone());
+        if can_wait && !self.runtime().backlog.take_turn(&key) {
+            let written = self.status().encrypted_values.clone().unwrap_or_default();
+            self.context.unwritten.note(key, written, status.encrypted_values.unwrap_or_default());
             return Ok(());
         }
-        self.record_with_warnings(warnings, edit).await
+        self.record_with_warnings(warnings, edit).await?;
+        self.context.unwritten.forget(&key);
+        Ok(())
     }
 
     /// Writes a status that has these warnings, and announces those that it did not have before.
@@ -204,9 +231,7 @@ fn edited(
 /// Whether each is there still counts: without one, a restart would know less than before.
 fn without_revisions(mut status: Status) -> Status {
     if let Some(ours) = &mut status.encrypted_values {
-        let revisions =
-            [&mut ours.revision, &mut ours.artifact_digest, &mut ours.published_revision, &mut ours.applied_revision];
-        revisions.into_iter().flatten().for_each(String::clear);
+        revisions_in(ours).into_iter().flatten().for_each(String::clear);
     }
     status
 }

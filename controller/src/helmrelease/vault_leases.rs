@@ -9,7 +9,7 @@ use values::references::Leases;
 use super::reconciliation::Reconciliation;
 use super::secrets::Owned;
 use crate::runtime::events::Tone;
-use crate::runtime::{Failure, Kind, Outcome};
+use crate::runtime::{Failure, Outcome};
 
 const ENTRY: &str = "leases";
 
@@ -67,7 +67,7 @@ impl HeldLeases {
             {
                 // The next reconciliation replaces a lease that runs out, and reports a failure that lasts.
                 if !matches!(self.renew(renewer).await, Ok(false)) {
-                    renewer.runtime().queue.enqueue(&Kind::HelmRelease.key_of(&renewer.latest.metadata));
+                    renewer.runtime().queue.enqueue(&renewer.key());
                 }
             }
         };

@@ -3,6 +3,7 @@
 mod backlog;
 mod client;
 pub mod conditions;
+pub mod epoch;
 pub mod events;
 mod failure;
 mod key;

@@ -9,6 +9,7 @@ use kube::{Api, Client, Resource};
 use tokio::sync::Notify;
 
 use super::backlog::Backlog;
+use super::epoch::Epochs;
 use super::events::Events;
 use super::metrics::Metrics;
 use super::queue::Queue;
@@ -24,6 +25,7 @@ pub(crate) struct Runtime {
     /// The controller's own namespace.
     pub namespace: String,
     pub store: Store,
+    pub epochs: Epochs,
     pub queue: Arc<Queue>,
     pub backlog: Backlog,
     pub events: Events,
@@ -40,6 +42,7 @@ impl Runtime {
         Ok(Self {
             namespace: options.runtime_namespace.clone().unwrap_or_else(|| config.default_namespace.clone()),
             store: Store::default(),
+            epochs: Epochs::default(),
             queue: Arc::new(Queue::new(options.concurrent, metrics.clone())),
             backlog: Backlog::default(),
             events: Events::new(client.clone(), options.events_addr.clone())?,

@@ -120,7 +120,7 @@ where
             Event::InitDone => {
                 // The names of those that were deleted while the watch was down are not known.
                 if versions.keep_only(&std::mem::take(&mut listed)) {
-                    runtime.store.all_dependents().iter().for_each(|key| runtime.queue.enqueue(key));
+                    wake_all(runtime);
                 }
             }
             Event::Apply(object) => {
@@ -137,6 +137,16 @@ where
         }
     })
     .await
+}
+
+fn wake_all(runtime: &Runtime) {
+    runtime.store.all_dependents().iter().for_each(|key| runtime.queue.enqueue(key));
+}
+
+fn note_listed(runtime: &Runtime, kind: Kind) {
+    if runtime.epochs.note_listed(kind) {
+        wake_all(runtime);
+    }
 }
 
 /// Starts a watch that runs forever. Returns after the first list, or once the kind is known not to be served.
@@ -164,10 +174,12 @@ async fn run<K>(
                     let ends_list = matches!(event, Event::InitDone);
                     handle(&runtime, event);
                     if ends_list {
+                        note_listed(&runtime, kind);
                         first_list = None;
                     }
                 }
                 Err(watcher::Error::InitialListFailed(kube::Error::Api(status))) if status.code == 404 => {
+                    note_listed(&runtime, kind);
                     if first_list.take().is_some() {
                         tracing::warn!("the cluster does not serve {}; install its CRD if you use it", kind.name());
                     }
@@ -176,6 +188,9 @@ async fn run<K>(
                 Err(error) => {
                     tracing::warn!("the watch on {} failed and will resume: {error}", kind.name());
                     runtime.watch_failed.notify_one();
+                    if matches!(error, watcher::Error::WatchStartFailed(_)) {
+                        runtime.epochs.note_outage(kind);
+                    }
                     // The API server was away. If etcd was restored meanwhile, a watch from the last version would miss changes.
                     if matches!(error, watcher::Error::WatchStartFailed(_) | watcher::Error::WatchError(_)) {
                         tokio::time::sleep(RELIST_PAUSE).await;

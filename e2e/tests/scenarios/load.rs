@@ -1,17 +1,19 @@
 //! Large, slow and stuck things of one tenant, which must not stop the controller or another tenant.
 
+use std::io::Read;
+use std::process::Stdio;
 use std::sync::Arc;
 
 use axum::Router;
 use e2e::cluster::{condition, object_path};
-use e2e::control_plane::ControlPlane;
-use e2e::process::{command, run, scratch};
+use e2e::control_plane::{ControlPlane, RUNTIME_NAMESPACE};
+use e2e::process::{command, flux_sops, peak_memory_of, run, scratch};
 use e2e::proxy::Proxy;
 use e2e::server::Server;
 use e2e::sources::{archive_folder, package_chart, set_artifact};
 use e2e::tenant::{SECRETS, SHOP, Tenant, with_password};
 use e2e::world::World;
-use e2e::{Json, Trial, json, skip_if, trials, wait_until};
+use e2e::{Json, Trial, json, replay, skip_if, trials, wait_until};
 
 use crate::helm_delivery::HANGS;
 
@@ -19,12 +21,19 @@ pub fn trials() -> Vec<Trial> {
     let mut all = trials![
         releases_that_share_a_large_artifact_share_one_download,
         waiters_for_a_slow_artifact_hold_up_nobody,
+        a_slow_download_that_progresses_finishes,
+        a_commit_that_changes_one_file_publishes_that_release_first,
         waiting_helms_hold_up_no_other_namespace,
         an_unanswered_request_meets_its_deadline,
         a_quota_is_one_event_and_quiet_retries,
         a_restored_etcd_is_believed,
+        a_restored_spec_never_meets_a_lost_commit,
     ];
-    let memory = trials![dense_files_stay_within_the_memory_limit, large_releases_of_others_take_little_memory];
+    let memory = trials![
+        dense_files_stay_within_the_memory_limit,
+        large_releases_of_others_take_little_memory,
+        a_deep_file_takes_the_cli_little_memory
+    ];
     all.extend(skip_if((!cfg!(target_os = "linux")).then(|| "it needs Linux".into()), memory));
     all
 }
@@ -88,6 +97,55 @@ fn waiters_for_a_slow_artifact_hold_up_nobody() {
     waiters.iter().for_each(|team| drop(team.wait_for(SHOP, "ValuesDecrypted", "ArtifactFailed")));
     assert!(world.controller.metric("artifact_downloads") < 20);
     door.close();
+}
+
+fn a_slow_download_that_progresses_finishes() {
+    let world = World::start("flux", &[]);
+    let team = world.tenant();
+    publish_chart(&team);
+    team.write_encrypted(SECRETS, &with_password("CANARY-slow"));
+    team.write("large.bin", (0..2_400_000).map(|_| rand::random()).collect::<Vec<u8>>());
+    team.commit();
+    let archive = archive_folder(&team.folder);
+    let mut artifact = team.stage.artifacts.serve("main@sha1:slow", archive.clone());
+    // 200 KB a second.
+    let slow = Server::start(Router::new().fallback(move || async move {
+        let chunks: Vec<Vec<u8>> = archive.chunks(20_000).map(Vec::from).collect();
+        axum::body::Body::from_stream(futures::StreamExt::then(futures::stream::iter(chunks), async |chunk| {
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            std::io::Result::Ok(chunk)
+        }))
+    }));
+    artifact["url"] = slow.url.clone().into();
+    set_artifact(world.cluster(), &team.get("GitRepository", SHOP).unwrap(), &artifact, &json!({}));
+    team.apply_release(SHOP, &with_file(SECRETS, &team.namespace));
+    team.wait_for_password(SHOP, "CANARY-slow");
+    assert_eq!(team.warnings(), [""; 0]);
+}
+
+fn a_commit_that_changes_one_file_publishes_that_release_first() {
+    let world = World::start("flux", &[]);
+    let team = world.tenant();
+    publish_chart(&team);
+    ["same.yaml", "changed.yaml"].iter().for_each(|file| team.write_encrypted(file, &with_password("CANARY-1")));
+    team.commit();
+    let others: Vec<String> = (0..60).map(|number| format!("other-{number}")).collect();
+    others.iter().for_each(|name| drop(team.apply_release(name, &with_file("same.yaml", &team.namespace))));
+    team.apply_release(SHOP, &with_file("changed.yaml", &team.namespace));
+    others.iter().map(String::as_str).chain([SHOP]).for_each(|name| team.wait_for_password(name, "CANARY-1"));
+
+    team.write_encrypted("changed.yaml", &with_password("CANARY-2"));
+    team.commit();
+    let revision = team.get("GitRepository", SHOP).unwrap()["status"]["artifact"]["revision"].clone();
+    let releases = || world.cluster().list("HelmRelease", &team.namespace);
+    wait_until("the commit", || {
+        releases().iter().all(|release| release["status"]["encryptedValues"]["revision"] == revision)
+    });
+    // One etcd numbers all writes.
+    let position = |object: &Json| object["metadata"]["resourceVersion"].as_str().unwrap().parse::<u64>().unwrap();
+    let published = position(&team.get("Secret", "shop-decrypted-values").unwrap());
+    let earlier = releases().iter().filter(|release| position(release) < published).count();
+    assert!(earlier < others.len() / 3, "{earlier} unchanged releases were written first");
 }
 
 fn waiting_helms_hold_up_no_other_namespace() {
@@ -157,6 +215,52 @@ fn a_restored_etcd_is_believed() {
     team.wait_for_password(SHOP, "CANARY-2");
 }
 
+fn a_restored_spec_never_meets_a_lost_commit() {
+    let mut world = World::new(ControlPlane::start(true), "flux", &[]);
+    world.controller.start();
+    let (team, plane, backup) = (world.tenant(), world.stage.plane.clone(), scratch("backup").join("etcd"));
+    team.apply_kustomization(&json!({}));
+    let commit = |password: &str| {
+        team.write_encrypted(SECRETS, &with_password(password));
+        team.commit();
+        let revision = team.get("GitRepository", SHOP).unwrap()["status"]["artifact"]["revision"].clone();
+        let release = team.release_manifest(SHOP, &json!({"values": {"commit": revision}}));
+        replay::ATTEMPT.iter().for_each(|write| replay::write(&team, *write, revision.as_str().unwrap(), &release));
+        team.build(&team.helm_chart(&release));
+        team.wait_for_password(SHOP, password);
+    };
+    commit("CANARY-kept");
+    // In the backup we may not list sources and Kustomizations, so those watches stay behind after the restore.
+    let role = format!("{RUNTIME_NAMESPACE}-flux-reconcile");
+    let rules = world.cluster().get("ClusterRole", "", &role).unwrap()["rules"].clone();
+    let mut without_lists = rules.clone();
+    for rule in without_lists.as_array_mut().unwrap() {
+        if ["source.toolkit.fluxcd.io", "kustomize.toolkit.fluxcd.io"]
+            .iter()
+            .any(|group| rule["apiGroups"][0] == *group)
+        {
+            rule["verbs"] = json!(["get"]);
+        }
+    }
+    let set_rules = |rules: &Json| world.cluster().patch("ClusterRole", "", &role, &json!({"rules": rules})).unwrap();
+    set_rules(&without_lists);
+    plane.with_etcd_stopped(|data| drop(run(command("cp").arg("-R").arg(data).arg(&backup))));
+    set_rules(&rules);
+    commit("CANARY-lost");
+    plane.with_etcd_stopped(|data| {
+        std::fs::remove_dir_all(data).unwrap();
+        std::fs::rename(&backup, data).unwrap();
+    });
+
+    // We remove this finalizer before we read any source, so its end shows that HelmReleases are listed again.
+    team.patch("HelmRelease", SHOP, &json!({"metadata": {"finalizers": ["flux-sops/uninstall"]}}));
+    wait_until("a reconciliation", || team.release(SHOP)["metadata"]["finalizers"].is_null());
+    (0..3).for_each(|_| team.reconcile(&world.controller, SHOP));
+    assert_eq!(team.published_values(SHOP).unwrap()["db"]["password"], "CANARY-kept");
+    set_rules(&rules);
+    commit("CANARY-next");
+}
+
 fn dense_files_stay_within_the_memory_limit() {
     let world = World::start("flux", &["--concurrent=8"]);
     // They are plain, so that sops need not encrypt them first. The same parser reads them.
@@ -193,4 +297,18 @@ fn large_releases_of_others_take_little_memory() {
     world.controller.start();
     wait_until("the first list", || world.controller.log().contains("controller started"));
     assert!(world.controller.peak_memory() < 128, "{} MiB", world.controller.peak_memory());
+}
+
+fn a_deep_file_takes_the_cli_little_memory() {
+    let file = scratch("deep").join("values.yaml");
+    std::fs::write(&file, format!("a: [{}]", format!("{}1{},", "{a: ".repeat(250), "}".repeat(250)).repeat(1400)))
+        .unwrap();
+    let mut values = command(flux_sops());
+    let mut child = values.args(["values", "--resolve"]).arg(&file).stdout(Stdio::piped()).spawn().unwrap();
+    // It prints last, and cannot end before all of that is read.
+    let mut printed = child.stdout.take().unwrap();
+    printed.read_exact(&mut [0]).unwrap();
+    let peak = peak_memory_of(child.id());
+    printed.read_to_end(&mut Vec::new()).unwrap();
+    assert!(child.wait().unwrap().success() && peak < 512, "{peak} MiB");
 }
