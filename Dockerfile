@@ -1,7 +1,7 @@
 # The same files as `make image` packs. `--target small` leaves out helm and kustomize.
 FROM mambaorg/micromamba:2 AS installer
 
-FROM rust:1.95-trixie AS build
+FROM rust:1.95-bookworm AS build
 COPY --from=installer /bin/micromamba /usr/local/bin/
 RUN apt-get update && apt-get install --yes --no-install-recommends libclang-dev libssl-dev pkg-config
 WORKDIR /src

@@ -31,8 +31,9 @@ fn the_full_image_runs_helm_delivery() {
 
 static LAYOUT: LazyLock<PathBuf> = LazyLock::new(|| {
     let layout = scratch("image").join("layout");
-    let roots = std::env::var_os("FLUX_SOPS_CA_ROOTS").expect("`make test` sets FLUX_SOPS_CA_ROOTS");
-    run(command(repository("image/build")).arg(flux_sops()).arg(&layout).env("FLUX_SOPS_CA_ROOTS", roots));
+    let pinned = ["FLUX_SOPS_CA_ROOTS", "FLUX_SOPS_LIBRARIES"]
+        .map(|name| (name, std::env::var_os(name).unwrap_or_else(|| panic!("`make test` sets {name}"))));
+    run(command(repository("image/build")).arg(flux_sops()).arg(&layout).envs(pinned));
     layout
 });
 
