@@ -126,7 +126,7 @@ fn one_commit_installs_and_two_uninstall() {
         .iter()
         .for_each(|object| drop(cluster.apply(object)));
 
-    // Our controller is late: helm-controller has the chart, and has tried.
+    // Our controller is a minute late: helm-controller has the chart, and has tried.
     eventually("the HelmRelease", || {
         staging
             .get("HelmRelease", SHOP)
@@ -135,6 +135,7 @@ fn one_commit_installs_and_two_uninstall() {
     wait_until("helm-controller to try", || {
         flux[2].log().contains("held: ") || flux[2].log().contains("shop-decrypted-values")
     });
+    std::thread::sleep(std::time::Duration::from_secs(60));
     assert!(staging.revisions(SHOP).is_empty());
     world.controller.kubeconfig = cluster.kubeconfig_for("flux-system", "flux-sops");
     world.controller.start();

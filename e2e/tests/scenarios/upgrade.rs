@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use e2e::cluster::condition;
-use e2e::control_plane::ControlPlane;
+use e2e::control_plane::{ControlPlane, RUNTIME_NAMESPACE, flux_crds};
 use e2e::gitops::{Chart, Content, GitOps};
-use e2e::process::{flux_sops, run};
+use e2e::process::{command, flux_sops, run};
 use e2e::tenant::SHOP;
 use e2e::world::World;
 use e2e::{Trial, flux, json, skip_if, trials};
@@ -16,7 +16,7 @@ const EARLIER: [&str; 2] = ["FLUX_SOPS_EARLIER_BINARY", "FLUX_SOPS_EARLIER_CHART
 pub fn trials() -> Vec<Trial> {
     let is_given = EARLIER.iter().all(|name| std::env::var_os(name).is_some());
     let missing = flux::missing().or((!is_given).then(|| format!("set {}", EARLIER.join(", "))));
-    skip_if(missing, trials![makes_no_helm_revision_and_holds_nothing])
+    skip_if(missing, trials![makes_no_helm_revision_and_holds_nothing, setup_takes_over_from_the_chart])
 }
 
 fn makes_no_helm_revision_and_holds_nothing() {
@@ -63,4 +63,47 @@ fn makes_no_helm_revision_and_holds_nothing() {
         assert_eq!(shop.released(), [Content::all(0), next]);
         assert_eq!(shop.team.warnings(), [""; 0]);
     }
+}
+
+/// The earlier release had its CRD patch in Git, and its chart installed by helm.
+fn setup_takes_over_from_the_chart() {
+    let [binary, chart] = EARLIER.map(|name| PathBuf::from(std::env::var_os(name).unwrap()));
+    let plane = Arc::new(ControlPlane::start_bare(false));
+    let cluster = &plane.cluster.clone();
+    plane.install_flux_crds();
+    run(cluster.command(&binary).args(["crd", "apply"]));
+    // The harness wants an account of its own to exist.
+    cluster.create_namespace(RUNTIME_NAMESPACE);
+    let metadata = json!({"name": "flux", "namespace": RUNTIME_NAMESPACE});
+    cluster.apply(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}));
+    let mut world = World::unsharded(plane, "flux");
+    let system = world.tenant_in("flux-system");
+    run(cluster.command("helm").args(["install", "flux-sops", "--namespace=flux-system"]).arg(chart));
+    world.controller.binary = binary.clone();
+    world.controller.kubeconfig = cluster.kubeconfig_for("flux-system", "flux-sops");
+    let mut shop = GitOps::in_world(world, Chart::Registry);
+    system
+        .write("apps/gotk-components.yaml", flux_crds().iter().map(|crd| format!("---\n{crd}\n")).collect::<String>());
+    system.write("apps/flux-sops/kustomization.yaml", run(command(&binary).args(["crd", "patch", "-o", "kustomize"])));
+    system.write("apps/kustomization.yaml", "resources:\n- gotk-components.yaml\ncomponents: [flux-sops]\n");
+    let _git = system.serve_repository();
+    system.apply_kustomization(&json!({}));
+    system.wait_for_kustomization(&system.git_push(), "ReconciliationSucceeded", "");
+    shop.is_ours_first = true;
+    shop.install(&json!({"wait": true}));
+
+    run(command(flux_sops()).args(["setup", "apps", "--image=example.com/flux-sops:2"]).current_dir(&system.folder));
+    system.wait_for_kustomization(&system.git_push(), "ReconciliationSucceeded", "");
+    let kubectl = |words: &str| run(cluster.command("kubectl").args(words.split(' ')).arg("--namespace=flux-system"));
+    assert_eq!(kubectl("get deployments --output=jsonpath={..image}"), "example.com/flux-sops:2");
+    kubectl("delete secrets --selector=owner=helm,name=flux-sops");
+    shop.world.controller.binary = flux_sops();
+    shop.world.controller.start();
+    e2e::wait_until("the new status", || {
+        shop.team.release(SHOP)["status"]["encryptedValues"]["kustomization"].is_string()
+    });
+    shop.must("flux reconcile helmrelease shop --timeout=1m");
+    assert_eq!(shop.released(), [Content::all(0)]);
+    shop.release_commit(Content::all(1));
+    assert_eq!(shop.released(), [0, 1].map(Content::all));
 }
