@@ -242,6 +242,14 @@ impl ControlPlane {
             Err(refusal) if !mutates && refusal.contains("flux-sops-reference") => Ok(()),
             other => Err(format!("{other:?}")),
         });
+        // Validating policies are loaded apart from mutating ones, and this one is created last.
+        if manifests.iter().any(|manifest| manifest["metadata"]["name"] == "flux-sops-sops-secret") {
+            let probe = json!({"apiVersion": "isindir.github.com/v1alpha3", "kind": "SopsSecret", "metadata": {"name": "probe"}, "spec": {}});
+            let path = crate::cluster::path("SopsSecret", RUNTIME_NAMESPACE, "") + "?dryRun=All";
+            wait_until("the last policy", || {
+                self.cluster.request("POST", &path, &probe).is_err_and(|refusal| refusal.starts_with("403 "))
+            });
+        }
     }
 }
 

@@ -301,8 +301,9 @@ fn large_releases_of_others_take_little_memory() {
 
 fn a_deep_file_takes_the_cli_little_memory() {
     let file = scratch("deep").join("values.yaml");
-    std::fs::write(&file, format!("a: [{}]", format!("{}1{},", "{a: ".repeat(250), "}".repeat(250)).repeat(1400)))
-        .unwrap();
+    // Half as many again are past the limit on a release's values.
+    let deep = format!("{}1{},", "{a: ".repeat(250), "}".repeat(250)).repeat(700);
+    std::fs::write(&file, format!("a: [{deep}]")).unwrap();
     let mut values = command(flux_sops());
     let mut child = values.args(["values", "--resolve"]).arg(&file).stdout(Stdio::piped()).spawn().unwrap();
     // It prints last, and cannot end before all of that is read.
