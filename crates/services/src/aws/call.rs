@@ -90,7 +90,9 @@ impl Action {
                 |error: Error| error.status.map_or(error.clone(), |status| refusal(status, error.code.as_deref()));
             scope.call(&label, || async { http::execute(&client, &request).await.map_err(reworded) }).await
         };
-        scope.with_login(&["aws", &identity.fingerprint, region], identity.log_in(scope, region), send).await
+        // The SDK's futures are large.
+        let login = Box::pin(identity.log_in(scope, region));
+        scope.with_login(&["aws", &identity.fingerprint, region], login, send).await
     }
 
     fn signed(&self, client: &reqwest::Client, url: Url, credentials: Credentials) -> Option<reqwest::Request> {
