@@ -6,7 +6,7 @@ COPY --from=installer /bin/micromamba /usr/local/bin/
 RUN apt-get update && apt-get install --yes --no-install-recommends libclang-dev libssl-dev pkg-config
 WORKDIR /src
 COPY . .
-RUN make image-binary && e2e/with-tools image image/root target/release/flux-sops /image
+RUN make image-binary && e2e/with-tools image image/root target/dist/flux-sops /image
 
 FROM scratch AS small
 COPY --from=build /image/small /

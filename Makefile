@@ -17,24 +17,25 @@ test:
 test-installed: dist
 	e2e/with-tools test e2e/installed dist/$(ARCHIVE).tar.gz
 
-# ONLY=values|scale|latency|artifacts|helm|flux|growth|cluster runs one part.
+# ONLY=values|scale|strangers|shards|commits|latency|artifacts|helm|flux|growth|cluster runs one part.
 bench:
-	e2e/with-tools demo cargo build --release $(PROGRAMS)
-	e2e/with-tools test $(TARGET)/release/examples/bench $(ONLY)
+	cargo build --profile dist --locked --package flux-sops
+	cargo build --release --locked --package flux-sops-e2e --example bench
+	FLUX_SOPS_BINARY=$(abspath $(TARGET))/dist/flux-sops e2e/with-tools test $(TARGET)/release/examples/bench $(ONLY)
 
 dist:
-	cargo build --release --locked --package flux-sops
+	cargo build --profile dist --locked --package flux-sops
 	rm -rf dist/$(ARCHIVE) && mkdir -p dist/$(ARCHIVE)
-	cp -R $(TARGET)/release/flux-sops README.md LICENSE docs dist/$(ARCHIVE)
+	cp -R $(TARGET)/dist/flux-sops README.md LICENSE docs dist/$(ARCHIVE)
 	tar -C dist -czf dist/$(ARCHIVE).tar.gz $(ARCHIVE)
 	rm -r dist/$(ARCHIVE)
 
 # OpenSSL's RSA takes constant time; that of the default PGP back end does not.
 image-binary:
-	cargo build --release --locked --package flux-sops --no-default-features --features aws,azure,barbican,gcp,vault,pgp-openssl
+	cargo build --profile dist --locked --package flux-sops --no-default-features --features aws,azure,barbican,gcp,vault,pgp-openssl
 
 image: image-binary
-	e2e/with-tools image image/build $(TARGET)/release/flux-sops dist/image
+	e2e/with-tools image image/build $(TARGET)/dist/flux-sops dist/image
 
 kind:
 	e2e/with-tools test e2e/with-tools kind e2e/kind

@@ -16,7 +16,7 @@ jobs:
       - run: make dist
       - name: The tag is the version of the binary and the chart
         run: |
-          test "$(target/release/flux-sops --version)" = "flux-sops ${GITHUB_REF_NAME#v}"
+          test "$(target/dist/flux-sops --version)" = "flux-sops ${GITHUB_REF_NAME#v}"
           grep -qx "appVersion: ${GITHUB_REF_NAME#v}" charts/flux-sops/Chart.yaml
           grep -qx "version: ${GITHUB_REF_NAME#v}" charts/flux-sops/Chart.yaml
       - uses: actions/upload-artifact@v4
