@@ -18,6 +18,7 @@ use super::reconciliation::Reconciliation;
 use super::sources::{self, Resolved, Sources};
 use crate::runtime::{Failure, Outcome, Severity, give_way};
 
+pub(super) const CHART_FILE: &str = "Chart.yaml";
 /// The entry of the state Secret that keeps the files: a JSON map from each listed path to its content in base64.
 const KEPT_ENTRY: &str = "files";
 /// Larger files are not kept. The Secret holds 1 MiB, and leases too.
@@ -50,7 +51,10 @@ pub(super) async fn fetch(
     let listed = release.spec.listed_files();
     let artifact = source.to_download();
     let is_shared = context.downloader.is_in_demand(&artifact);
-    let download = context.downloader.files(&artifact, root, &listed);
+    // The binding needs a packaged chart's version, which would take a second download.
+    let mut wanted = listed.clone();
+    wanted.extend((*root == Root::Chart { folder: None }).then(|| CHART_FILE.to_owned()));
+    let download = context.downloader.files(&artifact, root, &wanted);
     let snapshot = if is_shared { give_way(Duration::from_millis(2), download).await } else { download.await };
     let snapshot = snapshot.map_err(|error| download_failure(source, &listed, error))?;
     let files = listed.iter().map(|path| root.find(path, &snapshot)).collect::<Result<Vec<_>, _>>()?;

@@ -20,6 +20,7 @@ use crate::helm_delivery::HANGS;
 pub fn trials() -> Vec<Trial> {
     let mut all = trials![
         releases_that_share_a_large_artifact_share_one_download,
+        a_packaged_chart_is_downloaded_once,
         waiters_for_a_slow_artifact_hold_up_nobody,
         a_slow_download_that_progresses_finishes,
         a_commit_that_changes_one_file_publishes_that_release_first,
@@ -71,6 +72,16 @@ fn releases_that_share_a_large_artifact_share_one_download() {
         wait_until("the commit", || world.cluster().list("HelmRelease", &team.namespace).iter().all(is_current));
         assert_eq!(world.controller.metric("artifact_downloads") - before, 1);
     }
+}
+
+fn a_packaged_chart_is_downloaded_once() {
+    let world = World::start("flux", &[]);
+    let team = world.tenant();
+    team.write_encrypted(SECRETS, &with_password("CANARY"));
+    publish_chart(&team);
+    team.apply_release(SHOP, &json!({"chart": null, "chartRef": {"kind": "HelmChart", "name": SHOP}}));
+    team.wait_for_password(SHOP, "CANARY");
+    assert_eq!(world.controller.metric("artifact_downloads"), 1);
 }
 
 fn waiters_for_a_slow_artifact_hold_up_nobody() {

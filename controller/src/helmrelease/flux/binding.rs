@@ -9,12 +9,10 @@ use values::helm::schema::chart_info;
 use values::paths::Root;
 
 use crate::helmrelease::context::Context;
-use crate::helmrelease::files::download_failure;
+use crate::helmrelease::files::{CHART_FILE, download_failure};
 use crate::helmrelease::kustomization::Spec;
 use crate::helmrelease::sources::{Resolved, Sources};
 use crate::runtime::{Failure, Kind, Outcome};
-
-const CHART_FILE: &str = "Chart.yaml";
 
 /// A binding without a generation, as the first release wrote it, holds for every generation.
 pub(super) fn spec_state(release: &HelmRelease) -> Spec {
@@ -104,11 +102,7 @@ pub(super) async fn recorded_version(context: &Context, release: &HelmRelease, s
         return Ok(binding.chart_revision.clone());
     }
     let root = Root::Chart { folder: None };
-    let mut wanted = vec![CHART_FILE.to_owned()];
-    if release.spec.values_files_source_ref.is_none() {
-        // One download serves both.
-        wanted.extend(release.spec.listed_files());
-    }
+    let wanted = [CHART_FILE.to_owned()];
     let snapshot = context.downloader.files(&chart.to_download(), &root, &wanted).await;
     let snapshot = snapshot.map_err(|error| download_failure(chart, &wanted, error))?;
     Ok(chart_info(&root.find(CHART_FILE, &snapshot)?.content)?.version)
