@@ -86,17 +86,27 @@ pub fn time_until(
 ) -> f64 {
     let collection = path(kind, namespace, "");
     let listed = cluster.request("GET", &format!("{collection}?limit=1"), &Json::Null).unwrap();
-    let watch = format!(
-        "{collection}?watch=true&timeoutSeconds=1800&resourceVersion={}",
-        listed["metadata"]["resourceVersion"].as_str().unwrap()
-    );
-    let request = axum::http::Request::get(watch).body(Vec::new()).unwrap();
-    let mut events = Box::pin(RUNTIME.block_on(cluster.client.request_stream(request)).unwrap().lines());
+    let watch_from = |object: &Json| {
+        let version = object["metadata"]["resourceVersion"].as_str().unwrap();
+        let url = format!("{collection}?watch=true&timeoutSeconds=1800&resourceVersion={version}");
+        let request = axum::http::Request::get(url).body(Vec::new()).unwrap();
+        Box::pin(RUNTIME.block_on(cluster.client.request_stream(request)).unwrap().lines())
+    };
+    let mut events = watch_from(&listed);
+    let mut last: Option<Json> = None;
     milliseconds(|| {
         act();
-        RUNTIME.block_on(async {
-            while !is_done(&serde_json::from_str::<Json>(&events.next().await.expect("it never happened").unwrap()).unwrap()["object"]) {}
-        });
+        while !last.as_ref().is_some_and(&mut is_done) {
+            let mut next = RUNTIME.block_on(events.next());
+            // The API server ends a watch that falls behind.
+            if let (None, Some(last)) = (&next, &last) {
+                events = watch_from(last);
+                next = RUNTIME.block_on(events.next());
+            }
+            let mut event: Json = serde_json::from_str(&next.expect("it never happened").unwrap()).unwrap();
+            assert_ne!(event["type"], "ERROR", "{event}");
+            last = Some(event["object"].take());
+        }
     })
 }
 
