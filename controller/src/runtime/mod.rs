@@ -28,4 +28,4 @@ pub(crate) use failure::{Failure, Outcome, Severity};
 pub(crate) use key::{Key, Kind};
 pub(crate) use reconciler::{Next, Reconciler};
 pub(crate) use shared::Runtime;
-pub(crate) use turn::give_way;
+pub(crate) use turn::{give_way, hold_at_first};

@@ -63,6 +63,16 @@ pub(crate) async fn give_way<T>(patience: Duration, waiting: impl Future<Output 
     outcome
 }
 
+/// Keeps `held` until the work ends, but no longer than `longest`.
+pub(crate) async fn hold_at_first<T>(held: impl Sized, longest: Duration, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    if let Ok(outcome) = timeout(longest, &mut work).await {
+        return outcome;
+    }
+    drop(held);
+    work.await
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

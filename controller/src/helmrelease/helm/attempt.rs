@@ -28,6 +28,13 @@ pub(super) struct Attempt<'a> {
     pub record: &'a Record,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ending {
+    Done,
+    /// helm has to run, and those of other releases have all the places. Nothing was attempted.
+    Queued,
+}
+
 /// The outcome of a rollback or an uninstall, as the condition `Remediated` shows it.
 struct Remedy {
     state: State,
@@ -37,7 +44,7 @@ struct Remedy {
 
 impl Attempt<'_> {
     /// On success, the status records `inputs` as settled.
-    pub async fn run(&mut self, inputs: &Inputs) -> Outcome<()> {
+    pub async fn run(&mut self, inputs: &Inputs) -> Outcome<Ending> {
         let was_server_side = self.clear_leftovers().await?;
         let release = self.reconciliation.latest.clone();
         if release.metadata.generation != self.reconciliation.release.metadata.generation {
@@ -46,6 +53,9 @@ impl Attempt<'_> {
         let plan = plan(&release, self.storage.current(), &self.desired.digest);
         if plan.step == Step::GiveUp {
             return Err(self.exhausted(plan.action));
+        }
+        if plan.step != Step::Finish && !self.actor.secure_place().await {
+            return self.queue().await;
         }
         self.begin(&release, plan).await?;
         // A revision that is already there, and may yet fail its tests, is nothing to roll back to.
@@ -82,7 +92,20 @@ impl Attempt<'_> {
             }
             acknowledge_request(&release, edit);
         })
-        .await
+        .await?;
+        Ok(Ending::Done)
+    }
+
+    /// Says that the release is not up to date. `Reconciling` and the last attempt stay, as the next plan reads them.
+    pub async fn queue(&mut self) -> Outcome<Ending> {
+        let record = self.record;
+        let recording = self.reconciliation.record_with_warnings(&record.warnings, |edit| {
+            record.write(edit);
+            edit.ours().observed_inputs = None;
+            edit.remove(&[STALLED]);
+            edit.set(READY, State::Unknown, reason::PROGRESSING, "Waiting for the Helm actions of other releases");
+        });
+        recording.await.map(|()| Ending::Queued)
     }
 
     fn remediation(&self, action: Action) -> Remediation {

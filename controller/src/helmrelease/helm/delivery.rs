@@ -1,11 +1,14 @@
 //! One reconciliation in `helm` delivery.
 
+use std::time::Duration;
+
 use api::conditions::{READY, STALLED, reason};
 use api::names::{FLUX_FINALIZER, UNINSTALL_FINALIZER};
 use api::{HelmRelease, find_condition, is_condition_true, non_empty};
 use release::{Commands, storage_mismatch, unsupported_fields};
 
-use super::attempt::Attempt;
+use super::attempt::{Attempt, Ending};
+use super::places::Place;
 use super::requests::{acknowledge_request, pending_force, pending_reset};
 use super::runner::{Actor, Runner};
 use super::storage::{self, Storage};
@@ -20,20 +23,43 @@ use crate::helmrelease::sources::Sources;
 use crate::helmrelease::status::Edit;
 use crate::helmrelease::vault_leases::HeldLeases;
 use crate::runtime::names::checked_name;
-use crate::runtime::{Failure, Kind, Outcome};
+use crate::runtime::{Failure, Kind, Outcome, hold_at_first};
+
+/// helm takes most memory while it reads the values. After this long it only waits, and others get the budget.
+const SHARE_TIME: Duration = Duration::from_secs(10);
 
 pub(crate) async fn reconcile(
     reconciliation: &mut Reconciliation,
     runner: &Runner,
     held: &mut HeldLeases,
 ) -> Outcome<()> {
+    let mut place = None;
+    while Box::pin(try_with(place, reconciliation, runner, held)).await? == Ending::Queued {
+        // It waits with no values in memory, and then starts afresh: they may be many commits old by then.
+        let context = reconciliation.context.clone();
+        let mut renewer = Reconciliation::new(context.clone(), reconciliation.latest.clone());
+        place = held.renew_during(&mut renewer, runner.places.wait_for(reconciliation.release.namespace())).await;
+        let release = context.releases.get(&reconciliation.key()).ok_or_else(Failure::stale)?;
+        *reconciliation = Reconciliation::new(context, release);
+        *held = HeldLeases::load_and_renew(reconciliation).await?;
+    }
+    Ok(())
+}
+
+/// With a `place`, it does not end as queued.
+async fn try_with(
+    place: Option<Place>,
+    reconciliation: &mut Reconciliation,
+    runner: &Runner,
+    held: &mut HeldLeases,
+) -> Outcome<Ending> {
     let context = reconciliation.context.clone();
     let release = reconciliation.release.clone();
     if release.metadata.deletion_timestamp.is_some() {
-        return removal::finalize(reconciliation, runner, held).await;
+        return removal::finalize(place, reconciliation, runner, held).await.map(|()| Ending::Done);
     }
     if !release.spec.uses_our_fields() {
-        return removal::let_go(reconciliation).await;
+        return removal::let_go(reconciliation).await.map(|()| Ending::Done);
     }
     if reconciliation.has_finalizer(FLUX_FINALIZER) {
         return Err(Failure::stall(
@@ -51,17 +77,17 @@ pub(crate) async fn reconcile(
             edit.status.observed_generation = release.metadata.generation;
             acknowledge_request(&release, edit);
         };
-        return reconciliation.update_status(observe).await;
+        return reconciliation.update_status(observe).await.map(|()| Ending::Done);
     }
     release::validate(&release).map_err(|fault| Failure::stall(reason::INVALID_FIELD, fault))?;
-    let actor = Actor::new(&context.runtime, runner, &release)?;
+    let actor = Actor::new(&context.runtime, runner, &release)?.with_place(place);
     refuse_unsupported(&release, actor.runner.helm.major_version)?;
     chart::ensure(reconciliation).await?;
     check_dependencies(reconciliation).await?;
     deliver(reconciliation, &actor, held).await
 }
 
-async fn deliver(reconciliation: &mut Reconciliation, actor: &Actor<'_>, held: &mut HeldLeases) -> Outcome<()> {
+async fn deliver(reconciliation: &mut Reconciliation, actor: &Actor<'_>, held: &mut HeldLeases) -> Outcome<Ending> {
     let release = reconciliation.release.clone();
     let is_attempted = release.status.last_attempted_generation == release.metadata.generation;
     let spec = if is_attempted { Spec::Published } else { Spec::Changed };
@@ -78,7 +104,7 @@ async fn deliver(reconciliation: &mut Reconciliation, actor: &Actor<'_>, held: &
             record.write(edit);
             acknowledge_request(&release, edit);
         });
-        return recording.await;
+        return recording.await.map(|()| Ending::Done);
     }
 
     let decrypted = match decrypt(reconciliation, &sources, &files, held).await {
@@ -92,22 +118,25 @@ async fn deliver(reconciliation: &mut Reconciliation, actor: &Actor<'_>, held: &
     };
     commit::confirm(reconciliation, &sources).await?;
     let mut renewer = Reconciliation::new(reconciliation.context.clone(), reconciliation.latest.clone());
-    let converging = Box::pin(converge(reconciliation, actor, &sources, &files, decrypted, &inputs));
-    held.renew_during(&mut renewer, converging).await?;
-    held.revoke_unused(reconciliation).await
+    let converging = Box::pin(converge(reconciliation, actor, &sources, files, decrypted, &inputs));
+    let ending = held.renew_during(&mut renewer, converging).await?;
+    if ending == Ending::Done {
+        held.revoke_unused(reconciliation).await?;
+    }
+    Ok(ending)
 }
 
 async fn converge(
     reconciliation: &mut Reconciliation,
     actor: &Actor<'_>,
     sources: &Sources,
-    files: &Files,
+    files: Files,
     mut decrypted: Decrypted,
     inputs: &Inputs,
-) -> Outcome<()> {
+) -> Outcome<Ending> {
     let release = reconciliation.release.clone();
     let commands = Commands::new(&release, actor.runner.helm.major_version);
-    let _share = std::mem::take(&mut decrypted.share);
+    let share = std::mem::take(&mut decrypted.share);
     let _claim = actor.runner.claim(&commands.namespace, &commands.name)?;
     let (desired, storage) = tokio::join!(
         desired::gather(reconciliation, actor.runner, sources, decrypted),
@@ -116,16 +145,11 @@ async fn converge(
     let mut desired = desired?;
     let storage = storage?;
     files.keep(reconciliation, sources).await?;
-    let record = Record::new(reconciliation, sources, files, Some(std::mem::take(&mut desired.warnings)));
-    let last = reconciliation.status().history.first();
-    let renamed = last.filter(|last| (&last.namespace, &last.name) != (&storage.namespace, &storage.name)).cloned();
+    let record = Record::new(reconciliation, sources, &files, Some(std::mem::take(&mut desired.warnings)));
+    // Large files hold one of the few places for large downloads.
+    drop(files);
     let mut attempt = Attempt { reconciliation, actor, commands, storage, desired, record: &record };
-    if let Some(old) = renamed {
-        attempt.require_renderable().await?;
-        removal::uninstall(attempt.reconciliation, actor, &old.namespace, &old.name).await?;
-        attempt.reconciliation.update_status(|edit| edit.status.history.clear()).await?;
-    }
-    let outcome = attempt.run(inputs).await;
+    let outcome = hold_at_first(share, SHARE_TIME, Box::pin(replace_and_run(&mut attempt, inputs))).await;
     if outcome.as_ref().is_err_and(|failure| failure.reason == reason::RETRIES_EXCEEDED) {
         // Nothing will be tried until an input changes, so the next reconciliations need not decrypt.
         let recording = reconciliation.update_status(|edit| {
@@ -135,6 +159,22 @@ async fn converge(
         recording.await?;
     }
     outcome
+}
+
+/// A release that had another name or namespace is uninstalled first.
+async fn replace_and_run(attempt: &mut Attempt<'_>, inputs: &Inputs) -> Outcome<Ending> {
+    let storage = &attempt.storage;
+    let last = attempt.reconciliation.status().history.first();
+    let renamed = last.filter(|last| (&last.namespace, &last.name) != (&storage.namespace, &storage.name)).cloned();
+    if let Some(old) = renamed {
+        if !attempt.actor.secure_place().await {
+            return attempt.queue().await;
+        }
+        attempt.require_renderable().await?;
+        removal::uninstall(attempt.reconciliation, attempt.actor, &old.namespace, &old.name).await?;
+        attempt.reconciliation.update_status(|edit| edit.status.history.clear()).await?;
+    }
+    attempt.run(inputs).await
 }
 
 /// How things differ from where the last reconciliation ended, whether with a release or out of retries.

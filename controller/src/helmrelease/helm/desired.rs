@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use release::{Composed, Entry, other_entries};
 use tempfile::NamedTempFile;
 use values::Stage;
+use values::helm::ValuesInput;
 use values::helm::schema::{self, ChartInfo};
 use values::mask::Mask;
 
@@ -26,7 +27,7 @@ const DIGEST_KEY_ENTRY: &str = "digestKey";
 pub(super) struct Desired {
     pub chart_file: NamedTempFile,
     pub chart: ChartInfo,
-    pub values: Map,
+    pub values: ValuesInput,
     pub mask: Mask,
     pub warnings: Vec<String>,
     /// Of chart and values. It is keyed, so that nobody who reads the status can test guesses against it.
@@ -89,7 +90,7 @@ pub(super) async fn gather(
     let chart = chart.map_err(|_| Stage::Artifact.error("the chart could not be processed"))??;
 
     let digest = digest_label(&digest_key(reconciliation).await?, &chart.content_digest, &values);
-    Ok(Desired { chart_file, chart, values, mask, warnings, digest })
+    Ok(Desired { chart_file, chart, values: ValuesInput::of(&values), mask, warnings, digest })
 }
 
 /// It is stored, and another result would upgrade every release, so it never changes.

@@ -7,6 +7,7 @@ use release::{Commands, release_name};
 use values::mask::Mask;
 
 use super::chart;
+use super::places::Place;
 use super::runner::{Actor, Runner};
 use super::storage::{Storage, owner_label};
 use crate::helmrelease::reconciliation::Reconciliation;
@@ -45,6 +46,7 @@ pub(super) async fn uninstall(
 }
 
 pub(super) async fn finalize(
+    place: Option<Place>,
     reconciliation: &mut Reconciliation,
     runner: &Runner,
     held: &mut HeldLeases,
@@ -58,7 +60,7 @@ pub(super) async fn finalize(
     }
     if reconciliation.has_finalizer(UNINSTALL_FINALIZER) {
         if let Some(namespace) = &reconciliation.status().storage_namespace {
-            let actor = Actor::new(&context.runtime, runner, &release)?;
+            let actor = Actor::new(&context.runtime, runner, &release)?.with_place(place);
             let name = reconciliation
                 .status()
                 .history

@@ -3,26 +3,23 @@
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::Path;
-use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use api::{HelmRelease, non_empty};
-use document::Map;
 use moka::future::Cache;
 use parking_lot::Mutex;
 use serde_json::json;
 use tempfile::TempDir;
-use tokio::sync::Semaphore;
-use values::helm::{Helm, Invocation};
+use tokio::sync::{OnceCell, Semaphore};
+use values::helm::{Helm, Invocation, ValuesInput};
 use values::mask::Mask;
 
+use super::places::{Place, Places};
 use crate::Options;
 use crate::runtime::names::checked_name;
-use crate::runtime::{Failure, Outcome, Runtime, client_for, give_way};
+use crate::runtime::{Failure, Outcome, Runtime, client_for, give_way, hold_at_first};
 
 const ACCOUNT_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
-const RUNNING_PER_SLOT: usize = 3;
 /// After this long, a helm no longer counts as starting, and its reconciliation gives way to others.
 const START_TIME: Duration = Duration::from_secs(3);
 
@@ -31,10 +28,9 @@ pub(crate) struct Runner {
     config: kube::Config,
     /// Holds charts and helm's caches. Never values.
     pub folder: TempDir,
-    /// For a helm that has just started, and for any helm. One that runs for long only waits for its resources.
+    pub places: Places,
+    /// For a helm that has just started. One that runs for long only waits for its resources.
     starting: Semaphore,
-    running: Semaphore,
-    by_namespace: Cache<String, Arc<Semaphore>>,
     /// By the user that they act as. Each keeps its connection.
     clients: Cache<String, kube::Client>,
     /// The Helm releases being worked on. Two HelmReleases can name the same one.
@@ -60,8 +56,7 @@ impl Runner {
             folder,
             clients,
             starting: Semaphore::new(options.concurrent),
-            running: Semaphore::new(options.concurrent * RUNNING_PER_SLOT),
-            by_namespace: Cache::builder().time_to_idle(Duration::from_secs(3600)).build(),
+            places: Places::new(options.concurrent),
             busy: Mutex::default(),
         })
     }
@@ -108,6 +103,7 @@ pub(crate) struct Actor<'a> {
     pub account: Option<&'a str>,
     user: Option<String>,
     namespace: &'a str,
+    place: OnceCell<Option<Place>>,
 }
 
 impl<'a> Actor<'a> {
@@ -118,7 +114,17 @@ impl<'a> Actor<'a> {
             .map(checked_name)
             .transpose()?
             .map(|name| format!("system:serviceaccount:{}:{name}", release.namespace()));
-        Ok(Self { runtime, runner, account, user, namespace: release.namespace() })
+        Ok(Self { runtime, runner, account, user, namespace: release.namespace(), place: OnceCell::new() })
+    }
+
+    pub fn with_place(self, place: Option<Place>) -> Self {
+        Self { place: OnceCell::new_with(place.map(Some)), ..self }
+    }
+
+    /// Whether its helms can run without waiting for those of other releases. If so, that stays true.
+    pub async fn secure_place(&self) -> bool {
+        let taking = async || self.runner.places.take_if_free(self.namespace).await.map(Some).ok_or(());
+        self.place.get_or_try_init(taking).await.is_ok()
     }
 
     pub async fn client(&self) -> Outcome<kube::Client> {
@@ -134,29 +140,28 @@ impl<'a> Actor<'a> {
     }
 
     /// The error is helm's masked message.
-    pub async fn run(&self, mut invocation: Invocation, values: Option<&Map>, mask: &Mask) -> Result<(), String> {
+    pub async fn run(&self, invocation: Invocation, values: Option<&ValuesInput>, mask: &Mask) -> Result<(), String> {
+        self.run_after(async {}, invocation, values, mask).await
+    }
+
+    /// See [`Helm::run_after`].
+    pub async fn run_after(
+        &self,
+        go_ahead: impl Future<Output = ()>,
+        mut invocation: Invocation,
+        values: Option<&ValuesInput>,
+        mask: &Mask,
+    ) -> Result<(), String> {
         if let Some(user) = &self.user {
             invocation.flag("kube-as-user", user);
         }
-        give_way(START_TIME, self.run_in_turn(&invocation, values, mask)).await.map_err(|error| error.message)
-    }
-
-    async fn run_in_turn(
-        &self,
-        invocation: &Invocation,
-        values: Option<&Map>,
-        mask: &Mask,
-    ) -> Result<(), values::Error> {
-        let runner = self.runner;
-        let new_share = async { Arc::new(Semaphore::new(self.runtime.options.concurrent.div_ceil(2))) };
-        let share = runner.by_namespace.get_with_by_ref(self.namespace, new_share).await;
-        let _of_namespace = share.acquire().await;
-        let _running = runner.running.acquire().await;
-        let starting = runner.starting.acquire().await;
-        self.runtime.metrics.count_helm_run(invocation.command);
-        let mut helm = pin!(runner.helm.run(invocation, values, mask));
-        let quick = tokio::time::timeout(START_TIME, &mut helm).await;
-        drop(starting);
-        if let Ok(outcome) = quick { outcome } else { helm.await }.map(drop)
+        self.place.get_or_init(|| self.runner.places.wait_for(self.namespace)).await;
+        let running = async {
+            let starting = self.runner.starting.acquire().await;
+            self.runtime.metrics.count_helm_run(invocation.command);
+            let helm = Box::pin(self.runner.helm.run_after(go_ahead, &invocation, values, mask));
+            hold_at_first(starting, START_TIME, helm).await
+        };
+        give_way(START_TIME, running).await.map(drop).map_err(|error| error.message)
     }
 }

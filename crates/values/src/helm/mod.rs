@@ -3,4 +3,4 @@
 mod program;
 pub mod schema;
 
-pub use program::{Helm, Invocation};
+pub use program::{Helm, Invocation, ValuesInput};

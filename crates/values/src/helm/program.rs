@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use document::{Map, SecretBytes};
+use document::{Map, SecretBytes, SecretText};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::process::Command;
@@ -35,6 +35,15 @@ pub struct Invocation {
     pub operands: Vec<OsString>,
     /// After this long helm is killed.
     pub deadline: Duration,
+}
+
+/// Values as helm reads them, which takes far less memory than their tree.
+pub struct ValuesInput(SecretText);
+
+impl ValuesInput {
+    pub fn of(values: &Map) -> Self {
+        Self(emit::flow_yaml(values))
+    }
 }
 
 impl Invocation {
@@ -77,6 +86,18 @@ impl Helm {
 
     /// Returns standard output, which can hold secrets.
     pub async fn run(&self, invocation: &Invocation, values: Option<&Map>, mask: &Mask) -> Result<SecretBytes, Error> {
+        self.run_after(async {}, invocation, values.map(ValuesInput::of).as_ref(), mask).await
+    }
+
+    /// As [`Self::run`], but helm gets its values only after `go_ahead`. It starts meanwhile, and changes nothing
+    /// without them.
+    pub async fn run_after(
+        &self,
+        go_ahead: impl Future<Output = ()>,
+        invocation: &Invocation,
+        values: Option<&ValuesInput>,
+        mask: &Mask,
+    ) -> Result<SecretBytes, Error> {
         let fail = |cause: String| Stage::Helm.error(format!("helm {} {cause}", invocation.command));
         let mut command = Command::new(&self.program);
         if let Some(environment) = &self.environment {
@@ -88,8 +109,8 @@ impl Helm {
         command.args(values.map(|_| "--values=-")).arg("--").args(&invocation.operands);
         // Should we die before the values are written, helm must not go on with none, or with half of them.
         // So the opening brace is in the pipe before helm starts, and only the last byte closes it.
-        let text = values.map(emit::flow_yaml).unwrap_or_default();
-        let (opening, rest) = text.expose().split_at(text.expose().len().min(1));
+        let text = values.map_or("", |values| values.0.expose());
+        let (opening, rest) = text.split_at(text.len().min(1));
         let (reader, mut writer) = primed_pipe(opening).map_err(|error| fail(format!("has no pipe: {error}")))?;
         command.stdin(reader).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         let mut child = command.spawn().map_err(|error| {
@@ -100,8 +121,11 @@ impl Helm {
         drop(command);
         let stdout = child.stdout.take();
         let stderr = child.stderr.take();
-        // If helm stops reading, its exit status says why.
-        let feed = async move { _ = writer.write_all(rest.as_bytes()).await };
+        let feed = async move {
+            go_ahead.await;
+            // If helm stops reading, its exit status says why.
+            _ = writer.write_all(rest.as_bytes()).await;
+        };
         let finish =
             async { tokio::join!(feed, collect(stdout, OUTPUT_BYTES), collect(stderr, MESSAGE_BYTES), child.wait()) };
         let outcome = tokio::time::timeout(invocation.deadline, finish).await;
