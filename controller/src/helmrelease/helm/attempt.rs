@@ -1,14 +1,15 @@
 //! Carries out a plan: install or upgrade, test, and remediation.
 
-use api::HelmRelease;
 use api::conditions::{READY, RECONCILING, RELEASED, REMEDIATED, STALLED, TEST_SUCCESS, reason};
 use api::find_condition;
 use api::names::{DIGEST_LABEL, OWNER_LABEL};
 use release::{Action, Commands, HelmStatus, Remediation, Strategy};
+use tokio::sync::Notify;
 
 use super::desired::Desired;
-use super::plan::{Plan, Round, Step, config_digest, failures, plan};
-use super::requests::{acknowledge_request, pending_force, pending_reset};
+use super::plan::{Plan, Step, failures, plan};
+use super::progress::{record_queued, record_start};
+use super::requests::acknowledge_request;
 use super::runner::Actor;
 use super::storage::{Storage, owner_label};
 use crate::helmrelease::decrypt::Inputs;
@@ -57,11 +58,12 @@ impl Attempt<'_> {
         if plan.step != Step::Finish && !self.actor.secure_place().await {
             return self.queue().await;
         }
-        self.begin(&release, plan).await?;
         // A revision that is already there, and may yet fail its tests, is nothing to roll back to.
         let last_good = self.last_good(usize::from(plan.step != Step::Release)).await?;
         if plan.step == Step::Release {
-            self.release(plan.action, last_good, was_server_side).await?;
+            self.release(plan, last_good, was_server_side).await?;
+        } else {
+            record_start(self.reconciliation, self.record, plan, &self.desired, &self.storage.namespace).await?;
         }
         let reason = if plan.action == Action::Install { reason::INSTALL_SUCCEEDED } else { reason::UPGRADE_SUCCEEDED };
         let message = self.describe(&format!("{} succeeded", plan.action.name()));
@@ -96,16 +98,8 @@ impl Attempt<'_> {
         Ok(Ending::Done)
     }
 
-    /// Says that the release is not up to date. `Reconciling` and the last attempt stay, as the next plan reads them.
     pub async fn queue(&mut self) -> Outcome<Ending> {
-        let record = self.record;
-        let recording = self.reconciliation.record_with_warnings(&record.warnings, |edit| {
-            record.write(edit);
-            edit.ours().observed_inputs = None;
-            edit.remove(&[STALLED]);
-            edit.set(READY, State::Unknown, reason::PROGRESSING, "Waiting for the Helm actions of other releases");
-        });
-        recording.await.map(|()| Ending::Queued)
+        record_queued(self.reconciliation, self.record).await.map(|()| Ending::Queued)
     }
 
     fn remediation(&self, action: Action) -> Remediation {
@@ -184,41 +178,8 @@ impl Attempt<'_> {
         })
     }
 
-    /// Records the attempt before anything is run.
-    async fn begin(&mut self, release: &HelmRelease, plan: Plan) -> Outcome<()> {
-        let record = self.record;
-        let running = if plan.step == Step::Test { "test" } else { plan.action.name() };
-        let message = format!("Running '{running}' action");
-        let edit = |edit: &mut Edit<'_>| {
-            record.write(edit);
-            let status = &mut *edit.status;
-            if plan.round == Round::First {
-                status.failures = None;
-                status.install_failures = None;
-                status.upgrade_failures = None;
-            }
-            status.storage_namespace = Some(self.storage.namespace.clone());
-            status.last_attempted_generation = release.metadata.generation;
-            status.last_attempted_revision = Some(self.desired.chart.version.clone());
-            status.last_attempted_config_digest = Some(config_digest(&self.desired.digest));
-            status.last_attempted_release_action = Some(plan.action.name().into());
-            if let Some(request) = pending_force(release) {
-                status.last_handled_force_at = Some(request.clone());
-            }
-            if let Some(request) = pending_reset(release) {
-                status.last_handled_reset_at = Some(request.clone());
-            }
-            if plan.step != Step::Finish {
-                edit.ours().observed_inputs = None;
-                edit.remove(&[STALLED, TEST_SUCCESS]);
-                edit.set(RECONCILING, State::True, reason::PROGRESSING, &message);
-                edit.set(READY, State::Unknown, reason::PROGRESSING, &message);
-            }
-        };
-        self.reconciliation.record_with_warnings(&record.warnings, edit).await
-    }
-
-    async fn release(&mut self, action: Action, last_good: Option<i64>, was_server_side: bool) -> Outcome<()> {
+    async fn release(&mut self, plan: Plan, last_good: Option<i64>, was_server_side: bool) -> Outcome<()> {
+        let action = plan.action;
         let chart = self.desired.chart_file.path();
         let version_before = self.storage.latest().map(|latest| latest.version);
         let (mut run, failed) = match action {
@@ -230,7 +191,15 @@ impl Attempt<'_> {
         }
         let owner = owner_label(&self.reconciliation.release);
         run.flag("labels", format!("{DIGEST_LABEL}={},{OWNER_LABEL}={owner}", self.desired.digest));
-        let outcome = self.actor.run(run, Some(&self.desired.values), &self.desired.mask).await;
+        // helm takes longer to start than the status to be written, so both happen at once.
+        let is_recorded = Notify::new();
+        let recording = async {
+            record_start(self.reconciliation, self.record, plan, &self.desired, &self.storage.namespace).await?;
+            is_recorded.notify_one();
+            Outcome::Ok(())
+        };
+        let running = self.actor.run_after(is_recorded.notified(), run, Some(&self.desired.values), &self.desired.mask);
+        let ((), outcome) = tokio::try_join!(recording, async { Ok(running.await) })?;
         self.storage.refresh().await?;
         let Err(message) = outcome else { return Ok(()) };
         let failure = Failure::retry(failed, message);

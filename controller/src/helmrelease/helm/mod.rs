@@ -6,6 +6,7 @@ mod delivery;
 mod desired;
 mod places;
 mod plan;
+mod progress;
 mod removal;
 mod report;
 mod requests;
