@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use serde::{Deserialize, Deserializer, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// Longer ones are cut to this, so that adding one to a time cannot overflow.
 const LONGEST: Duration = Duration::from_secs(10 * 365 * 86400);
@@ -27,6 +27,13 @@ impl FromStr for GoDuration {
 impl fmt::Display for GoDuration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}s", self.0.as_secs_f64())
+    }
+}
+
+impl Serialize for GoDuration {
+    /// A fraction would not always read back the same.
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{}s{}ns", self.0.as_secs(), self.0.subsec_nanos()))
     }
 }
 

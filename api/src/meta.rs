@@ -69,6 +69,14 @@ pub(crate) fn to_json(metadata: &ObjectMeta) -> serde_json::Value {
     json
 }
 
+pub(crate) fn without_nulls(mut json: serde_json::Value) -> serde_json::Value {
+    if let Some(fields) = json.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+        fields.values_mut().for_each(|value| *value = without_nulls(value.take()));
+    }
+    json
+}
+
 /// Implements `kube::Resource` for a type with a `metadata` field. kube's derive of that name only copies the names
 /// of a type that has them already, and there is none for Flux's kinds.
 macro_rules! resource {

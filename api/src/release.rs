@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+use crate::meta::without_nulls;
 use crate::names::{VALUES_KEY, VALUES_SECRET_SUFFIX};
 use crate::{
     ActionOptions, ChartSpec, Decryption, FilesSourceRef, GoDuration, SourceRef, Status, TestOptions, ValuesBinding,
@@ -228,14 +229,6 @@ impl HelmRelease {
     pub fn has_our_reference(&self) -> bool {
         self.spec.values_from.iter().any(|entry| self.is_our_reference(entry))
     }
-}
-
-fn without_nulls(mut json: serde_json::Value) -> serde_json::Value {
-    if let Some(fields) = json.as_object_mut() {
-        fields.retain(|_, value| !value.is_null());
-        fields.values_mut().for_each(|value| *value = without_nulls(value.take()));
-    }
-    json
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{GoDuration, LocalRef, SourceKind};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SourceRef {
     pub kind: SourceKind,
     pub name: String,
@@ -38,17 +38,20 @@ crate::meta::resource!(
     SourceKind::plural
 );
 
+impl Source {
+    /// JSON that reads back as this object. `None` if it has earlier artifacts, which no JSON may claim.
+    pub fn to_compact_json(&self) -> Option<String> {
+        let fields = || serde_json::json!({"metadata": self.metadata, "spec": self.spec, "status": self.status});
+        self.earlier_artifacts.is_empty().then(|| crate::meta::without_nulls(fields()).to_string())
+    }
+}
+
 fn without_writers<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
     Ok(ObjectMeta { managed_fields: None, ..crate::meta::lean(deserializer)? })
 }
 
-/// A controller keeps a source for each release.
-fn without_spare_room<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Condition>, D::Error> {
-    Box::<[Condition]>::deserialize(deserializer).map(Vec::from)
-}
-
 /// A HelmChart's spec, which is also a HelmRelease's chart template.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ChartSpec {
     pub chart: String,
@@ -87,22 +90,56 @@ pub struct Verify {
     pub secret_ref: Option<LocalRef>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct SourceStatus {
     pub observed_generation: Option<i64>,
-    #[serde(deserialize_with = "without_spare_room")]
     pub conditions: Vec<Condition>,
     pub artifact: Option<SourceArtifact>,
     pub observed_source_artifact_revision: Option<String>,
     pub observed_chart_name: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SourceArtifact {
     pub url: String,
     pub revision: String,
     pub digest: String,
     pub size: Option<i64>,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn compact_json_reads_back_the_same() {
+        let chart = json!({
+            "metadata": {"name": "shop", "generation": 2, "labels": {"a": "b"}},
+            "spec": {
+                "chart": "shop", "version": "1.x", "sourceRef": {"kind": "HelmRepository", "name": "charts"},
+                "interval": "1h0.1s", "reconcileStrategy": "Revision", "valuesFiles": ["a.yaml"],
+                "ignoreMissingValuesFiles": true, "verify": {"provider": "cosign", "secretRef": {"name": "key"}},
+            },
+            "status": {
+                "observedGeneration": 2, "observedSourceArtifactRevision": "main@sha1:1", "observedChartName": "shop",
+                "artifact": {"url": "http://source/shop.tgz", "revision": "1.0.0", "digest": "sha256:1", "size": 9},
+                "conditions": [{
+                    "type": "Ready", "status": "True", "reason": "Succeeded", "message": "\"stored\"",
+                    "observedGeneration": 2, "lastTransitionTime": "2026-01-01T00:00:00Z",
+                }],
+            },
+        });
+        let external = json!({"metadata": {"name": "shop"}, "spec": {"sourceRef": {"kind": "Other", "name": "a"}}});
+        for fields in [chart, external] {
+            let mut source: Source = serde_json::from_value(fields).unwrap();
+            let again: Source = serde_json::from_str(&source.to_compact_json().unwrap()).unwrap();
+            assert_eq!(format!("{again:?}"), format!("{source:?}"));
+            source.earlier_artifacts.push(SourceArtifact::default());
+            assert_eq!(source.to_compact_json(), None);
+        }
+    }
 }

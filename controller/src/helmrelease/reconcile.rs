@@ -41,8 +41,8 @@ impl HelmReleases {
         let context = Context {
             runtime: runtime.clone(),
             tenants: tenants.clone(),
-            releases: Arc::new(Objects::kept_as(HelmRelease::to_compact_json)),
-            sources: Arc::default(),
+            releases: Arc::new(Objects::kept_as(|release: &HelmRelease| Some(release.to_compact_json()))),
+            sources: Arc::new(Objects::kept_as(Source::to_compact_json)),
             kustomizations: Arc::default(),
             unwritten: Default::default(),
             downloader: Downloader::new(helm.is_some())?,

@@ -13,7 +13,7 @@ use super::{Key, Kind};
 /// Our own writes are put here too, so the watch's later echo of an older state is ignored.
 pub(crate) struct Objects<K> {
     entries: Mutex<HashMap<Key, Entry<K>>>,
-    to_json: Option<fn(&K) -> String>,
+    to_json: fn(&K) -> Option<String>,
 }
 
 #[derive(Clone)]
@@ -37,7 +37,7 @@ pub(crate) enum Put<K> {
 
 impl<K> Default for Objects<K> {
     fn default() -> Self {
-        Self { entries: Mutex::default(), to_json: None }
+        Self { entries: Mutex::default(), to_json: |_| None }
     }
 }
 
@@ -52,14 +52,15 @@ impl<K: DeserializeOwned> Entry<K> {
 
 impl<K: Resource + Clone + DeserializeOwned> Objects<K> {
     /// For a kind with many objects. As JSON one takes a third of the memory, and is parsed whenever it is read.
-    pub fn kept_as(to_json: fn(&K) -> String) -> Self {
-        Self { to_json: Some(to_json), ..Self::default() }
+    /// One that has no JSON stays parsed.
+    pub fn kept_as(to_json: fn(&K) -> Option<String>) -> Self {
+        Self { to_json, ..Self::default() }
     }
 
     fn entry(&self, object: Arc<K>) -> Entry<K> {
         let version = version_of(object.meta());
-        let form = match self.to_json {
-            Some(to_json) => Form::Json(to_json(&object).into()),
+        let form = match (self.to_json)(&object) {
+            Some(json) => Form::Json(json.into()),
             None => Form::Parsed(object),
         };
         Entry { version, form }
