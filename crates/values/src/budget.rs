@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// A job that needs more gets all of it, and so runs alone. The limits on a file keep that one within about 350 MiB.
@@ -35,7 +35,12 @@ pub(crate) async fn compute<T: Send + 'static>(file: &[u8], work: impl FnOnce() 
         Builder::new_current_thread().max_blocking_threads(1).thread_keep_alive(Duration::from_secs(3600)).build().ok()
     });
     let is_large = file.len() > LARGE_FILE_BYTES || (file.len() > LARGE_FILE_BYTES / 100 && file.contains(&b'*'));
-    if is_large { ONE_THREAD.as_ref()?.spawn_blocking(work).await.ok() } else { sops::compute(work).await }
+    let has_threads = Handle::current().runtime_flavor() != RuntimeFlavor::CurrentThread;
+    if is_large && has_threads {
+        ONE_THREAD.as_ref()?.spawn_blocking(work).await.ok()
+    } else {
+        sops::compute(work).await
+    }
 }
 
 /// From above, and without parsing.
