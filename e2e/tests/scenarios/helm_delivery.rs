@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use e2e::cluster::condition;
+use e2e::cluster::{condition, path};
 use e2e::control_plane::ControlPlane;
 use e2e::process::{run, scratch, write_file};
 use e2e::tenant::{SECRETS, SHOP, with_password};
@@ -16,6 +16,7 @@ pub fn trials() -> Vec<Trial> {
         two_tenants_have_their_own_keys,
         a_service_account_without_rights_installs_nothing,
         a_killed_helm_leaves_no_pending_release,
+        helm_changes_nothing_before_the_attempt_is_recorded,
         helm_gets_values_on_standard_input_only,
         a_release_of_helm_controller_is_refused,
         a_renamed_release_replaces_the_old_one,
@@ -143,6 +144,37 @@ fn a_killed_helm_leaves_no_pending_release() {
     team.wait_for_password(SHOP, "CANARY-3");
     assert_eq!(team.revision_states(SHOP), ["superseded", "failed", "deployed"]);
     team.wait_for_event("PendingRelease");
+}
+
+fn helm_changes_nothing_before_the_attempt_is_recorded() {
+    let world = World::start("helm", &[]);
+    let team = world.tenant();
+    team.deploy_password("CANARY-1", &json!({}));
+    // This webhook never answers, so the write fails only after helm could have finished.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let is_start =
+        "object.kind == 'HelmRelease' && object.status.conditions.exists(c, c.message.startsWith('Running'))";
+    let webhook = json!({
+        "name": "silent.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 4,
+        "clientConfig": {"url": format!("https://{}", silent.local_addr().unwrap())},
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": team.namespace}},
+        "rules": [{"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["*"], "resources": ["configmaps", "helmreleases/status"]}],
+        "matchConditions": [{"name": "start", "expression": format!("request.name == 'probe' || {is_start}")}],
+    });
+    let kind = "ValidatingWebhookConfiguration";
+    world.cluster().apply(&json!({
+        "apiVersion": "admissionregistration.k8s.io/v1", "kind": kind,
+        "metadata": {"name": team.namespace}, "webhooks": [webhook],
+    }));
+    let probe = team.object("v1", "ConfigMap", "probe", &json!({}));
+    let dry_run = path("ConfigMap", &team.namespace, "") + "?dryRun=All";
+    wait_until("the webhook", || world.cluster().request("POST", &dry_run, &probe).is_err());
+
+    team.push_password("CANARY-2");
+    team.wait_for_message(SHOP, "Ready", "APIError", "silent.example.com");
+    assert_eq!(team.revision_states(SHOP), ["deployed"]);
+    world.cluster().delete(kind, "", &team.namespace);
+    team.wait_for_password(SHOP, "CANARY-2");
 }
 
 fn helm_gets_values_on_standard_input_only() {
