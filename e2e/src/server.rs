@@ -11,6 +11,17 @@ pub struct Server {
 }
 
 impl Server {
+    /// Serves `content` at 200 KB a second.
+    pub fn slow(content: Vec<u8>) -> Self {
+        Self::start(Router::new().fallback(move || async move {
+            let chunks: Vec<Vec<u8>> = content.chunks(20_000).map(Vec::from).collect();
+            axum::body::Body::from_stream(futures::StreamExt::then(futures::stream::iter(chunks), async |chunk| {
+                tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+                std::io::Result::Ok(chunk)
+            }))
+        }))
+    }
+
     pub fn start(routes: Router) -> Self {
         let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());

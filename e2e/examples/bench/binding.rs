@@ -21,6 +21,16 @@ pub fn chart_ref() -> Json {
     json!({"chart": null, "chartRef": {"kind": "HelmChart", "name": SHOP}})
 }
 
+/// For a release whose chart and files are in `namespace`.
+pub fn files_from(namespace: &str, source: &str, files: &[&str]) -> Json {
+    json!({
+        "chart": null,
+        "chartRef": {"kind": "HelmChart", "name": SHOP, "namespace": namespace},
+        "valuesFilesSourceRef": {"kind": "GitRepository", "name": source, "namespace": namespace},
+        "valuesFilesEncrypted": files,
+    })
+}
+
 pub fn package(team: &Tenant, version: &str) -> Vec<u8> {
     team.write_encrypted(SECRETS, &format!("db: {{password: '{version}'}}\n{}", values_yaml(50)));
     package_chart(&team.folder.join("charts/shop"), version)
@@ -39,7 +49,7 @@ pub fn create_all(cluster: &Cluster, objects: impl Iterator<Item = Json>) {
     }));
 }
 
-fn is_bound(release: &Json) -> bool {
+pub fn is_bound(release: &Json) -> bool {
     let decrypted = condition(release, "ValuesDecrypted");
     decrypted["status"] == "True" && decrypted["observedGeneration"] == release["metadata"]["generation"]
 }
@@ -167,7 +177,7 @@ impl Fleet {
     }
 }
 
-fn new_world() -> World {
+pub fn new_world() -> World {
     World::new(ControlPlane::start(true), "flux", &[])
 }
 

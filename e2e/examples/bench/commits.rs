@@ -6,7 +6,7 @@ use e2e::tenant::{SHOP, Tenant};
 use e2e::world::World;
 use e2e::{Json, json};
 
-use crate::binding::{WRITES, api_requests, create_all, package, settled_writes, time_to_bind};
+use crate::binding::{WRITES, api_requests, create_all, files_from, package, settled_writes, time_to_bind};
 use crate::measure::{medians, plain_row, row, time_until, values_yaml};
 
 const RELEASES: usize = 1000;
@@ -31,14 +31,7 @@ impl Monorepo {
     }
 
     fn release(&self, team: &Tenant, name: &str, source: &str, index: usize) -> Json {
-        let namespace = &self.owner.namespace;
-        let spec = json!({
-            "chart": null,
-            "chartRef": {"kind": "HelmChart", "name": SHOP, "namespace": namespace},
-            "valuesFilesSourceRef": {"kind": "GitRepository", "name": source, "namespace": namespace},
-            "valuesFilesEncrypted": [self.files[index].0],
-        });
-        team.release_manifest(name, &spec)
+        team.release_manifest(name, &files_from(&self.owner.namespace, source, &[&self.files[index].0]))
     }
 }
 

@@ -3,12 +3,13 @@
 mod artifacts;
 mod binding;
 mod commits;
+mod loads;
 mod measure;
 mod releasing;
 mod repository;
 mod values;
 
-const PARTS: [(&str, fn()); 11] = [
+const PARTS: [(&str, fn()); 12] = [
     ("values", values::run),
     ("scale", binding::cold_start),
     ("strangers", binding::among_strangers),
@@ -16,6 +17,7 @@ const PARTS: [(&str, fn()); 11] = [
     ("commits", commits::run),
     ("latency", binding::latency),
     ("artifacts", artifacts::run),
+    ("loads", loads::run),
     ("helm", releasing::against_bare_helm),
     ("flux", releasing::against_secret_generator),
     ("growth", repository::growth),

@@ -122,14 +122,7 @@ fn a_slow_download_that_progresses_finishes() {
     team.commit();
     let archive = archive_folder(&team.folder);
     let mut artifact = team.stage.artifacts.serve("main@sha1:slow", archive.clone());
-    // 200 KB a second.
-    let slow = Server::start(Router::new().fallback(move || async move {
-        let chunks: Vec<Vec<u8>> = archive.chunks(20_000).map(Vec::from).collect();
-        axum::body::Body::from_stream(futures::StreamExt::then(futures::stream::iter(chunks), async |chunk| {
-            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
-            std::io::Result::Ok(chunk)
-        }))
-    }));
+    let slow = Server::slow(archive);
     artifact["url"] = slow.url.clone().into();
     set_artifact(world.cluster(), &team.get("GitRepository", SHOP).unwrap(), &artifact, &json!({}));
     team.apply_release(SHOP, &with_file(SECRETS, &team.namespace));
