@@ -22,6 +22,7 @@ mod sops_secret;
 mod sources;
 mod target_path;
 mod upgrade;
+mod waiting_helms;
 
 fn main() -> std::process::ExitCode {
     let modules = [
@@ -47,6 +48,7 @@ fn main() -> std::process::ExitCode {
         sources::trials(),
         target_path::trials(),
         upgrade::trials(),
+        waiting_helms::trials(),
     ];
     e2e::run_trials(modules.into_iter().flatten().collect())
 }

@@ -3,10 +3,11 @@
 use api::conditions::{READY, RECONCILING, RELEASED, REMEDIATED, STALLED, TEST_SUCCESS, reason};
 use api::find_condition;
 use api::names::{DIGEST_LABEL, OWNER_LABEL};
-use release::{Action, Commands, HelmStatus, Remediation, Strategy};
+use release::{Action, Commands, Remediation, Strategy};
 use tokio::sync::Notify;
 
 use super::desired::Desired;
+use super::leftovers::{self, Way};
 use super::plan::{Plan, Step, failures, plan};
 use super::progress::{record_queued, record_start};
 use super::requests::acknowledge_request;
@@ -46,7 +47,7 @@ struct Remedy {
 impl Attempt<'_> {
     /// On success, the status records `inputs` as settled.
     pub async fn run(&mut self, inputs: &Inputs) -> Outcome<Ending> {
-        let was_server_side = self.clear_leftovers().await?;
+        let Way::Clear { was_server_side } = leftovers::clear(self).await? else { return self.queue().await };
         let release = self.reconciliation.latest.clone();
         if release.metadata.generation != self.reconciliation.release.metadata.generation {
             return Err(Failure::stale());
@@ -98,7 +99,7 @@ impl Attempt<'_> {
         Ok(Ending::Done)
     }
 
-    pub async fn queue(&mut self) -> Outcome<Ending> {
+    async fn queue(&mut self) -> Outcome<Ending> {
         record_queued(self.reconciliation, self.record).await.map(|()| Ending::Queued)
     }
 
@@ -138,44 +139,6 @@ impl Attempt<'_> {
                 edit(status);
             })
             .await
-    }
-
-    /// Finishes what a killed helm left, and removes a release of another chart, as Flux does.
-    /// Returns whether the current revision was applied server-side.
-    async fn clear_leftovers(&mut self) -> Outcome<bool> {
-        let Some(current) = self.storage.current().cloned() else { return Ok(false) };
-        if current.status.is_pending() {
-            self.storage.unlock(current.version).await?;
-            let message =
-                format!("revision {} was left {}, and is now marked failed", current.version, current.status.name());
-            self.reconciliation.announce(Tone::Info, reason::PENDING_RELEASE, &message);
-        }
-        let stored = self.storage.read(current.version).await?;
-        stored.add_values_to(&mut self.desired.mask);
-        let keeps_release =
-            self.reconciliation.release.spec.upgrade.chart_name_change_strategy.as_deref() == Some("InPlaceUpdate");
-        if current.status == HelmStatus::Uninstalling
-            || (stored.chart_name() != self.desired.chart.name && !keeps_release)
-        {
-            self.require_renderable().await?;
-            let outcome = self.actor.run(self.commands.uninstall(), None, &self.desired.mask).await;
-            outcome.map_err(|message| Failure::retry(reason::UNINSTALL_FAILED, message))?;
-            self.storage.refresh().await?;
-        }
-        Ok(stored.was_server_side())
-    }
-
-    /// Before a release is uninstalled to make way, its successor must at least render.
-    pub async fn require_renderable(&self) -> Outcome<()> {
-        let mut render = self.commands.template(self.desired.chart_file.path());
-        render.flag("dry-run", "server").switch("take-ownership", true);
-        let outcome = self.actor.run(render, Some(&self.desired.values), &self.desired.mask).await;
-        outcome.map_err(|message| {
-            Failure::retry(
-                reason::INSTALL_FAILED,
-                format!("the old release stays, as the new one does not render: {message}"),
-            )
-        })
     }
 
     async fn release(&mut self, plan: Plan, last_good: Option<i64>, was_server_side: bool) -> Outcome<()> {

@@ -25,7 +25,7 @@ use crate::helmrelease::vault_leases::HeldLeases;
 use crate::runtime::names::checked_name;
 use crate::runtime::{Failure, Kind, Outcome, hold_at_first};
 
-/// helm takes most memory while it reads the values. After this long it only waits, and others get the budget.
+/// helm takes most memory while it reads the values. An attempt that takes longer is most likely waiting, and gives its share up.
 const SHARE_TIME: Duration = Duration::from_secs(10);
 
 pub(crate) async fn reconcile(
@@ -149,7 +149,7 @@ async fn converge(
     // Large files hold one of the few places for large downloads.
     drop(files);
     let mut attempt = Attempt { reconciliation, actor, commands, storage, desired, record: &record };
-    let outcome = hold_at_first(share, SHARE_TIME, Box::pin(replace_and_run(&mut attempt, inputs))).await;
+    let outcome = hold_at_first(share, SHARE_TIME, Box::pin(attempt.run(inputs))).await;
     if outcome.as_ref().is_err_and(|failure| failure.reason == reason::RETRIES_EXCEEDED) {
         // Nothing will be tried until an input changes, so the next reconciliations need not decrypt.
         let recording = reconciliation.update_status(|edit| {
@@ -159,22 +159,6 @@ async fn converge(
         recording.await?;
     }
     outcome
-}
-
-/// A release that had another name or namespace is uninstalled first.
-async fn replace_and_run(attempt: &mut Attempt<'_>, inputs: &Inputs) -> Outcome<Ending> {
-    let storage = &attempt.storage;
-    let last = attempt.reconciliation.status().history.first();
-    let renamed = last.filter(|last| (&last.namespace, &last.name) != (&storage.namespace, &storage.name)).cloned();
-    if let Some(old) = renamed {
-        if !attempt.actor.secure_place().await {
-            return attempt.queue().await;
-        }
-        attempt.require_renderable().await?;
-        removal::uninstall(attempt.reconciliation, attempt.actor, &old.namespace, &old.name).await?;
-        attempt.reconciliation.update_status(|edit| edit.status.history.clear()).await?;
-    }
-    attempt.run(inputs).await
 }
 
 /// How things differ from where the last reconciliation ended, whether with a release or out of retries.

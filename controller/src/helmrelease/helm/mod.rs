@@ -4,6 +4,7 @@ mod attempt;
 mod chart;
 mod delivery;
 mod desired;
+mod leftovers;
 mod places;
 mod plan;
 mod progress;

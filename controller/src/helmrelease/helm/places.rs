@@ -41,7 +41,7 @@ impl Places {
         Some(Place { _permits: [of_namespace, in_all] })
     }
 
-    /// This can take as long as another release's `timeout`, so hold nothing that others need.
+    /// This can take as long as another release's `timeout`.
     pub async fn wait_for(&self, namespace: &str) -> Option<Place> {
         let waiting = async {
             let of_namespace = self.of_namespace(namespace).await.acquire_owned().await.ok()?;

@@ -22,7 +22,17 @@ pub(super) async fn record_queued(reconciliation: &mut Reconciliation, record: &
     reconciliation.record_with_warnings(&record.warnings, edit).await
 }
 
-/// Nothing may change in the cluster before this has succeeded.
+/// Fails as stale if the spec has changed, as by `suspend`.
+pub(super) async fn record_replacing(reconciliation: &mut Reconciliation) -> Outcome<()> {
+    let edit = |edit: &mut Edit<'_>| {
+        edit.ours().observed_inputs = None;
+        edit.remove(&[STALLED]);
+        edit.set(READY, State::Unknown, reason::PROGRESSING, "Running 'uninstall' action");
+    };
+    reconciliation.update_status_of_this_spec(edit).await
+}
+
+/// helm may act on the plan only once this has succeeded.
 pub(super) async fn record_start(
     reconciliation: &mut Reconciliation,
     record: &Record,
