@@ -12,6 +12,7 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
@@ -36,6 +37,7 @@ pub(crate) struct Queue {
     slots: Arc<Semaphore>,
     running: Arc<Semaphore>,
     under_way: TaskTracker,
+    draining: CancellationToken,
 }
 
 impl Queue {
@@ -50,6 +52,7 @@ impl Queue {
             slots: Arc::new(Semaphore::new(concurrent)),
             running: Arc::new(Semaphore::new(concurrent * WAITING_PER_SLOT)),
             under_way: TaskTracker::new(),
+            draining: CancellationToken::new(),
         }
     }
 
@@ -79,7 +82,13 @@ impl Queue {
     /// Starts no more reconciliations, and waits for those under way.
     pub async fn drain(&self) {
         self.under_way.close();
+        self.draining.cancel();
         self.under_way.wait().await;
+    }
+
+    /// For a wait that a shutdown should not sit out.
+    pub async fn unless_draining<T>(&self, waiting: impl Future<Output = T>) -> Option<T> {
+        self.draining.run_until_cancelled(waiting).await
     }
 
     fn namespace_slots(&self, namespace: &str) -> Arc<Semaphore> {

@@ -38,7 +38,8 @@ pub(crate) async fn reconcile(
         // It waits with no values in memory, and then starts afresh: they may be many commits old by then.
         let context = reconciliation.context.clone();
         let mut renewer = Reconciliation::new(context.clone(), reconciliation.latest.clone());
-        place = held.renew_during(&mut renewer, runner.places.wait_for(reconciliation.release.namespace())).await;
+        let waiting = context.runtime.queue.unless_draining(runner.places.wait_for(reconciliation.release.namespace()));
+        place = held.renew_during(&mut renewer, waiting).await.ok_or_else(Failure::stale)?;
         let release = context.releases.get(&reconciliation.key()).ok_or_else(Failure::stale)?;
         *reconciliation = Reconciliation::new(context, release);
         *held = HeldLeases::load_and_renew(reconciliation).await?;
