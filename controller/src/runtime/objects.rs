@@ -45,21 +45,22 @@ impl<K: DeserializeOwned> Entry<K> {
     fn into_object(self) -> Arc<K> {
         match self.form {
             Form::Parsed(object) => object,
-            Form::Json(json) => Arc::new(serde_json::from_str(&json).expect("it was written from such an object")),
+            Form::Json(json) => Arc::new(serde_json::from_str(&json).expect("it has been read before")),
         }
     }
 }
 
 impl<K: Resource + Clone + DeserializeOwned> Objects<K> {
     /// For a kind with many objects. As JSON one takes a third of the memory, and is parsed whenever it is read.
-    /// One that has no JSON stays parsed.
+    /// One stays parsed unless it has JSON that reads back, which a time in an odd year prevents.
     pub fn kept_as(to_json: fn(&K) -> Option<String>) -> Self {
         Self { to_json, ..Self::default() }
     }
 
     fn entry(&self, object: Arc<K>) -> Entry<K> {
         let version = version_of(object.meta());
-        let form = match (self.to_json)(&object) {
+        let json = (self.to_json)(&object).filter(|json| serde_json::from_str::<K>(json).is_ok());
+        let form = match json {
             Some(json) => Form::Json(json.into()),
             None => Form::Parsed(object),
         };
@@ -104,5 +105,25 @@ impl<K: Resource + Clone + DeserializeOwned> Objects<K> {
     pub fn all(&self) -> impl Iterator<Item = Arc<K>> {
         let entries: Vec<Entry<K>> = self.entries.lock().values().cloned().collect();
         entries.into_iter().map(Entry::into_object)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use api::{Source, SourceKind};
+
+    use super::*;
+
+    #[test]
+    fn an_object_whose_json_does_not_read_back_is_still_kept() {
+        // In UTC this is in the year -1, which is written in a form that is not read.
+        let text = r#"{"metadata": {"name": "shop"}, "status": {"conditions": [
+            {"type": "Ready", "status": "True", "reason": "", "message": "", "lastTransitionTime": "0000-01-01T00:00:00+01:00"}
+        ]}}"#;
+        let source: Arc<Source> = serde_json::from_str(text).unwrap();
+        let key = Kind::Source(SourceKind::HelmChart).key_of(&source.metadata);
+        let objects = Objects::kept_as(Source::to_compact_json);
+        objects.put(&key, source.clone());
+        assert_eq!(objects.get(&key).unwrap().status, source.status);
     }
 }
