@@ -16,7 +16,7 @@ const LARGE_FILE_BYTES: usize = 256 << 10;
 
 static BUDGET: Semaphore = Semaphore::const_new(BUDGET_BYTES);
 
-/// Keep it for as long as the values.
+/// Keep it for as long as the parsed values.
 #[derive(Default)]
 pub struct Share {
     _permit: Option<SemaphorePermit<'static>>,
@@ -28,7 +28,7 @@ pub async fn share_for<'a>(files: impl IntoIterator<Item = &'a [u8]>) -> Share {
     Share { _permit: if needed > SMALL_JOB_BYTES { BUDGET.acquire_many(needed as u32).await.ok() } else { None } }
 }
 
-/// Runs work on a file off the async runtime. `None` if it panicked.
+/// As [`sops::compute`], for work on a file.
 pub(crate) async fn compute<T: Send + 'static>(file: &[u8], work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
     // The allocator keeps what a thread has freed for that thread, so large jobs on several would add up.
     static ONE_THREAD: LazyLock<Option<Runtime>> = LazyLock::new(|| {
