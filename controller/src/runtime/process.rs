@@ -38,6 +38,7 @@ pub(crate) async fn run(
     };
     tokio::select! {
         outcome = work => return outcome,
+        () = runtime.watch_ended.cancelled() => anyhow::bail!("a watch has ended; exiting so as not to act on old objects"),
         _ = signals.terminate.recv() => {}
         _ = signals.interrupt.recv() => {}
     }

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::core::NamespaceResourceScope;
 use kube::{Api, Client, Resource};
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 use super::backlog::Backlog;
 use super::epoch::Epochs;
@@ -32,6 +33,8 @@ pub(crate) struct Runtime {
     pub metrics: Arc<Metrics>,
     /// Tells the setup checks to run again.
     pub watch_failed: Notify,
+    /// Only a panic ends a watch.
+    pub watch_ended: CancellationToken,
 }
 
 impl Runtime {
@@ -47,6 +50,7 @@ impl Runtime {
             backlog: Backlog::default(),
             events: Events::new(client.clone(), options.events_addr.clone())?,
             watch_failed: Notify::new(),
+            watch_ended: CancellationToken::new(),
             metrics,
             config,
             client,

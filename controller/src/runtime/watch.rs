@@ -166,6 +166,7 @@ async fn run<K>(
     let (first_list, first_list_ended) = oneshot::channel::<()>();
     let mut first_list = Some(first_list);
     tokio::spawn(async move {
+        let _on_end = runtime.watch_ended.clone().drop_guard();
         let start = || watcher::watcher(api.clone(), config.clone()).default_backoff().boxed();
         let mut events = start();
         while let Some(event) = events.next().await {
