@@ -17,7 +17,7 @@ test:
 test-installed: dist
 	e2e/with-tools test e2e/installed dist/$(ARCHIVE).tar.gz
 
-# ONLY=values|scale|strangers|shards|commits|latency|artifacts|helm|flux|growth|cluster runs one part.
+# ONLY=values|scale|strangers|shards|commits|latency|artifacts|loads|helm|flux|growth|cluster runs one part.
 bench:
 	cargo build --profile dist --locked --package flux-sops
 	cargo build --release --locked --package flux-sops-e2e --example bench
