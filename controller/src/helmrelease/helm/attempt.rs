@@ -7,7 +7,7 @@ use release::{Action, Commands, Remediation, Strategy};
 use tokio::sync::Notify;
 
 use super::desired::Desired;
-use super::leftovers::{self, Way};
+use super::leftovers::{Cleanup, Way};
 use super::plan::{Plan, Step, failures, plan};
 use super::progress::{record_queued, record_start};
 use super::requests::acknowledge_request;
@@ -47,7 +47,14 @@ struct Remedy {
 impl Attempt<'_> {
     /// On success, the status records `inputs` as settled.
     pub async fn run(&mut self, inputs: &Inputs) -> Outcome<Ending> {
-        let Way::Clear { was_server_side } = leftovers::clear(self).await? else { return self.queue().await };
+        let cleanup = Cleanup {
+            reconciliation: self.reconciliation,
+            actor: self.actor,
+            commands: &self.commands,
+            storage: &mut self.storage,
+            desired: &mut self.desired,
+        };
+        let Way::Clear { was_server_side } = cleanup.run().await? else { return self.queue().await };
         let release = self.reconciliation.latest.clone();
         if release.metadata.generation != self.reconciliation.release.metadata.generation {
             return Err(Failure::stale());

@@ -1,11 +1,14 @@
 //! Clears the way for an attempt: a release under an old name or of another chart, and what a killed helm left.
 
 use api::conditions::reason;
-use release::HelmStatus;
+use release::{Commands, HelmStatus};
 
-use super::attempt::Attempt;
+use super::desired::Desired;
 use super::progress::record_replacing;
 use super::removal;
+use super::runner::Actor;
+use super::storage::Storage;
+use crate::helmrelease::reconciliation::Reconciliation;
 use crate::runtime::events::Tone;
 use crate::runtime::{Failure, Outcome};
 
@@ -16,54 +19,64 @@ pub(super) enum Way {
     Blocked,
 }
 
-pub(super) async fn clear(attempt: &mut Attempt<'_>) -> Outcome<Way> {
-    let storage = &attempt.storage;
-    let last = attempt.reconciliation.status().history.first();
-    let renamed = last.filter(|last| (&last.namespace, &last.name) != (&storage.namespace, &storage.name)).cloned();
-    if let Some(old) = renamed {
-        if !attempt.actor.secure_place().await {
-            return Ok(Way::Blocked);
-        }
-        prepare_to_replace(attempt).await?;
-        removal::uninstall(attempt.reconciliation, attempt.actor, &old.namespace, &old.name).await?;
-        attempt.reconciliation.update_status(|edit| edit.status.history.clear()).await?;
-    }
-    clear_current(attempt).await
+pub(super) struct Cleanup<'a> {
+    pub reconciliation: &'a mut Reconciliation,
+    pub actor: &'a Actor<'a>,
+    pub commands: &'a Commands<'a>,
+    pub storage: &'a mut Storage,
+    pub desired: &'a mut Desired,
 }
 
-async fn clear_current(attempt: &mut Attempt<'_>) -> Outcome<Way> {
-    let Some(current) = attempt.storage.current().cloned() else { return Ok(Way::Clear { was_server_side: false }) };
-    if current.status.is_pending() {
-        attempt.storage.unlock(current.version).await?;
-        let message =
-            format!("revision {} was left {}, and is now marked failed", current.version, current.status.name());
-        attempt.reconciliation.announce(Tone::Info, reason::PENDING_RELEASE, &message);
-    }
-    let stored = attempt.storage.read(current.version).await?;
-    stored.add_values_to(&mut attempt.desired.mask);
-    let strategy = attempt.reconciliation.release.spec.upgrade.chart_name_change_strategy.as_deref();
-    // As in Flux.
-    let is_replaced = stored.chart_name() != attempt.desired.chart.name && strategy != Some("InPlaceUpdate");
-    if is_replaced || current.status == HelmStatus::Uninstalling {
-        if !attempt.actor.secure_place().await {
-            return Ok(Way::Blocked);
+impl Cleanup<'_> {
+    pub async fn run(mut self) -> Outcome<Way> {
+        let storage = &self.storage;
+        let last = self.reconciliation.status().history.first();
+        let renamed = last.filter(|last| (&last.namespace, &last.name) != (&storage.namespace, &storage.name)).cloned();
+        if let Some(old) = renamed {
+            if !self.actor.secure_place().await {
+                return Ok(Way::Blocked);
+            }
+            self.prepare_to_replace().await?;
+            removal::uninstall(self.reconciliation, self.actor, &old.namespace, &old.name).await?;
+            self.reconciliation.update_status(|edit| edit.status.history.clear()).await?;
         }
-        prepare_to_replace(attempt).await?;
-        let outcome = attempt.actor.run(attempt.commands.uninstall(), None, &attempt.desired.mask).await;
-        outcome.map_err(|message| Failure::retry(reason::UNINSTALL_FAILED, message))?;
-        attempt.storage.refresh().await?;
+        self.clear_current().await
     }
-    Ok(Way::Clear { was_server_side: stored.was_server_side() })
-}
 
-/// Before a release is uninstalled, its successor must at least render, and must still be wanted.
-async fn prepare_to_replace(attempt: &mut Attempt<'_>) -> Outcome<()> {
-    let desired = &attempt.desired;
-    let mut render = attempt.commands.template(desired.chart_file.path());
-    render.flag("dry-run", "server").switch("take-ownership", true);
-    if let Err(message) = attempt.actor.run(render, Some(&desired.values), &desired.mask).await {
-        let message = format!("the old release stays, as the new one does not render: {message}");
-        return Err(Failure::retry(reason::INSTALL_FAILED, message));
+    async fn clear_current(&mut self) -> Outcome<Way> {
+        let Some(current) = self.storage.current().cloned() else { return Ok(Way::Clear { was_server_side: false }) };
+        if current.status.is_pending() {
+            self.storage.unlock(current.version).await?;
+            let message =
+                format!("revision {} was left {}, and is now marked failed", current.version, current.status.name());
+            self.reconciliation.announce(Tone::Info, reason::PENDING_RELEASE, &message);
+        }
+        let stored = self.storage.read(current.version).await?;
+        stored.add_values_to(&mut self.desired.mask);
+        let strategy = self.reconciliation.release.spec.upgrade.chart_name_change_strategy.as_deref();
+        // As in Flux.
+        let is_replaced = stored.chart_name() != self.desired.chart.name && strategy != Some("InPlaceUpdate");
+        if is_replaced || current.status == HelmStatus::Uninstalling {
+            if !self.actor.secure_place().await {
+                return Ok(Way::Blocked);
+            }
+            self.prepare_to_replace().await?;
+            let outcome = self.actor.run(self.commands.uninstall(), None, &self.desired.mask).await;
+            outcome.map_err(|message| Failure::retry(reason::UNINSTALL_FAILED, message))?;
+            self.storage.refresh().await?;
+        }
+        Ok(Way::Clear { was_server_side: stored.was_server_side() })
     }
-    record_replacing(attempt.reconciliation).await
+
+    /// Before a release is uninstalled, its successor must at least render, and must still be wanted.
+    async fn prepare_to_replace(&mut self) -> Outcome<()> {
+        let desired = &self.desired;
+        let mut render = self.commands.template(desired.chart_file.path());
+        render.flag("dry-run", "server").switch("take-ownership", true);
+        if let Err(message) = self.actor.run(render, Some(&desired.values), &desired.mask).await {
+            let message = format!("the old release stays, as the new one does not render: {message}");
+            return Err(Failure::retry(reason::INSTALL_FAILED, message));
+        }
+        record_replacing(self.reconciliation).await
+    }
 }
