@@ -5,16 +5,31 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 
-fn ask(folder: &Path, arguments: &[&str]) -> Option<String> {
-    let output = Command::new("git").arg("-C").arg(folder).args(arguments).output().ok()?;
-    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
-}
+/// A hook has these set for the repository that it runs in. They would override the folder that
+/// we name.
+const REPOSITORY_VARIABLES: [&str; 7] = [
+    "GIT_DIR",
+    "GIT_COMMON_DIR",
+    "GIT_WORK_TREE",
+    "GIT_IMPLICIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+];
 
+/// A git that works on the repository which `folder` is in.
 pub fn command(folder: &Path) -> Command {
     let mut git = Command::new("git");
-    // A hook has these set for the repository that it runs in.
-    git.env_remove("GIT_DIR").env_remove("GIT_WORK_TREE").env_remove("GIT_INDEX_FILE").arg("-C").arg(folder);
+    for name in REPOSITORY_VARIABLES {
+        git.env_remove(name);
+    }
+    git.arg("-C").arg(folder);
     git
+}
+
+fn ask(folder: &Path, arguments: &[&str]) -> Option<String> {
+    let output = command(folder).args(arguments).output().ok()?;
+    output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 /// For a step that cannot do without git.
