@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use repository::diff::{Change, ReleaseChanges};
+use repository::diff::{Change, DataKey, RecipientChange, ReleaseChanges};
 use serde_json::{Value as Json, json};
 
 use crate::args::DiffFormat;
@@ -38,12 +38,29 @@ fn describe(change: &Change, shows_values: bool) -> String {
     if shows_values { format!("{line}: {}", values.join(" -> ")) } else { line }
 }
 
+fn recipient_lines(file: &str, change: &RecipientChange) -> Vec<String> {
+    let mut lines = Vec::new();
+    lines.extend(change.removed.iter().map(|recipient| format!("{file} is no longer for {recipient}")));
+    lines.extend(change.added.iter().map(|recipient| format!("{file} is now also for {recipient}")));
+    if change.removed.is_empty() {
+        return lines;
+    }
+    match change.data_key {
+        DataKey::Kept => lines.push(format!(
+            "warning: {file} keeps its data key, so the removed keys still open it; \
+             run `sops rotate --in-place` on it, and only then change its secrets"
+        )),
+        DataKey::Unknown => lines.push(format!("only a key tells whether the removed keys still open {file}")),
+        DataKey::New => {}
+    }
+    lines
+}
+
 fn lines(changes: &ReleaseChanges, shows_values: bool) -> Vec<String> {
     let mut lines = Vec::from_iter(changes.chart.iter().map(|[old, new]| format!("chart: {old} -> {new}")));
     lines.extend(changes.files.iter().map(|[old, new]| format!("files: [{}] -> [{}]", old.join(", "), new.join(", "))));
-    for (file, [removed, added]) in &changes.recipients {
-        lines.extend(removed.iter().map(|recipient| format!("{file} is no longer for {recipient}")));
-        lines.extend(added.iter().map(|recipient| format!("{file} is now also for {recipient}")));
+    for (file, change) in &changes.recipients {
+        lines.extend(recipient_lines(file, change));
     }
     lines.extend(
         changes
@@ -100,7 +117,9 @@ fn as_json(release: &str, changes: &ReleaseChanges, shows_values: bool) -> Json 
     let recipients = changes
         .recipients
         .iter()
-        .map(|(file, [removed, added])| json!({"file": file, "removed": removed, "added": added}));
+        .map(|(file, change)| {
+        json!({"file": file, "removed": change.removed, "added": change.added, "dataKey": change.data_key})
+    });
     json!({
         "release": release,
         "chart": changes.chart.as_ref().map(|[old, new]| json!({"before": old, "after": new})),

@@ -30,3 +30,49 @@ fn a_hook_stops_plaintext_in_a_linked_worktree() {
         git commit -qam plaintext || echo plaintext: stopped"#;
     assert_contains(&printed(&monorepo(), script), &["harmless: committed", "[not-encrypted]", "plaintext: stopped"]);
 }
+
+/// Team B can read the staging file in the last commit, and `.sops.yaml` no longer lists it.
+fn with_a_leaver() -> PathBuf {
+    let folder = monorepo();
+    let script = r#"
+        export SOPS_AGE_KEY_FILE=../keys/team-a.agekey
+        sops rotate -i --add-age "$(age-keygen -y ../keys/team-b.agekey)" apps/shop/staging/secrets.enc.yaml
+        git commit -qam 'Add team B'"#;
+    run(&mut shell(&folder, script));
+    folder
+}
+
+#[test]
+fn check_says_to_rotate_when_a_recipient_has_to_go() {
+    let findings = printed(&with_a_leaver(), "flux-sops check --cluster clusters/staging");
+    assert_contains(&findings, &["still has age", "`sops updatekeys`", "`sops rotate --in-place`"]);
+}
+
+#[test]
+fn diff_warns_when_a_recipient_goes_and_the_data_key_stays() {
+    let folder = with_a_leaver();
+    let sops = |arguments: &str| {
+        let script = format!("FILE=apps/shop/staging/secrets.enc.yaml; sops {arguments}");
+        run(shell(&folder, &script).env("SOPS_AGE_KEY_FILE", "../keys/team-a.agekey"));
+    };
+    let diff =
+        |flags: &str| printed(&folder, &format!("flux-sops diff --cluster clusters/staging --base HEAD {flags}"));
+    let with_key = "--key ../keys/team-a.agekey";
+    let warning = ["warning: apps/shop/staging/secrets.enc.yaml keeps its data key", "`sops rotate --in-place`"];
+
+    sops("updatekeys --yes $FILE");
+    for flags in ["", with_key, "-o markdown"] {
+        assert_contains(&diff(flags), &warning);
+    }
+    assert_contains(&diff("-o json"), &[r#""dataKey": "kept""#]);
+
+    // With its only value changed too, the file shares no ciphertext with the last commit.
+    sops(r#"set $FILE '["db"]["password"]' '"next"'"#);
+    assert_contains(&diff(with_key), &warning);
+    assert_contains(&diff(""), &["only a key tells whether the removed keys still open"]);
+
+    sops("rotate --in-place $FILE");
+    let after_rotation = diff(with_key);
+    assert_contains(&after_rotation, &["is no longer for age"]);
+    assert!(!after_rotation.contains("warning"), "{after_rotation}");
+}

@@ -89,16 +89,20 @@ impl FileChecker<'_> {
     fn check_recipients(&mut self, file: &ValuesFile, encrypted: &sops::EncryptedFile) {
         let actual = recipients(&metadata_of(encrypted));
         let rules = by_rules(Path::new(&file.name));
-        let Some((_, wanted)) = rules.first().filter(|_| rules.iter().all(|(_, wanted)| *wanted != actual)) else {
+        let Some((_, wanted)) = rules.first() else { return };
+        if rules.iter().any(|(_, wanted)| *wanted == actual) {
             return;
+        }
+        let lacking = wanted.difference(&actual).map(|recipient| format!("lacks {recipient}"));
+        let surplus = actual.difference(wanted).map(|recipient| format!("still has {recipient}"));
+        let differences: Vec<String> = lacking.chain(surplus).collect();
+        let remedy = if actual.is_subset(wanted) {
+            "run `sops updatekeys` on it"
+        } else {
+            // `updatekeys` keeps the data key, which a removed key can read from an old commit.
+            "run `sops updatekeys` and then `sops rotate --in-place` on it, and only then change its secrets"
         };
-        let lacks = wanted.difference(&actual).map(|recipient| format!("lacks {recipient}"));
-        let differences: Vec<String> =
-            lacks.chain(actual.difference(wanted).map(|recipient| format!("still has {recipient}"))).collect();
-        let message = format!(
-            "its recipients differ from .sops.yaml: it {}; run `sops updatekeys` on it",
-            differences.join(", and ")
-        );
+        let message = format!("its recipients differ from .sops.yaml: it {}; {remedy}", differences.join(", and "));
         let line = encrypted.documents().first().and_then(|root| descend(root, &["sops"]).ok()).map(|(_, line)| line);
         self.report.add(
             Severity::Warning,

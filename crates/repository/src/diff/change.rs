@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use document::leaves::for_each_leaf;
 use document::{Map, Value};
+use serde::Serialize;
 
 /// One value that was added, removed or changed.
 pub struct Change {
@@ -14,13 +15,31 @@ pub struct Change {
     pub is_uncertain: bool,
 }
 
+/// Who can no longer open a file, and who now can.
+pub struct RecipientChange {
+    pub removed: Vec<String>,
+    pub added: Vec<String>,
+    pub data_key: DataKey,
+}
+
+/// What has become of a file's data key. While it is kept, a removed recipient can take it from an
+/// old commit, and read every later value.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DataKey {
+    Kept,
+    New,
+    /// Only a key could tell, and none fits.
+    Unknown,
+}
+
 #[derive(Default)]
 pub struct ReleaseChanges {
     /// Before and after.
     pub chart: Option<[String; 2]>,
     pub files: Option<[Vec<String>; 2]>,
-    /// For each file, the recipients that were removed and added.
-    pub recipients: BTreeMap<String, [Vec<String>; 2]>,
+    /// By file.
+    pub recipients: BTreeMap<String, RecipientChange>,
     /// Files with a new data key, whose ciphertext was compared.
     pub rotated: Vec<String>,
     /// They can be secret.

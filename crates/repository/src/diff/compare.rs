@@ -9,8 +9,9 @@ use values::helm::Helm;
 
 use super::base::Base;
 use super::change::{Change, ReleaseChanges, changes};
+use super::envelope::Envelope;
 use super::rendered::{Rendering, masked_changes};
-use super::state::{Envelope, State};
+use super::state::State;
 use crate::WorkspaceOptions;
 use crate::keys::{Keys, Reach};
 use crate::merge::Placeholders;
@@ -113,12 +114,14 @@ impl Comparison<'_> {
             result.files = Some([before, after].map(|state| state.release.object.spec.listed_files()))
                 .filter(|[old, new]| old != new);
         }
-        let pairs: Vec<_> =
-            new_envelopes.iter().filter_map(|(file, new)| Some((file, old_envelopes.get(file)?, new))).collect();
-        for (file, old, new) in pairs.iter().filter(|(_, old, new)| old.recipients != new.recipients) {
-            let only_in =
-                |one: &Envelope, other: &Envelope| one.recipients.difference(&other.recipients).cloned().collect();
-            result.recipients.insert((*file).clone(), [only_in(old, new), only_in(new, old)]);
+        let mut pairs = Vec::new();
+        for (file, new) in &new_envelopes {
+            let under_another_name = || old_envelopes.values().find(|old| old.shares_ciphertext_with(new));
+            let Some(old) = old_envelopes.get(file).or_else(under_another_name) else { continue };
+            if let Some(change) = new.recipient_change(old, &self.keys.keyring).await {
+                result.recipients.insert(file.clone(), change);
+            }
+            pairs.push((file, old, new));
         }
 
         let placeholders = Placeholders::resolve_if(self.options.resolve);
@@ -132,7 +135,7 @@ impl Comparison<'_> {
             self.sealed += 1;
             let sealed = |state: Option<&State<'_>>| state.map_or(Ok(Map::new()), State::sealed_values);
             result.values = changes(&sealed(before).map_err(|error| self.at_base(error))?, &sealed(after)?);
-            for (file, old, new) in pairs.iter().filter(|(_, old, new)| old.ciphertexts.is_disjoint(&new.ciphertexts)) {
+            for (file, old, new) in pairs.iter().filter(|(_, old, new)| !old.shares_ciphertext_with(new)) {
                 result.rotated.push((*file).clone());
                 result.values.iter_mut().for_each(|change| change.is_uncertain |= is_between(change, old, new));
             }

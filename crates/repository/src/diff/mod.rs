@@ -3,8 +3,9 @@
 mod base;
 mod change;
 mod compare;
+mod envelope;
 mod rendered;
 mod state;
 
-pub use change::{Change, ReleaseChanges};
+pub use change::{Change, DataKey, RecipientChange, ReleaseChanges};
 pub use compare::{DiffOptions, diff};

@@ -1,20 +1,19 @@
 //! One release on one side of a diff.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::Result;
-use document::leaves::for_each_leaf;
 use document::{Map, Value};
 use values::checkout::merge_values_files;
 use values::mask::Mask;
 use values::pipeline::ValuesFile;
 
+use super::envelope::Envelope;
 use crate::entries::as_sops_file;
 use crate::keys::Keys;
 use crate::listed_files::ListedFiles;
 use crate::manifests::Manifest;
 use crate::merge::Placeholders;
-use crate::recipients::{Recipients, metadata_of, recipients};
 use crate::workspace::{Fetch, Release, Workspace};
 
 pub(super) struct State<'a> {
@@ -26,13 +25,6 @@ pub(super) struct State<'a> {
     /// What `valuesFiles` set.
     defaults: Map,
     listed: ListedFiles,
-}
-
-/// What a SOPS file shows without a key.
-pub(super) struct Envelope {
-    pub recipients: Recipients,
-    /// Its encrypted values and wrapped keys. Two files that share none have different data keys.
-    pub ciphertexts: BTreeSet<String>,
 }
 
 impl<'a> State<'a> {
@@ -123,27 +115,8 @@ impl<'a> State<'a> {
     /// By the path that the HelmRelease lists.
     pub fn envelopes(&self) -> BTreeMap<String, Envelope> {
         let files = self.listed.encrypted.iter().chain(&self.listed.referencing);
-        let envelope = |file: &ValuesFile| {
-            let encrypted = file.parse_encrypted().ok()?;
-            let mut ciphertexts = BTreeSet::new();
-            for root in encrypted.documents().iter().filter_map(|root| root.to_map().ok()) {
-                for_each_leaf(&root, &mut |path, leaf| {
-                    let is_wrapped_key = path.starts_with("sops.") && path.ends_with(".enc");
-                    ciphertexts.extend(
-                        leaf.expose_str().filter(|text| is_wrapped_key || text.starts_with("ENC[")).map(str::to_owned),
-                    );
-                });
-            }
-            Some(Envelope { recipients: recipients(&metadata_of(&encrypted)), ciphertexts })
-        };
-        self.release
-            .object
-            .spec
-            .listed_files()
-            .into_iter()
-            .zip(files)
-            .filter_map(|(path, file)| Some((path, envelope(file)?)))
-            .collect()
+        let paths = self.release.object.spec.listed_files();
+        paths.into_iter().zip(files).filter_map(|(path, file)| Some((path, Envelope::of(file)?))).collect()
     }
 }
 
