@@ -76,3 +76,32 @@ fn diff_warns_when_a_recipient_goes_and_the_data_key_stays() {
     assert_contains(&after_rotation, &["is no longer for age"]);
     assert!(!after_rotation.contains("warning"), "{after_rotation}");
 }
+
+#[test]
+fn post_renderers_are_not_in_helms_environment() {
+    let helm_3 = std::env::var("FLUX_SOPS_HELM3").expect("`make test` sets FLUX_SOPS_HELM3");
+    for helm in ["helm", &helm_3] {
+        let folder = monorepo();
+        let script = r#"
+            printf '#!/bin/sh\n{ env; echo "$@"; } >>../seen\nexec "$REAL_HELM" "$@"\n' >../recording-helm
+            chmod +x ../recording-helm
+            perl -pi -e 's/immutable/type/; s/value: false/value: CANARY/' apps/shop/production/release.yaml
+            flux-sops template --cluster clusters/production --release shop --chart ../fleet/charts/shop \
+                --key ../keys/team-a.agekey --helm ../recording-helm"#;
+        assert_contains(&run(shell(&folder, script).env("REAL_HELM", helm)), &["type: CANARY"]);
+        let seen = std::fs::read_to_string(folder.join("../seen")).unwrap();
+        assert!(seen.contains("--post-renderer") && !seen.contains("CANARY"), "{seen}");
+    }
+}
+
+#[test]
+fn an_encrypted_post_renderer_is_not_quoted_in_an_error() {
+    let script = r#"
+        cd ../fleet
+        echo '  postRenderers: [{kustomize: {patches: [{patch: "CANARY-1 is no patch"}]}}]' >>tenants/team-b/release.yaml
+        sops --config /dev/null encrypt -i --age "$(age-keygen -y ../keys/team-b.agekey)" \
+            --encrypted-regex '^postRenderers$' tenants/team-b/release.yaml
+        flux-sops template -f tenants/team-b --key ../keys/team-b.agekey"#;
+    let message = printed(&monorepo(), script);
+    assert!(message.contains("kustomize failed") && !message.contains("CANARY"), "{message}");
+}

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use document::leaves::for_each_leaf;
 use document::{Dialect, Format, Map, Node, SecretBytes, Value};
 use sops::keys::Keyring;
 use values::Stage;
@@ -203,6 +204,21 @@ impl Manifest {
     /// Without a Kustomization at hand, one that decrypts is assumed.
     pub(crate) fn is_decrypted_by_flux(&self) -> bool {
         self.origin.as_ref().is_none_or(|origin| origin.applier.decrypts)
+    }
+
+    /// Adds each value that is encrypted in the file, such as a patch of `postRenderers`.
+    pub(crate) fn add_decrypted_values_to(&self, mask: &mut Mask) {
+        let mut encrypted_paths = BTreeSet::new();
+        for_each_leaf(&self.node.to_map().unwrap_or_default(), &mut |path, leaf| {
+            if leaf.expose_str().is_some_and(sops::looks_encrypted) {
+                encrypted_paths.insert(path.to_owned());
+            }
+        });
+        for_each_leaf(&self.fields, &mut |path, leaf| {
+            if encrypted_paths.contains(path) {
+                mask.add_text(leaf.expose_str().unwrap_or_default());
+            }
+        });
     }
 
     pub(crate) fn add_secret_variables_to(&self, mask: &mut Mask) {

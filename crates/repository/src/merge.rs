@@ -53,6 +53,7 @@ impl Workspace {
         };
         if release.manifest.holds_secrets() {
             mask.add_values(&release::inline_values(&release.object)?);
+            release.manifest.add_decrypted_values_to(&mut mask);
         }
         release.manifest.add_secret_variables_to(&mut mask);
         let entries = self.read_values_from(release, keys, &mut mask).await?;
