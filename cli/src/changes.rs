@@ -1,14 +1,12 @@
 //! A diff, as text, Markdown or JSON.
 
-use std::collections::BTreeMap;
-
 use repository::diff::{Change, DataKey, RecipientChange, ReleaseChanges};
 use serde_json::{Value as Json, json};
 
 use crate::args::DiffFormat;
 use crate::output::Colour;
 
-pub fn render(by_release: &BTreeMap<String, ReleaseChanges>, format: DiffFormat, shows_values: bool) -> String {
+pub fn render(by_release: &[(String, ReleaseChanges)], format: DiffFormat, shows_values: bool) -> String {
     let releases = by_release.iter();
     match format {
         DiffFormat::Text => releases.map(|(name, changes)| text(name, &lines(changes, shows_values))).collect(),

@@ -146,6 +146,7 @@ async fn install(args: InstallArgs) -> Result<()> {
     let destination = Destination { kube_context: args.kube_context, create_namespace: args.create_namespace };
     let print_result = |target: &str, action: Action| {
         let done = if action == Action::Install { "installed" } else { "upgraded" };
+        let target = output::without_secrets(target);
         output::print(format!("{target} {done}\n").as_bytes())
     };
     releasing::install(&options, &destination, print_result).await
@@ -175,7 +176,7 @@ async fn migrate(args: MigrateArgs) -> Result<()> {
         output::warning(format_args!("{release} is left as it is: {reason}"));
     }
     for precondition in &migration.preconditions {
-        output::note(format_args!("before you push: {precondition}"));
+        output::note(format_args!("before you push: {}", output::without_secrets(precondition)));
     }
     let count = migration.converted.len();
     if args.write {
@@ -190,7 +191,8 @@ async fn migrate(args: MigrateArgs) -> Result<()> {
             output::note(format_args!("{count} HelmRelease(s) would keep their values; pass --write to convert them"))
         }
         Proof::NoKey(release) => output::note(format_args!(
-            "{count} HelmRelease(s) to convert; --write needs a key, and there is none for {release}"
+            "{count} HelmRelease(s) to convert; --write needs a key, and there is none for {}",
+            output::without_secrets(release)
         )),
         Proof::Failed(cause) => anyhow::bail!("{cause}"),
     }

@@ -2,8 +2,10 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::sync::{PoisonError, RwLock};
 
 use anyhow::Context;
+use values::mask::Mask;
 
 #[derive(Clone, Copy)]
 pub enum Colour {
@@ -29,23 +31,40 @@ pub fn print(bytes: &[u8]) -> anyhow::Result<()> {
     }
 }
 
+/// The secrets that a command has met so far, and that its messages may quote.
+static SECRETS: RwLock<Option<Mask>> = RwLock::new(None);
+
+pub fn without_secrets(message: impl Display) -> String {
+    let message = message.to_string();
+    match &*SECRETS.read().unwrap_or_else(PoisonError::into_inner) {
+        Some(secrets) => secrets.apply(&message),
+        None => message,
+    }
+}
+
+/// Hides no secret, since a short one would also hide the numbers of a summary.
 pub fn note(message: impl Display) {
     let _ = writeln!(io::stderr(), "{message}");
 }
 
 pub fn warning(message: impl Display) {
-    note(format_args!("{}: {message}", Colour::Yellow.paint(&io::stderr(), "warning")));
+    labelled(Colour::Yellow, "warning", message);
 }
 
 pub fn error(message: impl Display) {
-    note(format_args!("{}: {message}", Colour::Red.paint(&io::stderr(), "error")));
+    labelled(Colour::Red, "error", message);
+}
+
+fn labelled(colour: Colour, label: &str, message: impl Display) {
+    let label = colour.paint(&io::stderr(), label);
+    let _ = writeln!(io::stderr(), "{label}: {}", without_secrets(message));
 }
 
 pub struct Terminal;
 
 impl repository::Console for Terminal {
     fn note(&self, message: &str) {
-        note(message);
+        note(without_secrets(message));
     }
 
     fn warning(&self, message: &str) {
@@ -56,5 +75,10 @@ impl repository::Console for Terminal {
         if io::stderr().is_terminal() {
             note(format_args!("{doing}..."));
         }
+    }
+
+    fn hide(&self, secrets: Mask) {
+        let mut known = SECRETS.write().unwrap_or_else(PoisonError::into_inner);
+        known.get_or_insert_default().extend(secrets);
     }
 }

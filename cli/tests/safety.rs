@@ -105,3 +105,22 @@ fn an_encrypted_post_renderer_is_not_quoted_in_an_error() {
     let message = printed(&monorepo(), script);
     assert!(message.contains("kustomize failed") && !message.contains("CANARY"), "{message}");
 }
+
+#[test]
+fn a_secret_variable_in_a_path_is_not_printed() {
+    let folder = monorepo();
+    let script = r#"
+        echo '      - {kind: Secret, name: hidden}' >>clusters/production/shop.yaml
+        echo '{apiVersion: v1, kind: Secret, metadata: {name: hidden, namespace: flux-system},
+            stringData: {TOKEN: CANARY-1}}' >clusters/production/hidden.yaml
+        perl -pi -e 's/base.secrets/\${TOKEN}/' apps/shop/production/release.yaml"#;
+    run(&mut shell(&folder, script));
+    let flags = "--cluster clusters/production --release shop --chart ../fleet/charts/shop --key ../keys/team-a.agekey";
+    // First the file is missing, then it is not encrypted.
+    for change in ["true", "echo 'a: b' >apps/shop/CANARY-1.enc.yaml"] {
+        for command in ["template", "install", "check", "check -o json", "diff --base HEAD"] {
+            let message = printed(&folder, &format!("{change}; flux-sops {command} {flags}"));
+            assert!(message.contains("apps/shop/***.enc.yaml") && !message.contains("CANARY"), "{command}: {message}");
+        }
+    }
+}

@@ -3,6 +3,8 @@
 use std::pin::pin;
 use std::time::Duration;
 
+use values::mask::Mask;
+
 /// A step that takes longer says what it is doing.
 const QUIET_TIME: Duration = Duration::from_secs(2);
 
@@ -13,6 +15,9 @@ pub trait Console: Sync {
 
     /// Only of use to a person who is waiting.
     fn progress(&self, doing: &str);
+
+    /// From now on, no message may show these secrets, nor may the error that ends the command.
+    fn hide(&self, secrets: Mask);
 }
 
 /// Awaits a step, and reports it if it takes a while.

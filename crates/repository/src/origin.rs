@@ -50,6 +50,8 @@ pub struct Origin {
     pub is_generated: bool,
     /// Variables in it whose values are not at hand.
     pub unresolved: Vec<String>,
+    /// A variable stands in the path of a HelmRelease's chart or of a file that it lists.
+    pub has_variable_in_path: bool,
 }
 
 #[derive(Clone, PartialEq, Eq)]

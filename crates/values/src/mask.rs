@@ -29,6 +29,14 @@ impl Mask {
         });
     }
 
+    pub fn extend(&mut self, other: Self) {
+        for secret in other.secrets {
+            if !self.secrets.iter().any(|known| known.expose() == secret.expose()) {
+                self.secrets.push(secret);
+            }
+        }
+    }
+
     pub fn add_text(&mut self, text: &str) {
         if !text.trim().is_empty() {
             self.secrets.push(text.into());

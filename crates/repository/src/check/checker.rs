@@ -65,7 +65,14 @@ pub async fn check(options: &CheckOptions) -> Result<Report> {
     }
     checker.report.releases = releases.len();
     for manifest in releases.into_iter().filter(|manifest| !patched.contains(manifest.name())) {
+        let known = checker.report.findings.len();
         checker.check_manifest(manifest).await;
+        // Other file names stay whole, even if a secret resembles them: an editor has to find them.
+        if manifest.origin.as_ref().is_some_and(|origin| origin.has_variable_in_path) {
+            for finding in &mut checker.report.findings[known..] {
+                finding.file = workspace.secret_variables.apply(&finding.file);
+            }
+        }
     }
     let mut report = checker.report;
     report.findings.iter_mut().for_each(|finding| finding.message = workspace.secret_variables.apply(&finding.message));

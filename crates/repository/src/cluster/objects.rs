@@ -72,7 +72,19 @@ fn origin_of(manifest: &Manifest, applier: &Rc<Applier>, checkout: &Checkout, fo
         file: checkout.path_of(&join(folder, path).unwrap_or_default()),
         is_generated: fields.contains_key("configuredIn"),
         unresolved: Vec::new(),
+        has_variable_in_path: has_variable_in_path(manifest),
     }
+}
+
+fn has_variable_in_path(manifest: &Manifest) -> bool {
+    let fields: [&[&str]; 4] = [
+        &["spec", "chart", "spec", "chart"],
+        &["spec", "chart", "spec", "valuesFiles"],
+        &["spec", "valuesFilesEncrypted"],
+        &["spec", "valuesReferences", "files"],
+    ];
+    let mut paths = fields.into_iter().filter_map(|field| manifest.value(field));
+    paths.any(|paths| paths.expose_json().to_string().contains("${"))
 }
 
 fn substitute(

@@ -8,13 +8,13 @@ use std::rc::Rc;
 use anyhow::{Context, Result};
 use futures::StreamExt;
 use sops::keys::Keyring;
+use values::mask::Mask;
 
 use super::build::Job;
 use super::mirror::Mirror;
 use super::objects::Built;
 use super::own_source::{folder_of, is_kustomization, own_sources, source_of, twins};
 use super::post_build::variables;
-use crate::WorkspaceOptions;
 use crate::finding::{Finding, Severity};
 use crate::inventory::Inventory;
 use crate::kustomize::Kustomize;
@@ -22,6 +22,7 @@ use crate::manifests::Manifest;
 use crate::origin::{Applier, ObjectId};
 use crate::sources::{Artifact, Sources};
 use crate::variables::Variables;
+use crate::{Console, WorkspaceOptions};
 
 /// With a prefix or a suffix, a loop gives a new name each time round.
 const DEEPEST: usize = 20;
@@ -30,6 +31,7 @@ struct Walk<'a> {
     sources: &'a mut Sources,
     inventory: &'a mut Inventory,
     keyring: &'a Keyring,
+    console: &'a dyn Console,
     kustomize: Kustomize,
     mirrors: HashMap<*const Artifact, Rc<Mirror>>,
     pending: Vec<Pending>,
@@ -60,6 +62,7 @@ pub async fn walk(
         sources,
         inventory,
         keyring,
+        console: options.console,
         kustomize: Kustomize::find(options.programs.kustomize.as_deref())?,
         mirrors: HashMap::new(),
         pending: Vec::new(),
@@ -219,6 +222,12 @@ impl Walk<'_> {
         folder: String,
         variables: Option<Variables>,
     ) -> Result<Job> {
+        if let Some(variables) = &variables {
+            // A secret variable can end up in any path, name or address that a message quotes.
+            let mut secrets = Mask::default();
+            variables.add_secrets_to(&mut secrets);
+            self.console.hide(secrets);
+        }
         let key_secret = kustomization.text(&["spec", "decryption", "secretRef", "name"]);
         let applier = Applier {
             source: Some(source),

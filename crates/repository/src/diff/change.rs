@@ -38,8 +38,8 @@ pub struct ReleaseChanges {
     /// Before and after.
     pub chart: Option<[String; 2]>,
     pub files: Option<[Vec<String>; 2]>,
-    /// By file.
-    pub recipients: BTreeMap<String, RecipientChange>,
+    /// Each with its file.
+    pub recipients: Vec<(String, RecipientChange)>,
     /// Files with a new data key, whose ciphertext was compared.
     pub rotated: Vec<String>,
     /// They can be secret.
@@ -49,13 +49,18 @@ pub struct ReleaseChanges {
 }
 
 impl ReleaseChanges {
-    /// The names and paths in it, which are shown without `--show-values`.
-    pub(super) fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
-        let paths = self.values.iter_mut().chain(&mut self.objects).map(|change| &mut change.path);
-        paths
+    /// Masks the names and paths, which are shown without `--show-values`.
+    pub(super) fn mask_names(&mut self, masked: impl Fn(&str) -> String) {
+        let changes = self.values.iter_mut().chain(&mut self.objects);
+        let names = changes
+            .map(|change| &mut change.path)
             .chain(self.chart.iter_mut().flatten())
             .chain(self.files.iter_mut().flatten().flatten())
-            .chain(&mut self.rotated)
+            .chain(self.recipients.iter_mut().map(|(file, _)| file))
+            .chain(&mut self.rotated);
+        for name in names {
+            *name = masked(name);
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {

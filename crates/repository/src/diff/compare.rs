@@ -39,15 +39,16 @@ struct Comparison<'a> {
 }
 
 /// The changes of each release that has any, by namespace and name.
-pub async fn diff(options: &DiffOptions) -> Result<BTreeMap<String, ReleaseChanges>> {
+pub async fn diff(options: &DiffOptions) -> Result<Vec<(String, ReleaseChanges)>> {
     let keys = &Keys::load(&options.workspace.keys, Reach::Everything)?;
     let current = &Workspace::open(&options.workspace, keys).await?;
     let base = &Base::of(current, &options.base, keys).await?;
     let masked = |text: &str| current.secret_variables.apply(&base.workspace.secret_variables.apply(text));
-    let outcome = compare_all(options, keys, current, base).await;
-    let mut by_release = outcome.map_err(|error| anyhow!(masked(&format!("{error:#}"))))?;
-    by_release.values_mut().flat_map(ReleaseChanges::texts_mut).for_each(|text| *text = masked(text));
-    Ok(by_release)
+    let mut by_release = compare_all(options, keys, current, base).await?;
+    for changes in by_release.values_mut() {
+        changes.mask_names(masked);
+    }
+    Ok(by_release.into_iter().map(|(label, changes)| (masked(&label), changes)).collect())
 }
 
 async fn compare_all(
@@ -119,7 +120,7 @@ impl Comparison<'_> {
             let under_another_name = || old_envelopes.values().find(|old| old.shares_ciphertext_with(new));
             let Some(old) = old_envelopes.get(file).or_else(under_another_name) else { continue };
             if let Some(change) = new.recipient_change(old, &self.keys.keyring).await {
-                result.recipients.insert(file.clone(), change);
+                result.recipients.push((file.clone(), change));
             }
             pairs.push((file, old, new));
         }
