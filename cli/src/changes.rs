@@ -4,6 +4,7 @@ use repository::diff::{Change, DataKey, RecipientChange, ReleaseChanges};
 use serde_json::{Value as Json, json};
 
 use crate::args::DiffFormat;
+use crate::escape;
 use crate::output::Colour;
 
 pub fn render(by_release: &[(String, ReleaseChanges)], format: DiffFormat, shows_values: bool) -> String {
@@ -14,7 +15,7 @@ pub fn render(by_release: &[(String, ReleaseChanges)], format: DiffFormat, shows
         DiffFormat::Markdown => releases.map(|(name, changes)| markdown(name, &lines(changes, shows_values))).collect(),
         DiffFormat::Json => {
             let releases: Vec<Json> = releases.map(|(name, changes)| as_json(name, changes, shows_values)).collect();
-            format!("{:#}\n", json!({"releases": releases}))
+            escape::json(&json!({"releases": releases}))
         }
     }
 }
@@ -69,17 +70,7 @@ fn lines(changes: &ReleaseChanges, shows_values: bool) -> Vec<String> {
     lines.extend(changes.values.iter().map(|change| describe(change, shows_values)));
     lines.extend((!changes.objects.is_empty()).then(|| "objects:".to_owned()));
     lines.extend(changes.objects.iter().map(|change| describe(change, true)));
-    lines.into_iter().map(|line| on_one_line(&line)).collect()
-}
-
-fn on_one_line(text: &str) -> String {
-    text.chars()
-        .map(
-            |character| {
-                if character.is_control() { character.escape_default().to_string() } else { character.to_string() }
-            },
-        )
-        .collect()
+    lines.into_iter().map(|line| escape::line(&line)).collect()
 }
 
 fn text(release: &str, lines: &[String]) -> String {
@@ -91,12 +82,12 @@ fn text(release: &str, lines: &[String]) -> String {
         };
         format!("  {}\n", colour.paint(&std::io::stdout(), line))
     };
-    format!("{}\n{}", on_one_line(release), lines.iter().map(paint).collect::<String>())
+    format!("{}\n{}", escape::line(release), lines.iter().map(paint).collect::<String>())
 }
 
 /// Everything of the user's is in a code block, whose fence is longer than any run of backticks in it.
 fn markdown(release: &str, lines: &[String]) -> String {
-    let body = format!("@@ {} @@\n{}\n", on_one_line(release), lines.join("\n"));
+    let body = format!("@@ {} @@\n{}\n", escape::line(release), lines.join("\n"));
     let longest_run = body.split(|character| character != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest_run.max(2) + 1);
     format!("{fence}diff\n{body}{fence}\n\n")

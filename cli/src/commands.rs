@@ -20,7 +20,7 @@ use crate::args::{
     ValuesArgs, ValuesFormat, WorkspaceArgs,
 };
 use crate::output::{self, Terminal};
-use crate::{changes, crd, findings, installation, serve};
+use crate::{changes, crd, escape, findings, installation, serve};
 
 /// Values that are nested so deeply as to take more are printed in braces, which need no indentation.
 const LARGEST_INDENTED_BYTES: usize = 40 << 20;
@@ -146,7 +146,7 @@ async fn install(args: InstallArgs) -> Result<()> {
     let destination = Destination { kube_context: args.kube_context, create_namespace: args.create_namespace };
     let print_result = |target: &str, action: Action| {
         let done = if action == Action::Install { "installed" } else { "upgraded" };
-        let target = output::without_secrets(target);
+        let target = escape::line(&output::without_secrets(target));
         output::print(format!("{target} {done}\n").as_bytes())
     };
     releasing::install(&options, &destination, print_result).await

@@ -3,28 +3,40 @@
 use repository::check::{Finding, Severity};
 
 use crate::args::CheckFormat;
+use crate::escape;
 use crate::output::Colour;
 
 pub fn render(findings: &[Finding], format: CheckFormat) -> String {
-    let line = |finding: &Finding| {
-        let Finding { file, line, code, message, .. } = finding;
-        let (word, colour) = match finding.severity {
-            Severity::Error => ("error", Colour::Red),
-            Severity::Warning => ("warning", Colour::Yellow),
-            Severity::Notice => ("notice", Colour::Green),
-        };
-        // Unescaped, a line break in a key or a file's name would start another workflow command.
-        let escape = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
-        match format {
-            CheckFormat::Github => {
-                let file = escape(file).replace(':', "%3A").replace(',', "%2C");
-                format!("::{word} file={file},line={line},title=flux-sops {code}::{}\n", escape(message))
-            }
-            _ => format!("{file}:{line}: {}: {message} [{code}]\n", colour.paint(&std::io::stdout(), word)),
-        }
-    };
     match format {
-        CheckFormat::Json => format!("{:#}\n", serde_json::json!({"findings": findings})),
-        _ => findings.iter().map(line).collect(),
+        CheckFormat::Text => findings.iter().map(as_text).collect(),
+        CheckFormat::Github => findings.iter().map(as_annotation).collect(),
+        CheckFormat::Json => escape::json(&serde_json::json!({"findings": findings})),
     }
+}
+
+fn label_of(severity: Severity) -> (&'static str, Colour) {
+    match severity {
+        Severity::Error => ("error", Colour::Red),
+        Severity::Warning => ("warning", Colour::Yellow),
+        Severity::Notice => ("notice", Colour::Green),
+    }
+}
+
+fn as_text(finding: &Finding) -> String {
+    let Finding { line, code, .. } = finding;
+    let (label, colour) = label_of(finding.severity);
+    let label = colour.paint(&std::io::stdout(), label);
+    let place = escape::line(&format!("{}:{line}", finding.file));
+    let message = escape::lines(&finding.message);
+    format!("{place}: {label}: {message} [{code}]\n")
+}
+
+fn as_annotation(finding: &Finding) -> String {
+    let Finding { line, code, .. } = finding;
+    let (label, _) = label_of(finding.severity);
+    // The runner decodes the message and writes it to its log, line by line.
+    let encode = |text: &str| escape::lines(text).replace('%', "%25").replace('\n', "%0A");
+    let file = encode(&finding.file).replace(':', "%3A").replace(',', "%2C");
+    let message = encode(&finding.message);
+    format!("::{label} file={file},line={line},title=flux-sops {code}::{message}\n")
 }

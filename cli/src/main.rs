@@ -4,6 +4,7 @@ mod args;
 mod changes;
 mod commands;
 mod crd;
+mod escape;
 mod findings;
 mod helm_args;
 mod installation;

@@ -7,6 +7,8 @@ use std::sync::{PoisonError, RwLock};
 use anyhow::Context;
 use values::mask::Mask;
 
+use crate::escape;
+
 #[derive(Clone, Copy)]
 pub enum Colour {
     Red = 31,
@@ -44,7 +46,7 @@ pub fn without_secrets(message: impl Display) -> String {
 
 /// Hides no secret, since a short one would also hide the numbers of a summary.
 pub fn note(message: impl Display) {
-    let _ = writeln!(io::stderr(), "{message}");
+    let _ = writeln!(io::stderr(), "{}", escape::lines(&message.to_string()));
 }
 
 pub fn warning(message: impl Display) {
@@ -57,7 +59,7 @@ pub fn error(message: impl Display) {
 
 fn labelled(colour: Colour, label: &str, message: impl Display) {
     let label = colour.paint(&io::stderr(), label);
-    let _ = writeln!(io::stderr(), "{label}: {}", without_secrets(message));
+    let _ = writeln!(io::stderr(), "{label}: {}", escape::lines(&without_secrets(message)));
 }
 
 pub struct Terminal;

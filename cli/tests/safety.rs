@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use e2e::assert_contains;
-use e2e::process::{output, run};
+use e2e::process::{output, run, write_file};
 use e2e::transcript::{checkout, shell};
+use e2e::{assert_contains, json};
 
 /// A committed copy of the example repository.
 fn monorepo() -> PathBuf {
@@ -123,4 +123,29 @@ fn a_secret_variable_in_a_path_is_not_printed() {
             assert!(message.contains("apps/shop/***.enc.yaml") && !message.contains("CANARY"), "{command}: {message}");
         }
     }
+}
+
+#[test]
+fn a_path_is_printed_as_text() {
+    let folder = monorepo();
+    let name = "::notice::a\u{1b}[2J\u{9b}\r\n ::notice::b##[error]c.yaml";
+    let patch = json!([{"op": "add", "path": "/spec/valuesFilesEncrypted/-", "value": name}]);
+    let patches = json!([{"target": {"kind": "HelmRelease"}, "patch": patch.to_string().replace('\u{9b}', "\\u009b")}]);
+    let kustomization = folder.join("clusters/staging/shop.yaml");
+    let text = std::fs::read_to_string(&kustomization).unwrap();
+    write_file(&kustomization, format!("{text}  patches: {patches}\n"));
+    let assert_text = |command: &str| {
+        let shown = printed(&folder, &format!("flux-sops {command} --cluster clusters/staging"));
+        assert!(shown.contains("c.yaml"), "{command}: {shown:?}");
+        assert!(!shown.contains(['\u{1b}', '\u{9b}', '\r']) && !shown.contains("##["), "{command}: {shown:?}");
+        assert!(!shown.lines().any(|line| line.trim_start().starts_with("::notice::")), "{command}: {shown:?}");
+    };
+    let commands = ["check", "check -o github", "check -o json", "diff --base HEAD", "diff --base HEAD -o json"];
+
+    // The file is missing, then not encrypted, then in order.
+    commands.into_iter().for_each(assert_text);
+    write_file(&folder.join(name), "a: b");
+    commands.into_iter().for_each(assert_text);
+    std::fs::copy(folder.join("apps/shop/staging/secrets.enc.yaml"), folder.join(name)).unwrap();
+    ["diff --base HEAD", "diff --base HEAD -o json", "diff --base HEAD -o markdown"].into_iter().for_each(assert_text);
 }
