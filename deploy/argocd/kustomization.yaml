@@ -3,6 +3,6 @@ apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 configMapGenerator:
   - name: flux-sops-plugin
-    files: [plugin.yaml, discovery.yaml]
+    files: [plugin.yaml]
 patches:
   - path: sidecar.yaml

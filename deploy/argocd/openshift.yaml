@@ -1,4 +1,4 @@
-# The same sidecars for OpenShift GitOps, as a patch to its ArgoCD resource. OpenShift chooses the user.
+# The same sidecar for OpenShift GitOps, as a patch to its ArgoCD resource. OpenShift chooses the user.
 apiVersion: argoproj.io/v1beta1
 kind: ArgoCD
 metadata:
@@ -24,29 +24,10 @@ spec:
           - {name: flux-sops-plugin, mountPath: /home/argocd/cmp-server/config/plugin.yaml, subPath: plugin.yaml}
           - {name: flux-sops-tmp, mountPath: /tmp}
           - {name: flux-sops-token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
-      - name: flux-sops-discovery
-        image: registry.example.com/flux-sops:0.1.0
-        command: [/var/run/argocd/argocd-cmp-server]
-        envFrom:
-          - secretRef: {name: flux-sops}
-        securityContext:
-          runAsNonRoot: true
-          allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
-          capabilities: {drop: [ALL]}
-          seccompProfile: {type: RuntimeDefault}
-        volumeMounts:
-          - {name: var-files, mountPath: /var/run/argocd}
-          - {name: plugins, mountPath: /home/argocd/cmp-server/plugins}
-          - {name: flux-sops-plugin, mountPath: /home/argocd/cmp-server/config/plugin.yaml, subPath: discovery.yaml}
-          - {name: flux-sops-discovery-tmp, mountPath: /tmp}
-          - {name: flux-sops-token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
     volumes:
       - name: flux-sops-plugin
         configMap: {name: flux-sops-plugin}
       - name: flux-sops-tmp
-        emptyDir: {}
-      - name: flux-sops-discovery-tmp
         emptyDir: {}
       # For Vault's Kubernetes login: the repo-server's pod mounts no token.
       - name: flux-sops-token

@@ -5,7 +5,7 @@ metadata:
   name: flux-sops
 spec:
   generate:
-    # Add --allow-endpoint=URL here and in discovery.yaml for a key service that the sidecar's environment does not name.
+    # Add --allow-endpoint=URL here for a key service that the sidecar's environment does not name.
     command: [flux-sops, argocd, generate]
   parameters:
     static:

@@ -25,31 +25,10 @@ spec:
             - {name: flux-sops-plugin, mountPath: /home/argocd/cmp-server/config/plugin.yaml, subPath: plugin.yaml}
             - {name: flux-sops-tmp, mountPath: /tmp}
             - {name: flux-sops-token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
-        # Argo CD runs one plugin in a container, and a cmp-server empties its /tmp when it starts.
-        - name: flux-sops-discovery
-          image: flux-sops
-          command: [/var/run/argocd/argocd-cmp-server]
-          envFrom:
-            - secretRef: {name: flux-sops}
-          securityContext:
-            runAsNonRoot: true
-            runAsUser: 999
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
-            seccompProfile: {type: RuntimeDefault}
-          volumeMounts:
-            - {name: var-files, mountPath: /var/run/argocd}
-            - {name: plugins, mountPath: /home/argocd/cmp-server/plugins}
-            - {name: flux-sops-plugin, mountPath: /home/argocd/cmp-server/config/plugin.yaml, subPath: discovery.yaml}
-            - {name: flux-sops-discovery-tmp, mountPath: /tmp}
-            - {name: flux-sops-token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
       volumes:
         - name: flux-sops-plugin
           configMap: {name: flux-sops-plugin}
         - name: flux-sops-tmp
-          emptyDir: {}
-        - name: flux-sops-discovery-tmp
           emptyDir: {}
         # For Vault's Kubernetes login: the repo-server's pod mounts no token.
         - name: flux-sops-token

@@ -23,7 +23,8 @@ pub fn trials() -> Vec<Trial> {
         a_kustomization,
         a_plain_folder,
         parameters_are_data,
-        the_sidecar_patch_builds
+        the_default_installation_discovers_nothing,
+        each_installation_has_the_same_sidecars_on_openshift,
     ]
 }
 
@@ -290,34 +291,58 @@ fn parameters_are_data() {
     bystander.assert_untouched();
 }
 
-fn the_sidecar_patch_builds() {
+/// The repo-server's pod with these components, and the ConfigMaps that they generate.
+fn installed(components: &str) -> (Json, Vec<Json>) {
     let folder = scratch("argocd");
     copy_folder(&repository("deploy/argocd"), &folder.join("flux-sops"));
     let pod = json!({"containers": [{"name": "argocd-repo-server"}], "volumes": [{"name": "var-files"}, {"name": "plugins"}]});
     let server = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "argocd-repo-server"}, "spec": {"template": {"spec": pod}}});
     write_file(&folder.join("server.json"), server.to_string());
-    write_file(&folder.join("kustomization.yaml"), "resources: [server.json]\ncomponents: [flux-sops]\n");
-    let built = parse_yaml(&run(command("kustomize").arg("build").arg(&folder)));
-    let pod = &built[1]["spec"]["template"]["spec"];
-    let (containers, volumes) = (pod["containers"].as_array().unwrap(), pod["volumes"].as_array().unwrap());
-    assert_eq!(containers.len(), 3);
-    assert!(volumes.iter().any(|volume| volume["configMap"]["name"] == built[0]["metadata"]["name"]));
-    let openshift = parse_yaml(&std::fs::read_to_string(folder.join("flux-sops/openshift.yaml")).unwrap()).remove(0);
-    let openshift = &openshift["spec"]["repo"];
-    for on_openshift in openshift["sidecarContainers"].as_array().unwrap() {
-        let sidecar = containers.iter().find(|container| container["name"] == on_openshift["name"]).unwrap();
-        let differences = json!({"image": on_openshift["image"], "securityContext": {"runAsUser": null}});
-        assert_eq!(with(sidecar, &differences), *on_openshift);
-        for mount in sidecar["volumeMounts"].as_array().unwrap() {
-            let is_mounted = |volume: &Json| volume["name"] == mount["name"];
-            let is_ours = mount["name"].as_str().unwrap().starts_with("flux-sops");
-            assert!(volumes.iter().any(is_mounted), "{mount}");
-            assert_eq!(openshift["volumes"].as_array().unwrap().iter().any(is_mounted), is_ours, "{mount}");
-            if let Some(file) = mount["subPath"].as_str() {
-                assert_eq!(
-                    parse_yaml(built[0]["data"][file].as_str().unwrap())[0]["metadata"]["name"],
-                    sidecar["name"]
-                );
+    write_file(&folder.join("kustomization.yaml"), format!("resources: [server.json]\ncomponents: [{components}]\n"));
+    let mut built = parse_yaml(&run(command("kustomize").arg("build").arg(&folder)));
+    let server = built.pop().unwrap();
+    (server["spec"]["template"]["spec"].clone(), built)
+}
+
+#[track_caller]
+fn by_name<'a>(items: &'a [Json], name: &Json) -> &'a Json {
+    let found = items.iter().find(|item| item["name"] == *name || item["metadata"]["name"] == *name);
+    found.unwrap_or_else(|| panic!("nothing is named {name}"))
+}
+
+fn the_default_installation_discovers_nothing() {
+    let (pod, config_maps) = installed("flux-sops");
+    let plugins = Json::from(config_maps).to_string();
+    assert!(plugins.contains("ConfigManagementPlugin") && !plugins.contains("discover:"), "{plugins}");
+    assert_eq!(pod["containers"].as_array().unwrap().len(), 2);
+}
+
+fn each_installation_has_the_same_sidecars_on_openshift() {
+    for (components, patch) in [
+        ("flux-sops", "deploy/argocd/openshift.yaml"),
+        ("flux-sops, flux-sops/discovery", "deploy/argocd/discovery/openshift.yaml"),
+    ] {
+        let (pod, config_maps) = installed(components);
+        let containers = pod["containers"].as_array().unwrap();
+        let openshift = parse_yaml(&std::fs::read_to_string(repository(patch)).unwrap()).remove(0);
+        let openshift = &openshift["spec"]["repo"];
+        let sidecars = openshift["sidecarContainers"].as_array().unwrap();
+        assert_eq!(sidecars.len(), containers.len() - 1);
+        for on_openshift in sidecars {
+            let sidecar = by_name(containers, &on_openshift["name"]);
+            let differences = json!({"image": on_openshift["image"], "securityContext": {"runAsUser": null}});
+            assert_eq!(with(sidecar, &differences), *on_openshift);
+            for mount in sidecar["volumeMounts"].as_array().unwrap() {
+                let volume = by_name(pod["volumes"].as_array().unwrap(), &mount["name"]);
+                let is_ours = mount["name"].as_str().unwrap().starts_with("flux-sops");
+                let is_in_patch =
+                    openshift["volumes"].as_array().unwrap().iter().any(|own| own["name"] == mount["name"]);
+                assert_eq!(is_in_patch, is_ours, "{mount}");
+                if let Some(file) = mount["subPath"].as_str() {
+                    let config_map = by_name(&config_maps, &volume["configMap"]["name"]);
+                    let plugin = parse_yaml(config_map["data"][file].as_str().unwrap()).remove(0);
+                    assert_eq!(plugin["metadata"]["name"], sidecar["name"]);
+                }
             }
         }
     }

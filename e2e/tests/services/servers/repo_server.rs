@@ -15,10 +15,10 @@ pub struct RepoServer<'a> {
     pub sidecar: Vec<(&'a str, &'a str)>,
 }
 
-/// The plugins of our component, in the order of their sockets' names.
+/// The plugins of our two components, in the order of their sockets' names.
 pub fn plugins() -> [Json; 2] {
     let read = |file| parse_yaml(&std::fs::read_to_string(repository("deploy/argocd").join(file)).unwrap()).remove(0);
-    let mut plugins = ["plugin.yaml", "discovery.yaml"].map(read);
+    let mut plugins = ["plugin.yaml", "discovery/plugin.yaml"].map(read);
     plugins.sort_by_key(|plugin| format!("{}.sock", plugin["metadata"]["name"].as_str().unwrap()));
     plugins
 }

@@ -8,4 +8,5 @@ spec:
     find:
       command: [flux-sops, argocd, discover]
   generate:
+    # Add --allow-endpoint=URL here for a key service that the sidecar's environment does not name.
     command: [flux-sops, argocd, generate]

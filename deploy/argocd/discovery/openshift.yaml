@@ -1,0 +1,57 @@
+# Both sidecars for OpenShift GitOps, in place of ../openshift.yaml.
+apiVersion: argoproj.io/v1beta1
+kind: ArgoCD
+metadata:
+  name: openshift-gitops
+spec:
+  repo:
+    sidecarContainers:
+      - name: flux-sops
+        image: registry.example.com/flux-sops:0.1.0
+        command: [/var/run/argocd/argocd-cmp-server]
+        envFrom:
+          # SOPS_AGE_KEY, and the AVP_* and VAULT_* settings.
+          - secretRef: {name: flux-sops}
+        securityContext:
+          runAsNonRoot: true
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities: {drop: [ALL]}
+          seccompProfile: {type: RuntimeDefault}
+        volumeMounts:
+          - {name: var-files, mountPath: /var/run/argocd}
+          - {name: plugins, mountPath: /home/argocd/cmp-server/plugins}
+          - {name: flux-sops-plugin, mountPath: /home/argocd/cmp-server/config/plugin.yaml, subPath: plugin.yaml}
+          - {name: flux-sops-tmp, mountPath: /tmp}
+          - {name: flux-sops-token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+      - name: flux-sops-discovery
+        image: registry.example.com/flux-sops:0.1.0
+        command: [/var/run/argocd/argocd-cmp-server]
+        envFrom:
+          - secretRef: {name: flux-sops}
+        securityContext:
+          runAsNonRoot: true
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities: {drop: [ALL]}
+          seccompProfile: {type: RuntimeDefault}
+        volumeMounts:
+          - {name: var-files, mountPath: /var/run/argocd}
+          - {name: plugins, mountPath: /home/argocd/cmp-server/plugins}
+          - {name: flux-sops-discovery-plugin, mountPath: /home/argocd/cmp-server/config/plugin.yaml, subPath: plugin.yaml}
+          - {name: flux-sops-discovery-tmp, mountPath: /tmp}
+          - {name: flux-sops-token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
+    volumes:
+      - name: flux-sops-plugin
+        configMap: {name: flux-sops-plugin}
+      - name: flux-sops-discovery-plugin
+        configMap: {name: flux-sops-discovery-plugin}
+      - name: flux-sops-tmp
+        emptyDir: {}
+      - name: flux-sops-discovery-tmp
+        emptyDir: {}
+      # For Vault's Kubernetes login: the repo-server's pod mounts no token.
+      - name: flux-sops-token
+        projected:
+          sources:
+            - serviceAccountToken: {path: token, expirationSeconds: 3600}
