@@ -326,8 +326,13 @@ pub enum PatchFormat {
 
 #[derive(Subcommand)]
 pub enum ArgocdCommand {
-    /// Print a line if the application in this folder needs the plugin
-    Discover(KustomizingArgs),
+    /// Print a line if the application in this folder has argocd-vault-plugin's placeholders or annotations
+    Discover {
+        #[command(flatten)]
+        helm: HelmArgs,
+        #[command(flatten)]
+        kustomizing: KustomizingArgs,
+    },
     /// Print the manifests of the application in this folder
     Generate {
         /// Take the manifests of this file or folder as they are; - is standard input

@@ -81,8 +81,12 @@ impl From<WorkspaceArgs> for WorkspaceOptions {
 async fn run_plugin(command: ArgocdCommand) -> Result<()> {
     let allowed = |args: KustomizingArgs| argocd::Kustomizing { enable_helm: args.enable_helm };
     let printed = match command {
-        ArgocdCommand::Discover(args) if argocd::discover(allowed(args))? => b"flux-sops\n"[..].into(),
-        ArgocdCommand::Discover(_) => return Ok(()),
+        ArgocdCommand::Discover { helm, kustomizing } => {
+            if !argocd::discover(&helm.program, allowed(kustomizing))? {
+                return Ok(());
+            }
+            b"flux-sops\n"[..].into()
+        }
         ArgocdCommand::Generate { path: Some(path), keys, .. } => {
             argocd::generate_from(&path, &keys.into(), &Terminal).await?
         }

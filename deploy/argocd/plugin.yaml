@@ -20,3 +20,5 @@ spec:
         collectionType: array
       - name: releaseName
         title: The Helm release's name, if not the Application's
+      - name: recurse
+        title: Whether the subfolders of a plain folder are deployed, "true" or "false"

@@ -74,7 +74,7 @@ impl Application {
         plugin
     }
 
-    fn is_discovered(&self, parameters: &Json) -> bool {
+    pub fn is_discovered(&self, parameters: &Json) -> bool {
         !run(&mut self.command("/spec/discover/find/command", parameters)).is_empty()
     }
 
@@ -105,7 +105,7 @@ fn a_chart() {
         {"name": "valuesFilesEncrypted", "array": ["../../envs/prod.enc.yaml"]},
         {"name": "valuesReferences", "string": "references.yaml"},
     ]);
-    assert!(application.is_discovered(&parameters) && !application.is_discovered(&Json::Null));
+    assert!(!application.is_discovered(&parameters) && !application.is_discovered(&Json::Null));
 
     let objects = parse_yaml(&run(&mut application.generate(&parameters)));
     let expected = json!({"db": {"user": "admin", "password": "CANARY-sops"}, "greeting": "<path:stays#text>", "token": "CANARY-vault"});

@@ -6,7 +6,7 @@ use e2e::cluster::secret_entry;
 use e2e::flux::{commit_all, serve_folder, serve_git, upload};
 use e2e::process::{command, copy_folder, run, scratch, write_file};
 use e2e::sources::package_chart;
-use e2e::tenant::sops_encrypt;
+use e2e::tenant::{AgeKey, sops_encrypt};
 use e2e::{Json, Trial, json, parse_yaml, repository, trials};
 
 use crate::argocd::{Application, assert_fails};
@@ -21,6 +21,13 @@ pub fn trials() -> Vec<Trial> {
         a_remote_base_is_resolved,
         a_kustomizations_encrypted_resources_are_decrypted,
         a_partial_copy_still_has_the_files_beside_the_chart,
+        discovery_leaves_other_applications_alone,
+        discovery_finds_a_placeholder_in_a_subchart,
+        a_folder_has_the_files_that_argo_cd_would_take,
+        subfolders_need_a_decision,
+        jsonnet_is_refused,
+        a_kustomization_goes_before_a_chart,
+        leftover_helm_arguments_are_refused,
     ]
 }
 
@@ -118,4 +125,126 @@ fn a_partial_copy_still_has_the_files_beside_the_chart() {
     let secret = first_object(server.generate(&listing("../envs/prod.enc.yaml")));
     assert_eq!(secret_entry(&secret, "password").unwrap(), "CANARY-sops");
     assert_fails(&mut server.generate(&listing("../../envs/prod.enc.yaml")).unwrap(), &["outside the repository"]);
+}
+
+fn config_map(name: &str) -> String {
+    format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}}}")
+}
+
+fn named(parameters: Json) -> Json {
+    json!({"name": "flux-sops", "parameters": parameters})
+}
+
+#[track_caller]
+fn names(generate: Option<Command>) -> Vec<String> {
+    let objects = parse_yaml(&run(&mut generate.expect("no plugin claimed it")));
+    objects.iter().map(|object| object["metadata"]["name"].as_str().unwrap().to_owned()).collect()
+}
+
+fn discovery_leaves_other_applications_alone() {
+    let encrypted = AgeKey::generate().encrypt(&config_map("sealed"));
+    let commented = format!("# {MARKED}\n# avp.kubernetes.io/path: a\n{}", config_map("plain"));
+    let skipped = format!("# +argocd:skip-file-rendering\n{MARKED}");
+    let chart = ("Chart.yaml", "{apiVersion: v2, name: other, version: 1.0.0}");
+    let others: [&[(&str, &str)]; 6] = [
+        &[("sealed.yaml", &encrypted)],
+        &[("plain.yaml", &commented)],
+        &[("skipped.yaml", &skipped)],
+        &[("plain.yaml", &config_map("plain")), ("examples/app.yaml", MARKED)],
+        &[chart, ("values.yaml", &commented), ("README.md", MARKED), ("templates/NOTES.txt", MARKED)],
+        &[chart, ("values.yaml", &encrypted)],
+    ];
+    for files in others {
+        let application = Application::new();
+        files.iter().for_each(|(name, text)| application.write(name, text));
+        assert!(server(&application).generate(&Json::Null).is_none(), "{files:?}");
+    }
+
+    let application = Application::new();
+    application.write("app.yaml", MARKED);
+    assert!(!application.is_discovered(&json!([{"name": "for-another-plugin", "string": "a"}])));
+}
+
+fn discovery_finds_a_placeholder_in_a_subchart() {
+    let inner = Application::with_chart();
+    inner.write("values.yaml", "db: {user: shop, password: '<path:secret/data/shop#token>'}");
+    let folder = inner.root.join("apps/shop");
+    let archive = package_chart(&folder, "1.2.0");
+    let packages = scratch("packages");
+    let registry = serve_folder(packages.clone());
+    upload(&packages, &registry.url, "1.2.0", &archive);
+
+    for place in ["unpacked", "packed", "beside", "remote"] {
+        let umbrella = Application::new();
+        let own = umbrella.root.join("apps/shop");
+        let mut dependency = json!({"name": "shop", "version": "1.x"});
+        match place {
+            "unpacked" => copy_folder(&folder, &own.join("charts/shop")),
+            "packed" => write_file(&own.join("charts/shop-1.2.0.tgz"), &archive),
+            "beside" => {
+                copy_folder(&folder, &umbrella.root.join("apps/inner"));
+                dependency["repository"] = json!("file://../inner");
+            }
+            _ => dependency["repository"] = json!(registry.url),
+        }
+        let chart = json!({"apiVersion": "v2", "name": "umbrella", "version": "1.0.0", "dependencies": [dependency]});
+        umbrella.write("Chart.yaml", &chart.to_string());
+        assert!(umbrella.is_discovered(&Json::Null), "{place}");
+    }
+}
+
+fn a_folder_has_the_files_that_argo_cd_would_take() {
+    let application = Application::new();
+    application.write("app.yaml", MARKED);
+    application.write(".hidden.yaml", &config_map("hidden"));
+    application.write("skipped.yaml", &format!("# +argocd:skip-file-rendering\n{}", config_map("skipped")));
+    application.write("notes.txt", &config_map("notes"));
+    application.write("settings/values.yaml", "no: manifest");
+    for block in [Json::Null, named(Json::Null)] {
+        assert_eq!(names(server(&application).generate(&block)), ["hidden", "app"]);
+    }
+}
+
+fn subfolders_need_a_decision() {
+    let application = Application::new();
+    application.write("app.yaml", MARKED);
+    application.write("more/inner.yaml", &config_map("inner"));
+    for block in [Json::Null, named(Json::Null)] {
+        assert_fails(&mut server(&application).generate(&block).unwrap(), &["more/inner.yaml", "recurse"]);
+    }
+    let recursing = |text: &str| server(&application).generate(&named(json!([{"name": "recurse", "string": text}])));
+    assert_eq!(names(recursing("true")), ["app", "inner"]);
+    assert_eq!(names(recursing("false")), ["app"]);
+    assert_fails(&mut recursing("yes").unwrap(), &["true or false"]);
+}
+
+fn jsonnet_is_refused() {
+    let application = Application::new();
+    application.write("app.yaml", MARKED);
+    application.write("more.jsonnet", "{apiVersion: 'v1', kind: 'ConfigMap', metadata: {name: 'a' + 'b'}}");
+    let generate = |block: &Json| server(&application).generate(block).unwrap();
+    let message = ["more.jsonnet", "does not evaluate jsonnet"];
+    assert_fails(&mut generate(&Json::Null), &message);
+    assert_fails(&mut generate(&named(Json::Null)), &message);
+    assert_fails(generate(&named(Json::Null)).arg("."), &message);
+}
+
+fn a_kustomization_goes_before_a_chart() {
+    let application = Application::with_chart();
+    application.write("app.yaml", MARKED);
+    application.write("kustomization.yaml", "resources: [app.yaml]");
+    assert_eq!(names(server(&application).generate(&named(Json::Null))), ["app"]);
+    let for_the_chart = named(json!([{"name": "valuesFilesEncrypted", "string": "../../envs/prod.enc.yaml"}]));
+    assert_eq!(names(server(&application).generate(&for_the_chart)), ["store-db"]);
+}
+
+fn leftover_helm_arguments_are_refused() {
+    let application = Application::with_chart();
+    let block = named(json!([{"name": "valuesFilesEncrypted", "string": "../../envs/prod.enc.yaml"}]));
+    let generate = || server(&application).generate(&block).unwrap();
+    for name in ["HELM_ARGS", "helm_args", "HELM_VALUES", "AVP_SECRET"] {
+        assert_fails(generate().env(format!("ARGOCD_ENV_{name}"), "--set=a=CANARY"), &[name, "remove it"]);
+    }
+    assert_fails(generate().env("HELM_ARGS", "-f prod.yaml"), &["HELM_ARGS", "valuesFiles"]);
+    run(generate().env("ARGOCD_ENV_HELM_ARGS", ""));
 }

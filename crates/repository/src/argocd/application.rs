@@ -1,5 +1,5 @@
-//! What Argo CD tells a plugin. Parameters are data from whoever may edit the Application, and are checked as such.
-//! `ARGOCD_ENV_*` is never read, so an Application cannot change the sidecar's settings.
+//! What Argo CD tells a plugin. Parameters come from whoever may edit the Application, and are checked as such.
+//! Nothing is taken from `ARGOCD_ENV_*`, so an Application cannot change the sidecar's settings.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use serde::Deserialize;
 use values::checkout::join;
 use values::pipeline::ValuesFile;
 
-use crate::manifests::read_values_file;
+use crate::manifests::{is_kustomization, read_values_file};
 
 /// Argo CD unpacks each copy of a repository into a folder under this one.
 const COPIES_FOLDER: &str = "_cmp_server";
@@ -22,43 +22,105 @@ struct Parameter {
     array: Option<Vec<String>>,
 }
 
-#[derive(Default, PartialEq, Eq)]
+#[derive(Default)]
 pub struct Parameters {
     pub plain_files: Vec<String>,
     pub encrypted_files: Vec<String>,
     pub reference_files: Vec<String>,
     pub release_name: Option<String>,
+    /// Whether the subfolders of a plain folder are deployed too.
+    pub recurse: Option<bool>,
 }
 
 impl Parameters {
     pub fn from_environment() -> Result<Self> {
-        let given =
-            serde_json::from_str::<Option<Vec<Parameter>>>(&variable("ARGOCD_APP_PARAMETERS").unwrap_or("null".into()));
+        let text = variable("ARGOCD_APP_PARAMETERS").unwrap_or("null".into());
+        let Ok(given) = serde_json::from_str::<Option<Vec<Parameter>>>(&text) else {
+            bail!("each plugin parameter must have a name, and a string or an array");
+        };
         let mut parameters = Self::default();
-        for Parameter { name, string, array } in
-            given.ok().context("each plugin parameter must have a name, and a string or an array")?.unwrap_or_default()
-        {
-            let mut texts = string.into_iter().filter(|text| !text.is_empty()).chain(array.unwrap_or_default());
+        for Parameter { name, string, array } in given.unwrap_or_default() {
+            let string = string.filter(|text| !text.is_empty());
+            let mut texts = string.into_iter().chain(array.unwrap_or_default());
             match name.as_str() {
                 "valuesFiles" => parameters.plain_files.extend(texts),
                 "valuesFilesEncrypted" => parameters.encrypted_files.extend(texts),
                 "valuesReferences" => parameters.reference_files.extend(texts),
                 "releaseName" => parameters.release_name = texts.next(),
+                "recurse" => {
+                    let recurse = texts.next().map(|text| text.parse()).transpose();
+                    parameters.recurse = recurse.context("the parameter recurse must be true or false")?;
+                }
                 _ => bail!(
-                    "unknown parameter {name:?}; there are valuesFiles, valuesFilesEncrypted, valuesReferences and releaseName"
+                    "unknown parameter {name:?}; there are valuesFiles, valuesFilesEncrypted, \
+                     valuesReferences, releaseName and recurse"
                 ),
             }
         }
         Ok(parameters)
     }
+
+    pub fn are_for_a_chart(&self) -> bool {
+        let lists = [&self.plain_files, &self.encrypted_files, &self.reference_files];
+        self.release_name.is_some() || lists.iter().any(|files| !files.is_empty())
+    }
+}
+
+/// How the application in the current folder is rendered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Layout {
+    Chart,
+    Kustomization,
+    Folder,
+}
+
+impl Layout {
+    /// As in Argo CD, a kustomization goes before a chart, unless the Application asks for the chart.
+    pub fn detect(parameters: &Parameters) -> Self {
+        let has_chart = Path::new("Chart.yaml").exists();
+        if has_chart && parameters.are_for_a_chart() {
+            Self::Chart
+        } else if is_kustomization(Path::new(".")) {
+            Self::Kustomization
+        } else if has_chart {
+            Self::Chart
+        } else {
+            Self::Folder
+        }
+    }
+}
+
+/// Fails on a variable with which another plugin was told what to render. Without it, a chart would
+/// be deployed with its defaults, or secrets would come from another source.
+pub fn refuse_leftover_variables() -> Result<()> {
+    for (name, value) in std::env::vars_os() {
+        if value.to_string_lossy().trim().is_empty() {
+            continue;
+        }
+        let name = name.to_string_lossy();
+        // Argo CD puts this prefix before each name in an Application's `plugin.env`.
+        let in_application = name.strip_prefix("ARGOCD_ENV_");
+        let is_for_helm = match in_application {
+            Some(name) => name.to_uppercase().contains("HELM"),
+            None => name == "HELM_ARGS" || name == "HELM_VALUES",
+        };
+        ensure!(
+            !is_for_helm,
+            "{} is set, and flux-sops does not pass it to helm; move its values into files, list \
+             those as the parameters valuesFiles, valuesFilesEncrypted or valuesReferences, and remove it",
+            in_application.unwrap_or(&name)
+        );
+        ensure!(
+            in_application != Some("AVP_SECRET"),
+            "AVP_SECRET is set, and an Application cannot choose its settings; \
+             copy them into the sidecar's Secret, and remove it from plugin.env"
+        );
+    }
+    Ok(())
 }
 
 pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-pub fn is_chart() -> bool {
-    Path::new("Chart.yaml").exists()
 }
 
 /// For helm and kustomize.

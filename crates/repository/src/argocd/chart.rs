@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use document::{Map, SecretBytes, Value};
-use values::checkout::{Chart, Checkout};
+use values::checkout::{Chart, Checkout, Dependency};
 use values::helm::{Helm, Invocation};
 use values::pipeline::{ValuesFile, merge_files};
 
@@ -26,11 +26,13 @@ pub(super) async fn render_chart(
     helm: &Path,
     console: &dyn Console,
 ) -> Result<SecretBytes> {
-    let mut chart = Chart::from_checkout(&Checkout::open_unfiltered(&repository.root)?, &repository.folder)?;
+    let mut chart = read_chart(repository)?;
     if let Some(link) = chart.omitted_link() {
         bail!("{link} in the chart is a symbolic link, which is not followed; replace it with the file");
     }
-    add_remote_dependencies(&mut chart, helm)?;
+    for dependency in chart.missing_dependencies() {
+        chart.add_dependency(&dependency.name, fetch_dependency(&dependency, helm)?);
+    }
     let mut values = Map::new();
     for file in repository.read_all(&parameters.plain_files)? {
         ensure!(file.parse_encrypted().is_err(), "{}: it is encrypted; list it in valuesFilesEncrypted", file.name);
@@ -68,17 +70,20 @@ pub(super) async fn render_chart(
     resolved.map_err(|error| anyhow::anyhow!(mask.apply(&format!("{error:#}"))))
 }
 
+pub(super) fn read_chart(repository: &Repository) -> Result<Chart> {
+    let checkout = Checkout::open_unfiltered(&repository.root)?;
+    Ok(Chart::from_checkout(&checkout, &repository.folder)?)
+}
+
 /// helm gets an empty home, so no Application pulls with a login that is the sidecar's or another's.
-fn add_remote_dependencies(chart: &mut Chart, helm: &Path) -> Result<()> {
-    for dependency in chart.missing_dependencies() {
-        let [home, folder] = [tempfile::tempdir()?, tempfile::tempdir()?];
-        let mut environment = environment_without_credentials();
-        environment.push(("HOME".into(), home.path().into()));
-        let remote = RemoteChart::in_repository(&dependency.repository, &dependency.name, &dependency.version, false);
-        let archive = remote.pull_with(helm, &environment, folder.path()).with_context(|| {
-            format!("cannot fetch the dependency {}; if it needs a login, commit it under charts/", dependency.name)
-        })?;
-        chart.add_dependency(&dependency.name, Chart::from_archive(std::fs::File::open(archive)?)?);
-    }
-    Ok(())
+pub(super) fn fetch_dependency(dependency: &Dependency, helm: &Path) -> Result<Chart> {
+    let home = tempfile::tempdir()?;
+    let folder = tempfile::tempdir()?;
+    let mut environment = environment_without_credentials();
+    environment.push(("HOME".into(), home.path().into()));
+    let remote = RemoteChart::in_repository(&dependency.repository, &dependency.name, &dependency.version, false);
+    let archive = remote.pull_with(helm, &environment, folder.path()).with_context(|| {
+        format!("cannot fetch the dependency {}; if it needs a login, commit it under charts/", dependency.name)
+    })?;
+    Ok(Chart::from_archive(std::fs::File::open(archive)?)?)
 }

@@ -4,9 +4,10 @@ mod application;
 mod chart;
 mod discovery;
 mod folder;
+mod kustomization;
 mod plugin;
 mod resolve;
 
 pub use discovery::discover;
-pub use folder::Kustomizing;
+pub use kustomization::Kustomizing;
 pub use plugin::{generate, generate_from};

@@ -6,9 +6,10 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use document::SecretBytes;
 
-use super::application::{Parameters, Repository, is_chart};
+use super::application::{Layout, Parameters, Repository, refuse_leftover_variables};
 use super::chart::render_chart;
-use super::folder::{Kustomizing, manifest_files};
+use super::folder::{candidates, read_folder, read_manifests};
+use super::kustomization::{Kustomizing, build_kustomization};
 use super::resolve::{Mac, resolve_manifests};
 use crate::keys::{KeyOptions, Keys, Reach};
 use crate::{Console, manifests};
@@ -20,19 +21,31 @@ pub async fn generate(
     kustomizing: Kustomizing,
     console: &dyn Console,
 ) -> Result<SecretBytes> {
+    refuse_leftover_variables()?;
     let repository = Repository::locate()?;
     let parameters = Parameters::from_environment()?;
-    let keys = Keys::load(keys, Reach::Unattended)?;
-    if is_chart() {
-        return require_objects(render_chart(&repository, &parameters, &keys, helm, console).await?);
-    }
+    let layout = Layout::detect(&parameters);
     ensure!(
-        parameters == Parameters::default(),
+        layout == Layout::Chart || !parameters.are_for_a_chart(),
         "the parameters are for a Helm chart, and this folder has no Chart.yaml"
     );
-    let files = manifest_files(&repository, kustomizing)?;
-    let mac = if manifests::is_kustomization(Path::new(".")) { Mac::LostInBuild } else { Mac::Verify };
-    require_objects(resolve_manifests(&files, mac, &keys, keys.resolver(None), console).await?)
+    ensure!(
+        layout == Layout::Folder || parameters.recurse.is_none(),
+        "the parameter recurse is for a plain folder, not for a chart or a kustomization; remove it"
+    );
+    let keys = Keys::load(keys, Reach::Unattended)?;
+    let rendered = match layout {
+        Layout::Chart => render_chart(&repository, &parameters, &keys, helm, console).await?,
+        Layout::Kustomization => {
+            let built = build_kustomization(kustomizing)?;
+            resolve_manifests(&[built], Mac::LostInBuild, &keys, keys.resolver(None), console).await?
+        }
+        Layout::Folder => {
+            let files = read_folder(&repository, parameters.recurse)?;
+            resolve_manifests(&files, Mac::Verify, &keys, keys.resolver(None), console).await?
+        }
+    };
+    require_objects(rendered)
 }
 
 /// As `argocd-vault-plugin generate`: the manifests of a file, of a folder, or of standard input for `-`.
@@ -43,8 +56,8 @@ pub async fn generate_from(path: &Path, keys: &KeyOptions, console: &dyn Console
     } else {
         // The path is the administrator's, and so may be anywhere. What it holds may not lead elsewhere.
         let repository = if path.is_absolute() { Repository::at(path)? } else { Repository::locate()? };
-        let paths = if path.is_dir() { manifests::files_in(path)? } else { vec![path.to_owned()] };
-        paths.iter().map(|path| repository.read_inside(path)).collect::<Result<_>>()?
+        let paths = if path.is_dir() { candidates(path, true)? } else { vec![path.to_owned()] };
+        read_manifests(&repository, &paths)?
     };
     require_objects(resolve_manifests(&files, Mac::Verify, &keys, keys.resolver(None), console).await?)
 }

@@ -141,6 +141,11 @@ impl Chart {
         self.files.extend(dependency.files.into_iter().map(|(file, bytes)| (format!("charts/{name}/{file}"), bytes)));
     }
 
+    /// Each file's name and content, those of unpacked subcharts included.
+    pub fn files(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.files.iter().map(|(name, bytes)| (name.as_str(), bytes.as_slice()))
+    }
+
     /// The first file that has this text in it.
     pub fn file_with(&self, text: &str) -> Option<&str> {
         self.files
