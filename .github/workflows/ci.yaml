@@ -13,6 +13,6 @@ jobs:
       - uses: actions/checkout@v5
       - uses: mamba-org/setup-micromamba@v2
       - run: rustup default 1.95
-      - run: sudo apt-get update && sudo apt-get install --yes libclang-dev umoci
+      - run: sudo apt-get update && sudo apt-get install --yes libclang-dev qemu-user umoci
       - run: .ci/run
       - run: e2e/with-tools lint cargo deny check advisories

@@ -1,14 +1,15 @@
 //! The image, started in a sandbox as the chart's Deployment says. There is no kubelet to do it.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use e2e::control_plane::{ControlPlane, RUNTIME_NAMESPACE};
-use e2e::process::{Process, command, flux_sops, free_port, run, scratch, write_file};
+use e2e::process::{Process, command, files_under, flux_sops, free_port, run, scratch, write_file};
 use e2e::server::request;
 use e2e::tenant::{SECRETS, SHOP};
 use e2e::world::World;
-use e2e::{Json, Trial, eventually, json, parse_yaml, repository, skip_if, trials};
+use e2e::{Json, Trial, assert_contains, eventually, json, parse_yaml, repository, skip_if, trials};
 
 const ACCOUNT: &str = "var/run/secrets/kubernetes.io/serviceaccount";
 
@@ -17,8 +18,51 @@ pub fn trials() -> Vec<Trial> {
         command(program).args(arguments).output().is_ok_and(|output| output.status.success())
     };
     let can_run = works("umoci", &["--version"]) && works("bwrap", &["--unshare-user", "--ro-bind", "/", "/", "true"]);
-    let all = trials![the_small_image_runs_flux_delivery, the_full_image_runs_helm_delivery];
-    skip_if((!can_run).then(|| "install umoci, and let bwrap use user namespaces".into()), all)
+    let all =
+        trials![the_small_image_runs_flux_delivery, the_full_image_runs_helm_delivery, each_layer_is_a_whole_tar_file];
+    let mut all = skip_if((!can_run).then(|| "install umoci, and let bwrap use user namespaces".into()), all);
+
+    let can_emulate = can_run && cfg!(target_arch = "x86_64") && works("qemu-x86_64", &["--version"]);
+    let reason = (!can_emulate).then(|| "needs x86-64, umoci, bwrap and qemu-user".into());
+    all.extend(skip_if(reason, trials![the_programs_start_on_the_oldest_x86_64]));
+    all
+}
+
+fn each_layer_is_a_whole_tar_file() {
+    let mut layers = 0;
+    for (name, blob) in files_under(&LAYOUT.join("blobs")) {
+        let mut decoder = flate2::read::GzDecoder::new(blob.as_slice());
+        if decoder.header().is_none() {
+            continue;
+        }
+        let mut archive = Vec::new();
+        decoder.read_to_end(&mut archive).unwrap();
+        assert!(archive.len() % 512 == 0 && archive.ends_with(&[0; 1024]), "the layer {name} is cut short");
+        layers += 1;
+    }
+    assert_eq!(layers, 2);
+}
+
+fn the_programs_start_on_the_oldest_x86_64() {
+    let root = unpack("full").join("rootfs");
+    // qemu-user is linked dynamically, so it runs outside the image, and the image's loader is told where its files are.
+    let libc = files_under(&root).into_iter().map(|(name, _)| root.join(name)).find(|file| file.ends_with("libc.so.6"));
+    let libraries = libc.unwrap().with_file_name("");
+    let emulator = || {
+        let mut qemu = command("qemu-x86_64");
+        qemu.args(["-cpu", "qemu64,-pni,-cx16,-lahf-lm"]);
+        qemu
+    };
+    let mut loader = emulator();
+    loader.arg(root.join("lib64/ld-linux-x86-64.so.2")).args(["--inhibit-cache", "--library-path"]).arg(libraries);
+    loader
+        .arg(root.join("usr/local/bin/flux-sops"))
+        .args(["values", "--key"])
+        .arg(repository("fixtures/keys/team-b.agekey"));
+    assert_contains(&run(loader.arg(repository("fixtures/fleet/charts/blog/secrets.enc.yaml"))), &["battery-staple"]);
+    for program in ["helm", "kustomize"] {
+        run(emulator().arg(root.join("usr/local/bin").join(program)).arg("version"));
+    }
 }
 
 fn the_small_image_runs_flux_delivery() {
@@ -37,11 +81,16 @@ static LAYOUT: LazyLock<PathBuf> = LazyLock::new(|| {
     layout
 });
 
-fn releases_a_pgp_file(variant: &str, delivery: &'static str) {
+fn unpack(variant: &str) -> PathBuf {
     let bundle = scratch("bundle").join("image");
     run(command("umoci")
         .args(["unpack", "--rootless", "--image", &format!("{}:{variant}", LAYOUT.display())])
         .arg(&bundle));
+    bundle
+}
+
+fn releases_a_pgp_file(variant: &str, delivery: &'static str) {
+    let bundle = unpack(variant);
     assert_eq!(bundle.join("rootfs/usr/local/bin/helm").exists(), variant == "full");
     let world = World::new(ControlPlane::shared(), delivery, &[]);
     let _pod = start_pod(&world, &bundle);
