@@ -118,7 +118,7 @@ fn a_secret_variable_in_a_path_is_not_printed() {
     let flags = "--cluster clusters/production --release shop --chart ../fleet/charts/shop --key ../keys/team-a.agekey";
     // First the file is missing, then it is not encrypted.
     for change in ["true", "echo 'a: b' >apps/shop/CANARY-1.enc.yaml"] {
-        for command in ["template", "install", "check", "check -o json", "diff --base HEAD"] {
+        for command in ["template", "install --kube-context none", "check", "check -o json", "diff --base HEAD"] {
             let message = printed(&folder, &format!("{change}; flux-sops {command} {flags}"));
             assert!(message.contains("apps/shop/***.enc.yaml") && !message.contains("CANARY"), "{command}: {message}");
         }
@@ -148,4 +148,24 @@ fn a_path_is_printed_as_text() {
     commands.into_iter().for_each(assert_text);
     std::fs::copy(folder.join("apps/shop/staging/secrets.enc.yaml"), folder.join(name)).unwrap();
     ["diff --base HEAD", "diff --base HEAD -o json", "diff --base HEAD -o markdown"].into_iter().for_each(assert_text);
+}
+
+#[test]
+fn install_refuses_a_chart_whose_signature_flux_would_verify() {
+    let verify = "verify: {provider: cosign}";
+    let source = "{apiVersion: source.toolkit.fluxcd.io/v1, kind: OCIRepository, metadata: {name: shop}";
+    let release = "{apiVersion: helm.toolkit.fluxcd.io/v2, kind: HelmRelease, metadata: {name: shop}";
+    for manifests in [
+        format!(
+            "{release}, spec: {{chart: {{spec: {{chart: shop, sourceRef: {{kind: HelmRepository, name: a}}, {verify}}}}}}}}}"
+        ),
+        format!(
+            "{release}, spec: {{chartRef: {{kind: OCIRepository, name: shop}}}}}}\n---\n{source}, spec: {{{verify}}}}}"
+        ),
+    ] {
+        let folder = monorepo();
+        write_file(&folder.join("signed.yaml"), manifests);
+        let script = "flux-sops install -f signed.yaml --release shop --chart ../fleet/charts/shop --kube-context none";
+        assert_contains(&printed(&folder, script), &["`verify`", "--ignore-unsupported"]);
+    }
 }

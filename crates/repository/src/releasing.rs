@@ -34,12 +34,15 @@ pub struct Destination {
 }
 
 /// Everything is decrypted before helm first runs, so one bad file stops all releases.
-async fn prepare(options: &ReleaseOptions, unsupported: impl Fn(&Release) -> Vec<String>) -> Result<Vec<Prepared>> {
+async fn prepare(
+    options: &ReleaseOptions,
+    unsupported: impl Fn(&Workspace, &Release) -> Vec<String>,
+) -> Result<Vec<Prepared>> {
     let keys = Keys::load(&options.workspace.keys, Reach::Everything)?;
     let workspace = Workspace::open(&options.workspace, &keys).await?;
     let mut prepared = Vec::new();
     for release in workspace.releases(&keys).await? {
-        let fields = unsupported(&release).join(", ");
+        let fields = unsupported(&workspace, &release).join(", ");
         if !fields.is_empty() {
             if !options.ignore_unsupported {
                 let message =
@@ -60,7 +63,7 @@ async fn prepare(options: &ReleaseOptions, unsupported: impl Fn(&Release) -> Vec
 pub async fn template(options: &ReleaseOptions, capabilities: &Capabilities) -> Result<Vec<SecretBytes>> {
     let WorkspaceOptions { programs, console, .. } = &options.workspace;
     let helm = Helm::find(&programs.helm, None).await?;
-    let prepared = prepare(options, |_| Vec::new()).await?;
+    let prepared = prepare(options, |_, _| Vec::new()).await?;
     let render = async |one: &Prepared| {
         let rendering = one.render(&helm, programs, capabilities, &one.merged.values).await;
         let label = one.release.label();
@@ -86,9 +89,10 @@ pub async fn install(
     mut done: impl FnMut(&str, Action) -> Result<()>,
 ) -> Result<()> {
     let helm = Helm::find(&options.workspace.programs.helm, None).await?;
-    let unsupported = |release: &Release| {
+    let unsupported = |workspace: &Workspace, release: &Release| {
         let mut fields = unsupported_fields(&release.object, helm.major_version);
         fields.retain(|field| !post_render::FIELDS.contains(&field.as_str()));
+        fields.extend(signature_check(workspace, release));
         fields
     };
     let prepared = prepare(options, unsupported).await?;
@@ -98,6 +102,19 @@ pub async fn install(
         done(&target, action)?;
     }
     Ok(())
+}
+
+/// The field that has Flux verify the chart's signature. We verify none, so an unsigned chart would
+/// get the release's secrets.
+fn signature_check(workspace: &Workspace, release: &Release) -> Option<String> {
+    if workspace.chart_spec(release).is_some_and(|(chart, _)| chart.verify.is_some()) {
+        return Some("the chart's `verify`".into());
+    }
+    let id = workspace.chart_source(release)?;
+    let source = workspace.inventory.find(&id)?;
+    // The checkout of a GitRepository is the user's own work, which no signature covers yet.
+    let is_verified = source.kind() == "OCIRepository" && source.value(&["spec", "verify"]).is_some();
+    is_verified.then(|| format!("`verify` of {id}"))
 }
 
 fn in_dependency_order(mut waiting: Vec<Prepared>) -> Result<Vec<Prepared>> {
