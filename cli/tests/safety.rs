@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use e2e::process::{output, run, write_file};
+use e2e::process::{output, run, run_failing, write_file};
 use e2e::transcript::{checkout, shell};
 use e2e::{assert_contains, json};
 
@@ -101,8 +101,10 @@ fn an_encrypted_post_renderer_is_not_quoted_in_an_error() {
         echo '  postRenderers: [{kustomize: {patches: [{patch: "CANARY-1 is no patch"}]}}]' >>tenants/team-b/release.yaml
         sops --config /dev/null encrypt -i --age "$(age-keygen -y ../keys/team-b.agekey)" \
             --encrypted-regex '^postRenderers$' tenants/team-b/release.yaml
-        flux-sops template -f tenants/team-b --key ../keys/team-b.agekey"#;
-    let message = printed(&monorepo(), script);
+        flux-sops template -f tenants/team-b --key ../keys/team-b.agekey --helm "$HELM_3""#;
+    // Helm 4 drops what a post-renderer prints.
+    let helm_3 = std::env::var("FLUX_SOPS_HELM3").expect("`make test` sets FLUX_SOPS_HELM3");
+    let message = run_failing(shell(&monorepo(), script).env("HELM_3", helm_3));
     assert!(message.contains("kustomize failed") && !message.contains("CANARY"), "{message}");
 }
 
