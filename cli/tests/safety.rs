@@ -131,25 +131,39 @@ fn a_secret_variable_in_a_path_is_not_printed() {
 fn a_path_is_printed_as_text() {
     let folder = monorepo();
     let name = "::notice::a\u{1b}[2J\u{9b}\r\n ::notice::b##[error]c.yaml";
-    let patch = json!([{"op": "add", "path": "/spec/valuesFilesEncrypted/-", "value": name}]);
-    let patches = json!([{"target": {"kind": "HelmRelease"}, "patch": patch.to_string().replace('\u{9b}', "\\u009b")}]);
-    let kustomization = folder.join("clusters/staging/shop.yaml");
-    let text = std::fs::read_to_string(&kustomization).unwrap();
-    write_file(&kustomization, format!("{text}  patches: {patches}\n"));
-    let assert_text = |command: &str| {
-        let shown = printed(&folder, &format!("flux-sops {command} --cluster clusters/staging"));
-        assert!(shown.contains("c.yaml"), "{command}: {shown:?}");
+    let write_release = |files: &[&str]| {
+        let spec = json!({
+            "chartRef": {"kind": "OCIRepository", "name": "shop"},
+            "valuesFilesSourceRef": {"kind": "GitRepository", "name": "fleet"},
+            "valuesFilesEncrypted": files,
+            "decryption": {"provider": "sops"},
+        });
+        let release = json!({"kind": "HelmRelease", "metadata": {"name": "shop"}, "spec": spec});
+        write_file(&folder.join("release.json"), release.to_string().replace('\u{9b}', "\\u009b"));
+    };
+    write_release(&["apps/shop/base/secrets.enc.yaml"]);
+    run(&mut shell(&folder, "git add . && git commit -qm release"));
+    write_release(&[name]);
+    let assert_text = |command: &str, expected: &str| {
+        let shown = printed(&folder, &format!("flux-sops {command} -f release.json"));
+        assert_contains(&shown, &["c.yaml", expected]);
         assert!(!shown.contains(['\u{1b}', '\u{9b}', '\r']) && !shown.contains("##["), "{command}: {shown:?}");
         assert!(!shown.lines().any(|line| line.trim_start().starts_with("::notice::")), "{command}: {shown:?}");
     };
-    let commands = ["check", "check -o github", "check -o json", "diff --base HEAD", "diff --base HEAD -o json"];
+    let checks = ["check", "check -o github", "check -o json"];
+    let diffs = ["diff --base HEAD", "diff --base HEAD -o json", "diff --base HEAD -o markdown"];
 
-    // The file is missing, then not encrypted, then in order.
-    commands.into_iter().for_each(assert_text);
+    for command in [checks, diffs].concat() {
+        assert_text(command, "not found");
+    }
     write_file(&folder.join(name), "a: b");
-    commands.into_iter().for_each(assert_text);
+    for command in checks {
+        assert_text(command, "not-encrypted");
+    }
     std::fs::copy(folder.join("apps/shop/staging/secrets.enc.yaml"), folder.join(name)).unwrap();
-    ["diff --base HEAD", "diff --base HEAD -o json", "diff --base HEAD -o markdown"].into_iter().for_each(assert_text);
+    for command in diffs {
+        assert_text(command, "files");
+    }
 }
 
 #[test]
