@@ -109,11 +109,11 @@ fn a_kustomizations_encrypted_resources_are_decrypted() {
     let kustomization = "namePrefix: prod-\nresources: [one.yaml, two.yaml]\n";
     application.write("kustomization.yaml", kustomization);
     let expected = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "prod-one"}, "stringData": {"a": "b", "z": "CANARY-one"}});
-    assert_eq!(first_object(server(&application).generate(&Json::Null)), expected);
+    assert_eq!(first_object(server(&application).generate(&named(Json::Null))), expected);
 
     let patch = "patches: [{target: {name: two}, patch: '- {op: move, from: /stringData/z, path: /stringData/moved}'}]";
     application.write("kustomization.yaml", &format!("{kustomization}{patch}"));
-    assert_fails(&mut server(&application).generate(&Json::Null).unwrap(), &["prod-two", "renamed"]);
+    assert_fails(&mut server(&application).generate(&named(Json::Null)).unwrap(), &["prod-two", "renamed"]);
 }
 
 fn a_partial_copy_still_has_the_files_beside_the_chart() {
