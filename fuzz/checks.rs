@@ -5,13 +5,12 @@ use std::sync::LazyLock;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use document::{Content, Dialect, Format, Map, Node, Value, emit, parse_plain_values};
 use flux_sops_values::archive::Snapshot;
-use flux_sops_values::emit;
 use flux_sops_values::paths::{Root, normalize};
 use serde_json::json;
-use sops::document::{self, Content, Dialect, Format, Node, parse_plain_values};
 use sops::keys::{Credentials, Keyring};
-use sops::{DataKey, EncryptedFile, Map, Value};
+use sops::{DataKey, EncryptedFile};
 
 const KEY: [u8; 32] = [7; 32];
 

@@ -3,12 +3,13 @@
 use std::io::Write;
 use std::sync::LazyLock;
 
+use document::SecretBytes;
 use sequoia_openpgp::armor;
 use sequoia_openpgp::cert::Cert;
 use sequoia_openpgp::parse::Parse;
 use sequoia_openpgp::serialize::stream::{Encryptor, Message, Recipient};
 use sops::keys::{Credentials, Keyring, no_passphrase};
-use sops::{DataKey, KeyEntry, SecretBytes, Wrapping};
+use sops::{DataKey, KeyEntry, Wrapping};
 
 const KEY: &[u8] = include_bytes!("../fixtures/cases/keys/curve.asc");
 const KEY_FOR_OCB: &[u8] = include_bytes!("../fixtures/cases/keys/extra/gnupg-2.5.asc");

@@ -37,7 +37,7 @@ pub fn read_values_file(path: &Path) -> Result<ValuesFile> {
     let is_standard_input = path == Path::new("-");
     let name = if is_standard_input { STANDARD_INPUT.to_owned() } else { path.display().to_string() };
     let mut content = Vec::new();
-    let most = sops::limits::FILE_BYTES as u64 + 1;
+    let most = document::limits::FILE_BYTES as u64 + 1;
     let read = match is_standard_input {
         true => std::io::stdin().take(most).read_to_end(&mut content),
         false => std::fs::File::open(path).and_then(|file| {

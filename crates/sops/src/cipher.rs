@@ -5,10 +5,9 @@ use aes_gcm::aead::consts::{U12, U16, U32};
 use aes_gcm::aes::Aes256;
 use aes_gcm::{AesGcm, KeyInit};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use document::{Scalar, SecretBytes, Time};
 
-use crate::{DataKey, SecretBytes};
-use document::Scalar;
-use document::Time;
+use crate::DataKey;
 
 const PREFIX: &str = "ENC[AES256_GCM,data:";
 const LONGEST_NONCE: usize = 32;

@@ -2,11 +2,11 @@
 
 use aws_lc_rs::constant_time;
 use bytes::Bytes;
+use document::{Content, Format, Map, Node, Scalar, Value};
 
 use crate::cipher::{Cipher, Sealed};
 use crate::walk::Walk;
-use crate::{DataKey, Error, ErrorKind, Map, Metadata, Value};
-use document::{Content, Format, Node, Scalar};
+use crate::{DataKey, Error, ErrorKind, Metadata};
 
 pub struct EncryptedFile {
     documents: Vec<Node>,

@@ -1,7 +1,7 @@
 //! Reads SOPS files in process: the format, and a module for each kind of key.
 //!
 //! [`EncryptedFile::parse`] reads the structure, a [`keys::Keyring`] recovers the data key, and
-//! [`EncryptedFile::decrypt`] yields a [`Value`] once the MAC is verified.
+//! [`EncryptedFile::decrypt`] yields a [`document::Value`] once the MAC is verified.
 
 mod blocking;
 mod cipher;
@@ -17,7 +17,7 @@ mod walk;
 pub use blocking::compute;
 pub use cipher::looks_encrypted;
 pub use data_key::DataKey;
-pub use document::{self, Error, ErrorKind, Map, SecretBytes, SecretText, Value};
+/// Why a file cannot be read or decrypted.
+pub use document::{Error, ErrorKind};
 pub use file::EncryptedFile;
 pub use metadata::{KeyEntry, Metadata, Wrapping};
-pub use services as remote;

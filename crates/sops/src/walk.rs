@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use aws_lc_rs::digest;
+use document::{Content, Entry, Map, Node, Scalar, Value};
 use zeroize::Zeroizing;
 
 use crate::cipher::{Cipher, Sealed};
-use crate::{Error, ErrorKind, Map, Metadata, Value, limits};
-use document::{Content, Entry, Node, Scalar};
+use crate::{Error, ErrorKind, Metadata, limits};
 
 /// With more lines than this, a document is worth a second thread.
 const LINES_FOR_ONE_THREAD: u32 = 2_000;

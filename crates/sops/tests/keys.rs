@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use flux_sops_sops::document::Format;
+use document::{Format, Value};
+use flux_sops_sops::EncryptedFile;
 use flux_sops_sops::keys::{Credentials, no_passphrase};
-use flux_sops_sops::{EncryptedFile, Value};
 
 fn fixture(path: &str) -> String {
     std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures").join(path)).unwrap()

@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 
+use document::limits::FILE_BYTES;
 use flate2::read::MultiGzDecoder;
-use sops::limits::FILE_BYTES;
 
 use crate::allowance::Allowance;
 use crate::chart_folders::{ChartFolders, HASHED_FILE_BYTES};

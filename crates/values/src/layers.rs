@@ -1,6 +1,6 @@
 //! What Flux lays over our files: an entry of `valuesFrom`, and `values`.
 
-pub use document::leaves::{for_each_leaf, push_key};
+use document::leaves::{for_each_leaf, push_key};
 use document::{Map, SecretBytes, SecretText, Value};
 
 use crate::mask::Mask;
@@ -65,11 +65,6 @@ impl Layer {
                 "both valuesFrom and spec.values set {path}, and here helm-controller lets spec.values win; remove one"
             ))),
         }
-    }
-
-    /// The warning of [`Self::apply_beside_inline`], for an entry that has no other before it.
-    pub fn clash_warning(&self, inline: &Map) -> Option<String> {
-        self.apply_beside_inline(&mut Map::new(), &mut inline.clone()).ok()?
     }
 
     fn error(&self, cause: &str) -> Error {

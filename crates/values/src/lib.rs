@@ -19,5 +19,5 @@ pub mod pipeline;
 pub mod references;
 mod strvals;
 
-pub use document::emit;
+use document::emit;
 pub use error::{Cause, Error, Stage};

@@ -1,10 +1,10 @@
 //! Decrypts, resolves and merges a release's files. All files or none.
 
 use bytes::Bytes;
-
 use document::leaves::any_text;
+use document::{Map, Value};
 use sops::keys::Keyring;
-use sops::{DataKey, EncryptedFile, Map, Value};
+use sops::{DataKey, EncryptedFile};
 
 use crate::references::Resolver;
 use crate::{Error, Stage};

@@ -62,7 +62,7 @@ pub(super) async fn resolve_manifests(
                 resolver.resolve_manifest(&mut fields).await.context(label)?;
             }
             rendered.extend_from_slice(b"---\n");
-            rendered.extend_from_slice(values::emit::yaml(&fields).expose().as_bytes());
+            rendered.extend_from_slice(document::emit::yaml(&fields).expose().as_bytes());
         }
     }
     warn_of_leases(&resolver, console);

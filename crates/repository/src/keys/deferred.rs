@@ -4,8 +4,9 @@ use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
 use async_trait::async_trait;
+use document::{SecretBytes, SecretText};
 use sops::keys::{Cost, Credentials, KeyError, KeyService, Keyring};
-use sops::{KeyEntry, SecretBytes, SecretText, Wrapping};
+use sops::{KeyEntry, Wrapping};
 
 use super::reach::{Reach, ask_passphrase};
 

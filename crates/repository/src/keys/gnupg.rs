@@ -4,8 +4,9 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 
 use async_trait::async_trait;
+use document::SecretBytes;
 use sops::keys::{Cost, KeyError, KeyService};
-use sops::{KeyEntry, SecretBytes, Wrapping};
+use sops::{KeyEntry, Wrapping};
 
 /// The user's GnuPG key ring, smart cards included. Only the wrapped data key is handed to the program.
 pub(super) struct GnuPg(pub String);

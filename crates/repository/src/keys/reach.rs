@@ -1,6 +1,6 @@
 //! Whether the search for a key may ask a person, run a program or call a service.
 
-use sops::SecretText;
+use document::SecretText;
 use sops::keys::{KeyError, no_passphrase};
 
 /// How far the search for a key may go.

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use age::secrecy::SecretString;
 use async_trait::async_trait;
+use document::{SecretBytes, SecretText, decode_text};
 
 use super::service::on_blocking_thread;
 use super::{KeyError, KeyService, Passphrase, ssh};
-use crate::{DataKey, KeyEntry, SecretBytes, SecretText, Wrapping, limits};
-use document::decode_text;
+use crate::{DataKey, KeyEntry, Wrapping, limits};
 
 /// sops writes one stanza. Each further one would cost a key agreement with every identity.
 const MAX_STANZAS: usize = 8;

@@ -2,12 +2,13 @@
 
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use document::{SecretBytes, SecretText};
 use serde_json::json;
 use services::aws::{Action, Identity, Region, Service};
 use services::{Scope, Settings};
 
 use super::{Cost, KeyError, KeyService, decode_base64};
-use crate::{KeyEntry, SecretBytes, SecretText, Wrapping};
+use crate::{KeyEntry, Wrapping};
 
 const ENTRY: &str = "sops.aws-kms";
 

@@ -1,12 +1,13 @@
 //! Keys in Azure Key Vault.
 
 use async_trait::async_trait;
+use document::{SecretBytes, SecretText};
 use serde_json::json;
-
-use super::{Cost, KeyError, KeyService, decode_base64};
-use crate::{KeyEntry, SecretBytes, SecretText, Wrapping};
 use services::Scope;
 use services::azure::{Credential, KeyVault};
+
+use super::{Cost, KeyError, KeyService, decode_base64};
+use crate::{KeyEntry, Wrapping};
 
 pub(super) struct AzureKeyVault {
     pub scope: Scope,

@@ -6,12 +6,13 @@ use std::time::Duration;
 use aes_gcm::aead::Aead;
 use aes_gcm::{Aes128Gcm, Aes256Gcm, KeyInit};
 use async_trait::async_trait;
+use document::{SecretBytes, SecretText};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
+use services::{Scope, Settings, join_path};
 
 use super::{Cost, KeyError, KeyService, decode_base64};
-use crate::{KeyEntry, SecretBytes, SecretText, Wrapping};
-use services::{Scope, Settings, join_path};
+use crate::{KeyEntry, Wrapping};
 
 pub(super) struct Barbican {
     pub scope: Scope,

@@ -48,7 +48,7 @@ fn find(environment: &Settings) -> Option<PathBuf> {
 
 fn read(path: &Path) -> Result<Map, KeyError> {
     let failed = |cause: &dyn std::fmt::Display| KeyError::new(format!("cannot read {}: {cause}", path.display()));
-    let bytes = crate::SecretBytes::from(std::fs::read(path).map_err(|error| failed(&error))?);
+    let bytes = document::SecretBytes::from(std::fs::read(path).map_err(|error| failed(&error))?);
     let documents = document::parse(bytes.expose(), Format::Yaml, Dialect::Sops).map_err(|error| failed(&error))?;
     documents.first().map_or(Ok(Map::new()), |root| root.to_map()).map_err(|error| failed(&error))
 }

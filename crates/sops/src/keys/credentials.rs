@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use document::{SecretBytes, SecretText};
+use services::Scope;
+
 use super::age::AgeKeys;
 use super::{KeyError, Keyring, Passphrase, no_passphrase};
-use crate::{SecretBytes, SecretText};
-use services::Scope;
 
 /// The entries that hold credentials for key services.
 const SERVICE_ENTRIES: [&str; 7] = [

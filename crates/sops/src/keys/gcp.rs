@@ -1,12 +1,13 @@
 //! Google Cloud KMS, over REST.
 
 use async_trait::async_trait;
+use document::{SecretBytes, SecretText};
 use serde_json::json;
-
-use super::{Cost, KeyError, KeyService, decode_base64};
-use crate::{KeyEntry, SecretBytes, SecretText, Wrapping};
 use services::google::Credential;
 use services::{Scope, join_path};
+
+use super::{Cost, KeyError, KeyService, decode_base64};
+use crate::{KeyEntry, Wrapping};
 
 pub(super) struct GcpKms {
     pub scope: Scope,

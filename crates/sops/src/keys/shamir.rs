@@ -1,6 +1,8 @@
 //! Shamir's secret sharing over GF(2^8), as sops uses it for key groups.
 
-use crate::{DataKey, SecretBytes};
+use document::SecretBytes;
+
+use crate::DataKey;
 
 /// A share is 32 y coordinates, then its x. `None` if the shares cannot belong together.
 pub(super) fn combine(shares: &[SecretBytes]) -> Option<SecretBytes> {

@@ -2,10 +2,10 @@
 
 use age::secrecy::SecretString;
 use age::ssh::{Identity, UnsupportedKey};
+use document::{SecretBytes, SecretText};
 use pkcs8::{ObjectIdentifier, PrivateKeyInfo};
 
 use super::{KeyError, Passphrase};
-use crate::{SecretBytes, SecretText};
 
 const RSA: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.1.1");
 const CONVERT: &str = "convert it to OpenSSH's format with `ssh-keygen -p -f FILE`";

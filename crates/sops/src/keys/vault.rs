@@ -1,12 +1,13 @@
 //! The transit engine of Vault and OpenBao.
 
 use async_trait::async_trait;
+use document::{SecretBytes, SecretText};
 use serde_json::json;
-
-use super::{Cost, KeyError, KeyService, decode_base64};
-use crate::{KeyEntry, SecretBytes, SecretText, Wrapping};
 use services::Scope;
 use services::vault::{Login, Vault};
+
+use super::{Cost, KeyError, KeyService, decode_base64};
+use crate::{KeyEntry, Wrapping};
 
 pub(super) struct Transit {
     pub scope: Scope,

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 
-use document::parse_plain_values;
-use document::{Map, Value};
+use document::{Map, Value, emit, parse_plain_values};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
@@ -13,7 +12,7 @@ use super::ignore::HelmIgnore;
 use crate::archive::{Kind, Snapshot, damaged, for_each_entry};
 use crate::helm::schema::{CHART_BYTES, ChartInfo, chart_info};
 use crate::paths::{Root, normalize};
-use crate::{Error, Stage, emit};
+use crate::{Error, Stage};
 
 const HELM_IGNORED: &str =
     ".helmignore keeps it out of the packaged chart; take it out of .helmignore, or set valuesFilesSourceRef";

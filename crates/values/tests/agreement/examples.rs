@@ -1,7 +1,7 @@
 //! Files that the generator does not make.
 
+use document::parse_plain_values;
 use serde_json::json;
-use sops::document::parse_plain_values;
 
 use crate::support::{Tools, as_helm_holds, decrypt, keyring, keyring_of, run};
 

@@ -9,10 +9,10 @@ mod support;
 
 use std::ops::Range;
 
-use flux_sops_values::emit;
+use document::emit;
+use document::parse_plain_values;
+use document::{Map, Value};
 use serde_json::Value as Json;
-use sops::document::parse_plain_values;
-use sops::{Map, Value};
 use support::{Tools, as_helm_holds, decrypt, helms, keyring};
 
 fn seeds() -> Range<u64> {

@@ -1,7 +1,7 @@
 //! A `valuesFrom` entry with a `targetPath`, against `helm --set`, whose parser Flux calls.
 
+use document::parse_plain_values;
 use flux_sops_values::layers::Layer;
-use sops::document::parse_plain_values;
 
 use crate::support::{Tools, as_helm_holds};
 
@@ -47,7 +47,7 @@ fn a_path_for_which_helm_silently_drops_the_value_is_refused() {
         assert_eq!(tools.helm("helm", b"", &[&format!("--set={path}=CANARY")]), Ok(serde_json::json!({})));
         let content = b"CANARY"[..].into();
         let layer = Layer { label: "Secret a".into(), content, target_path: Some(path.into()), literal: false };
-        let refusal = layer.apply(&mut sops::Map::new()).unwrap_err().message;
+        let refusal = layer.apply(&mut document::Map::new()).unwrap_err().message;
         assert!(refusal.contains(&format!("cannot set {path}")) && !refusal.contains("CANARY"), "{refusal}");
     }
 }

@@ -50,7 +50,7 @@ async fn the_deepest_nesting_allowed_decrypts() {
     let plain = format!("{}1{}", "{\"a\": ".repeat(NESTING), "}".repeat(NESTING));
     for name in ["a.yaml", "a.json"] {
         let file = Tools::new().encrypt(name, plain.as_bytes(), serde_json::json!({})).unwrap();
-        let values = sops::Value::Map(decrypt(name, file, &keyring()).await.unwrap());
+        let values = document::Value::Map(decrypt(name, file, &keyring()).await.unwrap());
         assert_eq!(std::iter::successors(values.get("a"), |value| value.get("a")).count(), NESTING);
     }
 }
@@ -102,7 +102,7 @@ async fn comments_that_no_entry_takes() {
 /// A map of one entry takes the most memory for its size.
 #[tokio::test]
 async fn tiny_maps() {
-    let block = sops::document::parse_plain_values(sops_block().as_bytes()).unwrap()["sops"].expose_json();
+    let block = document::parse_plain_values(sops_block().as_bytes()).unwrap()["sops"].expose_json();
     let chain = format!("{}null{},", "{\"a\":".repeat(200), "}".repeat(200));
     for (count, cause) in [(2450, "MAC mismatch"), (4900, TOO_MANY)] {
         let text = format!(r#"{{"a_unencrypted": [{}9007199254740993], "sops": {block}}}"#, chain.repeat(count));

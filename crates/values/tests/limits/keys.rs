@@ -12,7 +12,7 @@ fn file(list: &str, entries: Vec<Json>) -> String {
 }
 
 fn age_entry() -> Json {
-    sops::document::parse_plain_values(sops_block().as_bytes()).unwrap()["sops"].expose_json()["age"][0].take()
+    document::parse_plain_values(sops_block().as_bytes()).unwrap()["sops"].expose_json()["age"][0].take()
 }
 
 #[tokio::test]

@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use document::{Map, Value};
 use flux_sops_values::pipeline::{ValuesFile, merge_files};
 use serde_json::{Value as Json, json};
 use sops::keys::{Credentials, Keyring};
-use sops::{Map, Value};
 use tempfile::TempDir;
 
 pub fn fixture(path: &str) -> PathBuf {

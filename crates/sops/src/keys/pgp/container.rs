@@ -3,6 +3,7 @@
 use std::io::Read;
 
 use aws_lc_rs::{constant_time, digest};
+use document::SecretBytes;
 use sequoia_openpgp::crypto::symmetric::{self, BlockCipherMode, UnpaddingMode};
 use sequoia_openpgp::crypto::{SessionKey, aead};
 use sequoia_openpgp::packet::Tag;
@@ -10,7 +11,6 @@ use sequoia_openpgp::parse::{Cookie, buffered_reader};
 use sequoia_openpgp::types::{AEADAlgorithm, SymmetricAlgorithm};
 
 use super::packets::{Packet, damaged};
-use crate::SecretBytes;
 use crate::keys::KeyError;
 
 /// Chunks have 2^(6 + this) bytes at most, which is 4 MiB.

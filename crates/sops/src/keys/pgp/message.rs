@@ -2,6 +2,7 @@
 
 use std::io::Read;
 
+use document::SecretBytes;
 use flate2::read::{DeflateDecoder, ZlibDecoder};
 use sequoia_openpgp::armor;
 use sequoia_openpgp::packet::{PKESK, Tag};
@@ -10,8 +11,8 @@ use sequoia_openpgp::types::CompressionAlgorithm;
 
 use super::container::{self, Session, unsupported};
 use super::packets::{self, Packet, damaged};
+use crate::DataKey;
 use crate::keys::KeyError;
-use crate::{DataKey, SecretBytes};
 
 /// What a compressed packet may inflate to. A signature can stand beside the data key.
 const MAX_INFLATED_BYTES: u64 = 64 << 10;

@@ -1,8 +1,8 @@
 //! The framing of OpenPGP packets (RFC 9580, section 4.2).
 
+use document::SecretBytes;
 use sequoia_openpgp::packet::Tag;
 
-use crate::SecretBytes;
 use crate::keys::KeyError;
 
 /// gpg writes a session key and an encrypted container, and inside it a compressed one and the literal data.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use document::{SecretBytes, decode_text};
 use sequoia_openpgp::cert::{Cert, CertParser};
 use sequoia_openpgp::crypto::Password;
 use sequoia_openpgp::crypto::mpi::PublicKey;
@@ -14,8 +15,7 @@ use super::container::{Session, unsupported};
 use super::message::Message;
 use crate::keys::service::on_blocking_thread;
 use crate::keys::{Cost, KeyError, KeyService, Passphrase};
-use crate::{KeyEntry, SecretBytes, Wrapping, limits};
-use document::decode_text;
+use crate::{KeyEntry, Wrapping, limits};
 
 type PrivateKey = Key<SecretParts, UnspecifiedRole>;
 
