@@ -223,9 +223,6 @@ pub enum CheckFormat {
 pub struct TemplateArgs {
     #[command(flatten)]
     pub workspace: WorkspaceArgs,
-    /// Has no effect: every field that changes the manifests is applied
-    #[arg(long, hide = true)]
-    pub ignore_unsupported: bool,
     /// The Kubernetes version that the chart sees
     #[arg(long, value_name = "VERSION")]
     pub kube_version: Option<String>,

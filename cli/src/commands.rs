@@ -11,7 +11,7 @@ use repository::diff::DiffOptions;
 use repository::keys::{KeyOptions, Keys, Reach, warn_of_leases};
 use repository::manifests::read_values_file;
 use repository::migrate::{self, Proof};
-use repository::releasing::{self, Capabilities, Destination, ReleaseOptions};
+use repository::releasing::{self, Capabilities, InstallOptions};
 use repository::{Programs, WorkspaceOptions, argocd, post_render, slow};
 use values::pipeline::merge_files;
 
@@ -137,7 +137,7 @@ async fn check(args: CheckArgs) -> Result<ExitCode> {
 }
 
 async fn template(args: TemplateArgs) -> Result<()> {
-    let options = ReleaseOptions { workspace: args.workspace.into(), ignore_unsupported: args.ignore_unsupported };
+    let options = args.workspace.into();
     let capabilities = Capabilities { kube_version: args.kube_version, api_versions: args.api_versions };
     for manifests in releasing::template(&options, &capabilities).await? {
         output::print(manifests.expose())?;
@@ -146,14 +146,18 @@ async fn template(args: TemplateArgs) -> Result<()> {
 }
 
 async fn install(args: InstallArgs) -> Result<()> {
-    let options = ReleaseOptions { workspace: args.workspace.into(), ignore_unsupported: args.ignore_unsupported };
-    let destination = Destination { kube_context: args.kube_context, create_namespace: args.create_namespace };
+    let options = InstallOptions {
+        workspace: args.workspace.into(),
+        ignore_unsupported: args.ignore_unsupported,
+        kube_context: args.kube_context,
+        create_namespace: args.create_namespace,
+    };
     let print_result = |target: &str, action: Action| {
         let done = if action == Action::Install { "installed" } else { "upgraded" };
         let target = escape::line(&output::without_secrets(target));
         output::print(format!("{target} {done}\n").as_bytes())
     };
-    releasing::install(&options, &destination, print_result).await
+    releasing::install(&options, print_result).await
 }
 
 async fn diff(args: DiffArgs) -> Result<()> {

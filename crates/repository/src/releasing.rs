@@ -21,49 +21,38 @@ use crate::{WorkspaceOptions, ciphertext, post_render, slow};
 /// Each running helm takes memory and file descriptors.
 const MOST_AT_ONCE: usize = 8;
 
-pub struct ReleaseOptions {
+pub struct InstallOptions {
     pub workspace: WorkspaceOptions,
     /// Install without the fields that only helm-controller honours.
     pub ignore_unsupported: bool,
-}
-
-/// Where `install` puts the releases.
-pub struct Destination {
     pub kube_context: Option<String>,
     pub create_namespace: bool,
 }
 
 /// Everything is decrypted before helm first runs, so one bad file stops all releases.
+/// `admit` can refuse a release before its files are read.
 async fn prepare(
-    options: &ReleaseOptions,
-    unsupported: impl Fn(&Workspace, &Release) -> Vec<String>,
+    options: &WorkspaceOptions,
+    admit: impl Fn(&Workspace, &Release) -> Result<()>,
 ) -> Result<Vec<Prepared>> {
-    let keys = Keys::load(&options.workspace.keys, Reach::Everything)?;
-    let workspace = Workspace::open(&options.workspace, &keys).await?;
+    let keys = Keys::load(&options.keys, Reach::Everything)?;
+    let workspace = Workspace::open(options, &keys).await?;
     let mut prepared = Vec::new();
     for release in workspace.releases(&keys).await? {
-        let fields = unsupported(&workspace, &release).join(", ");
-        if !fields.is_empty() {
-            if !options.ignore_unsupported {
-                let message =
-                    format!("only helm-controller honours {fields}; to go on without, pass --ignore-unsupported");
-                bail!(release.manifest.error_at(&["spec"], message));
-            }
-            options.workspace.console.warning(&format!("{}: ignoring {fields}", release.label()));
-        }
+        admit(&workspace, &release)?;
         prepared.push(workspace.prepare(release, &keys, Placeholders::Resolve).await?);
     }
     if prepared.is_empty() {
-        bail!(options.workspace.no_release_message());
+        bail!(options.no_release_message());
     }
     Ok(prepared)
 }
 
 /// The manifests of each release.
-pub async fn template(options: &ReleaseOptions, capabilities: &Capabilities) -> Result<Vec<SecretBytes>> {
-    let WorkspaceOptions { programs, console, .. } = &options.workspace;
+pub async fn template(options: &WorkspaceOptions, capabilities: &Capabilities) -> Result<Vec<SecretBytes>> {
+    let WorkspaceOptions { programs, console, .. } = options;
     let helm = Helm::find(&programs.helm, None).await?;
-    let prepared = prepare(options, |_, _| Vec::new()).await?;
+    let prepared = prepare(options, |_, _| Ok(())).await?;
     let render = async |one: &Prepared| {
         let rendering = one.render(&helm, programs, capabilities, &one.merged.values).await;
         let label = one.release.label();
@@ -83,20 +72,10 @@ pub async fn template(options: &ReleaseOptions, capabilities: &Capabilities) -> 
 }
 
 /// Installs or upgrades each release after those it depends on, and tells `done` its namespace and name.
-pub async fn install(
-    options: &ReleaseOptions,
-    destination: &Destination,
-    mut done: impl FnMut(&str, Action) -> Result<()>,
-) -> Result<()> {
+pub async fn install(options: &InstallOptions, mut done: impl FnMut(&str, Action) -> Result<()>) -> Result<()> {
     let helm = Helm::find(&options.workspace.programs.helm, None).await?;
-    let unsupported = |workspace: &Workspace, release: &Release| {
-        let mut fields = unsupported_fields(&release.object, helm.major_version);
-        fields.retain(|field| !post_render::FIELDS.contains(&field.as_str()));
-        fields.extend(signature_check(workspace, release));
-        fields
-    };
-    let prepared = prepare(options, unsupported).await?;
-    let installer = Installer { helm, options, destination };
+    let installer = Installer { helm, options };
+    let prepared = prepare(&options.workspace, |workspace, release| installer.admit(workspace, release)).await?;
     for prepared in in_dependency_order(prepared)? {
         let (target, action) = installer.install(prepared).await?;
         done(&target, action)?;
@@ -139,11 +118,27 @@ fn depends_on(release: &Release, other: &Release) -> bool {
 
 struct Installer<'a> {
     helm: Helm,
-    options: &'a ReleaseOptions,
-    destination: &'a Destination,
+    options: &'a InstallOptions,
 }
 
 impl Installer<'_> {
+    /// Fails on a field that only Flux honours, unless the user has chosen to go on without.
+    fn admit(&self, workspace: &Workspace, release: &Release) -> Result<()> {
+        let mut fields = unsupported_fields(&release.object, self.helm.major_version);
+        fields.retain(|field| !post_render::FIELDS.contains(&field.as_str()));
+        fields.extend(signature_check(workspace, release));
+        if fields.is_empty() {
+            return Ok(());
+        }
+        let fields = fields.join(", ");
+        if !self.options.ignore_unsupported {
+            let message = format!("only helm-controller honours {fields}; to go on without, pass --ignore-unsupported");
+            bail!(release.manifest.error_at(&["spec"], message));
+        }
+        self.options.workspace.console.warning(&format!("{}: ignoring {fields}", release.label()));
+        Ok(())
+    }
+
     async fn run(
         &self,
         helm: &Helm,
@@ -151,7 +146,7 @@ impl Installer<'_> {
         values: Option<&Map>,
         mask: &Mask,
     ) -> Result<SecretBytes, values::Error> {
-        if let Some(context) = &self.destination.kube_context {
+        if let Some(context) = &self.options.kube_context {
             run.flag("kube-context", context);
         }
         helm.run(&run, values, mask).await
@@ -190,7 +185,7 @@ impl Installer<'_> {
         };
         let remediation = Remediation::of(&release.object.spec, action);
         let undo_flag = if self.helm.major_version >= 4 { "rollback-on-failure" } else { "atomic" };
-        run.switch("create-namespace", action == Action::Install && self.destination.create_namespace);
+        run.switch("create-namespace", action == Action::Install && self.options.create_namespace);
         run.switch(undo_flag, remediation.remediates_last_failure);
         console.note(&format!("{} {target}", if action == Action::Install { "installing" } else { "upgrading" }));
         let post_rendering =
