@@ -4,8 +4,9 @@ use std::io::Write;
 
 use anyhow::Result;
 use tempfile::TempPath;
-use values::checkout::Chart;
 use values::helm::schema;
+
+use crate::checkout::Chart;
 
 /// A chart where helm can read it. Nothing that we decrypted is in it.
 pub struct ChartFile {

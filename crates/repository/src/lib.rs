@@ -4,6 +4,7 @@
 pub mod argocd;
 mod chart_file;
 pub mod check;
+mod checkout;
 mod ciphertext;
 mod cluster;
 mod console;

@@ -5,10 +5,10 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
 use api::{ChartSpec, SourceKind};
-use values::checkout::{Chart, Checkout, join};
 use values::paths::Root;
 use values::pipeline::ValuesFile;
 
+use crate::checkout::{Chart, Checkout, join};
 use crate::fetch::{FetchedChart, RemoteChart, fetch_chart};
 use crate::options::pick;
 use crate::origin::{ObjectId, shown};

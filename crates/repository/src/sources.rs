@@ -8,8 +8,8 @@ use std::rc::Rc;
 use anyhow::Result;
 use document::Value;
 use globset::GlobBuilder;
-use values::checkout::{Checkout, join};
 
+use crate::checkout::{Checkout, join};
 use crate::inventory::Inventory;
 use crate::manifests::Manifest;
 use crate::options::{pick_named, pick_unnamed};

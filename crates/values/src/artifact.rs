@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
-use crate::allowance::{Allowance, Pool};
+use crate::archive::allowance::{Allowance, Pool};
 use crate::archive::{Snapshot, UNPACKED_BYTES};
 use crate::paths::Root;
 use crate::{Cause, Error, Stage};

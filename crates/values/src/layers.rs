@@ -1,6 +1,6 @@
 //! What Flux lays over our files: an entry of `valuesFrom`, and `values`.
 
-use document::leaves::{for_each_leaf, push_key};
+use document::leaves::push_key;
 use document::{Map, SecretBytes, SecretText, Value};
 
 use crate::mask::Mask;

@@ -3,12 +3,9 @@
 //! [`artifact`] downloads, [`archive`] and [`paths`] find the listed files, [`pipeline`] decrypts and merges
 //! them, [`layers`] applies an entry of `valuesFrom`, and [`helm`] runs helm.
 
-mod allowance;
 pub mod archive;
 pub mod artifact;
 pub mod budget;
-mod chart_folders;
-pub mod checkout;
 mod error;
 pub mod helm;
 pub mod layers;

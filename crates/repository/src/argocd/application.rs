@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
-use values::checkout::join;
 use values::pipeline::ValuesFile;
 
+use crate::checkout::join;
 use crate::manifests::{is_kustomization, read_values_file};
 
 /// Argo CD unpacks each copy of a repository into a folder under this one.

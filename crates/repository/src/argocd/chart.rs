@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use document::{Map, SecretBytes, Value};
-use values::checkout::{Chart, Checkout, Dependency};
 use values::helm::{Helm, Invocation};
 use values::pipeline::{ValuesFile, merge_files};
 
@@ -13,6 +12,7 @@ use super::application::{Parameters, Repository, environment_without_credentials
 use super::resolve::{Mac, resolve_manifests};
 use crate::Console;
 use crate::chart_file::{ChartFile, chart_file};
+use crate::checkout::{Chart, Checkout, Dependency};
 use crate::fetch::RemoteChart;
 use crate::keys::Keys;
 

@@ -8,13 +8,13 @@ use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use document::leaves::for_each_leaf;
 use regex::Regex;
-use values::checkout::Chart;
 use values::pipeline::ValuesFile;
 
 use super::application::{Layout, Parameters, Repository};
 use super::chart::{fetch_dependency, read_chart};
 use super::folder::{candidates, is_skipped};
 use super::kustomization::{Kustomizing, build_kustomization};
+use crate::checkout::Chart;
 use crate::manifests::{self, Manifest};
 
 /// Packaged subcharts are opened to this depth.

@@ -5,9 +5,9 @@ use std::collections::{BTreeSet, HashSet};
 use anyhow::Result;
 use document::{Map, Value};
 use values::Stage;
-use values::checkout::{Checkout, join};
 use values::pipeline::ValuesFile;
 
+use crate::checkout::{Checkout, join};
 use crate::finding::{Finding, Severity};
 use crate::manifests::{self, KUSTOMIZATION_FILES, Manifest};
 use crate::origin::{Patch, Place, shown};

@@ -7,8 +7,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use document::{Map, Value};
 use tempfile::TempDir;
-use values::checkout::Checkout;
 
+use crate::checkout::Checkout;
 use crate::manifests::KUSTOMIZATION_FILES;
 
 /// An empty OpenAPI document, beside the artifact.

@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use values::checkout::{Checkout, join};
 use values::pipeline::ValuesFile;
 
+use crate::checkout::{Checkout, join};
 use crate::finding::{Finding, Severity};
 use crate::manifests::{self, Manifest, SUBSTITUTE_MARK};
 use crate::origin::{Applier, Origin};

@@ -2,8 +2,7 @@
 
 use std::collections::HashSet;
 
-use values::checkout::{Checkout, join};
-
+use crate::checkout::{Checkout, join};
 use crate::inventory::Inventory;
 use crate::manifests::Manifest;
 use crate::origin::ObjectId;

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use document::{Map, Value};
-use values::checkout::merge_values_files;
 use values::mask::Mask;
 use values::pipeline::ValuesFile;
 
 use super::envelope::Envelope;
+use crate::checkout::merge_values_files;
 use crate::entries::as_sops_file;
 use crate::keys::Keys;
 use crate::listed_files::ListedFiles;

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use api::ValuesFrom;
 use document::{Node, Value};
-use values::checkout::join;
 
+use crate::checkout::join;
 use crate::cluster::kustomization_in;
 use crate::entries::as_sops_file;
 use crate::line_edits::{Edits, Lines};

@@ -4,8 +4,7 @@ use std::path::Path;
 
 use globset::{GlobBuilder, GlobMatcher};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
-
-use crate::{Error, Stage};
+use values::{Error, Stage};
 
 const VERSION_CONTROL: &str = ".git/ .gitignore .gitmodules .gitattributes";
 /// Flux leaves these out only while the source has no pattern of its own.

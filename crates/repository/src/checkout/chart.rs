@@ -6,13 +6,13 @@ use std::io::Read;
 use document::{Map, Value, emit, parse_plain_values};
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use values::archive::{CHART_BYTES, Kind, Snapshot, damaged, for_each_entry};
+use values::helm::schema::{ChartInfo, chart_info};
+use values::paths::{Root, normalize};
+use values::{Error, Stage};
 
 use super::Checkout;
 use super::ignore::HelmIgnore;
-use crate::archive::{Kind, Snapshot, damaged, for_each_entry};
-use crate::helm::schema::{CHART_BYTES, ChartInfo, chart_info};
-use crate::paths::{Root, normalize};
-use crate::{Error, Stage};
 
 const HELM_IGNORED: &str =
     ".helmignore keeps it out of the packaged chart; take it out of .helmignore, or set valuesFilesSourceRef";

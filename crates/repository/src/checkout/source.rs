@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use values::archive::Snapshot;
+use values::paths::{Root, normalize};
+use values::{Error, Stage};
+
 use super::ignore::SourceIgnore;
-use crate::archive::Snapshot;
-use crate::paths::{Root, normalize};
-use crate::{Error, Stage};
 
 const IGNORED: &str = "Flux leaves it out of the artifact: .sourceignore, the source's `ignore` or Flux's default \
     patterns exclude it; add a `!` line for it to .sourceignore";
