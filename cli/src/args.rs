@@ -66,7 +66,7 @@ Examples:
   flux-sops migrate --cluster clusters/prod --key team.agekey --write")]
     Migrate(MigrateArgs),
     /// Apply a HelmRelease's postRenderers to standard input; only helm runs this
-    #[command(hide = true, name = repository::post_render::COMMAND)]
+    #[command(hide = true, name = repository::programs::post_render::COMMAND)]
     PostRender(KustomizeArgs),
     /// Add flux-sops to the folder that Flux installs itself from, or upgrade it there
     #[command(after_help = "\

@@ -11,8 +11,9 @@ use repository::diff::DiffOptions;
 use repository::keys::{KeyOptions, Keys, Reach, warn_of_leases};
 use repository::manifests::read_values_file;
 use repository::migrate::{self, Proof};
+use repository::programs::post_render;
 use repository::releasing::{self, Capabilities, InstallOptions};
-use repository::{Programs, WorkspaceOptions, argocd, post_render, slow};
+use repository::{Programs, WorkspaceOptions, argocd, slow};
 use values::pipeline::merge_files;
 
 use crate::args::{

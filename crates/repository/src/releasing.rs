@@ -12,11 +12,13 @@ use values::helm::{Helm, Invocation};
 use values::mask::Mask;
 
 use crate::keys::{Keys, Reach};
-use crate::merge::{Merged, Placeholders};
-pub use crate::prepared::Capabilities;
-use crate::prepared::Prepared;
+use crate::manifests::ciphertext;
+use crate::programs::post_render;
+pub use crate::workspace::Capabilities;
+use crate::workspace::Prepared;
+use crate::workspace::{Merged, Placeholders};
 use crate::workspace::{Release, Workspace};
-use crate::{WorkspaceOptions, ciphertext, post_render, slow};
+use crate::{WorkspaceOptions, slow};
 
 /// Each running helm takes memory and file descriptors.
 const MOST_AT_ONCE: usize = 8;

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, bail, ensure};
 use document::{Map, Value};
 use serde_json::json;
 
-use crate::line_edits::{Edits, Lines};
+use crate::manifests::line_edits::{Edits, Lines};
+use crate::manifests::origin::descend;
 use crate::manifests::{self, KUSTOMIZATION_FILES, Manifest, read_values_file};
-use crate::origin::descend;
 
 /// The chart, rendered by `make generate` for the namespace `flux-system`.
 const MANIFESTS: &str = include_str!("../../../deploy/manifests.yaml");

@@ -11,10 +11,9 @@ use values::pipeline::{ValuesFile, merge_files};
 use super::application::{Parameters, Repository, environment_without_credentials, variable};
 use super::resolve::{Mac, resolve_manifests};
 use crate::Console;
-use crate::chart_file::{ChartFile, chart_file};
-use crate::checkout::{Chart, Checkout, Dependency};
-use crate::fetch::RemoteChart;
+use crate::checkout::{Chart, ChartFile, Checkout, Dependency, chart_file};
 use crate::keys::Keys;
+use crate::sources::RemoteChart;
 
 /// Argo CD's own limit on a command.
 const HELM_TIME: Duration = Duration::from_secs(90);

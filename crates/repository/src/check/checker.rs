@@ -13,14 +13,12 @@ use super::options::CheckOptions;
 use super::render::Renderer;
 use super::report::Report;
 use super::{unfinished, values_from, wiring};
-use crate::field_faults::field_faults;
 use crate::finding::Severity;
 use crate::keys::{Keys, Reach};
-use crate::listed_files::{Files, ListedFiles};
-use crate::local_chart::LocalChart;
 use crate::manifests::Manifest;
+use crate::manifests::field_faults::field_faults;
 use crate::sources::Sources;
-use crate::workspace::{Fetch, Release, Workspace};
+use crate::workspace::{Fetch, Files, ListedFiles, LocalChart, Release, Workspace};
 
 struct Checker<'a> {
     options: &'a CheckOptions,

@@ -10,8 +10,8 @@ use super::lines::with_placeholder_line;
 use super::report::Report;
 use crate::finding::Severity;
 use crate::keys::Keys;
-use crate::origin::descend;
-use crate::recipients::{by_rules, metadata_of, recipients};
+use crate::keys::recipients::{by_rules, metadata_of, recipients};
+use crate::manifests::origin::descend;
 
 pub(super) struct FileChecker<'a> {
     pub keys: &'a Keys,

@@ -7,16 +7,12 @@ use values::helm::Helm;
 
 use super::options::CheckOptions;
 use super::report::Report;
-use crate::chart_file::{ChartFile, chart_file};
-use crate::ciphertext::{self, Ciphertext};
+use crate::checkout::{ChartFile, chart_file};
 use crate::finding::Severity;
 use crate::keys::Keys;
-use crate::listed_files::ListedFiles;
-use crate::local_chart::LocalChart;
-use crate::merge::Placeholders;
-use crate::origin::shown;
-use crate::prepared::{Capabilities, Prepared};
-use crate::workspace::{Release, Workspace};
+use crate::manifests::ciphertext::{self, Ciphertext};
+use crate::manifests::origin::shown;
+use crate::workspace::{Capabilities, ListedFiles, LocalChart, Placeholders, Prepared, Release, Workspace};
 
 pub(super) struct Renderer<'a> {
     pub options: &'a CheckOptions,

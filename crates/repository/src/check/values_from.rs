@@ -6,10 +6,9 @@ use document::{Map, Value};
 use values::layers::{Layer, hidden_paths};
 
 use super::report::Report;
-use crate::ciphertext;
-use crate::entries::as_sops_file;
 use crate::finding::Severity;
-use crate::manifests::Manifest;
+use crate::manifests::entries::as_sops_file;
+use crate::manifests::{Manifest, ciphertext};
 use crate::workspace::{Release, Workspace};
 
 fn at_entry(release: &Release, index: usize, message: String) -> values::Error {

@@ -7,9 +7,9 @@ use values::pipeline::ValuesFile;
 use super::options::CheckOptions;
 use super::report::Report;
 use crate::finding::Severity;
+use crate::manifests::origin::ObjectId;
 use crate::manifests::{Manifest, is_kustomization};
 use crate::options::pick_named;
-use crate::origin::ObjectId;
 use crate::sources::generator_of;
 use crate::workspace::{Release, Workspace};
 

@@ -11,9 +11,9 @@ use super::folder::{Survey, inside};
 use super::mirror::Mirror;
 use super::objects::{Built, read_objects};
 use crate::finding::{Finding, Severity};
-use crate::kustomize::Kustomize;
 use crate::manifests::Manifest;
-use crate::origin::{Applier, shown};
+use crate::manifests::origin::{Applier, shown};
+use crate::programs::kustomize::Kustomize;
 use crate::sources::Artifact;
 
 pub(super) struct Job {

@@ -9,8 +9,8 @@ use values::pipeline::ValuesFile;
 
 use crate::checkout::{Checkout, join};
 use crate::finding::{Finding, Severity};
+use crate::manifests::origin::{Patch, Place, shown};
 use crate::manifests::{self, KUSTOMIZATION_FILES, Manifest};
-use crate::origin::{Patch, Place, shown};
 
 /// The fields that list files or folders of manifests.
 const RESOURCE_FIELDS: [&str; 6] = ["resources", "bases", "components", "generators", "transformers", "validators"];

@@ -6,8 +6,8 @@ use values::pipeline::ValuesFile;
 
 use crate::checkout::{Checkout, join};
 use crate::finding::{Finding, Severity};
+use crate::manifests::origin::{Applier, Origin};
 use crate::manifests::{self, Manifest, SUBSTITUTE_MARK};
-use crate::origin::{Applier, Origin};
 
 #[derive(Default)]
 pub(super) struct Built {

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use crate::checkout::{Checkout, join};
-use crate::inventory::Inventory;
 use crate::manifests::Manifest;
-use crate::origin::ObjectId;
+use crate::manifests::inventory::Inventory;
+use crate::manifests::origin::ObjectId;
 
 pub(super) fn is_kustomization(manifest: &Manifest) -> bool {
     manifest.is_flux("kustomize", "Kustomization")

@@ -3,10 +3,10 @@
 use document::{SecretText, Value};
 use sops::keys::Keyring;
 
-use crate::entries::read_entries;
-use crate::inventory::Inventory;
 use crate::manifests::Manifest;
-use crate::variables::Variables;
+use crate::manifests::entries::read_entries;
+use crate::manifests::inventory::Inventory;
+use crate::manifests::variables::Variables;
 
 /// `None` if Flux would substitute nothing.
 pub(super) async fn variables(kustomization: &Manifest, inventory: &Inventory, keyring: &Keyring) -> Option<Variables> {

@@ -16,12 +16,12 @@ use super::objects::Built;
 use super::own_source::{folder_of, is_kustomization, own_sources, source_of, twins};
 use super::post_build::variables;
 use crate::finding::{Finding, Severity};
-use crate::inventory::Inventory;
-use crate::kustomize::Kustomize;
 use crate::manifests::Manifest;
-use crate::origin::{Applier, ObjectId};
+use crate::manifests::inventory::Inventory;
+use crate::manifests::origin::{Applier, ObjectId};
+use crate::manifests::variables::Variables;
+use crate::programs::kustomize::Kustomize;
 use crate::sources::{Artifact, Sources};
-use crate::variables::Variables;
 use crate::{Console, WorkspaceOptions};
 
 /// With a prefix or a suffix, a loop gives a new name each time round.

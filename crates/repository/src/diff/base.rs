@@ -8,9 +8,10 @@ use tempfile::TempDir;
 use crate::finding::Severity;
 use crate::keys::Keys;
 use crate::manifests::STANDARD_INPUT;
+use crate::programs::git;
 use crate::sources::Sources;
 use crate::workspace::Workspace;
-use crate::{Named, WorkspaceOptions, git};
+use crate::{Named, WorkspaceOptions};
 
 pub(super) struct Base {
     pub workspace: Workspace,

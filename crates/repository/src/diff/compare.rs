@@ -14,8 +14,7 @@ use super::rendered::{Rendering, masked_changes};
 use super::state::State;
 use crate::WorkspaceOptions;
 use crate::keys::{Keys, Reach};
-use crate::merge::Placeholders;
-use crate::workspace::Workspace;
+use crate::workspace::{Placeholders, Workspace};
 
 pub struct DiffOptions {
     pub workspace: WorkspaceOptions,

@@ -8,7 +8,7 @@ use sops::{EncryptedFile, ErrorKind};
 use values::pipeline::ValuesFile;
 
 use super::change::{DataKey, RecipientChange};
-use crate::recipients::{Recipients, metadata_of, recipients};
+use crate::keys::recipients::{Recipients, metadata_of, recipients};
 
 pub(super) struct Envelope {
     file: EncryptedFile,

@@ -10,8 +10,7 @@ use super::change::{Change, changes, leaves};
 use super::state::State;
 use crate::keys::Keys;
 use crate::manifests;
-use crate::merge::Placeholders;
-use crate::prepared::{Capabilities, Prepared};
+use crate::workspace::{Capabilities, Placeholders, Prepared};
 
 const HIDDEN: &str = "***";
 

@@ -9,12 +9,10 @@ use values::pipeline::ValuesFile;
 
 use super::envelope::Envelope;
 use crate::checkout::merge_values_files;
-use crate::entries::as_sops_file;
 use crate::keys::Keys;
-use crate::listed_files::ListedFiles;
 use crate::manifests::Manifest;
-use crate::merge::Placeholders;
-use crate::workspace::{Fetch, Release, Workspace};
+use crate::manifests::entries::as_sops_file;
+use crate::workspace::{Fetch, ListedFiles, Placeholders, Release, Workspace};
 
 pub(super) struct State<'a> {
     pub workspace: &'a Workspace,

@@ -11,12 +11,11 @@ use super::recipe::{convert, read_text, recipe_entries, remove_empty_list};
 use crate::WorkspaceOptions;
 use crate::finding::Severity;
 use crate::keys::{Keys, Reach};
-use crate::line_edits::Edits;
 use crate::manifests::Manifest;
-use crate::merge::Placeholders;
-use crate::origin::{ObjectId, shown};
+use crate::manifests::line_edits::Edits;
+use crate::manifests::origin::{ObjectId, shown};
 use crate::sources::Sources;
-use crate::workspace::{Fetch, Workspace};
+use crate::workspace::{Fetch, Placeholders, Workspace};
 
 pub struct Migration {
     /// For each file, its text before and after.

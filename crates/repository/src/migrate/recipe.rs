@@ -9,10 +9,10 @@ use document::{Node, Value};
 
 use crate::checkout::join;
 use crate::cluster::kustomization_in;
-use crate::entries::as_sops_file;
-use crate::line_edits::{Edits, Lines};
+use crate::manifests::entries::as_sops_file;
+use crate::manifests::line_edits::{Edits, Lines};
+use crate::manifests::origin::{ObjectId, descend, shown};
 use crate::manifests::{self, KUSTOMIZATION_FILES, Manifest, read_values_file};
-use crate::origin::{ObjectId, descend, shown};
 use crate::sources::Artifact;
 use crate::workspace::{Fetch, Release, Workspace};
 

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use crate::manifests::Manifest;
-use crate::origin::ObjectId;
+use super::manifest::Manifest;
+use super::origin::ObjectId;
 
 pub struct Inventory {
     /// For manifests that name none.

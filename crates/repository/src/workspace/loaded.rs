@@ -4,20 +4,19 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 use anyhow::{Result, bail};
-use api::{HelmRelease, SourceRef, non_empty};
+use api::HelmRelease;
 use document::Value;
 use serde::de::DeserializeOwned;
 use values::mask::Mask;
-use values::pipeline::ValuesFile;
 
-use crate::fetch::{Cache, fetch_repository};
-use crate::field_faults::field_faults;
+use super::release::Release;
 use crate::finding::{Finding, Severity};
-use crate::inventory::Inventory;
 use crate::keys::Keys;
 use crate::manifests::Manifest;
-use crate::origin::ObjectId;
-use crate::sources::{Artifact, Sources};
+use crate::manifests::field_faults::field_faults;
+use crate::manifests::inventory::Inventory;
+use crate::manifests::origin::ObjectId;
+use crate::sources::{Artifact, Cache, Sources, fetch_repository};
 use crate::{WorkspaceOptions, cluster};
 
 pub struct Workspace {
@@ -36,46 +35,6 @@ pub struct Workspace {
 pub enum Fetch {
     IfNeeded,
     Never,
-}
-
-#[derive(Clone)]
-pub struct Release {
-    pub manifest: Manifest,
-    pub object: HelmRelease,
-}
-
-impl Release {
-    pub fn label(&self) -> String {
-        format!("{}/{}", self.object.namespace(), self.object.name())
-    }
-
-    pub fn source_id(&self, reference: &SourceRef) -> ObjectId {
-        ObjectId::new(
-            reference.kind.name(),
-            non_empty(&reference.namespace).unwrap_or(self.object.namespace()),
-            &reference.name,
-        )
-    }
-
-    /// What `valuesFilesSourceRef` names.
-    pub fn files_source(&self) -> Option<ObjectId> {
-        let named = self.object.spec.values_files_source_ref.as_ref()?;
-        Some(ObjectId::new(
-            named.kind.name(),
-            non_empty(&named.namespace).unwrap_or(self.object.namespace()),
-            &named.name,
-        ))
-    }
-
-    /// Without `spec.decryption` the controller has no key, whatever keys the user has.
-    pub fn require_decryption(&self, file: &ValuesFile) -> Result<(), values::Error> {
-        if self.object.spec.decryption.is_some() || file.parse_encrypted().is_err() {
-            return Ok(());
-        }
-        Err(self
-            .manifest
-            .error_at(&["spec", "valuesReferences"], format!("{} is encrypted; add spec.decryption", file.name)))
-    }
 }
 
 /// serde's messages can quote a value, so only the expectation is kept.

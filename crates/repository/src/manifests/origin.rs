@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use document::{Dialect, Format, Node, Value};
 
-use crate::variables::Variables;
+use super::variables::Variables;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ObjectId {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use document::Value;
 use serde_json::Value as Json;
 
-use crate::manifests::Manifest;
+use super::manifest::Manifest;
 
 /// Flux's own, which are near some of ours.
 const FLUX_FIELDS: [&str; 4] = ["values", "valuesFrom", "valuesFiles", "ignoreMissingValuesFiles"];

@@ -10,11 +10,12 @@ use document::Value;
 use globset::GlobBuilder;
 
 use crate::checkout::{Checkout, join};
-use crate::inventory::Inventory;
 use crate::manifests::Manifest;
+use crate::manifests::inventory::Inventory;
+use crate::manifests::origin::ObjectId;
 use crate::options::{pick_named, pick_unnamed};
-use crate::origin::ObjectId;
-use crate::{Named, WorkspaceOptions, git};
+use crate::programs::git;
+use crate::{Named, WorkspaceOptions};
 
 const GIT_IGNORED: &str =
     "Git ignores it, so it never reaches Flux; take it out of .gitignore, or add it with `git add --force`";

@@ -6,7 +6,7 @@ use anyhow::Result;
 use tempfile::TempPath;
 use values::helm::schema;
 
-use crate::checkout::Chart;
+use super::chart::Chart;
 
 /// A chart where helm can read it. Nothing that we decrypted is in it.
 pub struct ChartFile {

@@ -8,10 +8,11 @@ use values::archive::Snapshot;
 use values::paths::Root;
 use values::pipeline::ValuesFile;
 
-use crate::local_chart::LocalChart;
-use crate::origin::shown;
+use super::loaded::{Fetch, Workspace, no_checkout};
+use super::local_chart::LocalChart;
+use super::release::Release;
+use crate::manifests::origin::shown;
 use crate::sources::Artifact;
-use crate::workspace::{Fetch, Release, Workspace, no_checkout};
 
 #[derive(Default)]
 pub struct ListedFiles {

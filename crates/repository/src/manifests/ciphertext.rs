@@ -3,7 +3,7 @@
 use document::SecretBytes;
 use values::pipeline::ValuesFile;
 
-use crate::manifests;
+use super::manifest;
 
 const OPENING: &str = "ENC[AES256_GCM,";
 
@@ -22,7 +22,7 @@ pub fn first_in(text: &str) -> Option<&str> {
 /// An object with a `sops` block of its own, such as a SopsSecret, is meant to be encrypted.
 pub fn in_rendered(rendered: &SecretBytes) -> Option<Ciphertext> {
     let objects =
-        manifests::parse(&ValuesFile { name: String::new(), content: rendered.expose().to_vec().into() }).ok()?;
+        manifest::parse(&ValuesFile { name: String::new(), content: rendered.expose().to_vec().into() }).ok()?;
     objects.iter().filter(|object| !object.is_encrypted()).find_map(|object| {
         let mut found = None;
         let mut search = |text: &str| found = found.take().or_else(|| first_in(text).map(str::to_owned));

@@ -6,8 +6,8 @@ use anyhow::{Context, Result, bail};
 use semver::{Version, VersionReq};
 
 use super::cache::{Cache, Reference};
-use crate::git;
 use crate::manifests::Manifest;
+use crate::programs::git;
 
 pub fn fetch_repository(cache: &Cache, source: &Manifest) -> Result<PathBuf> {
     let url = source.text(&["spec", "url"]).unwrap_or_default();

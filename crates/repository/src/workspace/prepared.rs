@@ -6,11 +6,13 @@ use release::Commands;
 use tempfile::TempPath;
 use values::helm::Helm;
 
-use crate::chart_file::{ChartFile, chart_file};
+use super::loaded::{Fetch, Workspace};
+use super::merge::{Merged, Placeholders};
+use super::release::Release;
+use crate::Programs;
+use crate::checkout::{ChartFile, chart_file};
 use crate::keys::Keys;
-use crate::merge::{Merged, Placeholders};
-use crate::workspace::{Fetch, Release, Workspace};
-use crate::{Programs, post_render};
+use crate::programs::post_render;
 
 /// What a chart is told of the cluster that it is rendered for.
 #[derive(Default)]

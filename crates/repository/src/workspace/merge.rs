@@ -8,11 +8,12 @@ use services::Settings;
 use values::mask::Mask;
 use values::pipeline::merge_files;
 
-use crate::entries::read_entry;
+use super::listed_files::ListedFiles;
+use super::loaded::Workspace;
+use super::release::Release;
 use crate::keys::{Keys, warn_of_leases};
-use crate::listed_files::ListedFiles;
+use crate::manifests::entries::read_entry;
 use crate::slow;
-use crate::workspace::{Release, Workspace};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Placeholders {

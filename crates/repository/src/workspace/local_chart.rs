@@ -8,12 +8,12 @@ use api::{ChartSpec, SourceKind};
 use values::paths::Root;
 use values::pipeline::ValuesFile;
 
+use super::loaded::{Fetch, Workspace, typed};
+use super::release::Release;
 use crate::checkout::{Chart, Checkout, join};
-use crate::fetch::{FetchedChart, RemoteChart, fetch_chart};
+use crate::manifests::origin::{ObjectId, shown};
 use crate::options::pick;
-use crate::origin::{ObjectId, shown};
-use crate::sources::Artifact;
-use crate::workspace::{Fetch, Release, Workspace, typed};
+use crate::sources::{Artifact, FetchedChart, RemoteChart, fetch_chart};
 
 pub struct LocalChart {
     pub chart: Chart,

@@ -7,7 +7,7 @@ use document::{Map, SecretBytes, SecretText, Value};
 use sops::EncryptedFile;
 use sops::keys::Keyring;
 
-use crate::manifests::{Manifest, decrypt_without_mac};
+use super::manifest::{Manifest, decrypt_without_mac};
 
 /// What an encrypted dotenv file's metadata starts with.
 const FLAT_METADATA: &str = "sops_";

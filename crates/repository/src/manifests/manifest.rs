@@ -1,8 +1,6 @@
-//! Kubernetes manifests, from files, folders or standard input.
+//! One Kubernetes manifest: its fields, where they were written, and its decryption.
 
 use std::collections::BTreeSet;
-use std::io::Read;
-use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -13,10 +11,9 @@ use values::Stage;
 use values::mask::Mask;
 use values::pipeline::ValuesFile;
 
-use crate::origin::{Origin, Place, descend};
-use crate::variables::Variables;
+use super::origin::{Origin, Place, descend};
+use super::variables::Variables;
 
-pub const STANDARD_INPUT: &str = "<stdin>";
 /// With the value `disabled`, as a label or an annotation, it keeps variables from being substituted.
 pub(crate) const SUBSTITUTE_MARK: &str = "kustomize.toolkit.fluxcd.io/substitute";
 
@@ -30,69 +27,6 @@ pub struct Manifest {
     document: Option<usize>,
     /// For one that a Kustomization has built.
     pub(crate) origin: Option<Origin>,
-}
-
-/// Reads one byte past the limit, so that the parser names it.
-pub fn read_values_file(path: &Path) -> Result<ValuesFile> {
-    let is_standard_input = path == Path::new("-");
-    let name = if is_standard_input { STANDARD_INPUT.to_owned() } else { path.display().to_string() };
-    let mut content = Vec::new();
-    let most = document::limits::FILE_BYTES as u64 + 1;
-    let read = match is_standard_input {
-        true => std::io::stdin().take(most).read_to_end(&mut content),
-        false => std::fs::File::open(path).and_then(|file| {
-            content.reserve(file.metadata()?.len().min(most) as usize + 1);
-            file.take(most).read_to_end(&mut content)
-        }),
-    };
-    read.with_context(|| format!("cannot read {name}"))?;
-    Ok(ValuesFile { name, content: content.into() })
-}
-
-pub const KUSTOMIZATION_FILES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
-
-pub fn is_kustomization(folder: &Path) -> bool {
-    KUSTOMIZATION_FILES.iter().any(|name| folder.join(name).exists())
-}
-
-/// The YAML and JSON files under a folder, in order. Charts and hidden folders hold no manifests.
-pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
-    let entries = std::fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let mut entries = entries.with_context(|| format!("cannot read {}", folder.display()))?;
-    entries.sort_by_key(std::fs::DirEntry::file_name);
-    let mut files = Vec::new();
-    for entry in entries.iter().filter(|entry| !entry.file_name().to_string_lossy().starts_with('.')) {
-        let path = entry.path();
-        if entry.file_type()?.is_dir() {
-            files.extend(if path.join("Chart.yaml").exists() { Vec::new() } else { files_in(&path)? });
-        } else if path
-            .extension()
-            .is_some_and(|extension| ["yaml", "yml", "json"].iter().any(|known| extension == *known))
-        {
-            files.push(path.strip_prefix(".").unwrap_or(&path).to_owned());
-        }
-    }
-    Ok(files)
-}
-
-/// The manifests, and an error for each file that cannot be read as any.
-pub fn load(paths: &[PathBuf]) -> Result<(Vec<Manifest>, Vec<values::Error>)> {
-    let mut manifests = Vec::new();
-    let mut errors = Vec::new();
-    for path in paths {
-        for found in if path.is_dir() { files_in(path)? } else { vec![path.clone()] } {
-            let file = read_values_file(&found)?;
-            // A folder holds other YAML too, such as templates.
-            let text = document::decode_text(&file.content)
-                .unwrap_or_else(|_| String::from_utf8_lossy(&file.content).replace('\0', "").into());
-            let matters = !path.is_dir() || text.expose().contains("HelmRelease");
-            match parse(&file) {
-                Ok(parsed) => manifests.extend(parsed),
-                Err(error) => errors.extend(matters.then_some(error)),
-            }
-        }
-    }
-    Ok((manifests, errors))
 }
 
 pub fn parse(file: &ValuesFile) -> Result<Vec<Manifest>, values::Error> {

@@ -19,8 +19,8 @@ use tokio::task::JoinHandle;
 use values::helm::{Helm, Invocation};
 
 use crate::Programs;
-use crate::kustomize::Kustomize;
 use crate::manifests::Manifest;
+use crate::programs::kustomize::Kustomize;
 
 /// The hidden command that helm runs.
 pub const COMMAND: &str = "post-render";

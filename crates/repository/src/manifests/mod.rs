@@ -1,0 +1,15 @@
+//! Kubernetes manifests: reading them, finding one by its name, and tracing a field to its line.
+
+pub(crate) mod ciphertext;
+pub(crate) mod entries;
+pub(crate) mod field_faults;
+mod files;
+pub(crate) mod inventory;
+pub(crate) mod line_edits;
+mod manifest;
+pub(crate) mod origin;
+pub(crate) mod variables;
+
+pub use files::{KUSTOMIZATION_FILES, STANDARD_INPUT, is_kustomization, load, read_values_file};
+pub(crate) use manifest::SUBSTITUTE_MARK;
+pub use manifest::{Manifest, parse};

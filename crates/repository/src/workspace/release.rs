@@ -1,0 +1,47 @@
+//! One HelmRelease of the workspace.
+
+use api::{HelmRelease, SourceRef, non_empty};
+use values::pipeline::ValuesFile;
+
+use crate::manifests::Manifest;
+use crate::manifests::origin::ObjectId;
+
+#[derive(Clone)]
+pub struct Release {
+    pub manifest: Manifest,
+    pub object: HelmRelease,
+}
+
+impl Release {
+    pub fn label(&self) -> String {
+        format!("{}/{}", self.object.namespace(), self.object.name())
+    }
+
+    pub fn source_id(&self, reference: &SourceRef) -> ObjectId {
+        ObjectId::new(
+            reference.kind.name(),
+            non_empty(&reference.namespace).unwrap_or(self.object.namespace()),
+            &reference.name,
+        )
+    }
+
+    /// What `valuesFilesSourceRef` names.
+    pub fn files_source(&self) -> Option<ObjectId> {
+        let named = self.object.spec.values_files_source_ref.as_ref()?;
+        Some(ObjectId::new(
+            named.kind.name(),
+            non_empty(&named.namespace).unwrap_or(self.object.namespace()),
+            &named.name,
+        ))
+    }
+
+    /// Without `spec.decryption` the controller has no key, whatever keys the user has.
+    pub fn require_decryption(&self, file: &ValuesFile) -> Result<(), values::Error> {
+        if self.object.spec.decryption.is_some() || file.parse_encrypted().is_err() {
+            return Ok(());
+        }
+        Err(self
+            .manifest
+            .error_at(&["spec", "valuesReferences"], format!("{} is encrypted; add spec.decryption", file.name)))
+    }
+}
