@@ -1,5 +1,7 @@
 //! What a check finds.
 
+use std::fmt;
+
 use serde::Serialize;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -11,18 +13,78 @@ pub enum Severity {
     Notice,
 }
 
+/// The kind of a finding. Users match on these names, which docs/cli.md lists.
+/// Findings of one line and severity are sorted in this order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Code {
+    /// The HelmRelease has a beta `apiVersion`.
+    ApiVersion,
+    /// A Kustomization does not build.
+    Build,
+    /// The chart is missing, or cannot be fetched.
+    Chart,
+    /// A changed secret would wait for a new chart version.
+    ChartVersion,
+    /// Ciphertext would be deployed as it is.
+    Ciphertext,
+    /// A source is in another namespace.
+    CrossNamespace,
+    /// An encrypted file has a clear value or broken metadata.
+    DamagedFile,
+    /// One of our fields is misspelt, misplaced or wrong.
+    Field,
+    /// Other values hide what a file sets.
+    HiddenValue,
+    /// A file was changed without sops.
+    Mac,
+    /// A listed file is missing or ignored.
+    MissingFile,
+    /// No manifest defines a source.
+    MissingSource,
+    /// No key opens a file.
+    NoKey,
+    /// Something that the check needs is not at hand.
+    NotChecked,
+    /// A file that must be encrypted is not.
+    NotEncrypted,
+    /// The release will not follow its Kustomization.
+    NotFollowing,
+    /// A listed file holds no values.
+    NotValues,
+    /// A placeholder is malformed or does not resolve.
+    Placeholder,
+    /// A file's recipients differ from `.sops.yaml`.
+    Recipients,
+    /// The chart's schema or templates reject the values.
+    Render,
+    /// A Kustomization would take a values file for a manifest.
+    StrayValues,
+    /// A file is not valid YAML.
+    Syntax,
+    /// Our entry in `valuesFrom` is missing or misnamed.
+    ValuesFrom,
+    /// A `${...}` is malformed or not set.
+    Variable,
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Finding {
     pub file: String,
     pub line: u32,
     pub severity: Severity,
-    /// A fixed word to match on.
-    pub code: &'static str,
+    pub code: Code,
     pub message: String,
 }
 
 impl Finding {
-    pub(crate) fn new(severity: Severity, code: &'static str, error: values::Error) -> Self {
+    pub(crate) fn new(severity: Severity, code: Code, error: values::Error) -> Self {
         let values::Error { file, line, message, .. } = error;
         Self { file: file.unwrap_or_default(), line: line.unwrap_or(1), severity, code, message }
     }

@@ -13,7 +13,7 @@ use super::options::CheckOptions;
 use super::render::Renderer;
 use super::report::Report;
 use super::{unfinished, values_from, wiring};
-use crate::finding::Severity;
+use crate::finding::{Code, Severity};
 use crate::keys::{Keys, Reach};
 use crate::manifests::Manifest;
 use crate::manifests::field_faults::field_faults;
@@ -59,7 +59,7 @@ pub async fn check(options: &CheckOptions) -> Result<Report> {
             &["metadata"],
             "this patches a HelmRelease, so only the two together can be checked; use --cluster",
         );
-        checker.report.add(Severity::Notice, "not-checked", error);
+        checker.report.add(Severity::Notice, Code::NotChecked, error);
     }
     checker.report.releases = releases.len();
     for manifest in releases.into_iter().filter(|manifest| !patched.contains(manifest.name())) {
@@ -81,7 +81,7 @@ pub async fn check(options: &CheckOptions) -> Result<Report> {
 
 impl Checker<'_> {
     /// An error that has no line of its own is shown at a field of the HelmRelease.
-    fn add_failure(&mut self, code: &'static str, manifest: &Manifest, path: &[&str], failure: anyhow::Error) {
+    fn add_failure(&mut self, code: Code, manifest: &Manifest, path: &[&str], failure: anyhow::Error) {
         let located = failure.downcast_ref::<values::Error>().filter(|error| error.line.is_some()).cloned();
         self.report.add(
             Severity::Error,
@@ -104,21 +104,21 @@ impl Checker<'_> {
                     &["spec", field],
                     format!("spec.{field} has a variable whose value is not at hand; {remedy}"),
                 );
-                return self.report.add(Severity::Notice, "not-checked", error);
+                return self.report.add(Severity::Notice, Code::NotChecked, error);
             }
         };
         let faults = field_faults(manifest);
         let has_faults = !faults.is_empty();
-        faults.into_iter().for_each(|fault| self.report.add(Severity::Error, "field", fault));
+        faults.into_iter().for_each(|fault| self.report.add(Severity::Error, Code::Field, fault));
         self.check_inline_values(manifest);
         if manifest.value(&["spec", "valuesBinding"]).is_some() {
             let message = "only the controller writes valuesBinding, and each apply would undo its work; remove it";
-            self.report.add(Severity::Error, "field", manifest.error_at(&["spec", "valuesBinding"], message));
+            self.report.add(Severity::Error, Code::Field, manifest.error_at(&["spec", "valuesBinding"], message));
         }
         match self.workspace.read_release(manifest) {
             Ok(release) => self.check_release(&release).await,
             Err(_) if has_faults => {}
-            Err(error) => self.report.add(Severity::Error, "field", error),
+            Err(error) => self.report.add(Severity::Error, Code::Field, error),
         }
     }
 
@@ -132,7 +132,7 @@ impl Checker<'_> {
         if manifest.origin.is_none() {
             error.line = Some(line);
         }
-        self.report.add(Severity::Error, "ciphertext", error);
+        self.report.add(Severity::Error, Code::Ciphertext, error);
     }
 
     async fn check_release(&mut self, release: &Release) {
@@ -148,7 +148,7 @@ impl Checker<'_> {
             // Other HelmReleases may come from repositories that are not at hand.
             Err(_) if !spec.uses_our_fields() => return,
             Err(failure) => {
-                self.add_failure("chart", &release.manifest, &["spec", "chart", "spec", "chart"], failure);
+                self.add_failure(Code::Chart, &release.manifest, &["spec", "chart", "spec", "chart"], failure);
                 if spec.values_files_source_ref.is_none() {
                     return;
                 }
@@ -161,14 +161,14 @@ impl Checker<'_> {
                     "valuesFiles lists this file, so its ciphertext would be deployed; list it in valuesFilesEncrypted";
                 self.report.add(
                     Severity::Error,
-                    "ciphertext",
+                    Code::Ciphertext,
                     values::Error { line: Some(line), ..Stage::File.error(message).in_file(&file.name) },
                 );
             }
         }
         if spec.uses_our_fields() {
             let has_ciphertext =
-                self.report.findings[findings_before..].iter().any(|finding| finding.code == "ciphertext");
+                self.report.findings[findings_before..].iter().any(|finding| finding.code == Code::Ciphertext);
             self.check_files(release, chart, has_ciphertext).await;
         }
     }
@@ -182,7 +182,7 @@ impl Checker<'_> {
         self.workspace.chart(release, Fetch::IfNeeded).map_err(|failure| {
             let severity = if self.options.needs_keys() { Severity::Error } else { Severity::Warning };
             let field = if release.object.spec.chart.is_some() { "chart" } else { "chartRef" };
-            self.report.add(severity, "chart", release.manifest.error_at(&["spec", field], format!("{failure:#}")));
+            self.report.add(severity, Code::Chart, release.manifest.error_at(&["spec", field], format!("{failure:#}")));
         })
     }
 
@@ -195,9 +195,9 @@ impl Checker<'_> {
         }
         let files = match self.workspace.files(release, chart.as_ref(), Fetch::Never) {
             Ok(Some(files)) => files,
-            Ok(None) => return self.report.add(Severity::Notice, "not-checked", Workspace::no_files(release)),
+            Ok(None) => return self.report.add(Severity::Notice, Code::NotChecked, Workspace::no_files(release)),
             Err(failure) => {
-                return self.add_failure("missing-file", manifest, &["spec", "valuesFilesSourceRef"], failure);
+                return self.add_failure(Code::MissingFile, manifest, &["spec", "valuesFilesSourceRef"], failure);
             }
         };
         let Reading { listed, shape, has_gaps } = self.read_files(release, &files).await;
@@ -205,7 +205,7 @@ impl Checker<'_> {
         if let Some(warning) =
             layers::hidden_warning(&shape, &release::inline_values(&release.object).unwrap_or_default())
         {
-            self.report.add(Severity::Warning, "hidden-value", manifest.error_at(&["spec", "values"], warning));
+            self.report.add(Severity::Warning, Code::HiddenValue, manifest.error_at(&["spec", "values"], warning));
         }
         let is_asked_for = (self.options.needs_keys() || !listed.encrypted.is_empty())
             && (listed.referencing.is_empty() || self.options.resolve);
@@ -217,7 +217,7 @@ impl Checker<'_> {
                 &["spec", "values"],
                 "the chart's schema was not checked: the values have a variable that is not at hand",
             );
-            return self.report.add(Severity::Notice, "not-checked", error);
+            return self.report.add(Severity::Notice, Code::NotChecked, error);
         }
         let Ok(chart) = self.whole_chart(release, chart) else { return };
         let Err(failure) = self.renderer.render(release, chart.as_ref(), &listed, &mut self.report).await else {
@@ -228,9 +228,9 @@ impl Checker<'_> {
             |error: &values::Error| listed.referencing.iter().find(|file| Some(&file.name) == error.file.as_ref());
         match placeholder.and_then(|error| Some((file_of(error)?, error))) {
             Some((file, error)) => {
-                self.report.add(Severity::Error, "placeholder", with_placeholder_line(file, error.clone()))
+                self.report.add(Severity::Error, Code::Placeholder, with_placeholder_line(file, error.clone()))
             }
-            None => self.add_failure("render", manifest, &["spec"], failure),
+            None => self.add_failure(Code::Render, manifest, &["spec"], failure),
         }
     }
 
@@ -248,7 +248,7 @@ impl Checker<'_> {
                     Err(error) => {
                         let error =
                             release.manifest.error_at(&[field, &[&index.to_string()]].concat(), error.to_string());
-                        self.report.add(Severity::Error, "missing-file", error);
+                        self.report.add(Severity::Error, Code::MissingFile, error);
                         reading.has_gaps = true;
                         continue;
                     }
@@ -257,12 +257,16 @@ impl Checker<'_> {
                     FileChecker { keys: self.keys, needs_keys: self.options.needs_keys(), report: &mut self.report };
                 reading.has_gaps |= !checker.check(&file, has_placeholders, &mut reading.shape).await;
                 if has_placeholders && let Err(error) = release.require_decryption(&file) {
-                    self.report.add(Severity::Error, "field", error);
+                    self.report.add(Severity::Error, Code::Field, error);
                     reading.has_gaps = true;
                 }
                 if wiring::is_taken_for_manifest(&file, &release.manifest) {
                     let message = "a Kustomization would take this file for a manifest, and fail; add a kustomization.yaml that lists the manifests";
-                    self.report.add(Severity::Warning, "stray-values", Stage::File.error(message).in_file(&file.name));
+                    self.report.add(
+                        Severity::Warning,
+                        Code::StrayValues,
+                        Stage::File.error(message).in_file(&file.name),
+                    );
                 }
                 let list =
                     if has_placeholders { &mut reading.listed.referencing } else { &mut reading.listed.encrypted };

@@ -8,7 +8,7 @@ use values::{Stage, references};
 
 use super::lines::with_placeholder_line;
 use super::report::Report;
-use crate::finding::Severity;
+use crate::finding::{Code, Severity};
 use crate::keys::Keys;
 use crate::keys::recipients::{by_rules, metadata_of, recipients};
 use crate::manifests::origin::descend;
@@ -26,21 +26,22 @@ impl FileChecker<'_> {
             Ok(encrypted) => {
                 let structure = encrypted.shape().unwrap_or_default();
                 if let Err(error) = file.refuse_manifest(&structure) {
-                    self.report.add(Severity::Error, "not-values", error);
+                    self.report.add(Severity::Error, Code::NotValues, error);
                     return false;
                 }
                 self.check_recipients(file, &encrypted);
                 (structure, self.verify(file, &encrypted).await)
             }
             Err(error) if may_be_plain && error.kind.may_be_plain_values() => {
-                let values = file.parse_plain().map_err(|error| self.report.add(Severity::Error, "syntax", error)).ok();
+                let values =
+                    file.parse_plain().map_err(|error| self.report.add(Severity::Error, Code::Syntax, error)).ok();
                 (values.clone().unwrap_or_default(), values)
             }
             Err(error) => {
                 let code = match error.kind {
-                    ErrorKind::NotEncrypted => "not-encrypted",
-                    ErrorKind::OtherFormat(_) => "not-values",
-                    _ => "damaged-file",
+                    ErrorKind::NotEncrypted => Code::NotEncrypted,
+                    ErrorKind::OtherFormat(_) => Code::NotValues,
+                    _ => Code::DamagedFile,
                 };
                 self.report.add(Severity::Error, code, file.error(error));
                 return false;
@@ -49,7 +50,7 @@ impl FileChecker<'_> {
         for fault in
             references::check_syntax(values.as_ref().unwrap_or(&structure)).into_iter().filter(|_| may_be_plain)
         {
-            self.report.add(Severity::Error, "placeholder", with_placeholder_line(file, fault));
+            self.report.add(Severity::Error, Code::Placeholder, with_placeholder_line(file, fault));
         }
         Value::merge_maps(shape, structure);
         values.is_some()
@@ -58,7 +59,7 @@ impl FileChecker<'_> {
     async fn verify(&mut self, file: &ValuesFile, encrypted: &sops::EncryptedFile) -> Option<Map> {
         let faults = encrypted.faults_without_key();
         if !faults.is_empty() {
-            faults.into_iter().for_each(|fault| self.report.add(Severity::Error, "damaged-file", file.error(fault)));
+            faults.into_iter().for_each(|fault| self.report.add(Severity::Error, Code::DamagedFile, file.error(fault)));
             return None;
         }
         let at_metadata = |mut error: sops::Error| {
@@ -72,18 +73,18 @@ impl FileChecker<'_> {
         let key = self.keys.keyring.data_key(encrypted.metadata()).await.map_err(|error| {
             self.report.locked_files += 1;
             if self.needs_keys {
-                self.report.add(Severity::Error, "no-key", at_metadata(error));
+                self.report.add(Severity::Error, Code::NoKey, at_metadata(error));
             }
         });
         let key = key.ok()?;
         if let Err(error) = encrypted.decrypt(&key)
             && !matches!(error.kind, ErrorKind::NotValuesInside(_))
         {
-            self.report.add(Severity::Error, "mac", at_metadata(error));
+            self.report.add(Severity::Error, Code::Mac, at_metadata(error));
             return None;
         }
         self.report.verified_files += 1;
-        file.decrypt(encrypted, &key).map_err(|error| self.report.add(Severity::Error, "not-values", error)).ok()
+        file.decrypt(encrypted, &key).map_err(|error| self.report.add(Severity::Error, Code::NotValues, error)).ok()
     }
 
     fn check_recipients(&mut self, file: &ValuesFile, encrypted: &sops::EncryptedFile) {
@@ -106,7 +107,7 @@ impl FileChecker<'_> {
         let line = encrypted.documents().first().and_then(|root| descend(root, &["sops"]).ok()).map(|(_, line)| line);
         self.report.add(
             Severity::Warning,
-            "recipients",
+            Code::Recipients,
             values::Error { line, ..Stage::File.error(message).in_file(&file.name) },
         );
     }

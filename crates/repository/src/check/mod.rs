@@ -14,4 +14,4 @@ pub use checker::check;
 pub use options::CheckOptions;
 pub use report::Report;
 
-pub use crate::finding::{Finding, Severity};
+pub use crate::finding::{Code, Finding, Severity};

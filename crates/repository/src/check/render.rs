@@ -8,7 +8,7 @@ use values::helm::Helm;
 use super::options::CheckOptions;
 use super::report::Report;
 use crate::checkout::{ChartFile, chart_file};
-use crate::finding::Severity;
+use crate::finding::{Code, Severity};
 use crate::keys::Keys;
 use crate::manifests::ciphertext::{self, Ciphertext};
 use crate::manifests::origin::shown;
@@ -44,7 +44,7 @@ impl Renderer<'_> {
             {
                 report.add(
                     Severity::Notice,
-                    "not-checked",
+                    Code::NotChecked,
                     skipped(&"an entry of valuesFrom cannot be read without its key"),
                 );
                 return Ok(());
@@ -52,27 +52,31 @@ impl Renderer<'_> {
             merged => merged?,
         };
         for warning in &merged.warnings {
-            report.add(Severity::Warning, "hidden-value", release.manifest.error_at(&["spec", "values"], warning));
+            report.add(Severity::Warning, Code::HiddenValue, release.manifest.error_at(&["spec", "values"], warning));
         }
         let programs = &self.options.workspace.programs;
         let helm = self.helm.get_or_init(|| Helm::find(&programs.helm, None)).await;
         match (chart, merged.missing.first(), helm) {
-            (None, ..) => report.add(Severity::Notice, "not-checked", skipped(&Workspace::no_chart(release).message)),
-            (_, Some(missing), _) => report.add(Severity::Notice, "not-checked", skipped(&missing.message)),
-            (.., Err(error)) => {
-                report.add(if needs_keys { Severity::Error } else { Severity::Notice }, "not-checked", skipped(error))
+            (None, ..) => {
+                report.add(Severity::Notice, Code::NotChecked, skipped(&Workspace::no_chart(release).message))
             }
+            (_, Some(missing), _) => report.add(Severity::Notice, Code::NotChecked, skipped(&missing.message)),
+            (.., Err(error)) => report.add(
+                if needs_keys { Severity::Error } else { Severity::Notice },
+                Code::NotChecked,
+                skipped(error),
+            ),
             (Some(chart), None, Ok(helm)) => {
                 let ChartFile { file, unsafe_schema } = chart_file(&chart.chart)?;
                 let mut prepared = Prepared { release: release.clone(), chart: file, merged };
                 if let Some(cause) = unsafe_schema {
                     prepared.release.object.spec.install.disable_schema_validation = true;
-                    report.add(Severity::Notice, "not-checked", skipped(&cause));
+                    report.add(Severity::Notice, Code::NotChecked, skipped(&cause));
                 }
                 let rendered =
                     prepared.render(helm, programs, &Capabilities::default(), &prepared.merged.values).await?;
                 if let Some(found) = ciphertext::in_rendered(&rendered) {
-                    report.add(Severity::Error, "ciphertext", at_its_file(&found, release, chart));
+                    report.add(Severity::Error, Code::Ciphertext, at_its_file(&found, release, chart));
                 }
             }
         }

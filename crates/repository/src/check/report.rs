@@ -1,6 +1,6 @@
 //! The result of a check.
 
-use crate::finding::{Finding, Severity};
+use crate::finding::{Code, Finding, Severity};
 
 #[derive(Default)]
 pub struct Report {
@@ -18,7 +18,7 @@ impl Report {
         self.findings.iter().filter(|finding| finding.severity == severity).count()
     }
 
-    pub(super) fn add(&mut self, severity: Severity, code: &'static str, error: values::Error) {
+    pub(super) fn add(&mut self, severity: Severity, code: Code, error: values::Error) {
         self.findings.push(Finding::new(severity, code, error));
     }
 }

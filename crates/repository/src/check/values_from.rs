@@ -6,7 +6,7 @@ use document::{Map, Value};
 use values::layers::{Layer, hidden_paths};
 
 use super::report::Report;
-use crate::finding::Severity;
+use crate::finding::{Code, Severity};
 use crate::manifests::entries::as_sops_file;
 use crate::manifests::{Manifest, ciphertext};
 use crate::workspace::{Release, Workspace};
@@ -33,7 +33,7 @@ pub(super) fn check_our_entry(workspace: &Workspace, release: &Release, report: 
             "the HelmRelease is named {}, so no Secret has this name; write {wanted}, as a prefix or suffix does not reach it",
             object.name()
         );
-        report.add(Severity::Error, "values-from", at_entry(release, index, message));
+        report.add(Severity::Error, Code::ValuesFrom, at_entry(release, index, message));
         return;
     }
     if object.has_our_reference() {
@@ -41,12 +41,12 @@ pub(super) fn check_our_entry(workspace: &Workspace, release: &Release, report: 
     }
     if entries.iter().any(|entry| object.is_our_secret(entry)) {
         let message = format!("the cluster will reject this; valuesFrom must have exactly {wanted}");
-        report.add(Severity::Error, "field", release.manifest.error_at(&["spec", "valuesFrom"], message));
+        report.add(Severity::Error, Code::Field, release.manifest.error_at(&["spec", "valuesFrom"], message));
     } else {
         let message = format!(
             "valuesFrom lacks {wanted}; add it, unless the cluster serves MutatingAdmissionPolicy or uses helm delivery"
         );
-        report.add(Severity::Notice, "values-from", release.manifest.error_at(&["spec", "valuesFrom"], message));
+        report.add(Severity::Notice, Code::ValuesFrom, release.manifest.error_at(&["spec", "valuesFrom"], message));
     }
 }
 
@@ -68,7 +68,7 @@ pub(super) fn check_ciphertext(workspace: &Workspace, release: &Release, report:
                 "{} {} would reach the chart as ciphertext: {remedy}; list the file in valuesFilesEncrypted",
                 reference.kind, reference.name
             );
-            report.add(Severity::Error, "ciphertext", at_entry(release, index, message));
+            report.add(Severity::Error, Code::Ciphertext, at_entry(release, index, message));
         }
     }
 }
@@ -103,7 +103,7 @@ pub(super) fn check_hiding(workspace: &Workspace, release: &Release, shape: &Map
                 reference.name,
                 hidden[..hidden.len().min(10)].join(", ")
             );
-            report.add(Severity::Warning, "hidden-value", at_entry(release, index, message));
+            report.add(Severity::Warning, Code::HiddenValue, at_entry(release, index, message));
         }
     }
 }

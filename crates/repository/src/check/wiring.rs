@@ -6,7 +6,7 @@ use values::pipeline::ValuesFile;
 
 use super::options::CheckOptions;
 use super::report::Report;
-use crate::finding::Severity;
+use crate::finding::{Code, Severity};
 use crate::manifests::origin::ObjectId;
 use crate::manifests::{Manifest, is_kustomization};
 use crate::options::pick_named;
@@ -17,12 +17,12 @@ pub(super) fn check_wiring(workspace: &Workspace, options: &CheckOptions, releas
     let manifest = &release.manifest;
     if manifest.text(&["apiVersion"]).is_some_and(|version| version.contains("beta")) {
         let message = "newer Flux versions serve no beta HelmRelease; use helm.toolkit.fluxcd.io/v2";
-        report.add(Severity::Warning, "api-version", manifest.error_at(&["apiVersion"], message));
+        report.add(Severity::Warning, Code::ApiVersion, manifest.error_at(&["apiVersion"], message));
     }
     let chart = workspace.chart_spec(release);
     if chart.as_ref().is_some_and(|(chart, _)| release::keeps_old_files(&release.object, chart)) {
         let error = manifest.error_at(&["spec", "chart", "spec", "reconcileStrategy"], release::CHART_VERSION_WARNING);
-        report.add(Severity::Warning, "chart-version", error);
+        report.add(Severity::Warning, Code::ChartVersion, error);
     }
     for field in [&["spec", "chart", "spec", "sourceRef"][..], &["spec", "chartRef"], &["spec", "valuesFilesSourceRef"]]
     {
@@ -33,7 +33,7 @@ pub(super) fn check_wiring(workspace: &Workspace, options: &CheckOptions, releas
             );
             report.add(
                 Severity::Error,
-                "cross-namespace",
+                Code::CrossNamespace,
                 manifest.error_at(&[field, &["namespace"]].concat(), message),
             );
         }
@@ -43,7 +43,7 @@ pub(super) fn check_wiring(workspace: &Workspace, options: &CheckOptions, releas
             let message = format!(
                 "no manifest defines {source}; correct the reference, or if it is made elsewhere, add it with -f"
             );
-            report.add(severity, "missing-source", manifest.error_at(&[field, &["name"]].concat(), message));
+            report.add(severity, Code::MissingSource, manifest.error_at(&[field, &["name"]].concat(), message));
         }
     }
 
@@ -58,7 +58,11 @@ pub(super) fn check_wiring(workspace: &Workspace, options: &CheckOptions, releas
             "the files come from {holder} and the HelmRelease from {applied_from}, so a commit that changes both is not \
              released whole; take both from one source"
         );
-        report.add(Severity::Warning, "not-following", manifest.error_at(&["spec", "valuesFilesSourceRef"], message));
+        report.add(
+            Severity::Warning,
+            Code::NotFollowing,
+            manifest.error_at(&["spec", "valuesFilesSourceRef"], message),
+        );
     }
 }
 

@@ -10,7 +10,7 @@ use values::mask::Mask;
 use super::folder::{Survey, inside};
 use super::mirror::Mirror;
 use super::objects::{Built, read_objects};
-use crate::finding::{Finding, Severity};
+use crate::finding::{Code, Finding, Severity};
 use crate::manifests::Manifest;
 use crate::manifests::origin::{Applier, shown};
 use crate::programs::kustomize::Kustomize;
@@ -44,11 +44,11 @@ impl Job {
                 let finding = match survey.localized.is_empty() {
                     _ if has_several_env_files => {
                         let message = "a generator has several encrypted env files, which only Flux can merge, so this is not checked";
-                        Finding::new(Severity::Notice, "not-checked", self.error(message.into()))
+                        Finding::new(Severity::Notice, Code::NotChecked, self.error(message.into()))
                     }
-                    true => Finding::new(Severity::Error, "build", error),
+                    true => Finding::new(Severity::Error, Code::Build, error),
                     // A patch may be aimed at an object of a remote base.
-                    false => Finding::new(Severity::Notice, "not-checked", error),
+                    false => Finding::new(Severity::Notice, Code::NotChecked, error),
                 };
                 Built { manifests: Vec::new(), findings: vec![finding] }
             }

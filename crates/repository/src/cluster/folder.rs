@@ -8,7 +8,7 @@ use values::Stage;
 use values::pipeline::ValuesFile;
 
 use crate::checkout::{Checkout, join};
-use crate::finding::{Finding, Severity};
+use crate::finding::{Code, Finding, Severity};
 use crate::manifests::origin::{Patch, Place, shown};
 use crate::manifests::{self, KUSTOMIZATION_FILES, Manifest};
 
@@ -89,9 +89,9 @@ impl<'a> Survey<'a> {
             }
             Ok(_) => {
                 let message = "the Kustomization takes this file for a manifest, and fails; add a kustomization.yaml that lists the manifests";
-                ("stray-values", Stage::File.error(message).in_file(&file.name))
+                (Code::StrayValues, Stage::File.error(message).in_file(&file.name))
             }
-            Err(error) => ("syntax", error),
+            Err(error) => (Code::Syntax, error),
         };
         self.findings.push(Finding::new(Severity::Error, code, error));
         Ok(false)
@@ -113,7 +113,7 @@ impl<'a> Survey<'a> {
                 if self.is_remote(folder, path) {
                     let error =
                         kustomization.error_at(&place, "a remote base is not fetched, so its objects are not checked");
-                    self.findings.push(Finding::new(Severity::Notice, "not-checked", error));
+                    self.findings.push(Finding::new(Severity::Notice, Code::NotChecked, error));
                     continue;
                 }
                 local.push(item.clone());

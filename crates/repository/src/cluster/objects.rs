@@ -5,7 +5,7 @@ use std::rc::Rc;
 use values::pipeline::ValuesFile;
 
 use crate::checkout::{Checkout, join};
-use crate::finding::{Finding, Severity};
+use crate::finding::{Code, Finding, Severity};
 use crate::manifests::origin::{Applier, Origin};
 use crate::manifests::{self, Manifest, SUBSTITUTE_MARK};
 
@@ -53,7 +53,7 @@ pub(super) fn read_objects(output: &str, mut applier: Applier, checkout: &Checko
                 );
                 built.findings.push(Finding::new(
                     Severity::Error,
-                    "variable",
+                    Code::Variable,
                     manifest.error_at(&["metadata"], message),
                 ));
             }
@@ -108,7 +108,7 @@ fn substitute(
             let message = format!(
                 "${{{name}}} is not set, so Flux fails or leaves it empty; set it in postBuild, or give it a default"
             );
-            findings.push(Finding::new(Severity::Warning, "variable", manifest.error_at(&["metadata"], message)));
+            findings.push(Finding::new(Severity::Warning, Code::Variable, manifest.error_at(&["metadata"], message)));
         }
         _ => {}
     }

@@ -15,7 +15,7 @@ use super::mirror::Mirror;
 use super::objects::Built;
 use super::own_source::{folder_of, is_kustomization, own_sources, source_of, twins};
 use super::post_build::variables;
-use crate::finding::{Finding, Severity};
+use crate::finding::{Code, Finding, Severity};
 use crate::manifests::Manifest;
 use crate::manifests::inventory::Inventory;
 use crate::manifests::origin::{Applier, ObjectId};
@@ -119,7 +119,7 @@ impl Walk<'_> {
                 );
                 self.findings.push(Finding::new(
                     Severity::Error,
-                    "build",
+                    Code::Build,
                     kustomization.error_at(&["metadata"], message),
                 ));
             } else if self.seen.insert(id) {
@@ -182,14 +182,14 @@ impl Walk<'_> {
         if kustomization.value(&["spec", "kubeConfig"]).is_some() {
             return skip(
                 Severity::Notice,
-                "not-checked",
+                Code::NotChecked,
                 at("kubeConfig", "it applies to another cluster; give its path as --cluster".into()),
             );
         }
         let Some(source) = source_of(kustomization, self.inventory) else {
             return skip(
                 Severity::Error,
-                "build",
+                Code::Build,
                 at("sourceRef", "the Kustomization needs a sourceRef with a kind and a name".into()),
             );
         };
@@ -198,17 +198,17 @@ impl Walk<'_> {
                 "{source} is not at hand, so what this applies is not checked; pass --source {}=DIR",
                 source.name
             );
-            return skip(Severity::Notice, "not-checked", at("sourceRef", message));
+            return skip(Severity::Notice, Code::NotChecked, at("sourceRef", message));
         };
         let Some(folder) = folder_of(kustomization) else {
             return skip(
                 Severity::Error,
-                "build",
+                Code::Build,
                 at("path", "the path leaves the repository; it starts at the source's root".into()),
             );
         };
         if let (true, Err(error)) = (folder.contains("${"), kustomization.require_resolved()) {
-            return skip(Severity::Notice, "not-checked", error);
+            return skip(Severity::Notice, Code::NotChecked, error);
         }
         let variables = variables(kustomization, self.inventory, self.keyring).await;
         self.job(kustomization, source, artifact, folder, variables).map(Some)

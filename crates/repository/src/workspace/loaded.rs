@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use values::mask::Mask;
 
 use super::release::Release;
-use crate::finding::{Finding, Severity};
+use crate::finding::{Code, Finding, Severity};
 use crate::keys::Keys;
 use crate::manifests::Manifest;
 use crate::manifests::field_faults::field_faults;
@@ -53,7 +53,7 @@ impl Workspace {
     pub async fn load(options: &WorkspaceOptions, mut sources: Sources, keys: &Keys) -> Result<Self> {
         let (manifests, unreadable) = crate::manifests::load(&options.filenames)?;
         let mut findings: Vec<Finding> =
-            unreadable.into_iter().map(|error| Finding::new(Severity::Error, "syntax", error)).collect();
+            unreadable.into_iter().map(|error| Finding::new(Severity::Error, Code::Syntax, error)).collect();
         let mut inventory = Inventory::new(&options.namespace);
         inventory.extend(manifests);
         if let Some(folder) = &options.cluster {
