@@ -4,24 +4,20 @@
 //! merges, and [`emit`] writes it.
 
 pub mod emit;
-mod encoding;
 mod error;
 mod format;
-mod json;
 pub mod leaves;
 pub mod limits;
-mod parse;
+mod read;
 mod scalar;
 mod secret;
 mod time;
 mod tree;
 mod value;
-mod yaml;
 
-pub use encoding::decode_text;
 pub use error::{Error, ErrorKind};
 pub use format::{Dialect, Format};
-pub use parse::{parse, parse_encrypted, parse_first_document, parse_plain_values};
+pub use read::{decode_text, parse, parse_encrypted, parse_first_document, parse_plain_values};
 pub use scalar::Scalar;
 pub use secret::{SecretBytes, SecretText};
 pub use time::Time;

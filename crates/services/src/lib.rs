@@ -6,21 +6,17 @@ mod address;
 pub mod aws;
 #[cfg(feature = "azure")]
 pub mod azure;
-mod backoff;
 mod cache;
 mod cluster;
 mod config;
 mod error;
-mod fault;
 #[cfg(feature = "gcp")]
 pub mod google;
-mod http;
 #[cfg(any(feature = "azure", feature = "gcp"))]
 mod jwt;
-mod proxy;
 mod scope;
 mod settings;
-mod tls;
+mod transport;
 #[cfg(feature = "vault")]
 pub mod vault;
 
@@ -29,10 +25,10 @@ pub use cache::CacheKey;
 pub use cluster::{Cluster, ServiceAccount, VaultInstance};
 pub use config::{Ambient, Config};
 pub use error::Error;
-pub use http::Reply;
-pub use proxy::{client_builder, proxy_for};
 pub use scope::{Remote, Scope};
 pub use settings::Settings;
+pub use transport::http::Reply;
+pub use transport::proxy::{client_builder, proxy_for};
 
 /// Revokes the Vault tokens that this process has logged in for and no lease needs. Call it before exiting.
 pub async fn log_out() {

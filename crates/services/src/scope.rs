@@ -9,9 +9,9 @@ use document::{SecretBytes, SecretText};
 use reqwest::{Client, RequestBuilder};
 use url::Url;
 
+use crate::transport::{backoff, http, tls};
 use crate::{
-    Ambient, CacheKey, Cluster, Config, Endpoint, Error, Reply, ServiceAccount, Settings, VaultInstance, backoff,
-    cache, http, tls,
+    Ambient, CacheKey, Cluster, Config, Endpoint, Error, Reply, ServiceAccount, Settings, VaultInstance, cache,
 };
 
 /// As in the clients of Vault and AWS.

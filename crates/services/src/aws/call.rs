@@ -12,7 +12,8 @@ use url::Url;
 
 use super::identity::{Identity, credentials_of};
 use super::transport::{client, endpoint_override, is_on, refusal};
-use crate::{Error, Reply, Scope, http};
+use crate::transport::http;
+use crate::{Error, Reply, Scope};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Service {

@@ -17,7 +17,7 @@ use aws_sdk_sts::operation::assume_role_with_web_identity::AssumeRoleWithWebIden
 use document::SecretText;
 
 use super::transport::{endpoint_override, for_sdk, is_on, refusal};
-use crate::fault::causes;
+use crate::transport::fault::causes;
 use crate::{Ambient, CacheKey, Error, Scope, ServiceAccount, Settings};
 
 const ROLE_ANNOTATION: &str = "eks.amazonaws.com/role-arn";

@@ -8,7 +8,8 @@ use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_runtime_api::shared::IntoShared;
 use document::SecretText;
 
-use crate::{Error, Scope, http};
+use crate::transport::http;
+use crate::{Error, Scope};
 
 pub(super) fn client(scope: &Scope) -> Result<reqwest::Client, Error> {
     let bundle = scope.config().environment.file("AWS_CA_BUNDLE")?;

@@ -12,7 +12,7 @@ use azure_core::time::OffsetDateTime;
 use azure_identity::{AzureCliCredential, ManagedIdentityCredential, ManagedIdentityCredentialOptions, UserAssignedId};
 use document::SecretText;
 
-use crate::fault::causes;
+use crate::transport::fault::causes;
 use crate::{Ambient, Error, Reply, Scope, join_path};
 
 const METADATA_ORIGIN: &str = "http://169.254.169.254";

@@ -13,7 +13,7 @@ use google_cloud_auth::credentials::{
 use google_cloud_auth::errors::CredentialsError;
 use serde_json::Value as Json;
 
-use crate::fault::{causes, refusal, transport_error};
+use crate::transport::fault::{causes, refusal, transport_error};
 use crate::{Error, Scope};
 
 pub(super) const ACCESS_SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";

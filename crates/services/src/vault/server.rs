@@ -9,7 +9,8 @@ use url::Url;
 
 use super::replies::AuthReply;
 use super::tokens::Issued;
-use crate::{Endpoint, Error, Reply, Scope, ServiceAccount, Settings, VaultInstance, http, join_path};
+use crate::transport::http;
+use crate::{Endpoint, Error, Reply, Scope, ServiceAccount, Settings, VaultInstance, join_path};
 
 #[derive(Clone)]
 pub struct Vault {

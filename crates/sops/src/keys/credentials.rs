@@ -82,15 +82,15 @@ impl Credentials {
         let mut keyring = self.local_keyring();
         let entry = |name: &str| self.services.get(name).cloned();
         #[cfg(feature = "aws")]
-        keyring.add(super::aws::AwsKms { scope: scope.clone(), entry: entry("sops.aws-kms") });
+        keyring.add(super::remote::aws::AwsKms { scope: scope.clone(), entry: entry("sops.aws-kms") });
         #[cfg(feature = "azure")]
-        keyring.add(super::azure::AzureKeyVault { scope: scope.clone(), entry: entry("sops.azure-kv") });
+        keyring.add(super::remote::azure::AzureKeyVault { scope: scope.clone(), entry: entry("sops.azure-kv") });
         #[cfg(feature = "barbican")]
-        keyring.add(super::barbican::Barbican { scope: scope.clone(), entry: entry("sops.barbican") });
+        keyring.add(super::remote::barbican::Barbican { scope: scope.clone(), entry: entry("sops.barbican") });
         #[cfg(feature = "gcp")]
-        keyring.add(super::gcp::GcpKms { scope: scope.clone(), entry: entry("sops.gcp-kms") });
+        keyring.add(super::remote::gcp::GcpKms { scope: scope.clone(), entry: entry("sops.gcp-kms") });
         #[cfg(feature = "vault")]
-        keyring.add(super::vault::Transit {
+        keyring.add(super::remote::vault::Transit {
             scope: scope.clone(),
             token: entry("sops.vault-token"),
             namespace: entry("sops.vault-namespace"),

@@ -7,11 +7,12 @@ use document::leaves::{for_each_leaf, push_key};
 use document::{Map, SecretText, Value};
 use services::{Scope, Settings};
 
-use super::backend::{Backend, Field, Fields};
+use super::managers::backend::{Backend, Field, Fields};
+use super::managers::delinea;
 use super::modifier::Piped;
 use super::placeholder::Placeholder;
 use super::shield::Shield;
-use super::{Address, Leases, delinea, modifier, placeholder};
+use super::{Address, Leases, modifier, placeholder};
 use crate::{Cause, Error, Stage};
 
 /// Distinct secrets that one resolution may read.
@@ -195,13 +196,13 @@ impl Resolver {
         }
         match self.settings.require("AVP_TYPE")?.trim() {
             #[cfg(feature = "vault")]
-            "vault" => Ok(Box::new(super::vault::VaultSecrets { scope, settings })),
+            "vault" => Ok(Box::new(super::managers::vault::VaultSecrets { scope, settings })),
             #[cfg(feature = "azure")]
-            "azurekeyvault" => Ok(Box::new(super::azure::AzureSecrets { scope, settings })),
+            "azurekeyvault" => Ok(Box::new(super::managers::azure::AzureSecrets { scope, settings })),
             #[cfg(feature = "aws")]
-            "awssecretsmanager" => Ok(Box::new(super::aws::AwsSecrets { scope, settings })),
+            "awssecretsmanager" => Ok(Box::new(super::managers::aws::AwsSecrets { scope, settings })),
             #[cfg(feature = "gcp")]
-            "gcpsecretmanager" => Ok(Box::new(super::gcp::GoogleSecrets { scope, settings })),
+            "gcpsecretmanager" => Ok(Box::new(super::managers::gcp::GoogleSecrets { scope, settings })),
             "delineasecretserver" => Ok(Box::new(delinea::SecretServer { scope, settings })),
             _ => Err(services::Error::new(
                 "this AVP_TYPE is unsupported; a full build has vault, awssecretsmanager, azurekeyvault, \

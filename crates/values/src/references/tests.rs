@@ -20,7 +20,9 @@ fn resolver() -> Resolver {
         "encoded": "YWJj", "binary": "/w==", "lines": " a \n\n  b\n", "yaml": "a: [1]", "nested": "<path:1#text>",
         "json": r#"{"a": {"b.c": 1}, "users": [{"name": "x", "id": 1}, {"name": "y", "id": 2}]}"#,
     });
-    resolver.read.insert([Some("1".into()), Some(String::new()), None, None], super::backend::fields_of(map(&secret)));
+    resolver
+        .read
+        .insert([Some("1".into()), Some(String::new()), None, None], super::managers::backend::fields_of(map(&secret)));
     resolver
 }
 

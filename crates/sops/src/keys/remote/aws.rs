@@ -7,12 +7,12 @@ use serde_json::json;
 use services::aws::{Action, Identity, Region, Service};
 use services::{Scope, Settings};
 
-use super::{Cost, KeyError, KeyService, decode_base64};
+use crate::keys::{Cost, KeyError, KeyService, decode_base64};
 use crate::{KeyEntry, Wrapping};
 
 const ENTRY: &str = "sops.aws-kms";
 
-pub(super) struct AwsKms {
+pub(crate) struct AwsKms {
     pub scope: Scope,
     pub entry: Option<SecretText>,
 }

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
 use crate::Error;
-use crate::fault::{refusal, transport_error};
+use crate::transport::fault::{refusal, transport_error};
 
 const MAX_REPLY_BYTES: usize = 2 << 20;
 

@@ -7,13 +7,13 @@ use serde_json::{Value as Json, json};
 use services::vault::{Login, SecretReply, TokenReply, TokenTimes, Vault, ambient_token, keep_token};
 use services::{CacheKey, Scope, Settings};
 
-use super::Address;
 use super::backend::{Backend, Fields, fields_of};
-use super::lease::{Lease, Leases, half_time, now};
+use crate::references::Address;
+use crate::references::lease::{Lease, Leases, half_time, now};
 
 const POD_TOKEN_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 
-pub(super) struct VaultSecrets {
+pub(crate) struct VaultSecrets {
     pub scope: Scope,
     pub settings: Settings,
 }

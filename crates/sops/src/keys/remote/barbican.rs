@@ -11,10 +11,10 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 use services::{Scope, Settings, join_path};
 
-use super::{Cost, KeyError, KeyService, decode_base64};
+use crate::keys::{Cost, KeyError, KeyService, decode_base64};
 use crate::{KeyEntry, Wrapping};
 
-pub(super) struct Barbican {
+pub(crate) struct Barbican {
     pub scope: Scope,
     pub entry: Option<SecretText>,
 }

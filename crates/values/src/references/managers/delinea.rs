@@ -6,9 +6,9 @@ use serde_json::Value as Json;
 use services::{Scope, Settings, join_path};
 
 use super::backend::{Backend, Field, Fields};
-use super::{Address, Leases};
+use crate::references::{Address, Leases};
 
-pub(super) struct SecretServer {
+pub(crate) struct SecretServer {
     pub scope: Scope,
     pub settings: Settings,
 }

@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 use url::Url;
 
 use crate::Error;
-use crate::proxy::proxy_for;
+use crate::transport::proxy::proxy_for;
 
 /// The only phrases that are repeated from a refusal, which could otherwise quote the request.
 const KNOWN_CAUSES: [&str; 12] = [

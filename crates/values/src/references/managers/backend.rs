@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use async_trait::async_trait;
 use document::{SecretBytes, Value};
 
-use super::{Address, Leases};
+use crate::references::{Address, Leases};
 
 /// What a secret manager has under one key.
 #[derive(Clone)]
-pub(super) enum Field {
+pub(crate) enum Field {
     Value(Value),
     /// A string that need not be UTF-8, such as a file.
     Bytes(SecretBytes),
@@ -21,10 +21,10 @@ pub(super) enum Field {
     Disabled,
 }
 
-pub(super) type Fields = BTreeMap<String, Field>;
+pub(crate) type Fields = BTreeMap<String, Field>;
 
 #[cfg(any(feature = "aws", feature = "vault", test))]
-pub(super) fn fields_of(values: document::Map) -> Fields {
+pub(crate) fn fields_of(values: document::Map) -> Fields {
     values.into_iter().map(|(key, value)| (key, Field::Value(value))).collect()
 }
 
@@ -43,7 +43,7 @@ impl Field {
 
 /// A secret manager.
 #[async_trait]
-pub(super) trait Backend: Send + Sync {
+pub(crate) trait Backend: Send + Sync {
     /// What one request reads, so that it is read once. By default all keys of a path come together.
     fn unit(&self, address: &Address) -> Address {
         Address { key: String::new(), ..address.clone() }

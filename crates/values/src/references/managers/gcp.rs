@@ -7,9 +7,9 @@ use services::{Error, Scope, Settings, join_path};
 use sops::keys::decode_base64;
 
 use super::backend::{Backend, Field, Fields};
-use super::{Address, Leases};
+use crate::references::{Address, Leases};
 
-pub(super) struct GoogleSecrets {
+pub(crate) struct GoogleSecrets {
     pub scope: Scope,
     pub settings: Settings,
 }

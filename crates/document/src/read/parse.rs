@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 
-use crate::{Dialect, Error, ErrorKind, Format, Map, Node, SecretText, Value, decode_text, json, limits, yaml};
+use super::{decode_text, json, yaml};
+use crate::{Dialect, Error, ErrorKind, Format, Map, Node, SecretText, Value, limits};
 
 fn file_text(bytes: &[u8]) -> Result<SecretText, Error> {
     if bytes.len() > limits::FILE_BYTES {

@@ -6,10 +6,10 @@ use serde_json::json;
 use services::google::Credential;
 use services::{Scope, join_path};
 
-use super::{Cost, KeyError, KeyService, decode_base64};
+use crate::keys::{Cost, KeyError, KeyService, decode_base64};
 use crate::{KeyEntry, Wrapping};
 
-pub(super) struct GcpKms {
+pub(crate) struct GcpKms {
     pub scope: Scope,
     pub entry: Option<SecretText>,
 }

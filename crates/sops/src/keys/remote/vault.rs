@@ -6,10 +6,10 @@ use serde_json::json;
 use services::Scope;
 use services::vault::{Login, Vault};
 
-use super::{Cost, KeyError, KeyService, decode_base64};
+use crate::keys::{Cost, KeyError, KeyService, decode_base64};
 use crate::{KeyEntry, Wrapping};
 
-pub(super) struct Transit {
+pub(crate) struct Transit {
     pub scope: Scope,
     pub token: Option<SecretText>,
     pub namespace: Option<SecretText>,

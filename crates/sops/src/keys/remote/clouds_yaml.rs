@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use document::{Dialect, Format, Map, Value};
 use services::Settings;
 
-use super::KeyError;
+use crate::keys::KeyError;
 
 /// The entry that `OS_CLOUD` names. secure.yaml beside the file is merged over it.
-pub(super) fn read_cloud(environment: &Settings, name: &str) -> Result<Settings, KeyError> {
+pub(crate) fn read_cloud(environment: &Settings, name: &str) -> Result<Settings, KeyError> {
     let path = find(environment).ok_or_else(|| KeyError::new("OS_CLOUD is set, but there is no clouds.yaml"))?;
     let mut file = read(&path)?;
     let secure = environment.get("OS_CLIENT_SECURE_FILE").map_or(path.with_file_name("secure.yaml"), PathBuf::from);

@@ -6,12 +6,12 @@ use services::azure::{Credential, KeyVault};
 use services::{Scope, Settings};
 
 use super::backend::{Backend, Field, Fields};
-use super::{Address, Leases};
+use crate::references::{Address, Leases};
 
 /// Names the vault's address in another cloud. `{vault}` stands for PATH.
 const ADDRESS_SETTING: &str = "AZURE_KEYVAULT_ADDRESS";
 
-pub(super) struct AzureSecrets {
+pub(crate) struct AzureSecrets {
     pub scope: Scope,
     pub settings: Settings,
 }

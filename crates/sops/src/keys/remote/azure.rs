@@ -6,10 +6,10 @@ use serde_json::json;
 use services::Scope;
 use services::azure::{Credential, KeyVault};
 
-use super::{Cost, KeyError, KeyService, decode_base64};
+use crate::keys::{Cost, KeyError, KeyService, decode_base64};
 use crate::{KeyEntry, Wrapping};
 
-pub(super) struct AzureKeyVault {
+pub(crate) struct AzureKeyVault {
     pub scope: Scope,
     pub entry: Option<SecretText>,
 }

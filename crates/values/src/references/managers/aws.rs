@@ -8,12 +8,12 @@ use services::{Error, Scope, Settings};
 use sops::keys::decode_base64;
 
 use super::backend::{Backend, Field, Fields, fields_of};
-use super::{Address, Leases};
+use crate::references::{Address, Leases};
 
 /// argocd-vault-plugin's.
 const DEFAULT_REGION: &str = "us-east-2";
 
-pub(super) struct AwsSecrets {
+pub(crate) struct AwsSecrets {
     pub scope: Scope,
     pub settings: Settings,
 }
