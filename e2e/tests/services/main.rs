@@ -1,22 +1,15 @@
 //! Key services and secret managers: the real servers where one can run on loopback, and stand-ins elsewhere.
 
 mod argocd;
-mod argocd_setups;
-mod aws;
-mod azure;
-mod barbican;
 mod connections;
-mod delinea;
 mod faults;
-mod gcp;
 mod leases;
+mod providers;
 mod references;
 mod servers;
 mod strain;
 mod support;
 mod tenancy;
-mod transit;
-mod vault_client;
 
 use e2e::{run_trials, skip_if};
 
@@ -26,18 +19,18 @@ fn main() -> std::process::ExitCode {
         faults::trials(),
         leases::trials(),
         strain::trials(),
-        barbican::trials(),
-        transit::trials(),
-        vault_client::trials(),
+        providers::barbican::trials(),
+        providers::transit::trials(),
+        providers::vault_client::trials(),
         connections::trials(),
-        aws::trials(),
+        providers::aws::trials(),
         tenancy::trials(),
         references::trials(),
-        gcp::trials(),
-        azure::trials(),
-        delinea::trials(),
-        argocd::trials(),
-        argocd_setups::trials(),
+        providers::gcp::trials(),
+        providers::azure::trials(),
+        providers::delinea::trials(),
+        argocd::plugin::trials(),
+        argocd::setups::trials(),
     ];
     let reason = std::env::var_os("FLUX_SOPS_NO_SERVICES").map(|_| "this build has no key services".to_owned());
     run_trials(skip_if(reason, trials.into_iter().flatten().collect()))

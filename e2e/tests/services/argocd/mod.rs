@@ -1,0 +1,4 @@
+//! The Argo CD plugin.
+
+pub mod plugin;
+pub mod setups;

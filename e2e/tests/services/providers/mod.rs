@@ -1,0 +1,9 @@
+//! Each key service and secret manager by itself.
+
+pub mod aws;
+pub mod azure;
+pub mod barbican;
+pub mod delinea;
+pub mod gcp;
+pub mod transit;
+pub mod vault_client;
