@@ -3,6 +3,8 @@ on:
   push:
     branches: [main]
   pull_request:
+  # A release runs these jobs too.
+  workflow_call:
 permissions:
   contents: read
 jobs:

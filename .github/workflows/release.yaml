@@ -5,6 +5,9 @@ on:
 permissions:
   contents: read
 jobs:
+  test:
+    uses: ./.github/workflows/ci.yaml
+
   binaries:
     strategy:
       matrix:
@@ -43,7 +46,7 @@ jobs:
           path: dist/image
 
   publish:
-    needs: [binaries, images]
+    needs: [test, binaries, images]
     runs-on: ubuntu-latest
     permissions:
       contents: write
