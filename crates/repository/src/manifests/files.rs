@@ -34,7 +34,7 @@ pub fn is_kustomization(folder: &Path) -> bool {
 }
 
 /// The YAML and JSON files under a folder, in order. Charts and hidden folders hold no manifests.
-fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
+pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let entries = std::fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let mut entries = entries.with_context(|| format!("cannot read {}", folder.display()))?;
     entries.sort_by_key(std::fs::DirEntry::file_name);
