@@ -1,6 +1,6 @@
 //! Values files that cost too much to read.
 
-use sops::limits::{FILE_BYTES, NESTING};
+use document::limits::{FILE_BYTES, NESTING};
 
 use crate::support::{Tools, decrypt, keyring};
 use crate::{assert_refused, sops_block};
