@@ -32,8 +32,9 @@ struct Checker<'a> {
 #[derive(Default)]
 struct Reading {
     listed: ListedFiles,
-    /// Their merged structure.
+    /// The merged structure of the files, which needs no key.
     shape: Map,
+    /// The values of at least one file could not be read.
     has_gaps: bool,
 }
 
@@ -52,14 +53,12 @@ pub async fn check(options: &CheckOptions) -> Result<Report> {
     let patch_files = unfinished::patch_files(workspace);
     let (patches, releases): (Vec<_>, Vec<_>) =
         workspace.release_manifests().partition(|manifest| unfinished::is_among(manifest, &patch_files));
-    let patched: HashSet<&str> =
-        patches.iter().filter(|patch| unfinished::sets_deciding_field(patch)).map(|patch| patch.name()).collect();
+    // A release cannot be checked by itself if a patch has a say in which files it gets.
+    let deciding_patches = patches.iter().filter(|patch| unfinished::sets_deciding_field(patch));
+    let patched: HashSet<&str> = deciding_patches.map(|patch| patch.name()).collect();
     for patch in patches.iter().filter(|patch| patched.contains(patch.name())) {
-        let error = patch.error_at(
-            &["metadata"],
-            "this patches a HelmRelease, so only the two together can be checked; use --cluster",
-        );
-        checker.report.add(Severity::Notice, Code::NotChecked, error);
+        let message = "this patches a HelmRelease, so only the two together can be checked; use --cluster";
+        checker.report.add(Severity::Notice, Code::NotChecked, patch.error_at(&["metadata"], message));
     }
     checker.report.releases = releases.len();
     for manifest in releases.into_iter().filter(|manifest| !patched.contains(manifest.name())) {
@@ -73,7 +72,9 @@ pub async fn check(options: &CheckOptions) -> Result<Report> {
         }
     }
     let mut report = checker.report;
-    report.findings.iter_mut().for_each(|finding| finding.message = workspace.secret_variables.apply(&finding.message));
+    for finding in &mut report.findings {
+        finding.message = workspace.secret_variables.apply(&finding.message);
+    }
     report.findings.sort();
     report.findings.dedup();
     Ok(report)
@@ -82,12 +83,11 @@ pub async fn check(options: &CheckOptions) -> Result<Report> {
 impl Checker<'_> {
     /// An error that has no line of its own is shown at a field of the HelmRelease.
     fn add_failure(&mut self, code: Code, manifest: &Manifest, path: &[&str], failure: anyhow::Error) {
-        let located = failure.downcast_ref::<values::Error>().filter(|error| error.line.is_some()).cloned();
-        self.report.add(
-            Severity::Error,
-            code,
-            located.unwrap_or_else(|| manifest.error_at(path, format!("{failure:#}"))),
-        );
+        let error = match failure.downcast_ref::<values::Error>() {
+            Some(error) if error.line.is_some() => error.clone(),
+            _ => manifest.error_at(path, format!("{failure:#}")),
+        };
+        self.report.add(Severity::Error, code, error);
     }
 
     async fn check_manifest(&mut self, manifest: &Manifest) {
@@ -109,7 +109,9 @@ impl Checker<'_> {
         };
         let faults = field_faults(manifest);
         let has_faults = !faults.is_empty();
-        faults.into_iter().for_each(|fault| self.report.add(Severity::Error, Code::Field, fault));
+        for fault in faults {
+            self.report.add(Severity::Error, Code::Field, fault);
+        }
         self.check_inline_values(manifest);
         if manifest.value(&["spec", "valuesBinding"]).is_some() {
             let message = "only the controller writes valuesBinding, and each apply would undo its work; remove it";
@@ -117,14 +119,17 @@ impl Checker<'_> {
         }
         match self.workspace.read_release(manifest) {
             Ok(release) => self.check_release(&release).await,
+            // The faults above say better what is wrong.
             Err(_) if has_faults => {}
             Err(error) => self.report.add(Severity::Error, Code::Field, error),
         }
     }
 
     fn check_inline_values(&mut self, manifest: &Manifest) {
-        let is_decrypted = manifest.is_encrypted() && manifest.is_decrypted_by_flux();
-        let inline = manifest.node.get("spec").and_then(|spec| spec.get("values")).filter(|_| !is_decrypted);
+        if manifest.is_encrypted() && manifest.is_decrypted_by_flux() {
+            return;
+        }
+        let inline = manifest.node.get("spec").and_then(|spec| spec.get("values"));
         let Some(line) = inline.and_then(ciphertext_line) else { return };
         let message =
             "spec.values holds ciphertext, which would be deployed as it is; move it to a file in valuesFilesEncrypted";
@@ -173,10 +178,12 @@ impl Checker<'_> {
         }
     }
 
-    /// The chart with its dependencies, fetched if `--cluster` or a key says that it is wanted. `Err` after a finding.
+    /// The chart with its dependencies. They are fetched only with `--cluster` or a key.
+    /// `Err` means that the fetch failed, and that a finding says so.
     fn whole_chart(&mut self, release: &Release, at_hand: Option<LocalChart>) -> Result<Option<LocalChart>, ()> {
         let is_whole = at_hand.as_ref().is_some_and(|local| local.chart.missing_dependencies().is_empty());
-        if is_whole || (self.options.workspace.cluster.is_none() && !self.options.needs_keys()) {
+        let may_fetch = self.options.workspace.cluster.is_some() || self.options.needs_keys();
+        if is_whole || !may_fetch {
             return Ok(at_hand);
         }
         self.workspace.chart(release, Fetch::IfNeeded).map_err(|failure| {
@@ -186,7 +193,7 @@ impl Checker<'_> {
         })
     }
 
-    /// `has_ciphertext`: rendering would only find again what has been reported.
+    /// `has_ciphertext` says that ciphertext has been reported, which rendering would only find again.
     async fn check_files(&mut self, release: &Release, mut chart: Option<LocalChart>, has_ciphertext: bool) {
         let manifest = &release.manifest;
         if chart.is_none() && release.object.spec.values_files_source_ref.is_none() {
@@ -202,16 +209,20 @@ impl Checker<'_> {
         };
         let Reading { listed, shape, has_gaps } = self.read_files(release, &files).await;
         values_from::check_hiding(self.workspace, release, &shape, &mut self.report);
-        if let Some(warning) =
-            layers::hidden_warning(&shape, &release::inline_values(&release.object).unwrap_or_default())
-        {
+        let inline = release::inline_values(&release.object).unwrap_or_default();
+        if let Some(warning) = layers::hidden_warning(&shape, &inline) {
             self.report.add(Severity::Warning, Code::HiddenValue, manifest.error_at(&["spec", "values"], warning));
         }
-        let is_asked_for = (self.options.needs_keys() || !listed.encrypted.is_empty())
-            && (listed.referencing.is_empty() || self.options.resolve);
-        if has_gaps || has_ciphertext || !is_asked_for || manifest.is_encrypted() {
-            return;
+        let is_rendering_wanted = self.options.needs_keys() || !listed.encrypted.is_empty();
+        let has_open_placeholders = !listed.referencing.is_empty() && !self.options.resolve;
+        let has_all_values = !has_gaps && !has_open_placeholders && !manifest.is_encrypted();
+        if is_rendering_wanted && has_all_values && !has_ciphertext {
+            self.check_rendering(release, chart, &listed).await;
         }
+    }
+
+    async fn check_rendering(&mut self, release: &Release, chart: Option<LocalChart>, listed: &ListedFiles) {
+        let manifest = &release.manifest;
         if unfinished::has_open_values(manifest) {
             let error = manifest.error_at(
                 &["spec", "values"],
@@ -220,16 +231,10 @@ impl Checker<'_> {
             return self.report.add(Severity::Notice, Code::NotChecked, error);
         }
         let Ok(chart) = self.whole_chart(release, chart) else { return };
-        let Err(failure) = self.renderer.render(release, chart.as_ref(), &listed, &mut self.report).await else {
-            return;
-        };
-        let placeholder = failure.downcast_ref::<values::Error>().filter(|error| error.stage == Stage::Reference);
-        let file_of =
-            |error: &values::Error| listed.referencing.iter().find(|file| Some(&file.name) == error.file.as_ref());
-        match placeholder.and_then(|error| Some((file_of(error)?, error))) {
-            Some((file, error)) => {
-                self.report.add(Severity::Error, Code::Placeholder, with_placeholder_line(file, error.clone()))
-            }
+        let outcome = self.renderer.render(release, chart.as_ref(), listed, &mut self.report).await;
+        let Err(failure) = outcome else { return };
+        match placeholder_error(&failure, listed) {
+            Some(error) => self.report.add(Severity::Error, Code::Placeholder, error),
             None => self.add_failure(Code::Render, manifest, &["spec"], failure),
         }
     }
@@ -246,8 +251,9 @@ impl Checker<'_> {
                 let file = match files.find(path) {
                     Ok(file) => file,
                     Err(error) => {
-                        let error =
-                            release.manifest.error_at(&[field, &[&index.to_string()]].concat(), error.to_string());
+                        let index = index.to_string();
+                        let item = [field, &[&index]].concat();
+                        let error = release.manifest.error_at(&item, error.to_string());
                         self.report.add(Severity::Error, Code::MissingFile, error);
                         reading.has_gaps = true;
                         continue;
@@ -255,7 +261,10 @@ impl Checker<'_> {
                 };
                 let mut checker =
                     FileChecker { keys: self.keys, needs_keys: self.options.needs_keys(), report: &mut self.report };
-                reading.has_gaps |= !checker.check(&file, has_placeholders, &mut reading.shape).await;
+                let is_readable = checker.check(&file, has_placeholders, &mut reading.shape).await;
+                if !is_readable {
+                    reading.has_gaps = true;
+                }
                 if has_placeholders && let Err(error) = release.require_decryption(&file) {
                     self.report.add(Severity::Error, Code::Field, error);
                     reading.has_gaps = true;
@@ -268,11 +277,23 @@ impl Checker<'_> {
                         Stage::File.error(message).in_file(&file.name),
                     );
                 }
-                let list =
-                    if has_placeholders { &mut reading.listed.referencing } else { &mut reading.listed.encrypted };
-                list.push(file);
+                if has_placeholders {
+                    reading.listed.referencing.push(file);
+                } else {
+                    reading.listed.encrypted.push(file);
+                }
             }
         }
         reading
     }
+}
+
+/// The failure at its line in a listed file, if a placeholder there has caused it.
+fn placeholder_error(failure: &anyhow::Error, listed: &ListedFiles) -> Option<values::Error> {
+    let error = failure.downcast_ref::<values::Error>()?;
+    if error.stage != Stage::Reference {
+        return None;
+    }
+    let file = listed.referencing.iter().find(|file| Some(&file.name) == error.file.as_ref())?;
+    Some(with_placeholder_line(file, error.clone()))
 }

@@ -21,7 +21,8 @@ pub(super) struct FileChecker<'a> {
 
 impl FileChecker<'_> {
     /// Adds the file's structure to `shape`. Returns whether its values could be read.
-    pub async fn check(&mut self, file: &ValuesFile, may_be_plain: bool, shape: &mut Map) -> bool {
+    /// Only a file with placeholders may be unencrypted.
+    pub async fn check(&mut self, file: &ValuesFile, has_placeholders: bool, shape: &mut Map) -> bool {
         let (structure, values) = match file.parse_encrypted() {
             Ok(encrypted) => {
                 let structure = encrypted.shape().unwrap_or_default();
@@ -32,7 +33,7 @@ impl FileChecker<'_> {
                 self.check_recipients(file, &encrypted);
                 (structure, self.verify(file, &encrypted).await)
             }
-            Err(error) if may_be_plain && error.kind.may_be_plain_values() => {
+            Err(error) if has_placeholders && error.kind.may_be_plain_values() => {
                 let values =
                     file.parse_plain().map_err(|error| self.report.add(Severity::Error, Code::Syntax, error)).ok();
                 (values.clone().unwrap_or_default(), values)
@@ -47,36 +48,38 @@ impl FileChecker<'_> {
                 return false;
             }
         };
-        for fault in
-            references::check_syntax(values.as_ref().unwrap_or(&structure)).into_iter().filter(|_| may_be_plain)
-        {
-            self.report.add(Severity::Error, Code::Placeholder, with_placeholder_line(file, fault));
+        if has_placeholders {
+            for fault in references::check_syntax(values.as_ref().unwrap_or(&structure)) {
+                self.report.add(Severity::Error, Code::Placeholder, with_placeholder_line(file, fault));
+            }
         }
         Value::merge_maps(shape, structure);
         values.is_some()
     }
 
+    /// The file's values, if a key opens it and its MAC is right.
     async fn verify(&mut self, file: &ValuesFile, encrypted: &sops::EncryptedFile) -> Option<Map> {
         let faults = encrypted.faults_without_key();
         if !faults.is_empty() {
-            faults.into_iter().for_each(|fault| self.report.add(Severity::Error, Code::DamagedFile, file.error(fault)));
+            for fault in faults {
+                self.report.add(Severity::Error, Code::DamagedFile, file.error(fault));
+            }
             return None;
         }
         let at_metadata = |mut error: sops::Error| {
-            error.line = error.line.or(encrypted.documents()[0]
-                .entries()
-                .iter()
-                .find(|entry| &*entry.key == "sops")
-                .map(|entry| entry.line));
+            error.line = error.line.or(metadata_line(encrypted));
             file.error(error)
         };
-        let key = self.keys.keyring.data_key(encrypted.metadata()).await.map_err(|error| {
-            self.report.locked_files += 1;
-            if self.needs_keys {
-                self.report.add(Severity::Error, Code::NoKey, at_metadata(error));
+        let key = match self.keys.keyring.data_key(encrypted.metadata()).await {
+            Ok(key) => key,
+            Err(error) => {
+                self.report.locked_files += 1;
+                if self.needs_keys {
+                    self.report.add(Severity::Error, Code::NoKey, at_metadata(error));
+                }
+                return None;
             }
-        });
-        let key = key.ok()?;
+        };
         if let Err(error) = encrypted.decrypt(&key)
             && !matches!(error.kind, ErrorKind::NotValuesInside(_))
         {
@@ -104,11 +107,17 @@ impl FileChecker<'_> {
             "run `sops updatekeys` and then `sops rotate --in-place` on it, and only then change its secrets"
         };
         let message = format!("its recipients differ from .sops.yaml: it {}; {remedy}", differences.join(", and "));
-        let line = encrypted.documents().first().and_then(|root| descend(root, &["sops"]).ok()).map(|(_, line)| line);
+        let line = metadata_line(encrypted);
         self.report.add(
             Severity::Warning,
             Code::Recipients,
             values::Error { line, ..Stage::File.error(message).in_file(&file.name) },
         );
     }
+}
+
+/// The line of the file's `sops` block.
+fn metadata_line(encrypted: &sops::EncryptedFile) -> Option<u32> {
+    let (_, line) = descend(encrypted.documents().first()?, &["sops"]).ok()?;
+    Some(line)
 }

@@ -33,23 +33,15 @@ impl Renderer<'_> {
         let skipped = |cause: &dyn std::fmt::Display| {
             release.manifest.error_at(&["spec"], format!("the chart's schema was not checked: {cause}"))
         };
-        let merged = match self
-            .workspace
-            .merge(release, files, self.keys, Placeholders::resolve_if(self.options.resolve))
-            .await
-        {
-            Err(failure)
-                if !needs_keys
-                    && failure.downcast_ref::<values::Error>().is_some_and(|error| error.stage != Stage::Values) =>
-            {
-                report.add(
-                    Severity::Notice,
-                    Code::NotChecked,
-                    skipped(&"an entry of valuesFrom cannot be read without its key"),
-                );
+        let placeholders = Placeholders::resolve_if(self.options.resolve);
+        let merged = match self.workspace.merge(release, files, self.keys, placeholders).await {
+            Ok(merged) => merged,
+            Err(failure) if !needs_keys && is_unreadable_input(&failure) => {
+                let cause = "an entry of valuesFrom cannot be read without its key";
+                report.add(Severity::Notice, Code::NotChecked, skipped(&cause));
                 return Ok(());
             }
-            merged => merged?,
+            Err(failure) => return Err(failure),
         };
         for warning in &merged.warnings {
             report.add(Severity::Warning, Code::HiddenValue, release.manifest.error_at(&["spec", "values"], warning));
@@ -84,6 +76,12 @@ impl Renderer<'_> {
     }
 }
 
+/// Whether a merge failed before it had its inputs, rather than on their values.
+fn is_unreadable_input(failure: &anyhow::Error) -> bool {
+    failure.downcast_ref::<values::Error>().is_some_and(|error| error.stage != Stage::Values)
+}
+
+/// The finding for rendered ciphertext, at the chart's file that holds it if there is one.
 fn at_its_file(found: &Ciphertext, release: &Release, chart: &LocalChart) -> values::Error {
     let message = format!(
         "the rendered {} holds ciphertext, as only listed files are decrypted; pass the secret as a value",

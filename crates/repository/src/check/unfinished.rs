@@ -1,4 +1,4 @@
-//! HelmReleases that are not yet what Flux applies: those with variables, and with `-f` patches and what they patch.
+//! HelmReleases that are not yet what Flux would apply: those that still have variables, and, when manifests are given with `-f`, patches and the releases that they patch.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -46,7 +46,7 @@ fn may_have_variables(manifest: &Manifest) -> bool {
     manifest.origin.as_ref().is_none_or(|origin| !origin.unresolved.is_empty())
 }
 
-/// Whether its values still have variables, so that a chart's schema could reject them wrongly.
+/// Whether the inline values still have variables, so that a chart's schema could reject them wrongly.
 pub(super) fn has_open_values(manifest: &Manifest) -> bool {
     may_have_variables(manifest) && manifest.value(&["spec", "values"]).is_some_and(has_variable)
 }
@@ -54,18 +54,23 @@ pub(super) fn has_open_values(manifest: &Manifest) -> bool {
 /// The manifest without the fields that have a variable. The error names one that the check cannot do without.
 pub(super) fn without_variables(manifest: &Manifest) -> Result<Manifest, &'static str> {
     let mut finished = manifest.clone();
-    if let Some(Value::Map(spec)) = finished.fields.get_mut("spec").filter(|_| may_have_variables(manifest)) {
-        if let Some(Value::Map(chart)) = spec
-            .get_mut("chart")
-            .and_then(|chart| if let Value::Map(chart) = chart { chart.get_mut("spec") } else { None })
-        {
-            chart.retain(|name, value| !(["version", "interval"].contains(&name.as_str()) && has_variable(value)));
-        }
-        if let Some(field) = DECIDING_FIELDS.into_iter().find(|field| spec.get(*field).is_some_and(has_variable)) {
-            return Err(field);
-        }
-        spec.retain(|name, value| ["values", "valuesFrom"].contains(&name.as_str()) || !has_variable(value));
+    if !may_have_variables(manifest) {
+        return Ok(finished);
     }
+    let Some(Value::Map(spec)) = finished.fields.get_mut("spec") else { return Ok(finished) };
+    if let Some(Value::Map(chart)) = spec.get_mut("chart")
+        && let Some(Value::Map(chart_spec)) = chart.get_mut("spec")
+    {
+        for field in ["version", "interval"] {
+            if chart_spec.get(field).is_some_and(has_variable) {
+                chart_spec.remove(field);
+            }
+        }
+    }
+    if let Some(field) = DECIDING_FIELDS.into_iter().find(|field| spec.get(*field).is_some_and(has_variable)) {
+        return Err(field);
+    }
+    spec.retain(|name, value| ["values", "valuesFrom"].contains(&name.as_str()) || !has_variable(value));
     Ok(finished)
 }
 

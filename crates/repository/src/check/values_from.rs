@@ -19,14 +19,14 @@ pub(super) fn check_our_entry(workspace: &Workspace, release: &Release, report: 
     let object = &release.object;
     let entries = &object.spec.values_from;
     let wanted = format!("`{{kind: Secret, name: {}}}`", object.values_secret_name());
+    // A name prefix or suffix renames the HelmRelease, but not our entry in it.
     let is_orphan = |entry: &ValuesFrom| {
-        let owner = entry
-            .name
-            .strip_suffix(VALUES_SECRET_SUFFIX)
-            .filter(|owner| entry.kind == "Secret" && !owner.contains("${"));
-        owner.is_some_and(|owner| {
-            workspace.find("HelmRelease", object.namespace(), owner).is_none() && object.name().contains(owner)
-        })
+        let Some(owner) = entry.name.strip_suffix(VALUES_SECRET_SUFFIX) else { return false };
+        if entry.kind != "Secret" || owner.contains("${") {
+            return false;
+        }
+        let owner_exists = workspace.find("HelmRelease", object.namespace(), owner).is_some();
+        !owner_exists && object.name().contains(owner)
     };
     if let Some(index) = entries.iter().position(is_orphan) {
         let message = format!(
@@ -90,9 +90,9 @@ pub(super) fn check_hiding(workspace: &Workspace, release: &Release, shape: &Map
             Some(encrypted) => Value::merge_maps(&mut later, encrypted.shape().unwrap_or_default()),
             None => {
                 let target_path = api::non_empty(&reference.target_path).map(str::to_owned);
+                let layer = Layer { label: String::new(), content, target_path, literal: reference.literal };
                 // What cannot be read hides nothing, and rendering reports it.
-                let _ =
-                    Layer { label: String::new(), content, target_path, literal: reference.literal }.apply(&mut later);
+                let _ = layer.apply(&mut later);
             }
         }
         let hidden = hidden_paths(shape, &later);

@@ -38,7 +38,7 @@ pub(super) fn check_wiring(workspace: &Workspace, options: &CheckOptions, releas
             );
         }
         if manifest.origin.is_some() && !exists(workspace, &source) {
-            // What is not at hand may define it.
+            // A part of the cluster that could not be built may define the source.
             let severity = if workspace.findings.is_empty() { Severity::Error } else { Severity::Warning };
             let message = format!(
                 "no manifest defines {source}; correct the reference, or if it is made elsewhere, add it with -f"
@@ -76,11 +76,14 @@ fn exists(workspace: &Workspace, source: &ObjectId) -> bool {
 /// Without a kustomization.yaml, kustomize-controller applies every YAML file in and under a folder. With `--cluster`,
 /// the build finds that out.
 pub(super) fn is_taken_for_manifest(file: &ValuesFile, release: &Manifest) -> bool {
-    let [file, manifest] = [file, &release.file].map(|file| Path::new(&file.name).canonicalize().ok());
-    let (Some(file), Some(folder)) = (file, manifest.as_deref().and_then(Path::parent)) else { return false };
+    let Ok(file) = Path::new(&file.name).canonicalize() else { return false };
+    let Ok(manifest) = Path::new(&release.file.name).canonicalize() else { return false };
+    let Some(folder) = manifest.parent() else { return false };
     let is_yaml = file.extension().is_some_and(|extension| extension == "yaml" || extension == "yml");
     // A chart beside a manifest is not laid out for a Kustomization, or is left out in some other way.
     let is_in_chart =
         file.ancestors().take_while(|inner| *inner != folder).any(|inner| inner.join("Chart.yaml").exists());
-    is_yaml && file.starts_with(folder) && !is_in_chart && !file.ancestors().skip(1).any(is_kustomization)
+    let is_among_manifests = file.starts_with(folder) && !is_in_chart;
+    let has_kustomization = file.ancestors().skip(1).any(is_kustomization);
+    is_yaml && is_among_manifests && !has_kustomization
 }
