@@ -21,9 +21,9 @@ pub(super) struct Job {
     pub kustomization: Option<Manifest>,
     pub artifact: Rc<Artifact>,
     pub mirror: Rc<Mirror>,
-    /// From the artifact's root.
+    /// The folder to build, from the artifact's root.
     pub folder: String,
-    /// With no patches yet.
+    /// Its `patches` are still empty. The build finds them.
     pub applier: Applier,
 }
 
@@ -38,23 +38,26 @@ impl Job {
                 let applier = Applier { patches: std::mem::take(&mut survey.patches), ..self.applier };
                 read_objects(&String::from_utf8_lossy(output.expose()), applier, &artifact.checkout, &self.folder)
             }
-            Err(error) => {
-                let error = error.downcast::<values::Error>().unwrap_or_else(|error| self.error(format!("{error:#}")));
-                let has_several_env_files = error.message.contains("repeats the key `sops_");
-                let finding = match survey.localized.is_empty() {
-                    _ if has_several_env_files => {
-                        let message = "a generator has several encrypted env files, which only Flux can merge, so this is not checked";
-                        Finding::new(Severity::Notice, Code::NotChecked, self.error(message.into()))
-                    }
-                    true => Finding::new(Severity::Error, Code::Build, error),
-                    // A patch may be aimed at an object of a remote base.
-                    false => Finding::new(Severity::Notice, Code::NotChecked, error),
-                };
-                Built { manifests: Vec::new(), findings: vec![finding] }
-            }
+            Err(error) => Built { manifests: Vec::new(), findings: vec![self.finding_for(error, &survey)] },
         };
         built.findings.append(&mut survey.findings);
         built
+    }
+
+    fn finding_for(&self, failure: anyhow::Error, survey: &Survey<'_>) -> Finding {
+        let error = failure.downcast::<values::Error>().unwrap_or_else(|other| self.error(format!("{other:#}")));
+        let has_several_env_files = error.message.contains("repeats the key `sops_");
+        if has_several_env_files {
+            let message =
+                "a generator has several encrypted env files, which only Flux can merge, so this is not checked";
+            return Finding::new(Severity::Notice, Code::NotChecked, self.error(message.into()));
+        }
+        let lacks_remote_base = !survey.localized.is_empty();
+        if lacks_remote_base {
+            // The build may have failed on a patch that is aimed at an object of that base.
+            return Finding::new(Severity::Notice, Code::NotChecked, error);
+        }
+        Finding::new(Severity::Error, Code::Build, error)
     }
 
     fn error(&self, message: String) -> values::Error {
@@ -78,21 +81,21 @@ impl Job {
         }
         // Most of a build's time goes to loading the schemas of Kubernetes' own kinds, which only tell how to merge the lists
         // of objects that we do not read. Without them a later patch can miss its target, so a failure is tried again.
-        if !survey.has_own_schema
-            && let Ok(output) =
-                kustomize.build(self.mirror.twin_of(&self.folder)?.path(), &self.mirror.without_schemas(&fields)).await
-        {
-            return Ok(output);
+        if !survey.has_own_schema {
+            let twin = self.mirror.twin_of(&self.folder)?;
+            let quick = self.mirror.without_schemas(&fields);
+            if let Ok(output) = kustomize.build(twin.path(), &quick).await {
+                return Ok(output);
+            }
         }
         let twin = self.mirror.twin_of(&self.folder)?;
         kustomize.build(twin.path(), &fields).await.map_err(|error| {
             let mut mask = Mask::default();
-            self.kustomization.iter().for_each(|kustomization| kustomization.add_secret_variables_to(&mut mask));
-            anyhow::anyhow!(mask.apply(&self.mirror.without_temporary_paths(
-                &format!("{error:#}"),
-                &twin,
-                &self.folder
-            )))
+            if let Some(kustomization) = &self.kustomization {
+                kustomization.add_secret_variables_to(&mut mask);
+            }
+            let message = self.mirror.without_temporary_paths(&format!("{error:#}"), &twin, &self.folder);
+            anyhow::anyhow!(mask.apply(&message))
         })
     }
 
@@ -106,7 +109,9 @@ impl Job {
         for (theirs, ours) in
             [("targetNamespace", "namespace"), ("namePrefix", "namePrefix"), ("nameSuffix", "nameSuffix")]
         {
-            fields.extend(kustomization.value(&["spec", theirs]).map(|value| (ours.to_owned(), value.clone())));
+            if let Some(value) = kustomization.value(&["spec", theirs]) {
+                fields.insert(ours.to_owned(), value.clone());
+            }
         }
         let mut components = Vec::new();
         for (index, component) in kustomization.list(&["spec", "components"]).iter().enumerate() {

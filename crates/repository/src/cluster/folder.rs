@@ -35,7 +35,7 @@ pub(super) struct Survey<'a> {
     visited: HashSet<String>,
     pub patches: Vec<Patch>,
     pub findings: Vec<Finding>,
-    /// Kustomization files that name remote bases, without those.
+    /// Each kustomization file that names a remote base, with its fields less those bases.
     pub localized: Vec<(String, Map)>,
     /// A kustomization has an `openapi` field.
     pub has_own_schema: bool,
@@ -62,6 +62,7 @@ impl<'a> Survey<'a> {
         if kustomization_name(self.checkout, folder).is_some() {
             return Ok(Map::new());
         }
+        // As Flux does, list each YAML file, and each subfolder that has a kustomization in place of its files.
         let mut resources = BTreeSet::new();
         for name in self.checkout.names_under(folder) {
             let start = if folder.is_empty() { 0 } else { folder.len() + 1 };
@@ -80,7 +81,7 @@ impl<'a> Survey<'a> {
         Ok(Map::from([("resources".to_owned(), Value::List(resources))]))
     }
 
-    /// Flux's build fails at a file that is none. Here the other files are still built.
+    /// Flux's build fails at a file that is no manifest. We report that file, and still build the others.
     fn is_manifest(&mut self, name: &str) -> Result<bool, values::Error> {
         let file = read(self.checkout, name)?;
         let (code, error) = match manifests::parse(&file) {
@@ -150,13 +151,17 @@ impl<'a> Survey<'a> {
         for (index, item) in owner.list(field).iter().enumerate() {
             let index = index.to_string();
             let mut place = [field, &[&index]].concat();
-            place.extend(item.get("patch").map(|_| "patch"));
+            if item.get("patch").is_some() {
+                place.push("patch");
+            }
             let inline =
                 item.get("patch").and_then(Value::expose_str).or(item.expose_str().filter(|text| text.contains('\n')));
             if let Some(text) = inline {
                 let mut start = owner.place_of(&place);
                 // Only a block starts on the line after its key.
-                start.line -= u32::from(!text.contains('\n'));
+                if !text.contains('\n') {
+                    start.line -= 1;
+                }
                 self.patches.extend(Patch::parse(text.as_bytes(), &start, item.get("target")));
             } else if let Some(path) = item.get("path").unwrap_or(item).expose_str() {
                 let file = read(self.checkout, &inside(folder, path, owner, &place)?)?;
@@ -173,10 +178,13 @@ impl<'a> Survey<'a> {
 
 /// The name in the artifact of a path that `owner` has at `field`.
 pub(super) fn inside(folder: &str, path: &str, owner: &Manifest, field: &[&str]) -> Result<String, values::Error> {
-    let name = join(folder, path).filter(|_| !path.starts_with('/'));
-    name.ok_or_else(|| {
-        owner.error_at(field, format!("{path} leaves the repository, which Flux refuses; use a path inside it"))
-    })
+    match join(folder, path) {
+        Some(name) if !path.starts_with('/') => Ok(name),
+        _ => {
+            let message = format!("{path} leaves the repository, which Flux refuses; use a path inside it");
+            Err(owner.error_at(field, message))
+        }
+    }
 }
 
 /// The files that a kustomization names besides resources and patches, each with its field.

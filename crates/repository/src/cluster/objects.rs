@@ -1,5 +1,6 @@
 //! From kustomize's output to manifests that have their variables substituted and know where they come from.
 
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use values::pipeline::ValuesFile;
@@ -7,7 +8,7 @@ use values::pipeline::ValuesFile;
 use crate::checkout::{Checkout, join};
 use crate::finding::{Code, Finding, Severity};
 use crate::manifests::origin::{Applier, Origin};
-use crate::manifests::{self, Manifest, SUBSTITUTE_MARK};
+use crate::manifests::{self, Manifest};
 
 #[derive(Default)]
 pub(super) struct Built {
@@ -15,7 +16,7 @@ pub(super) struct Built {
     pub findings: Vec<Finding>,
 }
 
-/// No other kind has a part in a release.
+/// Whether an object is of a kind that can have a part in a release.
 fn is_of_interest(text: &str) -> bool {
     text.lines().any(|line| {
         matches!(line, "kind: Secret" | "kind: ConfigMap" | "kind: FluxInstance" | "kind: SopsSecret")
@@ -34,13 +35,7 @@ pub(super) fn read_objects(output: &str, mut applier: Applier, checkout: &Checko
         .filter(|text| is_of_interest(text))
         .map(|text| format!("{}\n", text.trim_end_matches('\n')));
     let objects: Vec<(Manifest, String)> = texts.filter_map(|text| Some((parse(&text)?, text))).collect();
-    let secrets = objects.iter().filter(|(manifest, _)| manifest.kind() == "Secret");
-    applier.mentions = secrets.map(|(secret, _)| (secret.name().to_owned(), 0)).collect();
-    for line in output.lines() {
-        if let Some(count) = applier.mentions.get_mut(line.rsplit(' ').next().unwrap_or_default()) {
-            *count += 1;
-        }
-    }
+    applier.mentions = count_secret_mentions(&objects, output);
     let applier = &Rc::new(applier);
     let mut built = Built::default();
     for (mut manifest, text) in objects {
@@ -60,6 +55,19 @@ pub(super) fn read_objects(output: &str, mut applier: Applier, checkout: &Checko
         }
     }
     built
+}
+
+/// For each Secret, the number of lines in kustomize's output that end in its name.
+fn count_secret_mentions(objects: &[(Manifest, String)], output: &str) -> HashMap<String, usize> {
+    let secrets = objects.iter().filter(|(manifest, _)| manifest.kind() == "Secret");
+    let mut mentions: HashMap<String, usize> = secrets.map(|(secret, _)| (secret.name().to_owned(), 0)).collect();
+    for line in output.lines() {
+        let last_word = line.rsplit(' ').next().unwrap_or_default();
+        if let Some(count) = mentions.get_mut(last_word) {
+            *count += 1;
+        }
+    }
+    mentions
 }
 
 fn origin_of(manifest: &Manifest, applier: &Rc<Applier>, checkout: &Checkout, folder: &str) -> Origin {
@@ -93,12 +101,10 @@ fn substitute(
     applier: &Applier,
     findings: &mut Vec<Finding>,
 ) -> Result<Manifest, &'static str> {
-    let is_exempt = ["labels", "annotations"]
-        .iter()
-        .any(|part| manifest.text(&["metadata", part, SUBSTITUTE_MARK]) == Some("disabled"));
-    let Some(variables) = applier.variables.as_ref().filter(|_| !is_exempt && text.contains('$')) else {
+    let Some(variables) = &applier.variables else { return Ok(manifest.clone()) };
+    if manifest.is_exempt_from_substitution() || !text.contains('$') {
         return Ok(manifest.clone());
-    };
+    }
     let substituted = variables.substitute(text)?;
     let mut result = parse(&substituted.text).ok_or("the result is not valid YAML")?;
     result.origin = manifest.origin.clone();

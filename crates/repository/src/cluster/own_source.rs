@@ -11,7 +11,7 @@ pub(super) fn is_kustomization(manifest: &Manifest) -> bool {
     manifest.is_flux("kustomize", "Kustomization")
 }
 
-/// From the source's root. `None` if it leaves that.
+/// The folder that a Kustomization applies, from its source's root. `None` if the path leaves the source.
 pub(super) fn folder_of(kustomization: &Manifest) -> Option<String> {
     join("", kustomization.text(&["spec", "path"]).unwrap_or_default())
 }
@@ -25,12 +25,18 @@ pub(super) fn own_sources(top: &Inventory, bootstrap: Option<&Manifest>, checkou
     let mut own = HashSet::from_iter(bootstrap.and_then(|kustomization| source_of(kustomization, top)));
     // `flux bootstrap` and Flux Operator create this one.
     let usual = ObjectId::new("GitRepository", "flux-system", "flux-system");
-    own.extend(top.find(&usual).is_none().then_some(usual));
+    if top.find(&usual).is_none() {
+        own.insert(usual);
+    }
+    // A source is also ours if a Kustomization takes a folder from it that this repository has.
     for kustomization in top.iter().filter(|manifest| is_kustomization(manifest)) {
-        let is_here = folder_of(kustomization)
-            .is_some_and(|folder| !folder.is_empty() && checkout.names_under(&folder).next().is_some());
-        let source = source_of(kustomization, top).filter(|source| is_here && source.kind != "ExternalArtifact");
-        own.extend(source.filter(|source| bootstrap.is_none() || top.find(source).is_none()));
+        let Some(folder) = folder_of(kustomization) else { continue };
+        let Some(source) = source_of(kustomization, top) else { continue };
+        let has_that_folder = !folder.is_empty() && checkout.names_under(&folder).next().is_some();
+        let is_known_to_be_another = bootstrap.is_some() && top.find(&source).is_some();
+        if has_that_folder && !is_known_to_be_another && source.kind != "ExternalArtifact" {
+            own.insert(source);
+        }
     }
     own
 }
@@ -49,7 +55,7 @@ pub(super) fn twins(own: &HashSet<ObjectId>, inventory: &Inventory) -> Vec<Objec
         .collect()
 }
 
-/// The same for a repository's HTTPS and SSH addresses.
+/// A name that a repository's HTTPS and SSH addresses share.
 fn repository_name(url: &str) -> String {
     let address = url.split_once("://").map_or(url, |(_, address)| address);
     let address = address.split_once('@').map_or(address, |(_, address)| address);

@@ -15,17 +15,25 @@ pub(super) async fn variables(kustomization: &Manifest, inventory: &Inventory, k
     for reference in kustomization.list(&["spec", "postBuild", "substituteFrom"]) {
         let object = inventory.referent(kustomization, reference).and_then(|id| inventory.find(&id));
         let Some(object) = object else {
-            variables.is_incomplete |= reference.get("optional") != Some(&Value::Bool(true));
+            let is_optional = reference.get("optional") == Some(&Value::Bool(true));
+            if !is_optional {
+                variables.is_incomplete = true;
+            }
             continue;
         };
         let Ok(entries) = read_entries(object, keyring).await else {
-            // Its names are in clear text, and override those of earlier objects.
-            object.entry_names().for_each(|name| _ = variables.values.remove(name));
+            // The object cannot be decrypted, but its entries still override those of earlier objects.
+            for name in object.entry_names() {
+                variables.values.remove(name);
+            }
             variables.is_incomplete = true;
             continue;
         };
+        let is_secret = object.kind() == "Secret" || object.holds_secrets();
         for (name, content) in entries {
-            variables.secret.extend((object.kind() == "Secret" || object.holds_secrets()).then(|| name.clone()));
+            if is_secret {
+                variables.secret.insert(name.clone());
+            }
             variables.values.insert(name, without_newlines(SecretText::from_bytes_lossy(content.expose()).expose()));
         }
     }
@@ -33,20 +41,20 @@ pub(super) async fn variables(kustomization: &Manifest, inventory: &Inventory, k
     let inherited = kustomization.origin.as_ref().and_then(|origin| origin.applier.variables.as_ref());
     let inherited_secrets: Vec<&SecretText> =
         inherited.iter().flat_map(|above| above.secret.iter().filter_map(|name| above.values.get(name))).collect();
-    for (name, value) in
-        kustomization.value(&["spec", "postBuild", "substitute"]).and_then(Value::as_map).into_iter().flatten()
-    {
+    let inline = kustomization.value(&["spec", "postBuild", "substitute"]).and_then(Value::as_map);
+    for (name, value) in inline.into_iter().flatten() {
         let text = value.expose_str().map_or_else(|| value.expose_json().to_string(), str::to_owned);
         if text.contains("${") && kustomization.require_resolved().is_err() {
             variables.values.remove(name);
             variables.is_incomplete = true;
             continue;
         }
-        variables
-            .secret
-            .extend(inherited_secrets.iter().any(|secret| text.contains(secret.expose())).then(|| name.clone()));
+        if inherited_secrets.iter().any(|secret| text.contains(secret.expose())) {
+            variables.secret.insert(name.clone());
+        }
         variables.values.insert(name.clone(), without_newlines(&text));
     }
     let is_forced = kustomization.text(&["spec", "postBuild", "substituteStrategy"]) == Some("Always");
-    (is_forced || variables.is_incomplete || !variables.values.is_empty()).then_some(variables)
+    let may_have_any = variables.is_incomplete || !variables.values.is_empty();
+    if is_forced || may_have_any { Some(variables) } else { None }
 }

@@ -41,7 +41,7 @@ struct Walk<'a> {
 
 struct Pending {
     kustomization: Manifest,
-    /// Those that apply it, from the top.
+    /// The Kustomizations that led to this one, from the cluster's own down.
     ancestors: Vec<ObjectId>,
 }
 
@@ -97,7 +97,7 @@ impl Walk<'_> {
             self.add(built, &[]);
             return Ok(());
         };
-        // Its own fields and its source's apply to the folder too, so that is built again.
+        // The fields of that Kustomization and of its source apply to the folder too, so it is built again.
         self.seen.insert(top.id_of(bootstrap));
         let variables = variables(bootstrap, &top, self.keyring).await;
         let source = source_of(bootstrap, &top).context("the cluster's Kustomization has no sourceRef")?;
@@ -129,7 +129,7 @@ impl Walk<'_> {
         self.inventory.extend(built.manifests);
     }
 
-    /// Builds those that have their source and their variables. If none has, it builds them with what there is.
+    /// Builds the pending Kustomizations whose source and variables are at hand. If there are none, it builds one with what there is.
     async fn build_next(&mut self) -> Result<()> {
         if let Some(own) = &mut self.sources.own {
             own.extend(twins(own, self.inventory));
@@ -145,12 +145,14 @@ impl Walk<'_> {
         let mut jobs = Vec::new();
         for Pending { kustomization, mut ancestors } in ready {
             ancestors.push(self.inventory.id_of(&kustomization));
-            jobs.extend(self.prepare(&kustomization).await?.map(|job| (job, ancestors)));
+            if let Some(job) = self.prepare(&kustomization).await? {
+                jobs.push((job, ancestors));
+            }
         }
         let kustomize = &self.kustomize;
         let builds = futures::stream::iter(jobs).map(async |(job, ancestors)| (job.run(kustomize).await, ancestors));
-        let results: Vec<_> =
-            builds.buffered(std::thread::available_parallelism().map_or(1, NonZero::get) + 1).collect().await;
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let results: Vec<_> = builds.buffered(cores + 1).collect().await;
         for (built, ancestors) in results {
             self.add(built, &ancestors);
         }
@@ -207,7 +209,9 @@ impl Walk<'_> {
                 at("path", "the path leaves the repository; it starts at the source's root".into()),
             );
         };
-        if let (true, Err(error)) = (folder.contains("${"), kustomization.require_resolved()) {
+        if folder.contains("${")
+            && let Err(error) = kustomization.require_resolved()
+        {
             return skip(Severity::Notice, Code::NotChecked, error);
         }
         let variables = variables(kustomization, self.inventory, self.keyring).await;

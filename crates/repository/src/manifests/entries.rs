@@ -16,7 +16,9 @@ pub async fn read_entries(manifest: &Manifest, keyring: &Keyring) -> Result<BTre
     let manifest = manifest.decrypted_as_flux_does(keyring).await?;
     let mut entries = BTreeMap::new();
     for name in manifest.entry_names() {
-        entries.extend(manifest.entry(name)?.map(|content| (name.clone(), content)));
+        if let Some(content) = manifest.entry(name)? {
+            entries.insert(name.clone(), content);
+        }
     }
     if manifest.kind() == "Secret" && manifest.is_decrypted_by_flux() && entries.contains_key("sops_mac") {
         return Ok(decrypt_env_file(&entries, keyring).await.map_err(|error| manifest.decryption_error(error))?);
@@ -28,17 +30,20 @@ pub async fn read_entries(manifest: &Manifest, keyring: &Keyring) -> Result<BTre
 pub async fn read_entry(manifest: &Manifest, key: &str, keyring: &Keyring) -> Result<Option<SecretBytes>> {
     let Some(content) = read_entries(manifest, keyring).await?.remove(key) else { return Ok(None) };
     let is_decrypted = manifest.kind() == "Secret" && manifest.is_decrypted_by_flux();
-    let Some(encrypted) = as_sops_file(&content).filter(|_| is_decrypted) else { return Ok(Some(content)) };
+    if !is_decrypted {
+        return Ok(Some(content));
+    }
+    let Some(encrypted) = as_sops_file(&content) else { return Ok(Some(content)) };
     let data_key = keyring.data_key(encrypted.metadata()).await.map_err(|error| manifest.decryption_error(error))?;
     let values = encrypted
         .decrypt_stored_object_without_verifying_mac(&data_key)
         .map_err(|error| manifest.decryption_error(error))?;
     // In its binary format, sops keeps the whole file as one string.
     let is_binary = content.expose().starts_with(b"{") && values.len() == 1;
-    let whole = values.get("data").and_then(Value::expose_str).filter(|_| is_binary);
-    Ok(Some(
-        whole.map_or_else(|| document::emit::yaml(&values).expose().as_bytes().into(), |text| text.as_bytes().into()),
-    ))
+    if is_binary && let Some(whole) = values.get("data").and_then(Value::expose_str) {
+        return Ok(Some(whole.as_bytes().into()));
+    }
+    Ok(Some(document::emit::yaml(&values).expose().as_bytes().into()))
 }
 
 pub fn as_sops_file(content: &SecretBytes) -> Option<EncryptedFile> {
@@ -56,7 +61,8 @@ async fn decrypt_env_file(
         let text = SecretText::from_bytes_lossy(content.expose());
         match name.strip_prefix(FLAT_METADATA) {
             Some(path) => {
-                *path.split("__").fold(&mut metadata, child) = text.expose().replace("\\n", "\n").as_str().into()
+                let field = path.split("__").fold(&mut metadata, child);
+                *field = text.expose().replace("\\n", "\n").as_str().into();
             }
             None => _ = file.insert(name.clone(), Value::Text(text)),
         }

@@ -7,19 +7,22 @@ use serde_json::Value as Json;
 
 use super::manifest::Manifest;
 
-/// Flux's own, which are near some of ours.
+/// Flux's own fields, which must not be taken for misspellings of ours.
 const FLUX_FIELDS: [&str; 4] = ["values", "valuesFrom", "valuesFiles", "ignoreMissingValuesFiles"];
 
+/// The known name that `name` is most likely a misspelling of.
 fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a String>) -> Option<&'a String> {
     let sorted = |text: &str| {
         let mut letters: Vec<char> = text.to_lowercase().chars().filter(|c| c.is_alphabetic() && *c != 's').collect();
         letters.sort_unstable();
         letters
     };
-    let likeness = |known: &String| match sorted(name) == sorted(known) {
-        // Such as encryptedValuesFiles.
-        true => 1.0,
-        false => strsim::normalized_damerau_levenshtein(&name.to_lowercase(), &known.to_lowercase()),
+    let likeness = |known: &String| {
+        // The same words in another order, such as encryptedValuesFiles.
+        if sorted(name) == sorted(known) {
+            return 1.0;
+        }
+        strsim::normalized_damerau_levenshtein(&name.to_lowercase(), &known.to_lowercase())
     };
     known
         .into_iter()
@@ -37,7 +40,10 @@ pub fn field_faults(manifest: &Manifest) -> Vec<values::Error> {
     for parent in [&["spec"][..], &["spec", "chart"], &["spec", "chart", "spec"]] {
         for (name, value) in manifest.value(parent).and_then(Value::as_map).into_iter().flatten() {
             let path = [parent, &[name]].concat();
-            match nearest(name, ours.keys()).filter(|_| !FLUX_FIELDS.contains(&name.as_str())) {
+            if FLUX_FIELDS.contains(&name.as_str()) {
+                continue;
+            }
+            match nearest(name, ours.keys()) {
                 Some(known) if known == name && parent.len() == 1 => {
                     check(manifest, &path, value, &ours[known], &mut faults)
                 }
@@ -55,9 +61,8 @@ pub fn field_faults(manifest: &Manifest) -> Vec<values::Error> {
             "valuesFilesEncrypted needs spec.decryption, with provider: sops and a secretRef",
         ));
     }
-    if (has("valuesFilesEncrypted") || has("valuesReferences"))
-        && manifest.value(&["spec", "upgrade", "preserveValues"]) == Some(&Value::Bool(true))
-    {
+    let lists_files = has("valuesFilesEncrypted") || has("valuesReferences");
+    if lists_files && manifest.is_true(&["spec", "upgrade", "preserveValues"]) {
         faults.push(manifest.error_at(
             &["spec", "upgrade", "preserveValues"],
             "preserveValues would bring old secrets back; remove it",
@@ -99,12 +104,10 @@ fn check(manifest: &Manifest, path: &[&str], value: &Value, schema: &Json, fault
             }
         }
         (expected, _) => {
-            let expected = if expected == "array" {
-                "list"
-            } else if expected == "object" {
-                "map"
-            } else {
-                expected
+            let expected = match expected {
+                "array" => "list",
+                "object" => "map",
+                other => other,
             };
             fault(path, format!("must be a {expected}"));
         }

@@ -10,18 +10,19 @@ use super::manifest::{Manifest, parse};
 
 pub const STANDARD_INPUT: &str = "<stdin>";
 
-/// Reads one byte past the limit, so that the parser names it.
+/// Reads a file, or standard input for `-`. It stops one byte past the size limit, so that the parser refuses the file and names the limit.
 pub fn read_values_file(path: &Path) -> Result<ValuesFile> {
     let is_standard_input = path == Path::new("-");
     let name = if is_standard_input { STANDARD_INPUT.to_owned() } else { path.display().to_string() };
     let mut content = Vec::new();
     let most = document::limits::FILE_BYTES as u64 + 1;
-    let read = match is_standard_input {
-        true => std::io::stdin().take(most).read_to_end(&mut content),
-        false => std::fs::File::open(path).and_then(|file| {
+    let read = if is_standard_input {
+        std::io::stdin().take(most).read_to_end(&mut content)
+    } else {
+        std::fs::File::open(path).and_then(|file| {
             content.reserve(file.metadata()?.len().min(most) as usize + 1);
             file.take(most).read_to_end(&mut content)
-        }),
+        })
     };
     read.with_context(|| format!("cannot read {name}"))?;
     Ok(ValuesFile { name, content: content.into() })
@@ -41,12 +42,11 @@ pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in entries.iter().filter(|entry| !entry.file_name().to_string_lossy().starts_with('.')) {
         let path = entry.path();
-        if entry.file_type()?.is_dir() {
-            files.extend(if path.join("Chart.yaml").exists() { Vec::new() } else { files_in(&path)? });
-        } else if path
-            .extension()
-            .is_some_and(|extension| ["yaml", "yml", "json"].iter().any(|known| extension == *known))
-        {
+        let is_folder = entry.file_type()?.is_dir();
+        let extension = path.extension().and_then(|extension| extension.to_str());
+        if is_folder && !path.join("Chart.yaml").exists() {
+            files.extend(files_in(&path)?);
+        } else if !is_folder && matches!(extension, Some("yaml" | "yml" | "json")) {
             files.push(path.strip_prefix(".").unwrap_or(&path).to_owned());
         }
     }
@@ -58,17 +58,24 @@ pub fn load(paths: &[PathBuf]) -> Result<(Vec<Manifest>, Vec<values::Error>)> {
     let mut manifests = Vec::new();
     let mut errors = Vec::new();
     for path in paths {
-        for found in if path.is_dir() { files_in(path)? } else { vec![path.clone()] } {
+        let found = if path.is_dir() { files_in(path)? } else { vec![path.clone()] };
+        for found in found {
             let file = read_values_file(&found)?;
-            // A folder holds other YAML too, such as templates.
-            let text = document::decode_text(&file.content)
-                .unwrap_or_else(|_| String::from_utf8_lossy(&file.content).replace('\0', "").into());
-            let matters = !path.is_dir() || text.expose().contains("HelmRelease");
             match parse(&file) {
                 Ok(parsed) => manifests.extend(parsed),
-                Err(error) => errors.extend(matters.then_some(error)),
+                // A folder holds other YAML too, such as templates.
+                Err(_) if path.is_dir() && !mentions_a_release(&file) => {}
+                Err(error) => errors.push(error),
             }
         }
     }
     Ok((manifests, errors))
+}
+
+fn mentions_a_release(file: &ValuesFile) -> bool {
+    match document::decode_text(&file.content) {
+        Ok(text) => text.expose().contains("HelmRelease"),
+        // Broken UTF-16 has a zero byte beside each letter.
+        Err(_) => String::from_utf8_lossy(&file.content).replace('\0', "").contains("HelmRelease"),
+    }
 }

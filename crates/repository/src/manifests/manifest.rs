@@ -15,17 +15,17 @@ use super::origin::{Origin, Place, descend};
 use super::variables::Variables;
 
 /// With the value `disabled`, as a label or an annotation, it keeps variables from being substituted.
-pub(crate) const SUBSTITUTE_MARK: &str = "kustomize.toolkit.fluxcd.io/substitute";
+const SUBSTITUTE_MARK: &str = "kustomize.toolkit.fluxcd.io/substitute";
 
 #[derive(Clone)]
 pub struct Manifest {
     pub file: ValuesFile,
     pub node: Node,
-    /// With merge keys applied.
+    /// The same content as values, with YAML's merge keys applied.
     pub fields: Map,
     /// Its place among the file's documents, if sops encrypted them all together.
     document: Option<usize>,
-    /// For one that a Kustomization has built.
+    /// `None` unless a Kustomization has built the manifest.
     pub(crate) origin: Option<Origin>,
 }
 
@@ -43,7 +43,8 @@ pub fn parse(file: &ValuesFile) -> Result<Vec<Manifest>, values::Error> {
         for node in nodes {
             node.refuse_duplicate_keys().map_err(fail)?;
             let fields = node.to_map().map_err(fail)?;
-            let document = (macs.len() == 1 && !is_list).then_some(index);
+            let is_encrypted_as_one = macs.len() == 1 && !is_list;
+            let document = is_encrypted_as_one.then_some(index);
             manifests.push(Manifest { file: file.clone(), node: node.clone(), fields, document, origin: None });
         }
     }
@@ -170,7 +171,12 @@ impl Manifest {
         Err(values::Error { cause: values::Cause::UnknownVariable, ..self.error_at(&["metadata"], message) })
     }
 
-    /// As a Kustomization decrypts it.
+    pub(crate) fn is_exempt_from_substitution(&self) -> bool {
+        let is_disabled_in = |part| self.text(&["metadata", part, SUBSTITUTE_MARK]) == Some("disabled");
+        is_disabled_in("labels") || is_disabled_in("annotations")
+    }
+
+    /// Whether it has the `sops` block by which a Kustomization knows to decrypt it.
     pub fn is_encrypted(&self) -> bool {
         self.value(&["sops", "mac"]).is_some()
     }
@@ -188,10 +194,9 @@ impl Manifest {
             return self.decrypted_as_flux_does(keyring).await;
         }
         let Some(index) = self.document else {
-            bail!(self.error_at(
-                &[],
-                "this manifest is encrypted, and its MAC can be verified only in the file that sops wrote; pass that file"
-));
+            let message = "this manifest is encrypted, and its MAC can be verified only in the file that sops wrote; \
+                           pass that file";
+            bail!(self.error_at(&[], message));
         };
         let fail = |error| self.file.error(error);
         let encrypted = self.file.parse_encrypted().map_err(fail)?;
@@ -200,23 +205,20 @@ impl Manifest {
         Ok(Self { fields: fields.context("the file's documents cannot be told apart")?, ..self.clone() })
     }
 
-    /// With no MAC: kustomize rewrites a manifest beyond what one survives, so kustomize-controller checks none.
+    /// Decrypts without checking the MAC: kustomize rewrites a manifest beyond what a MAC survives, so kustomize-controller does not check it either.
     pub(crate) async fn decrypted_as_flux_does(&self, keyring: &Keyring) -> Result<Self> {
         if !self.is_encrypted() || !self.is_decrypted_by_flux() {
             return Ok(self.clone());
         }
         let mut fields =
             decrypt_without_mac(&self.fields, keyring).await.map_err(|error| self.decryption_error(error))?;
-        let is_exempt = ["labels", "annotations"]
-            .iter()
-            .any(|part| self.text(&["metadata", part, SUBSTITUTE_MARK]) == Some("disabled"));
-        if let Some(variables) =
-            self.origin.as_ref().and_then(|origin| origin.applier.variables.as_ref()).filter(|_| !is_exempt)
+        let variables = self.origin.as_ref().and_then(|origin| origin.applier.variables.as_ref());
+        if let Some(variables) = variables
+            && !self.is_exempt_from_substitution()
         {
-            fields
-                .values_mut()
-                .try_for_each(|value| substitute_in(value, variables))
-                .map_err(|cause| self.error_at(&[], cause))?;
+            for value in fields.values_mut() {
+                substitute_in(value, variables).map_err(|cause| self.error_at(&[], cause))?;
+            }
         }
         Ok(Self { fields, ..self.clone() })
     }
@@ -232,12 +234,10 @@ impl Manifest {
         if !is_secret || section == "stringData" {
             return Ok(Some(text.as_bytes().into()));
         }
-        let bytes = BASE64_STANDARD.decode(text.replace(['\r', '\n'], ""));
-        Ok(Some(
-            bytes
-                .map_err(|_| self.error_at(&[section, key], "the entry is not base64; encode it, or use stringData"))?
-                .into(),
-        ))
+        match BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")) {
+            Ok(bytes) => Ok(Some(bytes.into())),
+            Err(_) => Err(self.error_at(&[section, key], "the entry is not base64; encode it, or use stringData")),
+        }
     }
 
     pub fn entry_names(&self) -> impl Iterator<Item = &String> {

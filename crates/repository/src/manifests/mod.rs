@@ -11,5 +11,4 @@ pub(crate) mod origin;
 pub(crate) mod variables;
 
 pub use files::{KUSTOMIZATION_FILES, STANDARD_INPUT, files_in, is_kustomization, load, read_values_file};
-pub(crate) use manifest::SUBSTITUTE_MARK;
 pub use manifest::{Manifest, parse};

@@ -63,7 +63,7 @@ pub struct Place {
 /// One document of a patch: a partial object, or a list of JSON patch operations.
 #[derive(Clone)]
 pub struct Patch {
-    /// The line before its first.
+    /// The place of the line before the patch's first.
     pub start: Place,
     pub root: Node,
     pub target: Option<Value>,
@@ -96,7 +96,10 @@ impl Patch {
             let steps: Vec<&str> = operation.get("path")?.expose_str()?.split('/').skip(1).collect();
             let is_prefix = steps.len() <= path.len()
                 && steps.iter().zip(path).all(|(step, wanted)| step == wanted || *step == "-");
-            descend(operation.get("value").filter(|_| is_prefix)?, &path[steps.len()..]).ok()
+            if !is_prefix {
+                return None;
+            }
+            descend(operation.get("value")?, &path[steps.len()..]).ok()
         });
         by_operation.chain(descend(&self.root, path).ok()).collect()
     }
@@ -110,7 +113,7 @@ fn name_of(node: &Node) -> Option<&str> {
     node.get("metadata")?.get("name")?.expose_str()
 }
 
-/// The node at a path, and its line. A number stands for a list's item. The error is the line of as much as is there.
+/// The node at a path, and its line. A number stands for a list's item. If the path is not there, the error is the line of the deepest part that is.
 pub fn descend<'a>(root: &'a Node, path: &[&str]) -> Result<(&'a Node, u32), u32> {
     path.iter().try_fold((root, root.line), |(node, line), step| {
         let entry = node.entries().iter().find(|entry| &*entry.key == *step).map(|entry| (&entry.value, entry.line));
