@@ -137,9 +137,11 @@ pub enum ValuesFormat {
 }
 
 fn named(text: &str) -> Result<Named, std::convert::Infallible> {
-    Ok(match text.split_once('=').filter(|_| !std::path::Path::new(text).exists()) {
-        Some((name, path)) => Named { name: Some(name.to_owned()), path: path.into() },
-        None => Named { name: None, path: text.into() },
+    // A path can have a `=` of its own.
+    let is_path = std::path::Path::new(text).exists();
+    Ok(match text.split_once('=') {
+        Some((name, path)) if !is_path => Named { name: Some(name.to_owned()), path: path.into() },
+        _ => Named { name: None, path: text.into() },
     })
 }
 

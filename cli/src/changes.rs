@@ -20,7 +20,7 @@ pub fn render(by_release: &[(String, ReleaseChanges)], format: DiffFormat, shows
     }
 }
 
-/// Its sign, and its word in JSON.
+/// A change's sign in text, and its word in JSON.
 fn kind_of(change: &Change) -> (char, &'static str) {
     match (&change.before, &change.after) {
         (None, _) => ('+', "added"),
@@ -56,19 +56,23 @@ fn recipient_lines(file: &str, change: &RecipientChange) -> Vec<String> {
 }
 
 fn lines(changes: &ReleaseChanges, shows_values: bool) -> Vec<String> {
-    let mut lines = Vec::from_iter(changes.chart.iter().map(|[old, new]| format!("chart: {old} -> {new}")));
-    lines.extend(changes.files.iter().map(|[old, new]| format!("files: [{}] -> [{}]", old.join(", "), new.join(", "))));
+    let mut lines = Vec::new();
+    if let Some([old, new]) = &changes.chart {
+        lines.push(format!("chart: {old} -> {new}"));
+    }
+    if let Some([old, new]) = &changes.files {
+        lines.push(format!("files: [{}] -> [{}]", old.join(", "), new.join(", ")));
+    }
     for (file, change) in &changes.recipients {
         lines.extend(recipient_lines(file, change));
     }
-    lines.extend(
-        changes
-            .rotated
-            .iter()
-            .map(|file| format!("{file} has a new data key, so only a key tells whether a `?` has changed")),
-    );
+    for file in &changes.rotated {
+        lines.push(format!("{file} has a new data key, so only a key tells whether a `?` has changed"));
+    }
     lines.extend(changes.values.iter().map(|change| describe(change, shows_values)));
-    lines.extend((!changes.objects.is_empty()).then(|| "objects:".to_owned()));
+    if !changes.objects.is_empty() {
+        lines.push("objects:".to_owned());
+    }
     lines.extend(changes.objects.iter().map(|change| describe(change, true)));
     lines.into_iter().map(|line| escape::line(&line)).collect()
 }
@@ -97,7 +101,7 @@ fn as_json(release: &str, changes: &ReleaseChanges, shows_values: bool) -> Json 
     let entry = |change: &Change, shows_values: bool| {
         let mut entry = json!({"path": change.path, "change": kind_of(change).1});
         for (side, value) in [("before", &change.before), ("after", &change.after)] {
-            if let Some(value) = value.as_ref().filter(|_| shows_values) {
+            if shows_values && let Some(value) = value {
                 entry[side] = value.expose_json();
             }
         }

@@ -134,7 +134,8 @@ async fn check(args: CheckArgs) -> Result<ExitCode> {
         "{} HelmRelease(s): {errors} error(s), {warnings} warning(s); MAC verified in {} file(s), no key for {}",
         report.releases, report.verified_files, report.locked_files
     ));
-    Ok(if errors > 0 || (args.strict && warnings > 0) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    let has_failed = errors > 0 || (args.strict && warnings > 0);
+    Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 async fn template(args: TemplateArgs) -> Result<()> {

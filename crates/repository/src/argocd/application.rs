@@ -123,7 +123,7 @@ pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// For helm and kustomize.
+/// The environment for helm and kustomize, which must not see the sidecar's keys.
 pub fn environment_without_credentials() -> Vec<(OsString, OsString)> {
     const KEPT: [&str; 5] = ["PATH", "HOME", "TMPDIR", "SSL_CERT_FILE", "SSL_CERT_DIR"];
     let is_kept = |name: &str| KEPT.contains(&name) || name.to_lowercase().ends_with("_proxy");
@@ -164,7 +164,7 @@ impl Repository {
         self.read_inside(path)
     }
 
-    /// The same, but the path may be absolute.
+    /// As [`Self::read`], but the path may be absolute.
     pub fn read_inside(&self, path: &Path) -> Result<ValuesFile> {
         let real = self.root.join(&self.folder).join(path).canonicalize().ok().with_context(|| outside(path))?;
         ensure!(real.starts_with(&self.root) && real.is_file(), outside(path));

@@ -50,12 +50,16 @@ pub(super) async fn render_chart(
     let application = variable("ARGOCD_APP_NAME").and_then(|name| name.rsplit('_').next().map(str::to_owned));
     let name =
         parameters.release_name.clone().or(application).context("ARGOCD_APP_NAME is not set; Argo CD sets it")?;
-    let mut run =
-        Invocation::new("template", &name, &variable("ARGOCD_APP_NAMESPACE").unwrap_or("default".into()), HELM_TIME);
+    let namespace = variable("ARGOCD_APP_NAMESPACE").unwrap_or("default".into());
+    let mut run = Invocation::new("template", &name, &namespace, HELM_TIME);
     run.switch("include-crds", true);
     // Some providers report a minor version such as `30+`.
-    variable("KUBE_VERSION").iter().for_each(|version| _ = run.flag("kube-version", version.trim_end_matches('+')));
-    variable("KUBE_API_VERSIONS").iter().for_each(|apis| _ = run.flag("api-versions", apis));
+    if let Some(version) = variable("KUBE_VERSION") {
+        run.flag("kube-version", version.trim_end_matches('+'));
+    }
+    if let Some(apis) = variable("KUBE_API_VERSIONS") {
+        run.flag("api-versions", apis);
+    }
     let ChartFile { file, unsafe_schema } = chart_file(&chart)?;
     if let Some(refusal) = unsafe_schema {
         bail!(refusal);

@@ -9,6 +9,7 @@ use flate2::write::GzEncoder;
 use values::archive::{CHART_BYTES, Kind, Snapshot, damaged, for_each_entry};
 use values::helm::schema::{ChartInfo, chart_info};
 use values::paths::{Root, normalize};
+use values::pipeline::ValuesFile;
 use values::{Error, Stage};
 
 use super::Checkout;
@@ -31,12 +32,12 @@ pub struct Dependency {
     pub repository: String,
 }
 
-/// A chart's `valuesFiles`, by name and content, merged as source-controller merges them.
-pub fn merge_values_files<'a>(files: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> Result<Map, Error> {
+/// A chart's `valuesFiles`, merged as source-controller merges them.
+pub fn merge_values_files(files: &[ValuesFile]) -> Result<Map, Error> {
     let mut merged = Map::new();
-    for (name, bytes) in files {
-        let values = document::parse_first_document(bytes);
-        Value::merge_maps(&mut merged, values.map_err(|error| Error::from_sops(Stage::Values, name, error))?);
+    for file in files {
+        let values = document::parse_first_document(&file.content);
+        Value::merge_maps(&mut merged, values.map_err(|error| Error::from_sops(Stage::Values, &file.name, error))?);
     }
     Ok(merged)
 }
@@ -104,7 +105,9 @@ impl Chart {
             let unpacked = format!("charts/{}/", text("name"));
             let is_present = self.has_dependency(text("name"));
             let path = text("repository").strip_prefix("file://").and_then(|path| join(folder, path));
-            if let (Some(path), false) = (path, is_present) {
+            if let Some(path) = path
+                && !is_present
+            {
                 let nested = Self::from_folder(checkout, &path, depth + 1)?;
                 self.files.extend(nested.files.into_iter().map(|(name, bytes)| (format!("{unpacked}{name}"), bytes)));
             }
@@ -167,8 +170,8 @@ impl Chart {
     }
 
     /// Applies `valuesFiles`: their merge takes the place of values.yaml. Flux reads one document of each.
-    pub fn replace_defaults(&mut self, files: &[(String, Vec<u8>)]) -> Result<(), Error> {
-        let merged = merge_values_files(files.iter().map(|(name, bytes)| (name.as_str(), bytes.as_slice())))?;
+    pub fn replace_defaults(&mut self, files: &[ValuesFile]) -> Result<(), Error> {
+        let merged = merge_values_files(files)?;
         self.files.insert("values.yaml".into(), emit::yaml(&merged).expose().as_bytes().to_vec());
         Ok(())
     }

@@ -23,7 +23,8 @@ impl SourceIgnore {
     pub(super) fn new(files: &[(String, String)]) -> Self {
         let own = files.iter().flat_map(|(folder, text)| text.lines().map(move |line| (folder.as_str(), line)));
         let own: Vec<_> = own.filter(|(_, line)| !line.trim().is_empty() && !line.starts_with('#')).collect();
-        let built_in = VERSION_CONTROL.split(' ').chain(DEFAULTS.split(' ').filter(|_| own.is_empty()));
+        let defaults = if own.is_empty() { DEFAULTS } else { "" };
+        let built_in = VERSION_CONTROL.split(' ').chain(defaults.split_whitespace());
         Self::compile(built_in.map(|line| ("", line)).chain(own.iter().copied()))
     }
 
@@ -63,10 +64,15 @@ impl HelmIgnore {
             let rule = line.strip_prefix('!').unwrap_or(line);
             let pattern = rule.strip_suffix('/').unwrap_or(rule);
             let glob = pattern.trim_start_matches('/').replace('{', "\\{").replace('}', "\\}");
-            let glob = GlobBuilder::new(&glob).literal_separator(true).build().ok().filter(|_| !line.contains("**"));
-            let invalid = Stage::Artifact.error("Helm refuses this pattern (it has no `**`)").in_file(".helmignore");
+            let glob = match GlobBuilder::new(&glob).literal_separator(true).build() {
+                Ok(glob) if !line.contains("**") => glob,
+                _ => {
+                    let invalid = Stage::Artifact.error("Helm refuses this pattern (it has no `**`)");
+                    return Err(Error { line: Some(number), ..invalid.in_file(".helmignore") });
+                }
+            };
             Ok(HelmRule {
-                glob: glob.ok_or(Error { line: Some(number), ..invalid })?.compile_matcher(),
+                glob: glob.compile_matcher(),
                 whole_path: pattern.contains('/'),
                 folders_only: rule.ends_with('/'),
                 negated: line.starts_with('!'),
@@ -84,8 +90,9 @@ impl HelmIgnore {
         folders.chain([(file, false)]).any(|(path, is_folder)| {
             self.0.iter().any(|rule| {
                 let subject = if rule.whole_path { path } else { path.rsplit('/').next().unwrap_or(path) };
+                let matches = (is_folder || !rule.folders_only) && rule.glob.is_match(subject);
                 // In Helm, `!` excludes whatever the pattern does not match.
-                ((is_folder || !rule.folders_only) && rule.glob.is_match(subject)) != rule.negated
+                if rule.negated { !matches } else { matches }
             })
         })
     }

@@ -20,14 +20,13 @@ pub(super) struct Base {
 }
 
 impl Base {
-    /// Paths outside the repository stay as they are.
+    /// Checks `revision` out into a temporary folder, and loads the workspace from there. Paths outside the repository stay as they are.
     pub async fn of(current: &Workspace, revision: &str, keys: &Keys) -> Result<Self> {
         let options = &current.options;
-        let first = options
-            .sources
-            .first()
-            .filter(|_| options.cluster.is_none())
-            .map_or(&current.sources.root, |source| &source.path);
+        let first = match options.sources.first() {
+            Some(source) if options.cluster.is_none() => &source.path,
+            _ => &current.sources.root,
+        };
         let root = git::root(first).context("the first --source must be in a Git repository")?.canonicalize()?;
         let scratch = tempfile::tempdir()?;
         let tree = scratch.path().canonicalize()?.join("tree");
@@ -47,10 +46,10 @@ impl Base {
         };
         let moved = |named: &Named| Named { name: named.name.clone(), path: at_base(&named.path) };
         // A chart that was downloaded into the working copy has no past.
-        let charts = options
-            .charts
-            .iter()
-            .map(|chart| Some(moved(chart)).filter(|moved| moved.path.exists()).unwrap_or(chart.clone()));
+        let charts = options.charts.iter().map(|chart| {
+            let old = moved(chart);
+            if old.path.exists() { old } else { chart.clone() }
+        });
         let filenames =
             options.filenames.iter().filter(|path| *path != Path::new("-")).map(at_base).filter(|path| path.exists());
         let options = WorkspaceOptions {
@@ -67,7 +66,7 @@ impl Base {
             .inventory
             .extend(current.inventory.iter().filter(|manifest| manifest.file.name == STANDARD_INPUT).cloned());
         let base = Self { workspace, tree, _scratch: scratch };
-        // The change may well be the one that mends it.
+        // An error at the base is only a warning, since the change may be the one that mends it.
         for finding in base.workspace.findings.iter().filter(|finding| finding.severity == Severity::Error) {
             options.console.warning(&base.in_users_words(revision, &finding.sentence()));
         }

@@ -42,9 +42,9 @@ pub struct ReleaseChanges {
     pub recipients: Vec<(String, RecipientChange)>,
     /// Files with a new data key, whose ciphertext was compared.
     pub rotated: Vec<String>,
-    /// They can be secret.
+    /// These changes hold values, which can be secret.
     pub values: Vec<Change>,
-    /// With secrets masked.
+    /// Changes in the rendered objects, with secrets masked.
     pub objects: Vec<Change>,
 }
 

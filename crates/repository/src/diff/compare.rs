@@ -74,15 +74,15 @@ async fn compare_all(
     }
     let mut by_release = BTreeMap::new();
     for id in labels {
-        // On one side it may get its secrets without our fields.
+        // The release is looked up among all, since on one side it may get its secrets without our fields.
         let after = current.inventory.find(&id).map(|manifest| State::read(current, manifest)).transpose()?;
-        let before =
-            match base.workspace.inventory.find(&id).map(|manifest| State::read(&base.workspace, manifest)).transpose()
-            {
-                // Those manifests describe the working copy, so at the base what they list may not exist yet.
-                Err(_) if options.workspace.reads_standard_input() => None,
-                before => before.map_err(|error| comparison.at_base(error))?,
-            };
+        let at_base = base.workspace.inventory.find(&id).map(|manifest| State::read(&base.workspace, manifest));
+        let before = match at_base.transpose() {
+            Ok(before) => before,
+            // Those manifests describe the working copy, so at the base what they list may not exist yet.
+            Err(_) if options.workspace.reads_standard_input() => None,
+            Err(error) => return Err(comparison.at_base(error)),
+        };
         let changes = comparison.compare(before.as_ref(), after.as_ref()).await?;
         if !changes.is_empty() {
             by_release.insert(format!("{}/{}", id.namespace, id.name), changes);
@@ -110,9 +110,13 @@ impl Comparison<'_> {
         let [old_envelopes, new_envelopes] =
             [before, after].map(|state| state.map(State::envelopes).unwrap_or_default());
         if let (Some(before), Some(after)) = (before, after) {
-            result.chart = Some([before, after].map(|state| state.chart.clone())).filter(|[old, new]| old != new);
-            result.files = Some([before, after].map(|state| state.release.object.spec.listed_files()))
-                .filter(|[old, new]| old != new);
+            if before.chart != after.chart {
+                result.chart = Some([before.chart.clone(), after.chart.clone()]);
+            }
+            let files = [before, after].map(|state| state.release.object.spec.listed_files());
+            if files[0] != files[1] {
+                result.files = Some(files);
+            }
         }
         let mut pairs = Vec::new();
         for (file, new) in &new_envelopes {
@@ -131,33 +135,41 @@ impl Comparison<'_> {
         };
         let outcomes = [values(before).await, values(after).await];
         let errors: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).collect();
-        if !self.options.needs_keys && !errors.is_empty() && errors.into_iter().all(is_locked) {
+        let lacks_only_keys = !errors.is_empty() && errors.into_iter().all(is_locked);
+        if lacks_only_keys && !self.options.needs_keys {
             self.sealed += 1;
             let sealed = |state: Option<&State<'_>>| state.map_or(Ok(Map::new()), State::sealed_values);
-            result.values = changes(&sealed(before).map_err(|error| self.at_base(error))?, &sealed(after)?);
+            let old_values = sealed(before).map_err(|error| self.at_base(error))?;
+            result.values = changes(&old_values, &sealed(after)?);
             for (file, old, new) in pairs.iter().filter(|(_, old, new)| !old.shares_ciphertext_with(new)) {
                 result.rotated.push((*file).clone());
-                result.values.iter_mut().for_each(|change| change.is_uncertain |= is_between(change, old, new));
+                for change in result.values.iter_mut().filter(|change| is_between(change, old, new)) {
+                    change.is_uncertain = true;
+                }
             }
             return Ok(result);
         }
         let [old, new] = outcomes;
         let (new, missing) = new?;
-        missing.iter().for_each(|missing| self.options.workspace.console.warning(&missing.to_string()));
-        result.values = changes(&old.map_err(|error| self.at_base(error))?.0, &new);
+        for entry in missing {
+            self.options.workspace.console.warning(&entry.to_string());
+        }
+        let (old, _) = old.map_err(|error| self.at_base(error))?;
+        result.values = changes(&old, &new);
 
         if let Some(helm) = &self.helm {
             let render = async |state: Option<&State<'_>>| match state {
                 Some(state) => Rendering::of(state, helm, self.keys, placeholders).await,
                 None => Ok(Rendering::default()),
             };
-            result.objects =
-                masked_changes(&render(before).await.map_err(|error| self.at_base(error))?, &render(after).await?);
+            let old_objects = render(before).await.map_err(|error| self.at_base(error))?;
+            result.objects = masked_changes(&old_objects, &render(after).await?);
         }
         Ok(result)
     }
 }
 
+/// Whether a value's old ciphertext is in `old`, and its new one in `new`.
 fn is_between(change: &Change, old: &Envelope, new: &Envelope) -> bool {
     let is_from = |value: &Option<Value>, file: &Envelope| {
         value.as_ref().and_then(Value::expose_str).is_some_and(|text| file.ciphertexts.contains(text))

@@ -18,7 +18,7 @@ const HIDDEN: &str = "***";
 pub(super) struct Rendering {
     /// By `KIND/NAME`, or `KIND/NAMESPACE/NAME`.
     objects: Map,
-    /// The same from other secrets. What differs is derived from a secret, in whatever way.
+    /// The objects as rendered with other secrets. Whatever differs is derived from a secret.
     control: Map,
     mask: Mask,
 }
@@ -86,7 +86,9 @@ pub(super) fn masked_changes(before: &Rendering, after: &Rendering) -> Vec<Chang
         for (value, control) in [&mut change.before, &mut change.after].into_iter().zip(&controls) {
             let Some(value) = value else { continue };
             let text = value.expose_str().map_or_else(|| value.expose_json().to_string(), str::to_owned);
-            if is_secret_data || control.get(&change.path) != Some(&&*value) || masked(&text) != text {
+            let depends_on_secrets = control.get(&change.path) != Some(&&*value);
+            let quotes_a_secret = masked(&text) != text;
+            if is_secret_data || depends_on_secrets || quotes_a_secret {
                 *value = HIDDEN.into();
             }
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use api::ChartSpec;
 use document::{Map, Value};
 use values::mask::Mask;
 use values::pipeline::ValuesFile;
@@ -12,7 +13,7 @@ use crate::checkout::merge_values_files;
 use crate::keys::Keys;
 use crate::manifests::Manifest;
 use crate::manifests::entries::as_sops_file;
-use crate::workspace::{Fetch, ListedFiles, Placeholders, Release, Workspace};
+use crate::workspace::{Fetch, ListedFiles, LocalChart, Placeholders, Release, Workspace};
 
 pub(super) struct State<'a> {
     pub workspace: &'a Workspace,
@@ -32,33 +33,16 @@ impl<'a> State<'a> {
         let chart_spec = workspace.chart_spec(&release).map(|(chart, _)| chart).unwrap_or_default();
         let needs_chart = spec.uses_our_fields() && spec.values_files_source_ref.is_none();
         let chart = workspace.chart(&release, if needs_chart { Fetch::IfNeeded } else { Fetch::Never })?;
-        let values_files = chart.iter().flat_map(|chart| &chart.values_files);
-        for file in values_files.clone() {
-            // It refuses ciphertext, which would be deployed as it is.
+        let values_files = chart.as_ref().map(|chart| chart.values_files.as_slice()).unwrap_or_default();
+        for file in values_files {
+            // This fails on ciphertext, which would be deployed as it is.
             file.parse_plain()?;
         }
-        let defaults = merge_values_files(values_files.map(|file| (file.name.as_str(), &file.content[..])))?;
+        let defaults = merge_values_files(values_files)?;
         let listed = workspace.listed_files(&release, chart.as_ref())?;
 
         let source = workspace.chart_source(&release).and_then(|id| workspace.inventory.find(&id));
-        let in_source = |path: &[&str]| source.and_then(|source| source.text(path));
-        let reference =
-            ["digest", "commit", "semver", "tag"].iter().find_map(|field| in_source(&["spec", "ref", field]));
-        let built = chart
-            .as_ref()
-            .filter(|_| chart_spec.source_ref.kind.holds_folders())
-            .and_then(|local| local.chart.info().ok());
-        let version = built
-            .as_ref()
-            .and_then(|info| info.version.split('+').next())
-            .or(reference)
-            .or(chart_spec.version.as_deref());
-        let name = if chart_spec.chart.is_empty() {
-            in_source(&["spec", "url"]).unwrap_or_default()
-        } else {
-            &chart_spec.chart
-        };
-        let chart = format!("{name} {}", version.unwrap_or_default()).trim().to_owned();
+        let chart = describe_chart(&chart_spec, source, chart.as_ref());
         Ok(Self { workspace, release, chart, defaults, listed })
     }
 
@@ -74,7 +58,7 @@ impl<'a> State<'a> {
         Ok((self.over_defaults(merged.values), merged.missing))
     }
 
-    /// The same with ciphertext in place of each secret. sops keeps that of a value which has not changed.
+    /// As [`Self::values`], with ciphertext in place of each secret. sops keeps the ciphertext of a value that has not changed.
     pub fn sealed_values(&self) -> Result<Map> {
         let mut from_files = Map::new();
         for file in self.listed.encrypted.iter().chain(&self.listed.referencing) {
@@ -110,7 +94,7 @@ impl<'a> State<'a> {
         all
     }
 
-    /// By the path that the HelmRelease lists.
+    /// The envelope of each encrypted file, by the path that the HelmRelease lists.
     pub fn envelopes(&self) -> BTreeMap<String, Envelope> {
         let files = self.listed.encrypted.iter().chain(&self.listed.referencing);
         let paths = self.release.object.spec.listed_files();
@@ -118,12 +102,33 @@ impl<'a> State<'a> {
     }
 }
 
+/// The chart's name or address, and its version.
+fn describe_chart(spec: &ChartSpec, source: Option<&Manifest>, local: Option<&LocalChart>) -> String {
+    let in_source = |path: &[&str]| source?.text(path);
+    let name = if spec.chart.is_empty() { in_source(&["spec", "url"]).unwrap_or_default() } else { &spec.chart };
+
+    // A chart that is built from a folder has its version in Chart.yaml.
+    let built = match local {
+        Some(local) if spec.source_ref.kind.holds_folders() => local.chart.info().ok(),
+        _ => None,
+    };
+    let built_version = built.as_ref().and_then(|info| info.version.split('+').next());
+    let reference = ["digest", "commit", "semver", "tag"].iter().find_map(|field| in_source(&["spec", "ref", field]));
+    let version = built_version.or(reference).or(spec.version.as_deref()).unwrap_or_default();
+    format!("{name} {version}").trim().to_owned()
+}
+
+/// A file's values, with ciphertext in place of each secret.
 fn sealed(file: &ValuesFile) -> Result<Map, values::Error> {
     let Ok(encrypted) = file.parse_encrypted() else { return file.parse_plain() };
     let shape = encrypted.shape().map_err(|error| file.error(error))?;
-    // A file in the binary format is one value.
-    let whole =
-        encrypted.documents().first().and_then(|root| root.get("data")?.expose_str()).filter(|_| shape.is_empty());
-    let name = file.name.rsplit('/').next().unwrap_or_default();
-    Ok(whole.map_or(shape, |text| Map::from([(format!("(all of {name})"), text.into())])))
+    // A file in sops's binary format has no structure, only one value.
+    let data = encrypted.documents().first().and_then(|root| root.get("data")?.expose_str());
+    match data {
+        Some(text) if shape.is_empty() => {
+            let name = file.name.rsplit('/').next().unwrap_or_default();
+            Ok(Map::from([(format!("(all of {name})"), text.into())]))
+        }
+        _ => Ok(shape),
+    }
 }

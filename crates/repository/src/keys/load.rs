@@ -38,9 +38,8 @@ impl Keys {
                 .add_key_file(&content.into(), &|| ask_passphrase(&label, reach))
                 .with_context(|| format!("key {label}"))?;
         }
-        for (label, content) in
-            if options.files.is_empty() { keys_at_hand(&environment, &mut notes) } else { Vec::new() }
-        {
+        let at_hand = if options.files.is_empty() { keys_at_hand(&environment, &mut notes) } else { Vec::new() };
+        for (label, content) in at_hand {
             let is_locked = std::cell::Cell::new(false);
             let note_lock = || {
                 is_locked.set(true);
@@ -48,7 +47,8 @@ impl Keys {
             };
             match credentials.add_key_file(&content, &note_lock) {
                 Err(_) if is_locked.get() => deferred.push(Deferred::new(Origin::Locked { label, content }, reach)),
-                outcome => notes.extend(outcome.err().map(|error| format!("{label}: {error}"))),
+                Err(error) => notes.push(format!("{label}: {error}")),
+                Ok(()) => {}
             }
         }
 
@@ -64,11 +64,14 @@ impl Keys {
         let mut keyring =
             if reach == Reach::AtHand { credentials.local_keyring() } else { credentials.keyring(&scope) };
         if options.files.is_empty() && reach != Reach::AtHand {
-            let commands = ["SOPS_AGE_KEY_CMD", "SOPS_AGE_SSH_PRIVATE_KEY_CMD"].into_iter();
-            deferred.extend(commands.filter_map(|name| {
-                Some(Deferred::new(Origin::Command { name, line: environment.get(name)?.into() }, reach))
-            }));
-            deferred.into_iter().for_each(|service| keyring.add(service));
+            for name in ["SOPS_AGE_KEY_CMD", "SOPS_AGE_SSH_PRIVATE_KEY_CMD"] {
+                if let Some(line) = environment.get(name) {
+                    deferred.push(Deferred::new(Origin::Command { name, line: line.into() }, reach));
+                }
+            }
+            for service in deferred {
+                keyring.add(service);
+            }
             keyring.add(GnuPg(environment.get("SOPS_GPG_EXEC").unwrap_or("gpg").into()));
             keyring.note("keys come from --key, SOPS_AGE_KEY, SOPS_AGE_KEY_FILE, SOPS_AGE_KEY_CMD or sops/age/keys.txt in your configuration folder".into());
         }
@@ -76,12 +79,14 @@ impl Keys {
         Ok(Self { keyring, scope })
     }
 
-    /// With the `AVP_*` variables; if there are none, with the settings of a manifest, which get no more trust than
-    /// in a cluster.
+    /// A resolver that uses the `AVP_*` variables. If there are none, it uses the settings of a manifest, which get no more trust than in a cluster.
     pub fn resolver(&self, from_manifest: Option<Settings>) -> Resolver {
         let environment = &self.scope.config().environment;
-        let settings = from_manifest.filter(|_| environment.get("AVP_TYPE").is_none());
-        Resolver::new(self.scope.clone(), settings.unwrap_or_else(|| environment.clone()), Default::default())
+        let settings = match from_manifest {
+            Some(settings) if environment.get("AVP_TYPE").is_none() => settings,
+            _ => environment.clone(),
+        };
+        Resolver::new(self.scope.clone(), settings, Default::default())
     }
 }
 

@@ -33,7 +33,7 @@ pub struct Migration {
 pub enum Proof {
     /// Every converted release has the same values before and after.
     Same,
-    /// For this release.
+    /// No key opens the files of the release that this names.
     NoKey(String),
     Failed(String),
 }
@@ -50,11 +50,10 @@ pub async fn plan(options: &WorkspaceOptions) -> Result<Migration> {
     };
     let mut edits = BTreeMap::<PathBuf, Edits>::new();
     for manifest in before.selected_manifests()? {
-        let Some(release) =
-            before.read_release(manifest).ok().filter(|release| !recipe_entries(&before, release).is_empty())
-        else {
+        let Ok(release) = before.read_release(manifest) else { continue };
+        if recipe_entries(&before, &release).is_empty() {
             continue;
-        };
+        }
         let conversion = match convert(&before, &release) {
             Ok(conversion) if is_built_once(&before, manifest) => conversion,
             Ok(_) => {
@@ -66,7 +65,9 @@ pub async fn plan(options: &WorkspaceOptions) -> Result<Migration> {
                 continue;
             }
         };
-        conversion.edits.into_iter().for_each(|(path, more)| edits.entry(path).or_default().extend(more));
+        for (path, more) in conversion.edits {
+            edits.entry(path).or_default().extend(more);
+        }
         let namespace = release.object.namespace();
         if conversion.key_secret.namespace != namespace {
             let key = &conversion.key_secret;
@@ -107,7 +108,8 @@ async fn values_of(workspace: &Workspace, label: &str, keys: &Keys) -> Result<Ma
     let manifest =
         workspace.inventory.find(&ObjectId::new("HelmRelease", namespace, name)).context("it is no longer built")?;
     let release = workspace.read_release(manifest)?;
-    let files = workspace.listed_files(&release, workspace.chart(&release, Fetch::Never).ok().flatten().as_ref())?;
+    let chart = workspace.chart(&release, Fetch::Never).ok().flatten();
+    let files = workspace.listed_files(&release, chart.as_ref())?;
     Ok(workspace.merge(&release, &files, keys, Placeholders::Keep).await?.values)
 }
 

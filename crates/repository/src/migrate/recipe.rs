@@ -18,7 +18,7 @@ use crate::workspace::{Fetch, Release, Workspace};
 
 pub(super) struct Conversion {
     pub edits: BTreeMap<PathBuf, Edits>,
-    /// The Kustomization's, which the release's namespace needs a copy of.
+    /// The Kustomization's key Secret. The release's namespace needs a copy of it.
     pub key_secret: ObjectId,
     pub source: ObjectId,
 }
@@ -46,7 +46,7 @@ pub(super) fn recipe_entries<'a>(
     generated.collect()
 }
 
-/// The error is the reason why it has to be done by hand.
+/// The edits for one release. An error gives the reason why it has to be converted by hand.
 pub(super) fn convert(workspace: &Workspace, release: &Release) -> Result<Conversion> {
     let entries = recipe_entries(workspace, release);
     ensure!(
@@ -142,7 +142,7 @@ fn generator_of(secret: &Manifest, entry: &ValuesFrom, artifact: &Artifact) -> R
     let folder = name.rsplit_once('/').map_or("", |(folder, _)| folder);
     let (_, kustomization) =
         kustomization_in(checkout, folder)?.context("its generator is not in a kustomization.yaml")?;
-    // Only its own build can name a Secret that has a hash in its name.
+    // kustomize appends a hash of ten characters with no vowel. Only its own build can know such a name.
     let hashed =
         entry.name.rsplit_once('-').filter(|(_, hash)| hash.len() == 10 && !hash.contains(['a', 'e', 'i', 'o', 'u']));
     let (unhashed, _) =
@@ -162,7 +162,9 @@ fn generator_of(secret: &Manifest, entry: &ValuesFrom, artifact: &Artifact) -> R
         let mut files = with_key.filter(|(key, _)| *key == entry.key()).filter_map(|(_, path)| join(folder, path));
         let values_file =
             files.find(|file| checkout.read(file).is_ok_and(|own| own.as_deref() == Some(content.expose())));
-        if let Some(values_file) = values_file.filter(|_| unhashed.ends_with(&name)) {
+        if let Some(values_file) = values_file
+            && unhashed.ends_with(&name)
+        {
             ensure!(secret.entry_names().count() == 1, "the generator {name} has other entries too");
             return Ok(Generator { name, values_file, kustomization: kustomization.clone(), index });
         }
@@ -170,7 +172,7 @@ fn generator_of(secret: &Manifest, entry: &ValuesFrom, artifact: &Artifact) -> R
     bail!("an overlay renames, merges into or replaces the generator of {}", entry.name)
 }
 
-/// In any cluster of the repository.
+/// Whether an overlay in any cluster of the repository merges into the generator, or replaces it.
 fn is_overridden(generator: &Generator, artifact: &Artifact) -> bool {
     let names =
         artifact.checkout.names_under("").filter(|name| KUSTOMIZATION_FILES.iter().any(|known| name.ends_with(known)));
@@ -196,9 +198,9 @@ fn our_fields(release: &Release, source: &ObjectId, key_secret: &ObjectId, gener
         format!("  kind: {}", source.kind),
         format!("  name: {}", scalar(&source.name)),
     ];
-    lines.extend(
-        (source.namespace != release.object.namespace()).then(|| format!("  namespace: {}", scalar(&source.namespace))),
-    );
+    if source.namespace != release.object.namespace() {
+        lines.push(format!("  namespace: {}", scalar(&source.namespace)));
+    }
     lines.push("valuesFilesEncrypted:".into());
     lines.extend(generators.iter().map(|generator| format!("  - {}", scalar(&generator.values_file))));
     lines.extend(["decryption:", "  provider: sops", "  secretRef:"].map(str::to_owned));

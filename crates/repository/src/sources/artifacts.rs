@@ -7,9 +7,9 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use document::Value;
-use globset::GlobBuilder;
 
-use crate::checkout::{Checkout, join};
+use super::generator::{copy_files, generator_of, text};
+use crate::checkout::Checkout;
 use crate::manifests::Manifest;
 use crate::manifests::inventory::Inventory;
 use crate::manifests::origin::ObjectId;
@@ -46,7 +46,7 @@ pub struct Sources {
     pub root: PathBuf,
     /// The sources that serve that repository. `None` if any may.
     pub own: Option<HashSet<ObjectId>>,
-    /// Files to read in place of those of the working copy, by the path of these.
+    /// For a path in the working copy, a file to read in its place.
     pub drafts: HashMap<PathBuf, PathBuf>,
     opened: RefCell<HashMap<Recipe, Rc<Artifact>>>,
 }
@@ -104,10 +104,9 @@ impl Sources {
             let is_dependency = |name: &String| {
                 name.ends_with(".tgz") && Path::new(name).parent().is_some_and(|parent| parent.ends_with("charts"))
             };
-            git::ignored_files(folder)
-                .iter()
-                .filter(|name| !is_dependency(name))
-                .for_each(|name| checkout.leave_out(name, GIT_IGNORED));
+            for name in git::ignored_files(folder).iter().filter(|name| !is_dependency(name)) {
+                checkout.leave_out(name, GIT_IGNORED);
+            }
         }
         for (path, draft) in &self.drafts {
             if let Some(name) = path.strip_prefix(folder).ok().and_then(Path::to_str) {
@@ -135,63 +134,14 @@ impl Sources {
             let (alias, pattern) = text(copy, "from").trim_start_matches('@').split_once('/').unwrap_or_default();
             let reference = generator.list(&["spec", "sources"]).iter().find(|source| text(source, "alias") == alias);
             let source = reference.and_then(|reference| inventory.referent(generator, reference));
-            let Some(source) =
-                source.filter(|source| source.kind != id.kind && ["", "Overwrite"].contains(&text(copy, "strategy")))
-            else {
+            let Some(source) = source else { return Ok(None) };
+            let is_plain_copy = ["", "Overwrite"].contains(&text(copy, "strategy"));
+            if source.kind == id.kind || !is_plain_copy {
                 return Ok(None);
-            };
+            }
             let Some(from) = self.artifact(&source, inventory)? else { return Ok(None) };
             copy_files(&from.checkout, pattern, copy, &mut checkout)?;
         }
         Ok(Some(self.remember(recipe, checkout, &self.root)))
     }
-}
-
-fn text<'a>(object: &'a Value, field: &str) -> &'a str {
-    object.get(field).and_then(Value::expose_str).unwrap_or_default()
-}
-
-/// The ArtifactGenerator that makes an ExternalArtifact, and its entry for it.
-pub fn generator_of<'a>(id: &ObjectId, inventory: &'a Inventory) -> Option<(&'a Manifest, &'a Value)> {
-    if id.kind != "ExternalArtifact" {
-        return None;
-    }
-    let generators = inventory
-        .iter()
-        .filter(|manifest| manifest.kind() == "ArtifactGenerator" && inventory.namespace_of(manifest) == id.namespace);
-    let mut artifacts = generators
-        .flat_map(|generator| generator.list(&["spec", "artifacts"]).iter().map(move |artifact| (generator, artifact)));
-    artifacts.find(|(_, artifact)| text(artifact, "name") == id.name)
-}
-
-fn copy_files(from: &Checkout, pattern: &str, copy: &Value, into: &mut Checkout) -> Result<()> {
-    let compile =
-        |pattern: &str| GlobBuilder::new(pattern).literal_separator(true).build().map(|glob| glob.compile_matcher());
-    let excluded =
-        copy.get("exclude").and_then(Value::as_list).unwrap_or_default().iter().filter_map(Value::expose_str);
-    let excluded = excluded.map(compile).collect::<Result<Vec<_>, _>>()?;
-    let destination = text(copy, "to").trim_start_matches("@artifact");
-    let pattern = pattern.trim_end_matches('/');
-    let is_glob = pattern.contains(['*', '?', '[']);
-    let glob = compile(&if is_glob || from.has(pattern) {
-        pattern.to_owned()
-    } else {
-        format!("{pattern}/**").trim_start_matches('/').to_owned()
-    })?;
-    // As with cp, `folder/**` is what a folder holds, and `folder` the folder itself.
-    let stripped = match pattern.strip_suffix("**") {
-        Some(folder) => folder,
-        None if is_glob => "",
-        None if from.has(pattern) && !destination.ends_with('/') => pattern,
-        None => &pattern[..pattern.rfind('/').map_or(0, |slash| slash + 1)],
-    };
-    for name in from.names_under("").filter(|name| glob.is_match(name)) {
-        let relative = name.strip_prefix(stripped).unwrap_or(name);
-        let spellings = [name, relative, name.rsplit('/').next().unwrap_or(name)];
-        let is_excluded = excluded.iter().any(|glob| spellings.iter().any(|spelling| glob.is_match(spelling)));
-        if let Some(target) = join(destination, relative).filter(|_| !is_excluded) {
-            into.insert(target, from.path_of(name));
-        }
-    }
-    Ok(())
 }

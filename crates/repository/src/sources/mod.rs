@@ -3,10 +3,12 @@
 
 mod artifacts;
 mod cache;
+mod generator;
 mod remote_chart;
 mod remote_repository;
 
-pub use artifacts::{Artifact, Sources, generator_of};
+pub use artifacts::{Artifact, Sources};
 pub use cache::Cache;
+pub use generator::generator_of;
 pub use remote_chart::{FetchedChart, RemoteChart, fetch_chart};
 pub use remote_repository::fetch_repository;

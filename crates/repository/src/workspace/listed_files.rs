@@ -20,7 +20,7 @@ pub struct ListedFiles {
     pub referencing: Vec<ValuesFile>,
 }
 
-/// Where they are.
+/// The source or the chart that holds a release's files.
 pub struct Files {
     snapshot: Snapshot,
     root: Root,
@@ -82,7 +82,7 @@ impl Workspace {
         }
     }
 
-    /// All of them, or an error.
+    /// Every file that a release lists. One that is missing is an error.
     pub fn listed_files(&self, release: &Release, chart: Option<&LocalChart>) -> Result<ListedFiles> {
         let spec = &release.object.spec;
         if !spec.uses_our_fields() {

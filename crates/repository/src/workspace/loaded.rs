@@ -61,11 +61,16 @@ impl Workspace {
         }
         let mut secret_variables = Mask::default();
         let mut appliers = HashSet::new();
-        let one_of_each = inventory.iter().filter(|manifest| {
-            manifest.origin.as_ref().is_some_and(|origin| appliers.insert(Rc::as_ptr(&origin.applier)))
-        });
-        one_of_each.for_each(|manifest| manifest.add_secret_variables_to(&mut secret_variables));
-        findings.iter_mut().for_each(|finding| finding.message = secret_variables.apply(&finding.message));
+        for manifest in inventory.iter() {
+            let Some(origin) = &manifest.origin else { continue };
+            // The objects of one Kustomization share their variables.
+            if appliers.insert(Rc::as_ptr(&origin.applier)) {
+                manifest.add_secret_variables_to(&mut secret_variables);
+            }
+        }
+        for finding in &mut findings {
+            finding.message = secret_variables.apply(&finding.message);
+        }
         let cache = Cache::new(options, secret_variables.clone());
         Ok(Self { options: options.clone(), inventory, sources, cache, findings, secret_variables })
     }
@@ -73,10 +78,10 @@ impl Workspace {
     /// Fails on the first manifest that cannot be read or built, unless the release that was asked for is there.
     pub async fn open(options: &WorkspaceOptions, keys: &Keys) -> Result<Self> {
         let workspace = Self::load(options, Sources::new(options), keys).await?;
-        let has_the_one =
+        let has_wanted_release =
             options.cluster.is_some() && options.release.is_some() && workspace.release_manifests().next().is_some();
         for finding in &workspace.findings {
-            if finding.severity == Severity::Error && !has_the_one {
+            if finding.severity == Severity::Error && !has_wanted_release {
                 bail!(finding.sentence());
             }
             options.console.warning(&finding.sentence());
@@ -136,7 +141,7 @@ impl Workspace {
         Ok(selected)
     }
 
-    /// The same, decrypted and read.
+    /// The [selected](Self::selected_manifests) HelmReleases, decrypted and read.
     pub async fn releases(&self, keys: &Keys) -> Result<Vec<Release>> {
         let mut releases = Vec::new();
         for manifest in self.selected_manifests()? {

@@ -54,9 +54,13 @@ impl Workspace {
         let is_from_folder = !spec.chart.is_empty() && spec.source_ref.kind.holds_folders();
         let source = self.chart_source(release);
         let given = pick(&self.options.charts, release.object.namespace(), release.object.name());
-        let artifact = match source.as_ref().filter(|_| is_from_folder).map(|source| self.artifact(source, fetch)) {
-            Some(Err(_)) if given.is_some() && spec.values_files.is_empty() => None,
-            outcome => outcome.transpose()?.flatten(),
+        let artifact = match &source {
+            Some(source) if is_from_folder => match self.artifact(source, fetch) {
+                // With --chart, the source is needed only for valuesFiles.
+                Err(_) if given.is_some() && spec.values_files.is_empty() => None,
+                outcome => outcome?,
+            },
+            _ => None,
         };
         let (mut chart, location) = match (given, &artifact, source) {
             (Some(path), ..) if path.is_dir() => {
@@ -77,19 +81,15 @@ impl Workspace {
             self.add_remote_dependencies(&mut chart)?;
         }
         // In a folder's source, valuesFiles start at the source's root; in a packaged chart, at the chart's.
-        let base = artifact.as_ref().filter(|_| !spec.chart.ends_with(".tgz"));
+        let is_packaged = spec.chart.ends_with(".tgz");
+        let base = if is_packaged { None } else { artifact.as_ref() };
         let values_files = values_files(release, &spec, base, &chart, &location)?;
         // Even if all are missing, they take the place of the chart's defaults.
         if !spec.values_files.is_empty() {
-            chart.replace_defaults(
-                &values_files.iter().map(|file| (file.name.clone(), file.content.to_vec())).collect::<Vec<_>>(),
-            )?;
+            chart.replace_defaults(&values_files)?;
         }
-        // Flux appends the commit, and with valuesFiles the HelmChart's generation, which starts at 1.
-        let commit = artifact.as_ref().filter(|_| spec.follows_revision()).and_then(|artifact| artifact.short_commit());
-        let metadata: Vec<&str> = commit.into_iter().chain((!spec.values_files.is_empty()).then_some("1")).collect();
-        if !metadata.is_empty() {
-            chart.set_build_metadata(&metadata.join("."))?;
+        if let Some(metadata) = build_metadata(&spec, artifact.as_deref()) {
+            chart.set_build_metadata(&metadata)?;
         }
         Ok(Some(LocalChart {
             chart,
@@ -144,6 +144,18 @@ impl Workspace {
         );
         release.manifest.error_at(&["spec"], message)
     }
+}
+
+/// What Flux appends to a chart's version: the commit, and with `valuesFiles` the HelmChart's generation, which starts at 1.
+fn build_metadata(spec: &ChartSpec, artifact: Option<&Artifact>) -> Option<String> {
+    let mut parts = Vec::new();
+    if spec.follows_revision() {
+        parts.extend(artifact.and_then(Artifact::short_commit));
+    }
+    if !spec.values_files.is_empty() {
+        parts.push("1");
+    }
+    if parts.is_empty() { None } else { Some(parts.join(".")) }
 }
 
 fn values_files(
