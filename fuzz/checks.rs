@@ -1,4 +1,5 @@
-//! What each fuzz target does with one input. `cargo test` replays `fixtures/fuzz` through the same functions.
+//! What each fuzz target does with one input. `cargo test` replays `fixtures/fuzz` through the same
+//! functions.
 
 use std::io::Write;
 use std::sync::LazyLock;
@@ -29,7 +30,8 @@ fn seal(plaintext: &[u8], associated_data: &str, type_name: &str) -> String {
     format!("ENC[AES256_GCM,data:{data},iv:{iv},tag:{tag},type:{type_name}]")
 }
 
-/// The input as an `ENC[...]` string; then as `TYPE:PLAINTEXT`, properly sealed, as a fuzzer cannot forge a tag.
+/// The input as an `ENC[...]` string; then as `TYPE:PLAINTEXT`, properly sealed, as a fuzzer cannot
+/// forge a tag.
 pub fn enc_value(input: &[u8]) {
     let open = |text: &str| {
         let metadata = json!({"age": [{"enc": "x"}], "lastmodified": "2024-01-01T00:00:00Z", "mac": text});
@@ -98,7 +100,8 @@ fn binary_format(content: &[u8]) {
     }
 }
 
-/// Leaving ciphertext in the file's buffer must give what copying it gives, lines and errors included.
+/// Leaving ciphertext in the file's buffer must give what copying it gives, lines and errors
+/// included.
 fn shared_ciphertext(input: &[u8]) {
     fn show(node: &Node) -> String {
         let (Content::Map(entries) | Content::List(entries)) = &node.content else {
@@ -130,8 +133,9 @@ fn same(a: &Value, b: &Value) -> bool {
     }
 }
 
-/// Lines: the listed path, the chart's folder, then one entry each, as its tar type byte and its name.
-/// Headers are built here because a fuzzer rarely gets their checksum right; the input is also tried as a tar stream.
+/// Lines: the listed path, the chart's folder, then one entry each, as its tar type byte and its
+/// name. Headers are built here because a fuzzer rarely gets their checksum right; the input is
+/// also tried as a tar stream.
 pub fn archive_paths(input: &[u8]) {
     let mut lines = input.split(|byte| *byte == b'\n');
     let [listed, folder] = [(); 2].map(|()| String::from_utf8_lossy(lines.next().unwrap_or_default()).into_owned());

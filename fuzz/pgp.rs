@@ -1,4 +1,5 @@
-//! The fuzz target for OpenPGP packets. `cargo test` replays `fixtures/fuzz/pgp_packets` through it.
+//! The fuzz target for OpenPGP packets. `cargo test` replays `fixtures/fuzz/pgp_packets` through
+//! it.
 
 use std::io::Write;
 use std::sync::LazyLock;
@@ -20,7 +21,8 @@ static RECIPIENT: LazyLock<Cert> = LazyLock::new(|| Cert::from_bytes(KEY).unwrap
 static RUNTIME: LazyLock<tokio::runtime::Runtime> =
     LazyLock::new(|| tokio::runtime::Builder::new_current_thread().build().unwrap());
 
-/// The input as a message and as a key ring. Then as the content of a sound container, as a fuzzer cannot forge one.
+/// The input as a message and as a key ring. Then as the content of a sound container, as a fuzzer
+/// cannot forge one.
 pub fn pgp_packets(input: &[u8]) {
     for message in [input, &sealed(input)] {
         let opened = open(message);

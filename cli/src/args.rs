@@ -153,8 +153,8 @@ pub struct WorkspaceArgs {
     /// A file or folder of manifests; - is standard input
     #[arg(short, long = "filename", value_name = "PATH", required_unless_present = "cluster")]
     pub filenames: Vec<PathBuf>,
-    /// The checkout that the source would serve; NAME=DIR for the source of that name [default: the current folder, or
-    /// the repository of --cluster]
+    /// The checkout that the source would serve; NAME=DIR for the source of that name [default: the
+    /// current folder, or the repository of --cluster]
     #[arg(long = "source", value_name = "[NAME=]DIR", value_parser = named)]
     pub sources: Vec<Named>,
     /// A packaged or third-party chart; NAME=PATH for the HelmRelease of that name
@@ -311,7 +311,8 @@ pub enum CrdCommand {
 
 #[derive(Args, Clone, Copy)]
 pub struct PatchArgs {
-    /// Refuse a new HelmRelease that lacks our valuesFrom entry. Use it unless you run helm delivery
+    /// Refuse a new HelmRelease that lacks our valuesFrom entry. Use it unless you run helm
+    /// delivery
     #[arg(long)]
     pub require_reference: bool,
 }
@@ -325,7 +326,8 @@ pub enum PatchFormat {
 
 #[derive(Subcommand)]
 pub enum ArgocdCommand {
-    /// Print a line if the application in this folder has argocd-vault-plugin's placeholders or annotations
+    /// Print a line if the application in this folder has argocd-vault-plugin's placeholders or
+    /// annotations
     Discover {
         #[command(flatten)]
         helm: HelmArgs,

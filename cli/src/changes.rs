@@ -89,7 +89,8 @@ fn text(release: &str, lines: &[String]) -> String {
     format!("{}\n{}", escape::line(release), lines.iter().map(paint).collect::<String>())
 }
 
-/// Everything of the user's is in a code block, whose fence is longer than any run of backticks in it.
+/// Everything of the user's is in a code block, whose fence is longer than any run of backticks in
+/// it.
 fn markdown(release: &str, lines: &[String]) -> String {
     let body = format!("@@ {} @@\n{}\n", escape::line(release), lines.join("\n"));
     let longest_run = body.split(|character| character != '`').map(str::len).max().unwrap_or(0);

@@ -23,7 +23,8 @@ use crate::args::{
 use crate::output::{self, Terminal};
 use crate::{changes, crd, escape, findings, installation, serve};
 
-/// Values that are nested so deeply as to take more are printed in braces, which need no indentation.
+/// Values that are nested so deeply as to take more are printed in braces, which need no
+/// indentation.
 const LARGEST_INDENTED_BYTES: usize = 40 << 20;
 
 pub async fn run(command: Command) -> Result<ExitCode> {

@@ -1,4 +1,5 @@
-//! The `flux-sops` binary: arguments and output. Exits 0 on success, 1 on failure and 2 on wrong usage.
+//! The `flux-sops` binary: arguments and output. Exits 0 on success, 1 on failure and 2 on wrong
+//! usage.
 
 mod args;
 mod changes;

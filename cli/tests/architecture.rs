@@ -1,4 +1,5 @@
-//! No two modules of the product import each other, directly or through others. Cargo sees to that between crates.
+//! No two modules of the product import each other, directly or through others. Cargo sees to that
+//! between crates.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -83,7 +84,8 @@ fn definition(modules: &BTreeMap<Path, Module>, path: &[String]) -> Path {
     }
 }
 
-/// The modules that are part of a circle, or import one. An import between two folders counts for the folders.
+/// The modules that are part of a circle, or import one. An import between two folders counts for
+/// the folders.
 fn tangled(files: &[(String, Vec<u8>)]) -> Vec<String> {
     let mut modules = BTreeMap::new();
     for (name, source) in files {

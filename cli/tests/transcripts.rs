@@ -1,10 +1,12 @@
-//! What users see, pinned. `FLUX_SOPS_BLESS=1` rewrites the transcripts; read the diff before you commit it.
+//! What users see, pinned. `FLUX_SOPS_BLESS=1` rewrites the transcripts; read the diff before you
+//! commit it.
 
 use e2e::process::{files_under, run};
 use e2e::repository;
 use e2e::transcript::{checkout, code_blocks, replay, shell};
 
-/// Replays the `console` blocks of each Markdown file, in a committed copy of the example repository.
+/// Replays the `console` blocks of each Markdown file, in a committed copy of the example
+/// repository.
 fn assert_transcripts(files: Vec<String>) {
     let mut blocks = 0;
     for file in files {

@@ -35,7 +35,8 @@ pub fn least_yaml_size(values: &Map) -> usize {
     of_map(values, 0)
 }
 
-/// YAML in braces. Cut short anywhere, it is invalid; block style would still parse, as other values.
+/// YAML in braces. Cut short anywhere, it is invalid; block style would still parse, as other
+/// values.
 pub fn flow_yaml(values: &Map) -> SecretText {
     fn write_flow_map(out: &mut String, map: &Map) {
         out.push('{');

@@ -1,6 +1,7 @@
 //! Why a file cannot be read. Each message names the cause and the remedy, and quotes no value.
 //!
-//! Parsing and decrypting share this type, so that a caller has one error for a file, with one line number.
+//! Parsing and decrypting share this type, so that a caller has one error for a file, with one line
+//! number.
 
 use std::fmt;
 
@@ -52,8 +53,8 @@ pub struct Error {
 }
 
 impl ErrorKind {
-    /// Whether the file that gave this error may still be plain values. sops refuses some YAML that Helm takes,
-    /// such as a number for a key.
+    /// Whether the file that gave this error may still be plain values. sops refuses some YAML that
+    /// Helm takes, such as a number for a key.
     pub fn may_be_plain_values(&self) -> bool {
         !matches!(self, Self::Metadata(_) | Self::OtherFormat(_))
     }

@@ -13,7 +13,8 @@ impl Format {
     }
 }
 
-/// sops and Helm read some plain scalars differently: `yes` is a string to one and a boolean to the other.
+/// sops and Helm read some plain scalars differently: `yes` is a string to one and a boolean to the
+/// other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
     Sops,

@@ -1,7 +1,7 @@
 //! Values as a tree, the types that keep secrets from being printed, and YAML and JSON in and out.
 //!
-//! [`parse`] gives [`Node`]s, which keep order, lines and comments. A node becomes a [`Value`], which is merged as Helm
-//! merges, and [`emit`] writes it.
+//! [`parse`] gives [`Node`]s, which keep order, lines and comments. A node becomes a [`Value`],
+//! which is merged as Helm merges, and [`emit`] writes it.
 
 pub mod emit;
 mod error;

@@ -60,7 +60,8 @@ impl Scalar {
         }
     }
 
-    /// Passes on the bytes that the MAC covers. They come from the parsed value, not from its spelling.
+    /// Passes on the bytes that the MAC covers. They come from the parsed value, not from its
+    /// spelling.
     pub fn write_mac_bytes(&self, mut write: impl FnMut(&[u8])) {
         match self {
             Self::Null => {}
@@ -98,7 +99,8 @@ impl Scalar {
 /// Go's 'f' format: the shortest digits that round-trip, and no exponent.
 fn print_float(value: f64) -> String {
     let shortest = value.to_string();
-    // Between two equally near candidates `Display` rounds up. Go takes the even one, as a fixed precision does.
+    // Between two equally near candidates `Display` rounds up. Go takes the even one, as a fixed
+    // precision does.
     let decimals = shortest.split_once('.').map(|(_, decimals)| decimals.len());
     let even = decimals.map(|decimals| format!("{value:.decimals$}"));
     even.filter(|even| even.parse() == Ok(value)).unwrap_or(shortest)

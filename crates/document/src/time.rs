@@ -12,7 +12,8 @@ impl Time {
         Self::parse(text, 2).filter(|_| text.as_bytes().get(10) == Some(&b'T'))
     }
 
-    /// The forms that YAML resolves: a date, a date and time after a space, or RFC 3339 with short fields.
+    /// The forms that YAML resolves: a date, a date and time after a space, or RFC 3339 with short
+    /// fields.
     pub fn parse_yaml(text: &str) -> Option<Self> {
         Self::parse(text, 1)
     }

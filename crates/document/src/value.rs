@@ -22,7 +22,8 @@ pub enum Value {
 }
 
 impl Value {
-    /// Helm's merge: two maps merge key by key; in any other pairing the later value wins, null included.
+    /// Helm's merge: two maps merge key by key; in any other pairing the later value wins, null
+    /// included.
     pub fn merge_maps(base: &mut Map, later: Map) {
         if base.is_empty() {
             *base = later;

@@ -1,5 +1,5 @@
-//! A working copy, put together as Flux and our controller would: manifests, sources, charts and the user's keys.
-//! It prints nothing; results are returned, and messages go to a [`Console`].
+//! A working copy, put together as Flux and our controller would: manifests, sources, charts and
+//! the user's keys. It prints nothing; results are returned, and messages go to a [`Console`].
 
 // The commands.
 pub mod argocd;

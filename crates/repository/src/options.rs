@@ -25,7 +25,8 @@ pub struct WorkspaceOptions {
     pub cluster: Option<PathBuf>,
     /// Files or folders of manifests; `-` is standard input.
     pub filenames: Vec<PathBuf>,
-    /// Checkouts, by the name of their source. With `cluster`, one without a name is the root of its repository.
+    /// Checkouts, by the name of their source. With `cluster`, one without a name is the root of
+    /// its repository.
     pub sources: Vec<Named>,
     /// Charts, by the name of their HelmRelease.
     pub charts: Vec<Named>,

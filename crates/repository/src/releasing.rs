@@ -73,7 +73,8 @@ pub async fn template(options: &WorkspaceOptions, capabilities: &Capabilities) -
     slow(*console, "rendering", renderings.try_collect()).await
 }
 
-/// Installs or upgrades each release after those it depends on, and tells `done` its namespace and name.
+/// Installs or upgrades each release after those it depends on, and tells `done` its namespace and
+/// name.
 pub async fn install(options: &InstallOptions, mut done: impl FnMut(&str, Action) -> Result<()>) -> Result<()> {
     let helm = Helm::find(&options.workspace.programs.helm, None).await?;
     let installer = Installer { helm, options };

@@ -1,4 +1,5 @@
-//! Which addresses may be called. Files and tenants name addresses, so none is trusted until it is listed.
+//! Which addresses may be called. Files and tenants name addresses, so none is trusted until it is
+//! listed.
 
 use std::str::FromStr;
 
@@ -38,7 +39,8 @@ impl Endpoint {
         self.0.origin() == other.0.origin() && below.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 
-    /// Whether this is HTTPS on one of `hosts`, where a leading dot stands for any one name before it.
+    /// Whether this is HTTPS on one of `hosts`, where a leading dot stands for any one name before
+    /// it.
     pub(crate) fn is_official(&self, hosts: &[&str]) -> bool {
         let host = self.0.host_str().unwrap_or_default();
         let matches = |official: &&str| match host.strip_suffix(official) {

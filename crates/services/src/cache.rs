@@ -1,4 +1,5 @@
-//! Data keys and logins, kept briefly. Concurrent requests for one entry make one call, and failures are not kept.
+//! Data keys and logins, kept briefly. Concurrent requests for one entry make one call, and
+//! failures are not kept.
 
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};

@@ -1,4 +1,5 @@
-//! What only a controller can supply: service accounts, their tokens, and the Vault servers that are listed.
+//! What only a controller can supply: service accounts, their tokens, and the Vault servers that
+//! are listed.
 
 use std::collections::BTreeMap;
 

@@ -19,7 +19,8 @@ pub enum Ambient {
 pub struct Config {
     /// Addresses besides the providers' official hosts.
     pub allowed: Vec<Endpoint>,
-    /// The process's environment. Endpoint overrides in it always apply; credentials only as `ambient` says.
+    /// The process's environment. Endpoint overrides in it always apply; credentials only as
+    /// `ambient` says.
     pub environment: Settings,
     pub ambient: Ambient,
     /// The process acts for one person, so a file may choose among that person's AWS profiles.

@@ -1,5 +1,5 @@
-//! The one way out to a key service or secret manager: allowed addresses only, a deadline on each call, retries,
-//! back-off on throttling, and a cache that no two tenants share.
+//! The one way out to a key service or secret manager: allowed addresses only, a deadline on each
+//! call, retries, back-off on throttling, and a cache that no two tenants share.
 
 mod address;
 #[cfg(feature = "aws")]
@@ -30,7 +30,8 @@ pub use settings::Settings;
 pub use transport::http::Reply;
 pub use transport::proxy::{client_builder, proxy_for};
 
-/// Revokes the Vault tokens that this process has logged in for and no lease needs. Call it before exiting.
+/// Revokes the Vault tokens that this process has logged in for and no lease needs. Call it before
+/// exiting.
 pub async fn log_out() {
     #[cfg(feature = "vault")]
     vault::revoke_idle_tokens().await;

@@ -91,7 +91,8 @@ impl Scope {
         self.cluster.as_ref().ok_or_else(|| Error::new("there is no service account"))?.token(audience).await
     }
 
-    /// The message for a tenant who brought nothing for a service, or for a user who set none of its `variables`.
+    /// The message for a tenant who brought nothing for a service, or for a user who set none of
+    /// its `variables`.
     pub fn no_credential(&self, entry: &str, variables: &str) -> Error {
         Error::new(if self.config().single_user {
             format!("no credential; set {variables}")
@@ -102,7 +103,8 @@ impl Scope {
         })
     }
 
-    /// Passes an address that is on one of a provider's `official` hosts, or that the administrator has listed.
+    /// Passes an address that is on one of a provider's `official` hosts, or that the administrator
+    /// has listed.
     pub fn admit(&self, address: &str, official: &[&str]) -> Result<Url, Error> {
         let endpoint: Endpoint = address.parse()?;
         if endpoint.is_official(official) || self.config().allowed.iter().any(|allowed| allowed.covers(&endpoint)) {
@@ -127,7 +129,8 @@ impl Scope {
         self.admit_unless(true, self.config().environment.get(variable).unwrap_or(default), &[])
     }
 
-    /// A client that trusts the system's certificate authorities, or only those in `authority` (PEM).
+    /// A client that trusts the system's certificate authorities, or only those in `authority`
+    /// (PEM).
     pub fn client(&self, authority: Option<&str>) -> Result<Client, Error> {
         self.client_as(None, authority)
     }
@@ -145,7 +148,8 @@ impl Scope {
         self.call(&origin, || http::execute(&client, &request)).await
     }
 
-    /// Makes a call within the deadline, and again after a pause if the service throttles it or has a passing fault.
+    /// Makes a call within the deadline, and again after a pause if the service throttles it or has
+    /// a passing fault.
     pub async fn call<T, Attempt: Future<Output = Result<T, Error>>>(
         &self,
         service: &str,
@@ -168,8 +172,8 @@ impl Scope {
         CacheKey::of([&*self.namespace, kind].into_iter().chain(parts.iter().copied()))
     }
 
-    /// `credential` must tell apart any two identities that the service might treat differently, and the `Debug` form
-    /// of `entry` any two wrapped keys.
+    /// `credential` must tell apart any two identities that the service might treat differently,
+    /// and the `Debug` form of `entry` any two wrapped keys.
     pub async fn cached_data_key(
         &self,
         credential: &[&str],
@@ -184,8 +188,8 @@ impl Scope {
             .inspect_err(|error| self.note(error))
     }
 
-    /// Runs `call` with a cached token. `login` gives a token and its lifetime, of which at most half is used.
-    /// A token that the service refuses is dropped.
+    /// Runs `call` with a cached token. `login` gives a token and its lifetime, of which at most
+    /// half is used. A token that the service refuses is dropped.
     pub async fn with_login<T, Call: Future<Output = Result<T, Error>>>(
         &self,
         credential: &[&str],
@@ -194,7 +198,8 @@ impl Scope {
     ) -> Result<T, Error> {
         let key = self.cache_key("login", credential);
         let log_in = async {
-            // Callers take a status for the answer to their own request, and 404 for a missing secret.
+            // Callers take a status for the answer to their own request, and 404 for a missing
+            // secret.
             let (token, lifetime) = login.await.map_err(|mut error| {
                 error.status = None;
                 error.during("login")

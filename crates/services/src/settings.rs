@@ -21,7 +21,8 @@ impl Settings {
         Self { trusted: true, ..pairs.map(|(name, value)| (name, value.into())).collect() }
     }
 
-    /// Reads the top-level scalars of a YAML or JSON map. Numbers are refused: their spelling would be lost.
+    /// Reads the top-level scalars of a YAML or JSON map. Numbers are refused: their spelling would
+    /// be lost.
     pub fn from_document(entry: &str, text: &SecretText) -> Result<Self, Error> {
         let documents = document::parse(text.expose().as_bytes(), Format::Yaml, Dialect::Sops);
         let root = documents.ok().and_then(|documents| documents.into_iter().next());

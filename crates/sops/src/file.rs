@@ -17,8 +17,9 @@ pub struct EncryptedFile {
 }
 
 impl EncryptedFile {
-    /// Reads a file in the format that sops takes it for by its name. sops writes its binary format for any extension
-    /// that it does not know, unless it is told the format; so there the content decides.
+    /// Reads a file in the format that sops takes it for by its name. sops writes its binary format
+    /// for any extension that it does not know, unless it is told the format; so there the content
+    /// decides.
     pub fn parse_named(file: impl Into<Bytes>, name: &str) -> Result<Self, Error> {
         let file = file.into();
         let has_known_extension = [".yaml", ".yml", ".json"].iter().any(|extension| name.ends_with(extension));
@@ -66,7 +67,8 @@ impl EncryptedFile {
         &self.documents
     }
 
-    /// The values of all documents, merged as Helm merges them. Nothing is returned unless the MAC is right.
+    /// The values of all documents, merged as Helm merges them. Nothing is returned unless the MAC
+    /// is right.
     pub fn decrypt(&self, key: &DataKey) -> Result<Map, Error> {
         self.decrypt_documents(key).map(merged)
     }
@@ -102,13 +104,15 @@ impl EncryptedFile {
         if is_right(walk) { Ok(values) } else { Err(ErrorKind::MacMismatch.into()) }
     }
 
-    /// Decrypts an object that an API server has stored, and so has rewritten beyond what a MAC survives.
-    /// Each value is still bound to its path, but removed values and swaps between list items go unnoticed.
+    /// Decrypts an object that an API server has stored, and so has rewritten beyond what a MAC
+    /// survives. Each value is still bound to its path, but removed values and swaps between list
+    /// items go unnoticed.
     pub fn decrypt_stored_object_without_verifying_mac(&self, key: &DataKey) -> Result<Map, Error> {
         Ok(merged(self.walk(Some(&Cipher::new(key)), false)?.1))
     }
 
-    /// The faults that show without a key: clear or damaged values in encrypted positions, and a missing MAC.
+    /// The faults that show without a key: clear or damaged values in encrypted positions, and a
+    /// missing MAC.
     pub fn faults_without_key(&self) -> Vec<Error> {
         let mut faults = self.walk(None, false).map_or_else(|error| vec![error], |(walk, _)| walk.faults);
         if self.metadata.mac.as_deref().is_none_or(|mac| Sealed::parse(mac).is_err()) {
@@ -118,7 +122,8 @@ impl EncryptedFile {
         faults
     }
 
-    /// The file's structure, with ciphertext in place of each encrypted value. The binary format shows none.
+    /// The file's structure, with ciphertext in place of each encrypted value. The binary format
+    /// shows none.
     pub fn shape(&self) -> Result<Map, Error> {
         if self.is_binary {
             return Ok(Map::new());
@@ -133,7 +138,8 @@ impl EncryptedFile {
     }
 }
 
-/// Reads the file that the binary format holds, as Helm would. Its bytes count, which need not be UTF-8.
+/// Reads the file that the binary format holds, as Helm would. Its bytes count, which need not be
+/// UTF-8.
 fn values_inside(content: &str, key: &DataKey) -> Result<Map, Error> {
     let parsed = match Sealed::parse(content).and_then(|sealed| Cipher::new(key).open(sealed, b"data:")) {
         Ok(Some(Scalar::Text(bytes))) => document::parse_plain_values(bytes.expose()),

@@ -2,7 +2,8 @@
 
 pub use document::limits::FILE_BYTES;
 
-/// Length of a value's path. Each encrypted value authenticates its whole path, so this bounds the work.
+/// Length of a value's path. Each encrypted value authenticates its whole path, so this bounds the
+/// work.
 pub const PATH_BYTES: usize = 16 << 10;
 /// Key entries in a file, over all groups.
 pub const KEY_ENTRIES: usize = 256;

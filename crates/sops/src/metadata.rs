@@ -1,4 +1,5 @@
-//! The `sops` block. Nothing in it is authenticated, so its addresses and names are the file author's choice.
+//! The `sops` block. Nothing in it is authenticated, so its addresses and names are the file
+//! author's choice.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -136,7 +137,8 @@ fn read_groups(block: &Node) -> Result<Vec<Vec<KeyEntry>>, Error> {
     if count == 0 { Err(ErrorKind::Metadata("it lists no keys".into()).at(block.line)) } else { Ok(groups) }
 }
 
-/// Any list of entries with `enc` counts, so that a key type we do not know is named and not overlooked.
+/// Any list of entries with `enc` counts, so that a key type we do not know is named and not
+/// overlooked.
 fn read_group(group: &Node, count: &mut usize) -> Result<Vec<KeyEntry>, Error> {
     const KNOWN: [&str; 7] = ["age", "pgp", "kms", "gcp_kms", "azure_kv", "hc_vault", "barbican"];
     let mut entries = Vec::new();

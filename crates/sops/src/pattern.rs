@@ -4,7 +4,8 @@ use regex::{Regex, RegexBuilder};
 
 use crate::{ErrorKind, limits};
 
-/// One match takes up to the pattern's compiled size times the text's length, and cannot be interrupted.
+/// One match takes up to the pattern's compiled size times the text's length, and cannot be
+/// interrupted.
 const MATCH_WORK: usize = 1 << 30;
 const COMPILED_SIZES: [usize; 2] = [64 << 10, 512 << 10];
 

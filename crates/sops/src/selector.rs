@@ -6,7 +6,8 @@ use crate::pattern::{self, Pattern};
 use crate::{Error, ErrorKind};
 use document::{Entry, Node};
 
-/// Time that one walk may spend on a pattern. Matching is linear, but its factor is the file author's choice.
+/// Time that one walk may spend on a pattern. Matching is linear, but its factor is the file
+/// author's choice.
 const PATTERN_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]

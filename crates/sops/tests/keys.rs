@@ -16,7 +16,8 @@ async fn decrypt(credentials: Credentials, file: &str) -> Result<serde_json::Val
     Ok(Value::Map(file.decrypt(&key).unwrap()).expose_json())
 }
 
-/// The outcome with the key as a Secret's entry, which must also be the outcome with it as a `--key` file.
+/// The outcome with the key as a Secret's entry, which must also be the outcome with it as a
+/// `--key` file.
 async fn open(entry: &str, key: &str, file: &str) -> Result<serde_json::Value, String> {
     let mut from_file = Credentials::default();
     let as_file = match from_file.add_key_file(&key.as_bytes().into(), &no_passphrase) {

@@ -19,12 +19,13 @@ use crate::archive::{Snapshot, UNPACKED_BYTES};
 use crate::paths::Root;
 use crate::{Cause, Error, Stage};
 
-/// How long the server may be silent. After that, each [`SLOWEST_RATE`] bytes earn it another second.
+/// How long the server may be silent. After that, each [`SLOWEST_RATE`] bytes earn it another
+/// second.
 const PATIENCE: Duration = Duration::from_secs(4);
 const SLOWEST_RATE: u64 = 16 << 10;
 const CACHE_BYTES: u64 = 40 << 20;
-/// An artifact counts as this large at least. Otherwise thousands of charts that serve one release each would fill
-/// the cache.
+/// An artifact counts as this large at least. Otherwise thousands of charts that serve one release
+/// each would fill the cache.
 const LEAST_CACHED_BYTES: usize = 64 << 10;
 /// What downloads under way can keep for other releases, when the cache is full.
 const SPARE_BYTES_BESIDES: usize = 24 << 20;
@@ -35,7 +36,8 @@ const SMALL_CHART_BYTES: usize = 1 << 20;
 /// An artifact as a source's status describes it.
 #[derive(Clone, Debug)]
 pub struct Artifact {
-    /// The source's namespace. Artifacts are shared within it only, as a digest is just a claim until it is checked.
+    /// The source's namespace. Artifacts are shared within it only, as a digest is just a claim
+    /// until it is checked.
     pub namespace: String,
     pub url: String,
     pub digest: String,
@@ -153,7 +155,8 @@ impl Downloader {
         }
     }
 
-    /// Streams the artifact through `consume` and into `copy`. Nothing is returned unless the digest is right.
+    /// Streams the artifact through `consume` and into `copy`. Nothing is returned unless the
+    /// digest is right.
     async fn download<T: Send + 'static, W: Write + Send + 'static>(
         &self,
         artifact: &Artifact,
@@ -187,7 +190,8 @@ impl Downloader {
             if outcome.as_ref().is_err_and(|error| error.cause == Cause::Limit) {
                 return outcome.map(|value| (value, stream.copy));
             }
-            // A broken download or a wrong digest explains any other failure, so they are reported first.
+            // A broken download or a wrong digest explains any other failure, so they are reported
+            // first.
             while !stream.next_chunk()?.is_empty() {}
             if stream.hasher.finish() != expected {
                 return Err(Stage::Artifact.error(

@@ -6,7 +6,8 @@ use std::time::Duration;
 use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-/// A job that needs more gets all of it, and so runs alone. The limits on a file keep that one within about 350 MiB.
+/// A job that needs more gets all of it, and so runs alone. The limits on a file keep that one
+/// within about 350 MiB.
 const BUDGET_BYTES: usize = 192 << 20;
 /// A job this small never waits behind large ones. The queue limits how many there are.
 const SMALL_JOB_BYTES: usize = 1 << 20;
@@ -30,7 +31,8 @@ pub async fn share_for<'a>(files: impl IntoIterator<Item = &'a [u8]>) -> Share {
 
 /// As [`sops::compute`], for work on a file.
 pub(crate) async fn compute<T: Send + 'static>(file: &[u8], work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-    // The allocator keeps what a thread has freed for that thread, so large jobs on several would add up.
+    // The allocator keeps what a thread has freed for that thread, so large jobs on several would
+    // add up.
     static ONE_THREAD: LazyLock<Option<Runtime>> = LazyLock::new(|| {
         Builder::new_current_thread().max_blocking_threads(1).thread_keep_alive(Duration::from_secs(3600)).build().ok()
     });

@@ -1,4 +1,5 @@
-//! A failure of the pipeline, fit to show: it names the file, the cause and the remedy, and holds no value.
+//! A failure of the pipeline, fit to show: it names the file, the cause and the remedy, and holds
+//! no value.
 
 use std::fmt;
 

@@ -44,11 +44,12 @@ impl Layer {
         }
     }
 
-    /// Applies this entry as helm-controller does, before `inline` is merged over the result. Returns a warning if
-    /// that merge will undo a `targetPath`.
+    /// Applies this entry as helm-controller does, before `inline` is merged over the result.
+    /// Returns a warning if that merge will undo a `targetPath`.
     ///
-    /// For a `targetPath`, helm-controller merges the inline values in first. Its merge shares their maps and lists
-    /// with the result instead of copying them, so setting the path changes the inline values too, and wins.
+    /// For a `targetPath`, helm-controller merges the inline values in first. Its merge shares
+    /// their maps and lists with the result instead of copying them, so setting the path changes
+    /// the inline values too, and wins.
     pub fn apply_beside_inline(&self, values: &mut Map, inline: &mut Map) -> Result<Option<String>, Error> {
         let Some(path) = &self.target_path else { return self.apply(values).map(|()| None) };
         let steps = strvals::steps(path);
@@ -76,7 +77,8 @@ impl Layer {
 enum Overlap {
     /// They set nothing there.
     None,
-    /// It leads into a map or list of theirs, at this many keys from the root, which the result shares.
+    /// It leads into a map or list of theirs, at this many keys from the root, which the result
+    /// shares.
     Shared { depth: usize },
     /// It replaces a value of theirs, or grows a list of theirs, in the result only.
     Copied,

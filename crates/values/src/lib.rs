@@ -1,7 +1,7 @@
 //! From a Flux artifact to the values that Helm gets. Knows no Kubernetes type.
 //!
-//! [`artifact`] downloads, [`archive`] and [`paths`] find the listed files, [`pipeline`] decrypts and merges
-//! them, [`layers`] applies an entry of `valuesFrom`, and [`helm`] runs helm.
+//! [`artifact`] downloads, [`archive`] and [`paths`] find the listed files, [`pipeline`] decrypts
+//! and merges them, [`layers`] applies an entry of `valuesFrom`, and [`helm`] runs helm.
 
 pub mod archive;
 pub mod artifact;

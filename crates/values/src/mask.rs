@@ -1,7 +1,7 @@
 //! Removes secrets from a message that we did not write, such as one of helm's.
 //!
-//! Helm quotes values whole, cut short, escaped or encoded. So what is hidden is not each secret but every
-//! short run of the message that also occurs in one of a secret's forms.
+//! Helm quotes values whole, cut short, escaped or encoded. So what is hidden is not each secret
+//! but every short run of the message that also occurs in one of a secret's forms.
 
 use std::collections::HashMap;
 
@@ -87,7 +87,8 @@ impl Mask {
     }
 }
 
-/// A secret shorter than a run is hidden where it stands whole; a very short one only as a word of its own.
+/// A secret shorter than a run is hidden where it stands whole; a very short one only as a word of
+/// its own.
 fn hide_short(form: &[u8], message: &[u8], hidden: &mut [bool]) {
     if form.is_empty() || form.len() >= RUN {
         return;

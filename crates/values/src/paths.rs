@@ -3,13 +3,15 @@
 /// Where listed paths start.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Root {
-    /// A chart. One from Git or a Bucket has a `folder` in its source, and paths may also start with that.
+    /// A chart. One from Git or a Bucket has a `folder` in its source, and paths may also start
+    /// with that.
     Chart { folder: Option<String> },
     /// The source that `valuesFilesSourceRef` names.
     Source,
 }
 
-/// Drops `.` and empty segments. `None` if the path is absolute, climbs with `..`, or names nothing.
+/// Drops `.` and empty segments. `None` if the path is absolute, climbs with `..`, or names
+/// nothing.
 pub fn normalize(path: &str) -> Option<String> {
     let segments: Vec<&str> = path.split('/').filter(|segment| !matches!(*segment, "" | ".")).collect();
     let is_inside = !path.starts_with('/') && !segments.contains(&"..") && !path.contains('\0');

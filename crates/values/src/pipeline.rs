@@ -29,7 +29,8 @@ impl ValuesFile {
         EncryptedFile::parse_named(self.content.clone(), &self.name)
     }
 
-    /// Reads a file that has no `sops` block. Ciphertext in it would be deployed as it is, so it is refused.
+    /// Reads a file that has no `sops` block. Ciphertext in it would be deployed as it is, so it is
+    /// refused.
     pub fn parse_plain(&self) -> Result<Map, Error> {
         let values = document::parse_plain_values(&self.content).map_err(|error| self.error(error))?;
         self.refuse_manifest(&values)?;
@@ -40,7 +41,8 @@ impl ValuesFile {
         Ok(values)
     }
 
-    /// Decrypts what [`Self::parse_encrypted`] gave, and refuses content that is not meant as values.
+    /// Decrypts what [`Self::parse_encrypted`] gave, and refuses content that is not meant as
+    /// values.
     pub fn decrypt(&self, encrypted: &EncryptedFile, key: &DataKey) -> Result<Map, Error> {
         let mut merged = Map::new();
         for document in encrypted.decrypt_documents(key).map_err(|error| self.error(error))? {
@@ -55,7 +57,8 @@ impl ValuesFile {
         Ok(merged)
     }
 
-    /// As values, a Secret's manifest sets nothing that a chart reads, and the chart would run on its defaults.
+    /// As values, a Secret's manifest sets nothing that a chart reads, and the chart would run on
+    /// its defaults.
     pub fn refuse_manifest(&self, document: &Map) -> Result<(), Error> {
         let text = |key: &str| document.get(key).and_then(Value::expose_str);
         let is_object = text("apiVersion").is_some() && document.get("metadata").and_then(Value::as_map).is_some();

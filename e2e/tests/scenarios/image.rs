@@ -45,7 +45,8 @@ fn each_layer_is_a_whole_tar_file() {
 
 fn the_programs_start_on_the_oldest_x86_64() {
     let root = unpack("full").join("rootfs");
-    // qemu-user is linked dynamically, so it runs outside the image, and the image's loader is told where its files are.
+    // qemu-user is linked dynamically, so it runs outside the image, and the image's loader is told
+    // where its files are.
     let libc = files_under(&root).into_iter().map(|(name, _)| root.join(name)).find(|file| file.ends_with("libc.so.6"));
     let libraries = libc.unwrap().with_file_name("");
     let emulator = || {

@@ -29,7 +29,8 @@ struct State {
     limit_hit: Cell<Option<ErrorKind>>,
 }
 
-/// serde_json reads byte by byte and tells a visitor no position, so lines are counted on the way in.
+/// serde_json reads byte by byte and tells a visitor no position, so lines are counted on the way
+/// in.
 struct LineCounter<'a> {
     rest: &'a [u8],
     line: &'a Cell<u32>,

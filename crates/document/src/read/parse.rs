@@ -33,12 +33,14 @@ pub fn parse_encrypted(file: &Bytes, format: Format) -> Result<Vec<Node>, Error>
     }
 }
 
-/// Any two branches that edit a SOPS file conflict at its MAC, so this is the commonest cause of bad syntax.
+/// Any two branches that edit a SOPS file conflict at its MAC, so this is the commonest cause of
+/// bad syntax.
 fn merge_conflict(text: &str) -> Option<Error> {
     Some(ErrorKind::MergeConflict.at(text.lines().position(|line| line.starts_with("<<<<<<< "))? as u32 + 1))
 }
 
-/// Reads a plaintext values file as `helm -f` does: YAML whatever its name, documents merged in order.
+/// Reads a plaintext values file as `helm -f` does: YAML whatever its name, documents merged in
+/// order.
 pub fn parse_plain_values(bytes: &[u8]) -> Result<Map, Error> {
     let mut text = file_text(bytes)?;
     // Helm ends the last line, which shows in a block scalar.
@@ -52,7 +54,8 @@ pub fn parse_plain_values(bytes: &[u8]) -> Result<Map, Error> {
     Ok(merged)
 }
 
-/// Reads plaintext values as Flux does in `valuesFiles` and `valuesFrom`: documents after the first are ignored.
+/// Reads plaintext values as Flux does in `valuesFiles` and `valuesFrom`: documents after the first
+/// are ignored.
 pub fn parse_first_document(bytes: &[u8]) -> Result<Map, Error> {
     let documents = parse(bytes, Format::Yaml, Dialect::Helm)?;
     documents.first().map_or(Ok(Map::new()), Node::to_map)

@@ -238,7 +238,8 @@ impl Builder<'_> {
         let Some(parent) = self.open.last_mut() else { return };
         let mut comments = Box::default();
         if !(self.comments.is_empty() && self.comments_after_dash.is_empty()) {
-            // A comment indented deeper than this entry ends the previous sibling, and applies to nothing.
+            // A comment indented deeper than this entry ends the previous sibling, and applies to
+            // nothing.
             let above =
                 self.comments.drain(..).filter(|(column, _)| parent.entries.is_empty() || *column <= parent.column);
             let after_dash = if takes_after_dash { std::mem::take(&mut self.comments_after_dash) } else { Vec::new() };
@@ -262,7 +263,8 @@ impl Builder<'_> {
         // Comments take memory like nodes do.
         self.charge(Weight { nodes: 1, ..Weight::default() })?;
         let is_inline = placement == Placement::Right;
-        // The comment after a block scalar's `|` arrives after the scalar, and so has an earlier line.
+        // The comment after a block scalar's `|` arrives after the scalar, and so has an earlier
+        // line.
         let follows_node = is_inline && span.start.line() <= self.last_node_line;
         match self.open.last_mut().and_then(|parent| parent.entries.last_mut()) {
             Some(entry) if follows_node => {

@@ -1,5 +1,6 @@
-//! What Argo CD tells a plugin. Parameters come from whoever may edit the Application, and are checked as such.
-//! Nothing is taken from `ARGOCD_ENV_*`, so an Application cannot change the sidecar's settings.
+//! What Argo CD tells a plugin. Parameters come from whoever may edit the Application, and are
+//! checked as such. Nothing is taken from `ARGOCD_ENV_*`, so an Application cannot change the
+//! sidecar's settings.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -75,7 +76,8 @@ pub enum Layout {
 }
 
 impl Layout {
-    /// As in Argo CD, a kustomization goes before a chart, unless the Application asks for the chart.
+    /// As in Argo CD, a kustomization goes before a chart, unless the Application asks for the
+    /// chart.
     pub fn detect(parameters: &Parameters) -> Self {
         let has_chart = Path::new("Chart.yaml").exists();
         if has_chart && parameters.are_for_a_chart() {
@@ -140,7 +142,8 @@ pub struct Repository {
 impl Repository {
     pub fn locate() -> Result<Self> {
         let here = std::env::current_dir()?.canonicalize()?;
-        // With --plugin-use-manifest-generate-paths the copy starts further down than ARGOCD_APP_SOURCE_PATH does.
+        // With --plugin-use-manifest-generate-paths the copy starts further down than
+        // ARGOCD_APP_SOURCE_PATH does.
         let is_copy = |folder: &&Path| folder.parent().is_some_and(|parent| parent.ends_with(COPIES_FOLDER));
         if let Some(root) = here.ancestors().filter(is_copy).last() {
             return Ok(Self { root: root.to_owned(), folder: here.strip_prefix(root)?.to_string_lossy().into_owned() });
@@ -158,7 +161,8 @@ impl Repository {
         Ok(Self { root, folder: String::new() })
     }
 
-    /// A file by its path from the application's folder. Links are followed only within the repository.
+    /// A file by its path from the application's folder. Links are followed only within the
+    /// repository.
     pub fn read(&self, path: &Path) -> Result<ValuesFile> {
         ensure!(path.is_relative(), outside(path));
         self.read_inside(path)

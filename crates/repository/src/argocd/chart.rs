@@ -78,7 +78,8 @@ pub(super) fn read_chart(repository: &Repository) -> Result<Chart> {
     Ok(Chart::from_checkout(&checkout, &repository.folder)?)
 }
 
-/// helm gets an empty home, so no Application pulls with a login that is the sidecar's or another's.
+/// helm gets an empty home, so no Application pulls with a login that is the sidecar's or
+/// another's.
 pub(super) fn fetch_dependency(dependency: &Dependency, helm: &Path) -> Result<Chart> {
     let home = tempfile::tempdir()?;
     let folder = tempfile::tempdir()?;

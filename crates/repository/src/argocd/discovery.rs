@@ -1,5 +1,6 @@
-//! `argocd discover`. Argo CD asks plugins before its own tools, so a guess would break other people's Applications.
-//! Only the marks of argocd-vault-plugin count: its placeholders and its annotations.
+//! `argocd discover`. Argo CD asks plugins before its own tools, so a guess would break other
+//! people's Applications. Only the marks of argocd-vault-plugin count: its placeholders and its
+//! annotations.
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -39,7 +40,8 @@ pub fn discover(helm: &Path, kustomizing: Kustomizing) -> Result<bool> {
     let repository = Repository::locate()?;
     // Parameters that we do not know are another plugin's.
     let Ok(parameters) = Parameters::from_environment() else { return Ok(false) };
-    // Argo CD's own helm or kustomize may build what we cannot, and would then deploy the placeholders.
+    // Argo CD's own helm or kustomize may build what we cannot, and would then deploy the
+    // placeholders.
     let anywhere_below = || files_have_marks(&repository, true);
     match Layout::detect(&parameters) {
         Layout::Folder => files_have_marks(&repository, parameters.recurse == Some(true)),

@@ -1,4 +1,5 @@
-//! The manifests of an application that is a plain folder. Files are chosen as Argo CD chooses them.
+//! The manifests of an application that is a plain folder. Files are chosen as Argo CD chooses
+//! them.
 
 use std::path::{Path, PathBuf};
 
@@ -60,8 +61,8 @@ pub(super) fn read_manifests(repository: &Repository, paths: &[PathBuf]) -> Resu
 
 /// The manifests of the application in the current folder. `recurse` is its parameter of that name.
 pub(super) fn read_folder(repository: &Repository, recurse: Option<bool>) -> Result<Vec<ValuesFile>> {
-    // Argo CD leaves subfolders out, and argocd-vault-plugin deploys them. A wrong guess would prune
-    // objects, or deploy some that nobody asked for.
+    // Argo CD leaves subfolders out, and argocd-vault-plugin deploys them. A wrong guess would
+    // prune objects, or deploy some that nobody asked for.
     if recurse.is_none()
         && let Some(name) = first_manifest_in_subfolder(repository)?
     {

@@ -1,5 +1,5 @@
-//! `argocd generate`. Nothing is returned until everything has worked: Argo CD takes empty or partial output
-//! with exit status 0 for the truth, and prunes the rest.
+//! `argocd generate`. Nothing is returned until everything has worked: Argo CD takes empty or
+//! partial output with exit status 0 for the truth, and prunes the rest.
 
 use std::path::Path;
 
@@ -48,13 +48,15 @@ pub async fn generate(
     require_objects(rendered)
 }
 
-/// As `argocd-vault-plugin generate`: the manifests of a file, of a folder, or of standard input for `-`.
+/// As `argocd-vault-plugin generate`: the manifests of a file, of a folder, or of standard input
+/// for `-`.
 pub async fn generate_from(path: &Path, keys: &KeyOptions, console: &dyn Console) -> Result<SecretBytes> {
     let keys = Keys::load(keys, Reach::Unattended)?;
     let files = if path == Path::new("-") {
         vec![manifests::read_values_file(path)?]
     } else {
-        // The path is the administrator's, and so may be anywhere. What it holds may not lead elsewhere.
+        // The path is the administrator's, and so may be anywhere. What it holds may not lead
+        // elsewhere.
         let repository = if path.is_absolute() { Repository::at(path)? } else { Repository::locate()? };
         let paths = if path.is_dir() { candidates(path, true)? } else { vec![path.to_owned()] };
         read_manifests(&repository, &paths)?

@@ -34,7 +34,8 @@ pub(super) async fn resolve_manifests(
 ) -> Result<SecretBytes> {
     let mut rendered = Vec::new();
     for file in files {
-        // As in Argo CD's own directory applications, YAML that is no Kubernetes object is passed over.
+        // As in Argo CD's own directory applications, YAML that is no Kubernetes object is passed
+        // over.
         for manifest in manifests::parse(file)?
             .iter()
             .filter(|manifest| manifest.fields.contains_key("apiVersion") || manifest.fields.contains_key("kind"))

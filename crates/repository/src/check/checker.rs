@@ -193,7 +193,8 @@ impl Checker<'_> {
         })
     }
 
-    /// `has_ciphertext` says that ciphertext has been reported, which rendering would only find again.
+    /// `has_ciphertext` says that ciphertext has been reported, which rendering would only find
+    /// again.
     async fn check_files(&mut self, release: &Release, mut chart: Option<LocalChart>, has_ciphertext: bool) {
         let manifest = &release.manifest;
         if chart.is_none() && release.object.spec.values_files_source_ref.is_none() {

@@ -1,4 +1,5 @@
-//! HelmReleases that are not yet what Flux would apply: those that still have variables, and, when manifests are given with `-f`, patches and the releases that they patch.
+//! HelmReleases that are not yet what Flux would apply: those that still have variables, and, when
+//! manifests are given with `-f`, patches and the releases that they patch.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -46,12 +47,14 @@ fn may_have_variables(manifest: &Manifest) -> bool {
     manifest.origin.as_ref().is_none_or(|origin| !origin.unresolved.is_empty())
 }
 
-/// Whether the inline values still have variables, so that a chart's schema could reject them wrongly.
+/// Whether the inline values still have variables, so that a chart's schema could reject them
+/// wrongly.
 pub(super) fn has_open_values(manifest: &Manifest) -> bool {
     may_have_variables(manifest) && manifest.value(&["spec", "values"]).is_some_and(has_variable)
 }
 
-/// The manifest without the fields that have a variable. The error names one that the check cannot do without.
+/// The manifest without the fields that have a variable. The error names one that the check cannot
+/// do without.
 pub(super) fn without_variables(manifest: &Manifest) -> Result<Manifest, &'static str> {
     let mut finished = manifest.clone();
     if !may_have_variables(manifest) {

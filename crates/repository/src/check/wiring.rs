@@ -1,4 +1,5 @@
-//! How a HelmRelease with our fields is tied to Flux: its API version, its sources and its Kustomization.
+//! How a HelmRelease with our fields is tied to Flux: its API version, its sources and its
+//! Kustomization.
 
 use std::path::Path;
 
@@ -73,14 +74,15 @@ fn exists(workspace: &Workspace, source: &ObjectId) -> bool {
         || pick_named(&workspace.options.sources, &source.namespace, &source.name).is_some()
 }
 
-/// Without a kustomization.yaml, kustomize-controller applies every YAML file in and under a folder. With `--cluster`,
-/// the build finds that out.
+/// Without a kustomization.yaml, kustomize-controller applies every YAML file in and under a
+/// folder. With `--cluster`, the build finds that out.
 pub(super) fn is_taken_for_manifest(file: &ValuesFile, release: &Manifest) -> bool {
     let Ok(file) = Path::new(&file.name).canonicalize() else { return false };
     let Ok(manifest) = Path::new(&release.file.name).canonicalize() else { return false };
     let Some(folder) = manifest.parent() else { return false };
     let is_yaml = file.extension().is_some_and(|extension| extension == "yaml" || extension == "yml");
-    // A chart beside a manifest is not laid out for a Kustomization, or is left out in some other way.
+    // A chart beside a manifest is not laid out for a Kustomization, or is left out in some other
+    // way.
     let is_in_chart =
         file.ancestors().take_while(|inner| *inner != folder).any(|inner| inner.join("Chart.yaml").exists());
     let is_among_manifests = file.starts_with(folder) && !is_in_chart;

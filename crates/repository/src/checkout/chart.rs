@@ -96,7 +96,8 @@ impl Chart {
         Ok(chart)
     }
 
-    /// Flux packages `file://` dependencies itself. It downloads the others, which `helm dependency build` does here.
+    /// Flux packages `file://` dependencies itself. It downloads the others, which
+    /// `helm dependency build` does here.
     fn add_local_dependencies(&mut self, checkout: &Checkout, folder: &str, depth: usize) -> Result<(), Error> {
         let fields = parse_plain_values(self.file("Chart.yaml").unwrap_or_default());
         let fields = fields.map_err(|error| Error::from_sops(Stage::Artifact, "Chart.yaml", error))?;
@@ -169,7 +170,8 @@ impl Chart {
         self.files.get(&normalize(path)?).map(Vec::as_slice)
     }
 
-    /// Applies `valuesFiles`: their merge takes the place of values.yaml. Flux reads one document of each.
+    /// Applies `valuesFiles`: their merge takes the place of values.yaml. Flux reads one document
+    /// of each.
     pub fn replace_defaults(&mut self, files: &[ValuesFile]) -> Result<(), Error> {
         let merged = merge_values_files(files)?;
         self.files.insert("values.yaml".into(), emit::yaml(&merged).expose().as_bytes().to_vec());

@@ -19,7 +19,8 @@ pub(super) struct SourceIgnore {
 }
 
 impl SourceIgnore {
-    /// `files` holds the folder and text of each `.sourceignore`, outer ones first, then the source's `ignore`.
+    /// `files` holds the folder and text of each `.sourceignore`, outer ones first, then the
+    /// source's `ignore`.
     pub(super) fn new(files: &[(String, String)]) -> Self {
         let own = files.iter().flat_map(|(folder, text)| text.lines().map(move |line| (folder.as_str(), line)));
         let own: Vec<_> = own.filter(|(_, line)| !line.trim().is_empty() && !line.starts_with('#')).collect();

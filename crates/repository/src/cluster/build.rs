@@ -79,8 +79,9 @@ impl Job {
         for (name, localized) in &survey.localized {
             self.mirror.replace(name, localized)?;
         }
-        // Most of a build's time goes to loading the schemas of Kubernetes' own kinds, which only tell how to merge the lists
-        // of objects that we do not read. Without them a later patch can miss its target, so a failure is tried again.
+        // Most of a build's time goes to loading the schemas of Kubernetes' own kinds, which only
+        // tell how to merge the lists of objects that we do not read. Without them a later patch
+        // can miss its target, so a failure is tried again.
         if !survey.has_own_schema {
             let twin = self.mirror.twin_of(&self.folder)?;
             let quick = self.mirror.without_schemas(&fields);

@@ -1,4 +1,5 @@
-//! What kustomize would read from a folder: its kustomization, or the one that Flux generates, and all that it names.
+//! What kustomize would read from a folder: its kustomization, or the one that Flux generates, and
+//! all that it names.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -62,7 +63,8 @@ impl<'a> Survey<'a> {
         if kustomization_name(self.checkout, folder).is_some() {
             return Ok(Map::new());
         }
-        // As Flux does, list each YAML file, and each subfolder that has a kustomization in place of its files.
+        // As Flux does, list each YAML file, and each subfolder that has a kustomization in place
+        // of its files.
         let mut resources = BTreeSet::new();
         for name in self.checkout.names_under(folder) {
             let start = if folder.is_empty() { 0 } else { folder.len() + 1 };
@@ -81,7 +83,8 @@ impl<'a> Survey<'a> {
         Ok(Map::from([("resources".to_owned(), Value::List(resources))]))
     }
 
-    /// Flux's build fails at a file that is no manifest. We report that file, and still build the others.
+    /// Flux's build fails at a file that is no manifest. We report that file, and still build the
+    /// others.
     fn is_manifest(&mut self, name: &str) -> Result<bool, values::Error> {
         let file = read(self.checkout, name)?;
         let (code, error) = match manifests::parse(&file) {

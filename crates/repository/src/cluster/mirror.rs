@@ -1,4 +1,5 @@
-//! An artifact as a temporary tree of links, so that kustomize sees what Flux would, and nothing is copied.
+//! An artifact as a temporary tree of links, so that kustomize sees what Flux would, and nothing is
+//! copied.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -49,7 +50,8 @@ impl Mirror {
         Ok(fs::write(self.root.join(name), document::emit::yaml(content).expose())?)
     }
 
-    /// A folder beside this one, with all that it holds but its kustomization. Relative paths lead to the same files.
+    /// A folder beside this one, with all that it holds but its kustomization. Relative paths lead
+    /// to the same files.
     pub fn twin_of(&self, folder: &str) -> Result<TempDir> {
         let original = self.root.join(folder);
         let twin =

@@ -1,4 +1,5 @@
-//! From kustomize's output to manifests that have their variables substituted and know where they come from.
+//! From kustomize's output to manifests that have their variables substituted and know where they
+//! come from.
 
 use std::collections::HashMap;
 use std::rc::Rc;

@@ -11,7 +11,8 @@ pub(super) fn is_kustomization(manifest: &Manifest) -> bool {
     manifest.is_flux("kustomize", "Kustomization")
 }
 
-/// The folder that a Kustomization applies, from its source's root. `None` if the path leaves the source.
+/// The folder that a Kustomization applies, from its source's root. `None` if the path leaves the
+/// source.
 pub(super) fn folder_of(kustomization: &Manifest) -> Option<String> {
     join("", kustomization.text(&["spec", "path"]).unwrap_or_default())
 }
@@ -20,7 +21,8 @@ pub(super) fn source_of(kustomization: &Manifest, inventory: &Inventory) -> Opti
     inventory.referent_at(kustomization, &["spec", "sourceRef"])
 }
 
-/// `top` has the objects of the cluster's folder, and `bootstrap` is the Kustomization among them that applies it.
+/// `top` has the objects of the cluster's folder, and `bootstrap` is the Kustomization among them
+/// that applies it.
 pub(super) fn own_sources(top: &Inventory, bootstrap: Option<&Manifest>, checkout: &Checkout) -> HashSet<ObjectId> {
     let mut own = HashSet::from_iter(bootstrap.and_then(|kustomization| source_of(kustomization, top)));
     // `flux bootstrap` and Flux Operator create this one.

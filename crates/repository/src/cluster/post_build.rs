@@ -22,7 +22,8 @@ pub(super) async fn variables(kustomization: &Manifest, inventory: &Inventory, k
             continue;
         };
         let Ok(entries) = read_entries(object, keyring).await else {
-            // The object cannot be decrypted, but its entries still override those of earlier objects.
+            // The object cannot be decrypted, but its entries still override those of earlier
+            // objects.
             for name in object.entry_names() {
                 variables.values.remove(name);
             }

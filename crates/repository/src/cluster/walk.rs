@@ -45,7 +45,8 @@ struct Pending {
     ancestors: Vec<ObjectId>,
 }
 
-/// Adds all that Flux would apply from `cluster` to `inventory`. Returns what could not be built, or is not at hand.
+/// Adds all that Flux would apply from `cluster` to `inventory`. Returns what could not be built,
+/// or is not at hand.
 pub async fn walk(
     cluster: &Path,
     options: &WorkspaceOptions,
@@ -97,7 +98,8 @@ impl Walk<'_> {
             self.add(built, &[]);
             return Ok(());
         };
-        // The fields of that Kustomization and of its source apply to the folder too, so it is built again.
+        // The fields of that Kustomization and of its source apply to the folder too, so it is
+        // built again.
         self.seen.insert(top.id_of(bootstrap));
         let variables = variables(bootstrap, &top, self.keyring).await;
         let source = source_of(bootstrap, &top).context("the cluster's Kustomization has no sourceRef")?;
@@ -129,7 +131,8 @@ impl Walk<'_> {
         self.inventory.extend(built.manifests);
     }
 
-    /// Builds the pending Kustomizations whose source and variables are at hand. If there are none, it builds one with what there is.
+    /// Builds the pending Kustomizations whose source and variables are at hand. If there are none,
+    /// it builds one with what there is.
     async fn build_next(&mut self) -> Result<()> {
         if let Some(own) = &mut self.sources.own {
             own.extend(twins(own, self.inventory));

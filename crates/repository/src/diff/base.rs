@@ -20,7 +20,8 @@ pub(super) struct Base {
 }
 
 impl Base {
-    /// Checks `revision` out into a temporary folder, and loads the workspace from there. Paths outside the repository stay as they are.
+    /// Checks `revision` out into a temporary folder, and loads the workspace from there. Paths
+    /// outside the repository stay as they are.
     pub async fn of(current: &Workspace, revision: &str, keys: &Keys) -> Result<Self> {
         let options = &current.options;
         let first = match options.sources.first() {

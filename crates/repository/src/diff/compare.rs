@@ -74,12 +74,14 @@ async fn compare_all(
     }
     let mut by_release = BTreeMap::new();
     for id in labels {
-        // The release is looked up among all, since on one side it may get its secrets without our fields.
+        // The release is looked up among all, since on one side it may get its secrets without our
+        // fields.
         let after = current.inventory.find(&id).map(|manifest| State::read(current, manifest)).transpose()?;
         let at_base = base.workspace.inventory.find(&id).map(|manifest| State::read(&base.workspace, manifest));
         let before = match at_base.transpose() {
             Ok(before) => before,
-            // Those manifests describe the working copy, so at the base what they list may not exist yet.
+            // Those manifests describe the working copy, so at the base what they list may not
+            // exist yet.
             Err(_) if options.workspace.reads_standard_input() => None,
             Err(error) => return Err(comparison.at_base(error)),
         };

@@ -51,14 +51,16 @@ impl<'a> State<'a> {
         Ok(self.workspace.read_release(&self.release.manifest.decrypted(&keys.keyring).await?)?)
     }
 
-    /// `valuesFiles`, our files, `valuesFrom` and `values`, with the entries of `valuesFrom` that are not at hand.
+    /// `valuesFiles`, our files, `valuesFrom` and `values`, with the entries of `valuesFrom` that
+    /// are not at hand.
     pub async fn values(&self, keys: &Keys, placeholders: Placeholders) -> Result<(Map, Vec<values::Error>)> {
         let merged =
             self.workspace.merge(&self.decrypted_release(keys).await?, &self.listed, keys, placeholders).await?;
         Ok((self.over_defaults(merged.values), merged.missing))
     }
 
-    /// As [`Self::values`], with ciphertext in place of each secret. sops keeps the ciphertext of a value that has not changed.
+    /// As [`Self::values`], with ciphertext in place of each secret. sops keeps the ciphertext of a
+    /// value that has not changed.
     pub fn sealed_values(&self) -> Result<Map> {
         let mut from_files = Map::new();
         for file in self.listed.encrypted.iter().chain(&self.listed.referencing) {

@@ -8,7 +8,8 @@ use document::SecretBytes;
 use sops::keys::{Cost, KeyError, KeyService};
 use sops::{KeyEntry, Wrapping};
 
-/// The user's GnuPG key ring, smart cards included. Only the wrapped data key is handed to the program.
+/// The user's GnuPG key ring, smart cards included. Only the wrapped data key is handed to the
+/// program.
 pub(super) struct GnuPg(pub String);
 
 #[async_trait]

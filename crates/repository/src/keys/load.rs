@@ -55,7 +55,8 @@ impl Keys {
         let config = Config {
             allowed: options.allowed_endpoints.clone(),
             environment: environment.clone(),
-            // Someone who names a key does not expect us to go looking for a cloud's metadata service.
+            // Someone who names a key does not expect us to go looking for a cloud's metadata
+            // service.
             ambient: if options.files.is_empty() { Ambient::Everything } else { Ambient::Environment },
             single_user: reach != Reach::Unattended,
             ..Config::default()
@@ -79,7 +80,8 @@ impl Keys {
         Ok(Self { keyring, scope })
     }
 
-    /// A resolver that uses the `AVP_*` variables. If there are none, it uses the settings of a manifest, which get no more trust than in a cluster.
+    /// A resolver that uses the `AVP_*` variables. If there are none, it uses the settings of a
+    /// manifest, which get no more trust than in a cluster.
     pub fn resolver(&self, from_manifest: Option<Settings>) -> Resolver {
         let environment = &self.scope.config().environment;
         let settings = match from_manifest {

@@ -60,8 +60,8 @@ pub fn metadata_of(file: &sops::EncryptedFile) -> Value {
     block.unwrap_or(Value::Null)
 }
 
-/// The recipients by each `.sops.yaml` above a file that has a rule for it, nearest first. Which of them sops takes
-/// depends on the folder that it is run in.
+/// The recipients by each `.sops.yaml` above a file that has a rule for it, nearest first. Which of
+/// them sops takes depends on the folder that it is run in.
 pub fn by_rules(file: &Path) -> Vec<(PathBuf, Recipients)> {
     let Ok(file) = file.canonicalize() else { return Vec::new() };
     let mut found = Vec::new();

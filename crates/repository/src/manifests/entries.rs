@@ -1,4 +1,5 @@
-//! The entries of a Secret or ConfigMap, as they are once a Kustomization has decrypted and applied it.
+//! The entries of a Secret or ConfigMap, as they are once a Kustomization has decrypted and applied
+//! it.
 
 use std::collections::BTreeMap;
 

@@ -10,7 +10,8 @@ use super::manifest::{Manifest, parse};
 
 pub const STANDARD_INPUT: &str = "<stdin>";
 
-/// Reads a file, or standard input for `-`. It stops one byte past the size limit, so that the parser refuses the file and names the limit.
+/// Reads a file, or standard input for `-`. It stops one byte past the size limit, so that the
+/// parser refuses the file and names the limit.
 pub fn read_values_file(path: &Path) -> Result<ValuesFile> {
     let is_standard_input = path == Path::new("-");
     let name = if is_standard_input { STANDARD_INPUT.to_owned() } else { path.display().to_string() };

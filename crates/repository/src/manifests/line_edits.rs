@@ -31,13 +31,15 @@ impl<'a> Lines<'a> {
         self.0.get(number as usize - 1).map_or("", |line| line.trim_start_matches('\u{feff}'))
     }
 
-    /// The indentation of a line that starts with this text, as a key or an item does in block style.
+    /// The indentation of a line that starts with this text, as a key or an item does in block
+    /// style.
     pub fn indent_if_starts_with(&self, number: u32, start: &str) -> Option<usize> {
         let line = self.get(number);
         line.trim_start().starts_with(start).then(|| indent_of(line))
     }
 
-    /// The numbers of the lines of a key or an item that starts at `first`, less comments and empty lines.
+    /// The numbers of the lines of a key or an item that starts at `first`, less comments and empty
+    /// lines.
     pub fn block(&self, first: u32) -> Vec<u32> {
         let indent = indent_of(self.get(first));
         let is_key = !self.get(first).trim_start().starts_with('-');

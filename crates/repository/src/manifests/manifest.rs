@@ -14,7 +14,8 @@ use values::pipeline::ValuesFile;
 use super::origin::{Origin, Place, descend};
 use super::variables::Variables;
 
-/// With the value `disabled`, as a label or an annotation, it keeps variables from being substituted.
+/// With the value `disabled`, as a label or an annotation, it keeps variables from being
+/// substituted.
 const SUBSTITUTE_MARK: &str = "kustomize.toolkit.fluxcd.io/substitute";
 
 #[derive(Clone)]
@@ -110,7 +111,8 @@ impl Manifest {
         ["valuesFilesEncrypted", "valuesReferences"].iter().any(|field| self.value(&["spec", field]).is_some())
     }
 
-    /// Where the user has written a field, or as much of its path as is there. A number stands for a list's item.
+    /// Where the user has written a field, or as much of its path as is there. A number stands for
+    /// a list's item.
     pub(crate) fn place_of(&self, path: &[&str]) -> Place {
         match &self.origin {
             Some(origin) => origin.place_of(&self.node, path),
@@ -205,7 +207,8 @@ impl Manifest {
         Ok(Self { fields: fields.context("the file's documents cannot be told apart")?, ..self.clone() })
     }
 
-    /// Decrypts without checking the MAC: kustomize rewrites a manifest beyond what a MAC survives, so kustomize-controller does not check it either.
+    /// Decrypts without checking the MAC: kustomize rewrites a manifest beyond what a MAC survives,
+    /// so kustomize-controller does not check it either.
     pub(crate) async fn decrypted_as_flux_does(&self, keyring: &Keyring) -> Result<Self> {
         if !self.is_encrypted() || !self.is_decrypted_by_flux() {
             return Ok(self.clone());

@@ -113,7 +113,8 @@ fn name_of(node: &Node) -> Option<&str> {
     node.get("metadata")?.get("name")?.expose_str()
 }
 
-/// The node at a path, and its line. A number stands for a list's item. If the path is not there, the error is the line of the deepest part that is.
+/// The node at a path, and its line. A number stands for a list's item. If the path is not there,
+/// the error is the line of the deepest part that is.
 pub fn descend<'a>(root: &'a Node, path: &[&str]) -> Result<(&'a Node, u32), u32> {
     path.iter().try_fold((root, root.line), |(node, line), step| {
         let entry = node.entries().iter().find(|entry| &*entry.key == *step).map(|entry| (&entry.value, entry.line));

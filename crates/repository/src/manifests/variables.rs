@@ -11,14 +11,16 @@ pub struct Variables {
     pub values: BTreeMap<String, SecretText>,
     /// The names of those that come from a Secret.
     pub secret: BTreeSet<String>,
-    /// An object of `substituteFrom` is not at hand, so a variable that we lack may be set all the same.
+    /// An object of `substituteFrom` is not at hand, so a variable that we lack may be set all the
+    /// same.
     pub is_incomplete: bool,
 }
 
 #[derive(Default)]
 pub struct Substituted {
     pub text: String,
-    /// Variables with no value and no default. If the variables are incomplete, these were left as they are written.
+    /// Variables with no value and no default. If the variables are incomplete, these were left as
+    /// they are written.
     pub unset: BTreeSet<String>,
 }
 

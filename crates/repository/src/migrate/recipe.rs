@@ -142,7 +142,8 @@ fn generator_of(secret: &Manifest, entry: &ValuesFrom, artifact: &Artifact) -> R
     let folder = name.rsplit_once('/').map_or("", |(folder, _)| folder);
     let (_, kustomization) =
         kustomization_in(checkout, folder)?.context("its generator is not in a kustomization.yaml")?;
-    // kustomize appends a hash of ten characters with no vowel. Only its own build can know such a name.
+    // kustomize appends a hash of ten characters with no vowel. Only its own build can know such a
+    // name.
     let hashed =
         entry.name.rsplit_once('-').filter(|(_, hash)| hash.len() == 10 && !hash.contains(['a', 'e', 'i', 'o', 'u']));
     let (unhashed, _) =
@@ -208,7 +209,8 @@ fn our_fields(release: &Release, source: &ObjectId, key_secret: &ObjectId, gener
     lines
 }
 
-/// Our entry takes the place of the generated Secrets' entries, and our fields go before `valuesFrom`.
+/// Our entry takes the place of the generated Secrets' entries, and our fields go before
+/// `valuesFrom`.
 fn edit_release(path: &Path, line: u32, indices: &[usize], our_secret: &str, fields: &[String]) -> Result<Edits> {
     let text = read_text(path)?;
     let lines = Lines::new(&text);

@@ -1,4 +1,5 @@
-//! `postRenderers` and `commonMetadata`. helm calls this program back for them, and the real kustomize applies them.
+//! `postRenderers` and `commonMetadata`. helm calls this program back for them, and the real
+//! kustomize applies them.
 
 use std::ffi::OsString;
 use std::fs::Permissions;

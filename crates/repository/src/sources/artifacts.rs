@@ -122,7 +122,8 @@ impl Sources {
         artifact
     }
 
-    /// An ExternalArtifact that an ArtifactGenerator copies together. One that merges or extracts is not at hand.
+    /// An ExternalArtifact that an ArtifactGenerator copies together. One that merges or extracts
+    /// is not at hand.
     fn generate(&self, id: &ObjectId, inventory: &Inventory) -> Result<Option<Rc<Artifact>>> {
         let recipe = Recipe::Generated(id.clone());
         if let Some(known) = self.opened.borrow().get(&recipe) {

@@ -1,5 +1,5 @@
-//! What each of Flux's sources would serve: from a checkout at hand, or fetched by helm and git with the user's
-//! own credentials.
+//! What each of Flux's sources would serve: from a checkout at hand, or fetched by helm and git
+//! with the user's own credentials.
 
 mod artifacts;
 mod cache;

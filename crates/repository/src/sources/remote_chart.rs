@@ -63,7 +63,8 @@ impl RemoteChart {
         Ok(Self { url, name: None, version, is_plain_http: source.is_true(&["spec", "insecure"]), reference })
     }
 
-    /// Fetches it into an empty folder, past the cache, and returns the archive. helm gets no other environment.
+    /// Fetches it into an empty folder, past the cache, and returns the archive. helm gets no other
+    /// environment.
     pub fn pull_with(&self, helm: &Path, environment: &[(OsString, OsString)], folder: &Path) -> Result<PathBuf> {
         let program = from_any_folder(helm)?;
         let helm = || {

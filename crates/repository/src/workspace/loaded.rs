@@ -26,7 +26,8 @@ pub struct Workspace {
     pub cache: Cache,
     /// What could not be read or built, or is not at hand.
     pub findings: Vec<Finding>,
-    /// The variables that come from Secrets. They can be in any path, name or address that a message quotes.
+    /// The variables that come from Secrets. They can be in any path, name or address that a
+    /// message quotes.
     pub secret_variables: Mask,
 }
 
@@ -75,7 +76,8 @@ impl Workspace {
         Ok(Self { options: options.clone(), inventory, sources, cache, findings, secret_variables })
     }
 
-    /// Fails on the first manifest that cannot be read or built, unless the release that was asked for is there.
+    /// Fails on the first manifest that cannot be read or built, unless the release that was asked
+    /// for is there.
     pub async fn open(options: &WorkspaceOptions, keys: &Keys) -> Result<Self> {
         let workspace = Self::load(options, Sources::new(options), keys).await?;
         let has_wanted_release =
@@ -114,7 +116,8 @@ impl Workspace {
         Ok(Release { manifest: manifest.clone(), object })
     }
 
-    /// The HelmReleases that have our fields. With `--cluster` or `--release`, those without them too.
+    /// The HelmReleases that have our fields. With `--cluster` or `--release`, those without them
+    /// too.
     pub fn selected_manifests(&self) -> Result<Vec<&Manifest>> {
         let takes_all = self.options.release.is_some() || self.options.cluster.is_some();
         let mut selected = Vec::new();

@@ -80,7 +80,8 @@ impl Workspace {
         if fetch == Fetch::IfNeeded && given.is_none() && is_from_folder {
             self.add_remote_dependencies(&mut chart)?;
         }
-        // In a folder's source, valuesFiles start at the source's root; in a packaged chart, at the chart's.
+        // In a folder's source, valuesFiles start at the source's root; in a packaged chart, at the
+        // chart's.
         let is_packaged = spec.chart.ends_with(".tgz");
         let base = if is_packaged { None } else { artifact.as_ref() };
         let values_files = values_files(release, &spec, base, &chart, &location)?;
@@ -146,7 +147,8 @@ impl Workspace {
     }
 }
 
-/// What Flux appends to a chart's version: the commit, and with `valuesFiles` the HelmChart's generation, which starts at 1.
+/// What Flux appends to a chart's version: the commit, and with `valuesFiles` the HelmChart's
+/// generation, which starts at 1.
 fn build_metadata(spec: &ChartSpec, artifact: Option<&Artifact>) -> Option<String> {
     let mut parts = Vec::new();
     if spec.follows_revision() {

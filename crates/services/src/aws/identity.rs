@@ -45,15 +45,16 @@ impl Identity {
         Ok(Self { source, role: String::new(), fingerprint: settings.fingerprint() })
     }
 
-    /// The object's service account, else the process's own identity if that is allowed. `entry` is what a tenant could
-    /// add to its Secret instead.
+    /// The object's service account, else the process's own identity if that is allowed. `entry` is
+    /// what a tenant could add to its Secret instead.
     pub async fn without_keys(scope: &Scope, profile: &str, entry: &str) -> Result<Self, Error> {
         if let Some(account) = scope.service_account().await? {
             let fingerprint = account.fingerprint();
             return Ok(Self { source: Source::Workload(account), role: String::new(), fingerprint });
         }
         scope.ambient().ok_or_else(|| scope.no_credential(entry, "AWS_ACCESS_KEY_ID"))?;
-        // In a controller the profiles are the administrator's, and a tenant's file may not choose among them.
+        // In a controller the profiles are the administrator's, and a tenant's file may not choose
+        // among them.
         let profile = if scope.config().single_user { profile } else { "" };
         let source = Source::Ambient { profile: profile.to_owned() };
         Ok(Self { source, role: String::new(), fingerprint: format!("ambient {profile}") })

@@ -1,5 +1,5 @@
-//! AWS: who calls, and signed requests. The SDK finds credentials and signs; its clients for KMS and Secrets Manager
-//! would add minutes to the build for one call each.
+//! AWS: who calls, and signed requests. The SDK finds credentials and signs; its clients for KMS
+//! and Secrets Manager would add minutes to the build for one call each.
 
 mod call;
 mod identity;

@@ -1,4 +1,5 @@
-//! The SDK's requests go through our client, so that they too get `AWS_CA_BUNDLE`, the proxy rules and our errors.
+//! The SDK's requests go through our client, so that they too get `AWS_CA_BUNDLE`, the proxy rules
+//! and our errors.
 
 use std::time::Duration;
 

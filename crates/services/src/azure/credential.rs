@@ -54,7 +54,8 @@ impl Credential {
         Ok(settings)
     }
 
-    /// The given settings, else the object's service account, else the process's own identity if that is allowed.
+    /// The given settings, else the object's service account, else the process's own identity if
+    /// that is allowed.
     pub async fn choose(scope: &Scope, given: Option<Settings>, entry: &str) -> Result<Self, Error> {
         if let Some(settings) = given {
             return Ok(Self { settings, account: None });

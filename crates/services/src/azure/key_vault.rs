@@ -17,7 +17,8 @@ impl<'a> KeyVault<'a> {
         Ok(Self { url: scope.admit_unless(trusted, address, &CLOUDS.map(|(domain, _)| domain))?, scope })
     }
 
-    /// A GET, or with a body a POST. The token's audience follows from the vault's domain, not from what it asks for.
+    /// A GET, or with a body a POST. The token's audience follows from the vault's domain, not from
+    /// what it asks for.
     pub async fn call(
         &self,
         credential: &Credential,

@@ -1,4 +1,5 @@
-//! The process's own identity, through Microsoft's crate: a managed identity, or on a laptop the user's `az login`.
+//! The process's own identity, through Microsoft's crate: a managed identity, or on a laptop the
+//! user's `az login`.
 
 use std::fmt;
 use std::sync::Arc;

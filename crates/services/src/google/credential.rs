@@ -22,7 +22,8 @@ pub enum Credential {
 }
 
 impl Credential {
-    /// The Secret's entry, else the object's service account, else the process's own identity if that is allowed.
+    /// The Secret's entry, else the object's service account, else the process's own identity if
+    /// that is allowed.
     pub async fn choose(scope: &Scope, entry: Option<&SecretText>) -> Result<Self, Error> {
         Self::choose_for(scope, entry, "sops.gcp-kms").await
     }

@@ -1,5 +1,5 @@
-//! The process's own credentials, through Google's crate. It reads files, runs programs and calls any address that a
-//! credential names, so a tenant's never gets here.
+//! The process's own credentials, through Google's crate. It reads files, runs programs and calls
+//! any address that a credential names, so a tenant's never gets here.
 
 use std::time::Duration;
 
@@ -17,7 +17,8 @@ use crate::transport::fault::{causes, refusal, transport_error};
 use crate::{Error, Scope};
 
 pub(super) const ACCESS_SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
-/// The crate does not tell a token's lifetime. Half of this is less than the metadata server leaves of one.
+/// The crate does not tell a token's lifetime. Half of this is less than the metadata server leaves
+/// of one.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(440);
 
 pub(super) type Token = (SecretText, Option<Duration>);

@@ -18,8 +18,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 pub(crate) struct Backoff(Mutex<HashMap<(String, String), (Instant, Duration)>>);
 
 impl Backoff {
-    /// Makes a call within `time_limit`. A throttled call is repeated after a pause that doubles, and the namespace's
-    /// other calls to that service wait too. After a transient fault it is repeated up to `retries` times.
+    /// Makes a call within `time_limit`. A throttled call is repeated after a pause that doubles,
+    /// and the namespace's other calls to that service wait too. After a transient fault it is
+    /// repeated up to `retries` times.
     pub async fn call<T, Attempt: Future<Output = Result<T, Error>>>(
         &self,
         namespace: &str,

@@ -1,4 +1,5 @@
-//! Errors for a request that failed. They keep a service's codes, and repeat nothing secret from its reply.
+//! Errors for a request that failed. They keep a service's codes, and repeat nothing secret from
+//! its reply.
 
 use std::time::Duration;
 

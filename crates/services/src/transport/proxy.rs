@@ -42,7 +42,8 @@ fn ip_address(url: &Url) -> Option<IpAddr> {
     }
 }
 
-/// This machine, or its metadata service. Through a proxy, that would answer with the proxy's own identity.
+/// This machine, or its metadata service. Through a proxy, that would answer with the proxy's own
+/// identity.
 fn is_local(url: &Url) -> bool {
     const EC2_METADATA_PREFIX: [u16; 2] = [0xfd00, 0xec2];
     match ip_address(url) {

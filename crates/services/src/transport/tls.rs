@@ -22,8 +22,8 @@ const MAX_CLIENTS: usize = 32;
 pub(crate) struct Clients(Mutex<HashMap<CacheKey, Client>>);
 
 impl Clients {
-    /// It trusts the system's certificate authorities, or only those in `authority`. `identity` is a client
-    /// certificate with its key. Both are PEM.
+    /// It trusts the system's certificate authorities, or only those in `authority`. `identity` is
+    /// a client certificate with its key. Both are PEM.
     pub fn get(&self, authority: Option<&str>, identity: Option<&SecretText>) -> Result<Client, Error> {
         let identity = identity.map(SecretText::expose);
         let key = CacheKey::of([&*format!("{authority:?}"), identity.unwrap_or_default()]);
@@ -78,8 +78,9 @@ fn certificates(pem: &str) -> Option<Vec<CertificateDer<'static>>> {
     CertificateDer::pem_slice_iter(pem.as_bytes()).map(Result::ok).collect()
 }
 
-/// Verifies as usual, but as Go does, it also accepts a server whose own certificate is given as the CA.
-/// `openssl req -x509` marks such a certificate as a CA's, and webpki refuses that of a server.
+/// Verifies as usual, but as Go does, it also accepts a server whose own certificate is given as
+/// the CA. `openssl req -x509` marks such a certificate as a CA's, and webpki refuses that of a
+/// server.
 #[derive(Debug)]
 struct GivenAuthority {
     certificates: Vec<CertificateDer<'static>>,

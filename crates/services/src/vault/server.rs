@@ -16,7 +16,8 @@ use crate::{Endpoint, Error, Reply, Scope, ServiceAccount, Settings, VaultInstan
 pub struct Vault {
     scope: Scope,
     url: Url,
-    /// As the administrator or the user spelled it, which is the audience of a service account's token.
+    /// As the administrator or the user spelled it, which is the audience of a service account's
+    /// token.
     pub address: String,
     /// Where the administrator lists this server for Kubernetes login.
     pub login_path: Option<String>,
@@ -56,7 +57,8 @@ impl Login {
 }
 
 impl Vault {
-    /// Refuses an address that is neither listed nor `trusted`. The namespace and CA default to the process's.
+    /// Refuses an address that is neither listed nor `trusted`. The namespace and CA default to the
+    /// process's.
     pub async fn at(scope: &Scope, address: &str, trusted: bool) -> Result<Self, Error> {
         let endpoint = address.parse::<Endpoint>()?;
         let environment = &scope.config().environment;
@@ -85,7 +87,8 @@ impl Vault {
         Self { client_certificate: None, ..self }
     }
 
-    /// For a tenant whose key Secret has no token: its service account, or else the process's own token.
+    /// For a tenant whose key Secret has no token: its service account, or else the process's own
+    /// token.
     pub async fn login_without_token(&self) -> Result<Login, Error> {
         let Some(account) = self.scope.service_account().await? else {
             return match ambient_token(&self.scope) {

@@ -1,5 +1,5 @@
-//! The tokens that this process has logged in for. Vault would keep each for its whole lifetime, 32 days by default,
-//! so they are revoked once they are out of use.
+//! The tokens that this process has logged in for. Vault would keep each for its whole lifetime, 32
+//! days by default, so they are revoked once they are out of use.
 
 use std::pin::Pin;
 use std::time::{Duration, Instant};

@@ -27,7 +27,8 @@ impl AgeKeys {
         self.identities.is_empty()
     }
 
-    /// Adds the keys of an age identity file or an SSH private key. Either may be protected by a passphrase.
+    /// Adds the keys of an age identity file or an SSH private key. Either may be protected by a
+    /// passphrase.
     pub fn add(&mut self, file: &[u8], passphrase: Passphrase<'_>) -> Result<(), KeyError> {
         if file.starts_with(b"age-encryption.org/") {
             return self.add(unlock_identity_file(file, passphrase)?.expose(), &super::no_passphrase);

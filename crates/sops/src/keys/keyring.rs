@@ -31,7 +31,8 @@ impl Keyring {
         self.notes.push(note);
     }
 
-    /// Tries each service that handles the entry, for a key ring that serves as one service of another.
+    /// Tries each service that handles the entry, for a key ring that serves as one service of
+    /// another.
     pub async fn unwrap(&self, entry: &KeyEntry) -> Result<SecretBytes, KeyError> {
         let mut outcome = Err(why_no_service(&entry.wrapping));
         for service in self.services.iter().filter(|service| service.cost(&entry.wrapping).is_some()) {

@@ -16,7 +16,8 @@ pub const UNPACKED_BYTES: u64 = 1 << 30;
 const ENTRIES: usize = 250_000;
 /// The tar reader holds an entry's long name and extended headers in memory.
 const HEADER_BYTES: u64 = 1 << 20;
-/// How far the compressed stream may run ahead of what it yields. Empty gzip blocks cost time and yield nothing.
+/// How far the compressed stream may run ahead of what it yields. Empty gzip blocks cost time and
+/// yield nothing.
 const IDLE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,13 +38,15 @@ fn over_limit(limit: String) -> Error {
     Stage::Artifact.limit_exceeded(format!("{limit}; leave large files out with .sourceignore or .helmignore"))
 }
 
-/// How much may still be unpacked, headers included. Archives inside an archive draw on the same budget.
+/// How much may still be unpacked, headers included. Archives inside an archive draw on the same
+/// budget.
 pub struct Budget {
     pub left: Cell<u64>,
     pub exceeded: fn() -> Error,
 }
 
-/// Visits each entry by its name under `root`. A chart's archive has one top folder, which Helm drops.
+/// Visits each entry by its name under `root`. A chart's archive has one top folder, which Helm
+/// drops.
 pub fn for_each_entry(
     gzipped: impl Read,
     root: &Root,

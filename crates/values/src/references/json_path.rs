@@ -1,4 +1,5 @@
-//! The part of kubectl's JSONPath that picks values: text, fields, indexes, slices, `*`, equality filters and `range`.
+//! The part of kubectl's JSONPath that picks values: text, fields, indexes, slices, `*`, equality
+//! filters and `range`.
 
 use std::num::NonZeroUsize;
 

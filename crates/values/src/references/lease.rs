@@ -1,4 +1,5 @@
-//! Leased secrets, such as those of Vault's database engine, in the form that is stored between reconciliations.
+//! Leased secrets, such as those of Vault's database engine, in the form that is stored between
+//! reconciliations.
 
 use document::SecretText;
 use serde::{Deserialize, Serialize, Serializer};
@@ -24,7 +25,8 @@ pub struct Lease {
     /// Vault ends a lease with the token that obtained it, so that token is kept and renewed too.
     #[serde(serialize_with = "expose")]
     pub(super) token: SecretText,
-    /// The lifetime of a token from a login; `None` if it has no end, or is the user's own to look after.
+    /// The lifetime of a token from a login; `None` if it has no end, or is the user's own to look
+    /// after.
     pub(super) token_lifetime: Option<i64>,
     /// `None` if the token has no end, or cannot be renewed again.
     pub(super) token_renew_at: Option<i64>,
@@ -61,7 +63,8 @@ pub(super) fn now() -> i64 {
     jiff::Timestamp::now().as_second()
 }
 
-/// A refusal is final. An outage is waited out for as long as the lease lasts; 412 is a standby that lags behind.
+/// A refusal is final. An outage is waited out for as long as the lease lasts; 412 is a standby
+/// that lags behind.
 fn is_refusal(error: &services::Error) -> bool {
     error.status.is_some_and(|status| (400..500).contains(&status) && ![408, 412, 429].contains(&status))
 }
@@ -140,7 +143,8 @@ impl Leases {
     }
 
     /// Revokes the leases that the last resolution did not use; all of them, if there was none.
-    /// One that Vault refuses to revoke is left to expire. One that it could not be asked about is kept.
+    /// One that Vault refuses to revoke is left to expire. One that it could not be asked about is
+    /// kept.
     pub async fn revoke_unused(&mut self, scope: &Scope) -> Vec<String> {
         let mut problems = Vec::new();
         for lease in std::mem::take(&mut self.0).into_iter().filter(|lease| lease.expires_at > now()) {

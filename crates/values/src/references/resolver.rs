@@ -26,7 +26,8 @@ pub struct Resolver {
     pub(super) read: HashMap<[Option<String>; 4], Fields>,
     resolved_bytes: usize,
     shield: Shield,
-    /// Those that were held before, and any that this resolver obtained. Store them even if resolving fails.
+    /// Those that were held before, and any that this resolver obtained. Store them even if
+    /// resolving fails.
     pub leases: Leases,
     /// Every fetched value, for masking.
     pub fetched: crate::mask::Mask,
@@ -106,8 +107,8 @@ impl Resolver {
         });
     }
 
-    /// Strings are spliced in, and so are numbers and booleans with text around them. Any other value takes the place of
-    /// the whole text.
+    /// Strings are spliced in, and so are numbers and booleans with text around them. Any other
+    /// value takes the place of the whole text.
     pub(super) async fn resolve_text(&mut self, text: &str, rules: Rules<'_>) -> Result<Value, Failure> {
         let mut spliced = String::new();
         let mut typed = None;

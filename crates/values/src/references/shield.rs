@@ -1,10 +1,12 @@
-//! Tells a chart's placeholders from text in a secret that only looks like one, once the chart has rendered both.
+//! Tells a chart's placeholders from text in a secret that only looks like one, once the chart has
+//! rendered both.
 
 use document::SecretText;
 
 use super::placeholder::{self, Placeholder};
 
-/// The lines of secrets that have a `<`. A chart may indent or split a value, but seldom cuts a line.
+/// The lines of secrets that have a `<`. A chart may indent or split a value, but seldom cuts a
+/// line.
 #[derive(Default)]
 pub(super) struct Shield(Vec<SecretText>);
 
@@ -13,8 +15,8 @@ impl Shield {
         self.0.extend(secret.lines().filter(|line| line.contains('<')).map(|line| line.trim().into()));
     }
 
-    /// As [`placeholder::find`], without those inside a secret. One that may be either is an error: left as it is, it
-    /// could replace a live password, and resolved, it could change one.
+    /// As [`placeholder::find`], without those inside a secret. One that may be either is an error:
+    /// left as it is, it could replace a live password, and resolved, it could change one.
     pub fn find(&self, text: &str, default: Option<(&str, Option<&str>)>) -> Result<Vec<Placeholder>, String> {
         let mut scanned = text.to_owned();
         let mut doubtful = Vec::new();

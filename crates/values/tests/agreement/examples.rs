@@ -41,7 +41,8 @@ async fn assert_agreement(plain: &str, rule: serde_json::Value) {
     assert_eq!(decrypt("a.yaml", &file, &keyring()).await.map(as_helm_holds), Ok(theirs));
 }
 
-/// The MAC covers a float's shortest digits, and these have two candidates or a lopsided rounding interval.
+/// The MAC covers a float's shortest digits, and these have two candidates or a lopsided rounding
+/// interval.
 #[tokio::test]
 async fn floats_hash_as_in_go() {
     let ties = (0..400).map(|step| 2f64.powi(44 + step % 8) + f64::from(step) / 64.0);

@@ -1,5 +1,6 @@
 //! Our values against those of the real sops and helm.
-//! `FLUX_SOPS_SEED` and `FLUX_SOPS_CASES` choose the generated files; case N has the seed `FLUX_SOPS_SEED + N`.
+//! `FLUX_SOPS_SEED` and `FLUX_SOPS_CASES` choose the generated files; case N has the seed
+//! `FLUX_SOPS_SEED + N`.
 
 mod examples;
 mod generate;

@@ -78,7 +78,8 @@ fn chart(path: &str, content: &[u8]) -> Vec<u8> {
     archive(&[("shop/Chart.yaml", b"{name: shop, version: 1.0.0}"), (&format!("shop/{path}"), content)])
 }
 
-/// A chart with this schema as its own, in a subchart's folder, and in subcharts packed once and twice.
+/// A chart with this schema as its own, in a subchart's folder, and in subcharts packed once and
+/// twice.
 fn charts_with(schema: &str) -> [Vec<u8>; 4] {
     let own = chart("values.schema.json", schema.as_bytes());
     let packed = chart("charts/db-1.0.0.tgz", &own);

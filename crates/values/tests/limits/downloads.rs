@@ -25,7 +25,8 @@ fn body() -> Vec<u8> {
     archive(&[("a.yaml", VALID.as_bytes())])
 }
 
-/// Serves until the test's runtime ends. The artifact announces [`body`]; the counter is of requests.
+/// Serves until the test's runtime ends. The artifact announces [`body`]; the counter is of
+/// requests.
 async fn serve(answer: Vec<u8>, then: Then) -> (Artifact, Arc<AtomicUsize>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}/a.tar.gz", listener.local_addr().unwrap());

@@ -1,4 +1,5 @@
-//! The Argo CD plugin: the commands of `plugin.yaml`, in the folder and environment that Argo CD gives them.
+//! The Argo CD plugin: the commands of `plugin.yaml`, in the folder and environment that Argo CD
+//! gives them.
 
 use std::path::PathBuf;
 use std::process::Command;

@@ -1,5 +1,5 @@
-//! Both published Barbican formats, against the real Keystone and Barbican. No released sops writes either, so the
-//! entries are made here, as the two proposals make them.
+//! Both published Barbican formats, against the real Keystone and Barbican. No released sops writes
+//! either, so the entries are made here, as the two proposals make them.
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use axum::response::IntoResponse;

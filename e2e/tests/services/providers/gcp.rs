@@ -22,7 +22,8 @@ pub fn trials() -> Vec<Trial> {
 fn each_credential_file_decrypts() {
     let google = Google::start();
     let url = &google.0.url;
-    // Google's own client encrypts. The proxy is a closed port, in case a sops ignores the endpoint.
+    // Google's own client encrypts. The proxy is a closed port, in case a sops ignores the
+    // endpoint.
     let token = ("GOOGLE_OAUTH_ACCESS_TOKEN", ACCESS_TOKEN);
     let sops = [
         token,

@@ -1,4 +1,5 @@
-//! What Vault's own client does: retries and redirects. And the tokens that our logins leave behind.
+//! What Vault's own client does: retries and redirects. And the tokens that our logins leave
+//! behind.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 

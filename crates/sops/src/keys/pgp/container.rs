@@ -19,7 +19,8 @@ const SALT_BYTES: usize = 32;
 /// The header of the packet that ends a CFB container's content.
 const CHECK_HEADER: [u8; 2] = [0xd3, 0x14];
 
-/// What a private key recovered from a message. Newer messages name the cipher in the container instead.
+/// What a private key recovered from a message. Newer messages name the cipher in the container
+/// instead.
 pub(super) struct Session {
     pub cipher: Option<SymmetricAlgorithm>,
     pub key: SessionKey,
@@ -67,7 +68,8 @@ fn read_all(decryptor: sequoia_openpgp::Result<impl Read>) -> Result<SecretBytes
     outcome.map(|_| plaintext).map_err(|_| not_authentic())
 }
 
-/// A random block and two more bytes, the content, and a packet with the SHA-1 of all that precedes the hash.
+/// A random block and two more bytes, the content, and a packet with the SHA-1 of all that precedes
+/// the hash.
 fn decrypt_cfb(ciphertext: &[u8], session: &Session) -> Result<SecretBytes, KeyError> {
     let cipher = session.cipher.ok_or_else(damaged)?;
     if !cipher.is_supported() {

@@ -5,7 +5,8 @@ use sequoia_openpgp::packet::Tag;
 
 use crate::keys::KeyError;
 
-/// gpg writes a session key and an encrypted container, and inside it a compressed one and the literal data.
+/// gpg writes a session key and an encrypted container, and inside it a compressed one and the
+/// literal data.
 const MAX_PACKETS: usize = 16;
 
 pub(super) struct Packet {

@@ -29,7 +29,8 @@ impl PgpKeys {
         self.keys.is_empty()
     }
 
-    /// Adds every private key and subkey of an armored or binary key ring. As with gpg, expired ones still decrypt.
+    /// Adds every private key and subkey of an armored or binary key ring. As with gpg, expired
+    /// ones still decrypt.
     pub fn add(&mut self, file: &[u8], passphrase: Passphrase<'_>) -> Result<(), KeyError> {
         let count_before = self.keys.len();
         for cert in read_key_ring(file)? {

@@ -1,5 +1,5 @@
-//! OpenStack Barbican, in both published formats. The host in the file is never called: the request carries
-//! a Keystone token, so the endpoint comes from the catalogue.
+//! OpenStack Barbican, in both published formats. The host in the file is never called: the request
+//! carries a Keystone token, so the endpoint comes from the catalogue.
 
 use std::time::Duration;
 
@@ -164,7 +164,8 @@ fn login_request(settings: &Settings) -> Result<Json, KeyError> {
     Ok(json!({"auth": {"identity": identity, "scope": scope}}))
 }
 
-/// The master secret is two lines of base64: an AES key, and the nonce that every file under it reuses.
+/// The master secret is two lines of base64: an AES key, and the nonce that every file under it
+/// reuses.
 fn open_with_master_key(master: &SecretBytes, enc: &str) -> Result<SecretBytes, KeyError> {
     let malformed =
         || KeyError::new("the Barbican secret is not an AES key and a 12-byte nonce, a line of base64 each");

@@ -35,8 +35,8 @@ pub(crate) fn read_cloud(environment: &Settings, name: &str) -> Result<Settings,
     Ok(settings)
 }
 
-/// OpenStack's own tools look in the working directory first. Ours is a repository, whose authors could name any
-/// address there.
+/// OpenStack's own tools look in the working directory first. Ours is a repository, whose authors
+/// could name any address there.
 fn find(environment: &Settings) -> Option<PathBuf> {
     if let Some(named) = environment.get("OS_CLIENT_CONFIG_FILE") {
         return Some(named.into());

@@ -13,7 +13,8 @@ pub(crate) enum Field {
     Value(Value),
     /// A string that need not be UTF-8, such as a file.
     Bytes(SecretBytes),
-    /// Bytes that stand for their base64 unless raw ones are asked for, as argocd-vault-plugin prints AWS's.
+    /// Bytes that stand for their base64 unless raw ones are asked for, as argocd-vault-plugin
+    /// prints AWS's.
     #[cfg(feature = "aws")]
     Binary(SecretBytes),
     /// It counts as missing.
@@ -44,7 +45,8 @@ impl Field {
 /// A secret manager.
 #[async_trait]
 pub(crate) trait Backend: Send + Sync {
-    /// What one request reads, so that it is read once. By default all keys of a path come together.
+    /// What one request reads, so that it is read once. By default all keys of a path come
+    /// together.
     fn unit(&self, address: &Address) -> Address {
         Address { key: String::new(), ..address.clone() }
     }

@@ -25,7 +25,8 @@ impl VaultSecrets {
         vault.namespace = settings.get("VAULT_NAMESPACE").map(str::to_owned).or(vault.namespace);
         let from_file = settings.file("VAULT_CACERT")?.map(|pem| pem.expose().to_owned());
         vault.authority = settings.get("VAULT_CACERT_BYTES").map(str::to_owned).or(from_file).or(vault.authority);
-        // A tenant chooses the login's path, and could choose the method that takes the certificate alone.
+        // A tenant chooses the login's path, and could choose the method that takes the certificate
+        // alone.
         Ok(if settings.trusted { vault } else { vault.without_client_certificate() })
     }
 
@@ -116,7 +117,8 @@ impl Backend for VaultSecrets {
             Ok((reply.parse::<SecretReply>()?, token))
         });
         let (reply, token) = read.await?;
-        // Vault's default policy lets every token read itself. In a shared sidecar, it is not the author's to have.
+        // Vault's default policy lets every token read itself. In a shared sidecar, it is not the
+        // author's to have.
         if reply.data["id"] == token.expose() {
             return Err(services::Error::new("this path gives the login's own token, which is never a value"));
         }
