@@ -67,7 +67,11 @@ fn lines(changes: &ReleaseChanges, shows_values: bool) -> Vec<String> {
         lines.extend(recipient_lines(file, change));
     }
     for file in &changes.rotated {
-        lines.push(format!("{file} has a new data key, so only a key tells whether a `?` has changed"));
+        // A file whose values have all changed since `sops updatekeys` looks like a rotated one.
+        let has_lost_recipient =
+            changes.recipients.iter().any(|(name, change)| name == file && !change.removed.is_empty());
+        let has = if has_lost_recipient { "may have" } else { "has" };
+        lines.push(format!("{file} {has} a new data key, so only a key tells whether a `?` has changed"));
     }
     lines.extend(changes.values.iter().map(|change| describe(change, shows_values)));
     if !changes.objects.is_empty() {

@@ -69,7 +69,7 @@ fn diff_warns_when_a_recipient_goes_and_the_data_key_stays() {
     // With its only value changed too, the file shares no ciphertext with the last commit.
     sops(r#"set $FILE '["db"]["password"]' '"next"'"#);
     assert_contains(&diff(with_key), &warning);
-    assert_contains(&diff(""), &["only a key tells whether the removed keys still open"]);
+    assert_contains(&diff(""), &["only a key tells whether the removed keys still open", "may have a new data key"]);
 
     sops("rotate --in-place $FILE");
     let after_rotation = diff(with_key);
