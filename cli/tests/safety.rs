@@ -185,3 +185,17 @@ fn install_refuses_a_chart_whose_signature_flux_would_verify() {
         assert_contains(&printed(&folder, script), &["`verify`", "--ignore-unsupported"]);
     }
 }
+
+#[test]
+fn migrate_quotes_a_path_as_git_does() {
+    let folder = monorepo();
+    let script = r#"
+        mv apps/outlet/release.yaml apps/outlet/$'\e[2J.yaml'
+        perl -pi -e 's/release.yaml/"\\e[2J.yaml"/' apps/outlet/kustomization.yaml
+        flux-sops migrate --cluster clusters/production >../patch
+        git apply ../patch
+        grep -q valuesFilesEncrypted apps/outlet/$'\e[2J.yaml'
+        cat ../patch"#;
+    let patch = run(&mut shell(&folder, script));
+    assert!(patch.contains("[2J.yaml") && !patch.contains('\u{1b}'), "{patch:?}");
+}

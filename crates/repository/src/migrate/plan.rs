@@ -95,6 +95,18 @@ pub async fn plan(options: &WorkspaceOptions) -> Result<Migration> {
     Ok(migration)
 }
 
+/// A file's name as Git writes it in a patch, so that a control character in it stays text.
+fn quoted(name: &str) -> String {
+    if !name.contains(char::is_control) {
+        return name.to_owned();
+    }
+    let escape = |byte: u8| match byte {
+        b' '..=b'~' if byte != b'"' && byte != b'\\' => char::from(byte).to_string(),
+        _ => format!("\\{byte:03o}"),
+    };
+    format!("\"{}\"", name.bytes().map(escape).collect::<String>())
+}
+
 fn is_built_once(workspace: &Workspace, manifest: &Manifest) -> bool {
     let file = |manifest: &Manifest| manifest.origin.as_ref().map(|origin| origin.file.clone());
     let from_that_file =
@@ -152,7 +164,7 @@ impl Migration {
             let name = shown(path);
             similar::TextDiff::from_lines(old, new)
                 .unified_diff()
-                .header(&format!("a/{name}"), &format!("b/{name}"))
+                .header(&quoted(&format!("a/{name}")), &quoted(&format!("b/{name}")))
                 .to_string()
         };
         self.files.iter().map(file_patch).collect()
