@@ -140,7 +140,8 @@ fn integer(text: &str, dialect: Dialect) -> Option<Scalar> {
     let value = if text.starts_with('-') { -magnitude } else { magnitude };
     match i64::try_from(value) {
         Ok(value) => Some(Scalar::Int(value)),
-        Err(_) => u64::try_from(value).ok().filter(|_| !has_sign).map(|value| Scalar::Float(value as f64)),
+        Err(_) if has_sign => None,
+        Err(_) => u64::try_from(value).ok().map(|value| Scalar::Float(value as f64)),
     }
 }
 

@@ -9,7 +9,10 @@ pub struct Time {
 
 impl Time {
     pub fn parse_rfc3339(text: &str) -> Option<Self> {
-        Self::parse(text, 2).filter(|_| text.as_bytes().get(10) == Some(&b'T'))
+        if text.as_bytes().get(10) != Some(&b'T') {
+            return None;
+        }
+        Self::parse(text, 2)
     }
 
     /// The forms that YAML resolves: a date, a date and time after a space, or RFC 3339 with short
@@ -72,14 +75,20 @@ impl Cursor<'_> {
     fn number(&mut self, min: usize, max: usize) -> Option<i32> {
         let (digits, rest) = self.0.split_at(self.0.bytes().take(max).take_while(u8::is_ascii_digit).count());
         self.0 = rest;
-        digits.parse().ok().filter(|_| digits.len() >= min)
+        if digits.len() < min {
+            return None;
+        }
+        digits.parse().ok()
     }
 
     fn fraction(&mut self) -> Option<i32> {
         let Some(text) = self.0.strip_prefix(['.', ',']) else { return Some(0) };
         let (digits, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
         self.0 = rest;
-        format!("{digits:0<9.9}").parse().ok().filter(|_| !digits.is_empty())
+        if digits.is_empty() {
+            return None;
+        }
+        format!("{digits:0<9.9}").parse().ok()
     }
 
     fn zone(&mut self) -> Option<i32> {

@@ -55,7 +55,11 @@ impl EncryptedFile {
     /// The value of `data`, if that is a string and the only key beside `sops`.
     fn binary_content(&self) -> Option<&str> {
         let root = &self.documents[0];
-        root.get("data").filter(|_| root.entries().len() == 2)?.expose_str()
+        // It has only `data` and `sops`.
+        if root.entries().len() != 2 {
+            return None;
+        }
+        root.get("data")?.expose_str()
     }
 
     pub fn metadata(&self) -> &Metadata {
@@ -76,9 +80,9 @@ impl EncryptedFile {
     /// The values of each of [`Self::documents`]. Nothing is returned unless the MAC is right.
     pub fn decrypt_documents(&self, key: &DataKey) -> Result<Vec<Map>, Error> {
         let documents = self.decrypt_and_verify(key)?;
-        match self.binary_content().filter(|_| self.is_binary) {
-            Some(content) => Ok(vec![values_inside(content, key)?]),
-            None => Ok(documents),
+        match self.binary_content() {
+            Some(content) if self.is_binary => Ok(vec![values_inside(content, key)?]),
+            _ => Ok(documents),
         }
     }
 

@@ -53,11 +53,10 @@ impl Renderer<'_> {
                 report.add(Severity::Notice, Code::NotChecked, skipped(&Workspace::no_chart(release).message))
             }
             (_, Some(missing), _) => report.add(Severity::Notice, Code::NotChecked, skipped(&missing.message)),
-            (.., Err(error)) => report.add(
-                if needs_keys { Severity::Error } else { Severity::Notice },
-                Code::NotChecked,
-                skipped(error),
-            ),
+            (.., Err(error)) => {
+                let severity = if needs_keys { Severity::Error } else { Severity::Notice };
+                report.add(severity, Code::NotChecked, skipped(error));
+            }
             (Some(chart), None, Ok(helm)) => {
                 let ChartFile { file, unsafe_schema } = chart_file(&chart.chart)?;
                 let mut prepared = Prepared { release: release.clone(), chart: file, merged };

@@ -45,7 +45,8 @@ impl Credential {
             ("clientCertificateSendChain", "AZURE_CLIENT_SEND_CERTIFICATE_CHAIN"),
             ("authorityHost", "AZURE_AUTHORITY_HOST"),
         ];
-        for (field, name) in own_form.iter().chain(az_form.iter().filter(|_| !has_own_form)) {
+        let fallback: &[_] = if has_own_form { &[] } else { &az_form };
+        for (field, name) in own_form.iter().chain(fallback) {
             if let Some(value) = fields.get(field) {
                 settings.set(name, value);
             }

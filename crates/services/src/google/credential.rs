@@ -93,7 +93,7 @@ impl Credential {
     /// The project that is billed for the calls. The process's own choice is not forced on tenants.
     fn quota_project(&self, scope: &Scope) -> Option<String> {
         let is_own = !matches!(self, Self::Workload(_) | Self::File { trusted: false, .. });
-        let named = scope.config().environment.get("GOOGLE_CLOUD_QUOTA_PROJECT").filter(|_| is_own);
+        let named = if is_own { scope.config().environment.get("GOOGLE_CLOUD_QUOTA_PROJECT") } else { None };
         let in_file = || {
             let Self::File { json, .. } = self else { return None };
             serde_json::from_str::<Json>(json.expose()).ok()?["quota_project_id"].as_str().map(str::to_owned)

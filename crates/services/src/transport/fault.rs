@@ -85,7 +85,9 @@ pub(crate) fn refusal(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> E
     // 412 is a Vault standby that lags behind.
     error.is_transient = matches!(status.as_u16(), 408 | 412 | 500 | 502..=599);
     error.is_outage = status.is_server_error() || error.is_transient;
-    error.location = header("location").filter(|_| matches!(status.as_u16(), 301 | 302 | 307)).map(Box::from);
+    if matches!(status.as_u16(), 301 | 302 | 307) {
+        error.location = header("location").map(Box::from);
+    }
     if status == StatusCode::TOO_MANY_REQUESTS {
         let asked = header("retry-after").and_then(|seconds| seconds.parse().ok());
         error.throttled = Some(Duration::from_secs(asked.unwrap_or(0)));

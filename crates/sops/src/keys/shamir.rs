@@ -9,7 +9,10 @@ pub(super) fn combine(shares: &[SecretBytes]) -> Option<SecretBytes> {
     let x_of = |share: &SecretBytes| share.expose().last().copied();
     let mut secret = vec![0; DataKey::LEN];
     for (index, share) in shares.iter().enumerate() {
-        let x = x_of(share).filter(|_| share.expose().len() == DataKey::LEN + 1)?;
+        if share.expose().len() != DataKey::LEN + 1 {
+            return None;
+        }
+        let x = x_of(share)?;
         let mut basis = 1;
         for other in shares[..index].iter().chain(&shares[index + 1..]) {
             let other_x = x_of(other).filter(|other_x| *other_x != x)?;

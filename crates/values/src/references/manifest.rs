@@ -50,7 +50,8 @@ impl Resolver {
         for (path, value) in candidates(manifest, |text| !text.is_empty()) {
             let text = SecretText::from(value.expose_str().unwrap_or_default());
             let in_data = ["data.", "stringData.", "binaryData."].iter().any(|section| path.starts_with(section));
-            let template = inside_base64(text.expose()).filter(|_| kind == "Secret" && path.starts_with("data."));
+            let is_base64 = kind == "Secret" && path.starts_with("data.");
+            let template = if is_base64 { inside_base64(text.expose()) } else { None };
             let takes_raw_bytes = template.is_some() || (kind == "ConfigMap" && path.starts_with("data."));
             let rules = Rules { takes_raw_bytes, ..rules };
             let written = template.as_ref().unwrap_or(&text).expose().trim();

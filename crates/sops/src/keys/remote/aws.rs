@@ -23,7 +23,10 @@ fn region_of(arn: &str) -> Option<Region> {
         return None;
     };
     let is_key = resource.starts_with("key/") || resource.starts_with("alias/");
-    region.parse().ok().filter(|_| partition.starts_with("aws") && is_key)
+    if !partition.starts_with("aws") || !is_key {
+        return None;
+    }
+    region.parse().ok()
 }
 
 #[async_trait]

@@ -16,7 +16,8 @@ pub(crate) struct GoogleSecrets {
 
 impl GoogleSecrets {
     async fn credential(&self) -> Result<Credential, Error> {
-        let given = self.settings.get("GOOGLE_CREDENTIALS").filter(|_| !self.settings.trusted).map(SecretText::from);
+        let given =
+            if self.settings.trusted { None } else { self.settings.get("GOOGLE_CREDENTIALS").map(SecretText::from) };
         Credential::choose_for(&self.scope, given.as_ref(), "GOOGLE_CREDENTIALS").await
     }
 }

@@ -36,9 +36,10 @@ impl VaultSecrets {
         let write = |path: String, body: Json| Ok(Login::Write { path, body: body.to_string().into() });
         match settings.get("AVP_AUTH_TYPE").unwrap_or("token").trim() {
             "token" => {
-                match ambient_token(&self.scope).filter(|_| settings.trusted && settings.get("VAULT_TOKEN").is_none()) {
-                    Some(saved) => Ok(Login::Token(saved)),
-                    None => Ok(Login::Token(settings.require("VAULT_TOKEN")?.into())),
+                let may_use_saved = settings.trusted && settings.get("VAULT_TOKEN").is_none();
+                match ambient_token(&self.scope) {
+                    Some(saved) if may_use_saved => Ok(Login::Token(saved)),
+                    _ => Ok(Login::Token(settings.require("VAULT_TOKEN")?.into())),
                 }
             }
             "approle" => write(
@@ -111,7 +112,10 @@ impl Backend for VaultSecrets {
             return to_fields(&serde_json::from_str(held.data.expose()).unwrap_or_default());
         }
 
-        let version: Vec<_> = unit.version.iter().filter(|_| is_kv2).map(|version| ("version", version)).collect();
+        let version = match &unit.version {
+            Some(version) if is_kv2 => vec![("version", version)],
+            _ => Vec::new(),
+        };
         let read = vault.with_token(&login, |token| async move {
             let reply = vault.send(vault.request(Method::GET, &unit.path, Some(&token))?.query(&version)).await?;
             Ok((reply.parse::<SecretReply>()?, token))
@@ -150,7 +154,7 @@ impl Backend for VaultSecrets {
             namespace: vault.namespace.clone(),
             authority: vault.authority.clone(),
             token,
-            token_lifetime: token_lifetime.filter(|_| !matches!(login, Login::Token(_))),
+            token_lifetime: if matches!(login, Login::Token(_)) { None } else { token_lifetime },
             token_renew_at,
             data: reply.data.to_string().into(),
             lifetime,
