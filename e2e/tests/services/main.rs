@@ -1,6 +1,7 @@
 //! Key services and secret managers: the real servers where one can run on loopback, and stand-ins elsewhere.
 
 mod argocd;
+mod argocd_setups;
 mod connections;
 mod faults;
 mod leases;
@@ -29,8 +30,8 @@ fn main() -> std::process::ExitCode {
         providers::gcp::trials(),
         providers::azure::trials(),
         providers::delinea::trials(),
-        argocd::plugin::trials(),
-        argocd::setups::trials(),
+        argocd::trials(),
+        argocd_setups::trials(),
     ];
     let reason = std::env::var_os("FLUX_SOPS_NO_SERVICES").map(|_| "this build has no key services".to_owned());
     run_trials(skip_if(reason, trials.into_iter().flatten().collect()))

@@ -9,7 +9,7 @@ use e2e::sources::package_chart;
 use e2e::tenant::{AgeKey, sops_encrypt};
 use e2e::{Json, Trial, json, parse_yaml, repository, trials};
 
-use super::plugin::{Application, assert_fails};
+use crate::argocd::{Application, assert_fails};
 use crate::servers::repo_server::RepoServer;
 use crate::support::variables;
 

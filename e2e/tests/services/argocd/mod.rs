@@ -1,4 +1,0 @@
-//! The Argo CD plugin.
-
-pub mod plugin;
-pub mod setups;
