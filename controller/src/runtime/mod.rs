@@ -1,6 +1,7 @@
 //! What any controller needs: a queue, a store, watches, a leader, Events and metrics. It knows no reconciler.
 
 mod backlog;
+mod backoff;
 mod client;
 pub mod conditions;
 pub mod epoch;

@@ -16,15 +16,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
+use super::backoff::{LONGEST_BACKOFF, Streaks};
 use super::metrics::Metrics;
 use super::turn::Turn;
 use super::{Key, Next, Reconciler};
 
 /// Reconciliations that may be under way, most of them waiting, for each slot.
 const WAITING_PER_SLOT: usize = 32;
-const FIRST_BACKOFF: Duration = Duration::from_millis(750);
-const FIRST_PAUSE_WHEN_STALE: Duration = Duration::from_millis(10);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 
 pub(crate) struct Queue {
     reconcilers: OnceLock<Vec<Arc<dyn Reconciler>>>,
@@ -103,7 +101,7 @@ impl Queue {
 
     async fn work(self: Arc<Self>, reconciler: Arc<dyn Reconciler>, key: Key, request: Arc<Notify>) {
         let namespace_slots = self.namespace_slots(&key.namespace);
-        let mut failures = 0u32;
+        let mut streaks = Streaks::default();
         loop {
             let turn = Turn::take([namespace_slots.clone(), self.running.clone(), self.slots.clone()]).await;
             let under_way = self.under_way.token();
@@ -111,16 +109,15 @@ impl Queue {
                 return;
             }
             // This reconciliation also answers the requests that came while it waited for a slot.
-            request.notified().now_or_never();
+            if request.notified().now_or_never().is_some() {
+                streaks.note_change();
+            }
             // Boxed, so that a task which sleeps is small.
             let next = Box::pin(turn.run(self.reconcile(&*reconciler, &key))).await;
             drop(under_way);
-            let backoff = |first: Duration| first.saturating_mul(1 << failures.min(16)).min(LONGEST_BACKOFF);
-            let pause = match next {
-                Next::After(pause) => pause,
-                Next::Backoff(longest) => backoff(FIRST_BACKOFF).min(longest),
-                Next::Again => backoff(FIRST_PAUSE_WHEN_STALE),
-                Next::Never => {
+            let pause = match streaks.pause_after(next) {
+                Some(pause) => pause,
+                None => {
                     let mut workers = self.workers.lock();
                     if request.notified().now_or_never().is_none() {
                         workers.remove(&key);
@@ -129,8 +126,12 @@ impl Queue {
                     Duration::ZERO
                 }
             };
-            failures = if matches!(next, Next::Backoff(_) | Next::Again) { failures + 1 } else { 0 };
-            let _ = timeout(pause, request.notified()).await;
+            if streaks.is_stuck() {
+                tracing::warn!("{key} keeps changing while it is reconciled, or a watch lags; still trying");
+            }
+            if timeout(pause, request.notified()).await.is_ok() {
+                streaks.note_change();
+            }
         }
     }
 
@@ -141,5 +142,64 @@ impl Queue {
         let outcome = AssertUnwindSafe(reconciler.reconcile(key).instrument(span)).catch_unwind().await;
         self.metrics.observe_reconciliation(key.kind, started.elapsed());
         outcome.unwrap_or(Next::Backoff(LONGEST_BACKOFF))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use async_trait::async_trait;
+    use kube::api::ApiResource;
+    use tokio::sync::mpsc;
+
+    use super::*;
+    use crate::runtime::Kind;
+
+    /// Fails twenty times in a row, sleeps until an input changes, and then gives `after_change`.
+    struct Scripted {
+        after_change: Next,
+        calls: Mutex<usize>,
+        on_call: mpsc::UnboundedSender<usize>,
+    }
+
+    const FAILURES: usize = 20;
+
+    #[async_trait]
+    impl Reconciler for Scripted {
+        fn kind(&self) -> Kind {
+            Kind::HelmRelease
+        }
+
+        fn watched_resources(&self) -> Vec<ApiResource> {
+            Vec::new()
+        }
+
+        async fn start_watches(&self) {}
+
+        async fn reconcile(&self, _: &Key) -> Next {
+            let mut calls = self.calls.lock();
+            *calls += 1;
+            self.on_call.send(*calls).unwrap();
+            match *calls {
+                ..FAILURES => Next::Backoff(Duration::ZERO),
+                FAILURES => Next::Backoff(LONGEST_BACKOFF),
+                _ => self.after_change,
+            }
+        }
+    }
+
+    #[tokio::test]
+    async fn no_back_off_outlasts_a_change() {
+        for after_change in [Next::Again, Next::Backoff(LONGEST_BACKOFF)] {
+            let (on_call, mut calls) = mpsc::unbounded_channel();
+            let queue = Arc::new(Queue::new(1, Arc::new(Metrics::new())));
+            let key = Kind::HelmRelease.key("team", "shop");
+            queue.start(vec![Arc::new(Scripted { after_change, calls: Mutex::default(), on_call })]);
+            queue.enqueue(&key);
+            while calls.recv().await != Some(FAILURES) {}
+            queue.enqueue(&key);
+            calls.recv().await;
+            assert!(timeout(LONGEST_BACKOFF / 20, calls.recv()).await.is_ok(), "{after_change:?}");
+            queue.drain().await;
+        }
     }
 }
