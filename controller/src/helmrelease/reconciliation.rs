@@ -17,7 +17,6 @@ use super::unwritten::revisions_in;
 use crate::runtime::conditions::merge_patch;
 use crate::runtime::epoch::Epoch;
 use crate::runtime::events::Tone;
-use crate::runtime::objects::Put;
 use crate::runtime::{Failure, Key, Kind, Outcome, Runtime, patch_params};
 
 const CONFLICT_RETRIES: usize = 8;
@@ -90,15 +89,7 @@ impl Reconciliation {
     /// Puts a state that we have read or written into the store. Returns the one that it replaced.
     fn remember(&mut self, release: HelmRelease) -> Option<Arc<HelmRelease>> {
         self.latest = Arc::new(release);
-        let key = self.key();
-        // Not known means deleted, or gone to another shard.
-        if !self.context.releases.contains(&key) {
-            return None;
-        }
-        match self.context.releases.put(&key, self.latest.clone()) {
-            Put::Replaced(old) => Some(old),
-            Put::New | Put::Outdated => None,
-        }
+        self.context.releases.update(&self.key(), self.latest.clone())
     }
 
     pub async fn refresh(&mut self) -> Outcome<()> {

@@ -72,8 +72,15 @@ impl<K: Resource + Clone + DeserializeOwned> Objects<K> {
         entry.map(Entry::into_object)
     }
 
-    pub fn contains(&self, key: &Key) -> bool {
-        self.entries.lock().contains_key(key)
+    /// For a state that we have read or written. The watch may have seen the object go since, and it must not come back.
+    /// Returns the state that it replaced.
+    pub fn update(&self, key: &Key, object: Arc<K>) -> Option<Arc<K>> {
+        let entry = self.entry(object);
+        let mut entries = self.entries.lock();
+        let known = entries.get_mut(key).filter(|known| known.version <= entry.version)?;
+        let old = std::mem::replace(known, entry);
+        drop(entries);
+        Some(old.into_object())
     }
 
     pub fn put(&self, key: &Key, object: Arc<K>) -> Put<K> {
@@ -113,6 +120,23 @@ mod tests {
     use api::{Source, SourceKind};
 
     use super::*;
+
+    #[test]
+    fn a_late_answer_brings_no_deleted_object_back() {
+        let source: Arc<Source> = serde_json::from_str(r#"{"metadata": {"name": "shop"}}"#).unwrap();
+        let key = Kind::Source(SourceKind::HelmChart).key_of(&source.metadata);
+        // The watch sees the deletion just while the answer is being stored.
+        static OBJECTS: std::sync::LazyLock<Objects<Source>> = std::sync::LazyLock::new(|| {
+            Objects::kept_as(|source: &Source| {
+                OBJECTS.remove(&Kind::Source(SourceKind::HelmChart).key_of(&source.metadata));
+                None
+            })
+        });
+        OBJECTS.put(&key, source.clone());
+        assert!(OBJECTS.get(&key).is_some());
+        OBJECTS.update(&key, source);
+        assert!(OBJECTS.get(&key).is_none());
+    }
 
     #[test]
     fn an_object_whose_json_does_not_read_back_is_still_kept() {
