@@ -49,6 +49,9 @@ pub struct ControllerArgs {
     /// Concurrent reconciliations, and in helm delivery concurrent helm processes
     #[arg(long, default_value = "4", value_name = "COUNT", value_parser = clap::value_parser!(u16).range(1..))]
     concurrent: u16,
+    /// In helm delivery, the memory that each helm process may take
+    #[arg(long, default_value = "384", value_name = "MIB", value_parser = clap::value_parser!(u32).range(128..))]
+    helm_memory_limit: u32,
     /// Reconcile only the objects that match, such as sharding.fluxcd.io/key=shard1
     #[arg(long, value_name = "SELECTOR")]
     watch_label_selector: Option<String>,
@@ -168,6 +171,7 @@ pub async fn run(args: ControllerArgs) -> ExitCode {
             DeliveryArg::Helm => Delivery::Helm,
         },
         helm_program: args.helm.program,
+        helm_memory_limit: args.helm_memory_limit,
         concurrent: args.concurrent.into(),
         runtime_namespace: given(std::env::var("RUNTIME_NAMESPACE").ok()),
         watch_all_namespaces: switches.watch_all_namespaces,

@@ -24,6 +24,8 @@ impl Delivery {
 pub struct Options {
     pub delivery: Delivery,
     pub helm_program: PathBuf,
+    /// In MiB, for each helm.
+    pub helm_memory_limit: u32,
     pub concurrent: usize,
     /// The controller's own namespace; the cluster's default if `None`.
     pub runtime_namespace: Option<String>,

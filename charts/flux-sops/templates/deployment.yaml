@@ -33,6 +33,7 @@ spec:
             {{- $flags := dict
               "delivery" .Values.delivery
               "concurrent" (int .Values.concurrent)
+              "helm-memory-limit" (ternary (int .Values.helmMemoryLimit) 0 (eq .Values.delivery "helm"))
               "log-level" .Values.logLevel
               "watch-all-namespaces" (toString .Values.watchAllNamespaces)
               "watch-label-selector" .Values.watchLabelSelector

@@ -17,6 +17,8 @@ use crate::{Cause, Error, Stage, emit};
 const OLDEST_VERSION: (u32, u32) = (3, 17);
 const OUTPUT_BYTES: u64 = 256 << 20;
 const MESSAGE_BYTES: u64 = 64 << 10;
+/// helm's exit code for any error of its own. Go's runtime exits with 2 when memory runs out.
+const HELM_ERROR: i32 = 1;
 
 #[derive(Clone, Debug)]
 pub struct Helm {
@@ -25,6 +27,8 @@ pub struct Helm {
     /// Replaces the process's environment when set.
     environment: Option<Vec<(OsString, OsString)>>,
     more_variables: Vec<(OsString, OsString)>,
+    /// In MiB.
+    memory_limit: Option<u32>,
 }
 
 /// One run. Users' text goes into `operands`, or into a flag as `--name=text`, so it is never taken for a flag.
@@ -65,7 +69,13 @@ impl Invocation {
 impl Helm {
     /// Checks that `program` runs and is recent enough. With an `environment`, helm gets no other.
     pub async fn find(program: &Path, environment: Option<Vec<(OsString, OsString)>>) -> Result<Self, Error> {
-        let mut helm = Self { program: program.to_owned(), major_version: 0, environment, more_variables: Vec::new() };
+        let mut helm = Self {
+            program: program.to_owned(),
+            major_version: 0,
+            environment,
+            more_variables: Vec::new(),
+            memory_limit: None,
+        };
         let flags = vec!["--template={{.Version}}".to_owned()];
         let ask = Invocation { command: "version", flags, operands: Vec::new(), deadline: Duration::from_secs(60) };
         let answer = helm.run(&ask, None, &Mask::default()).await?;
@@ -82,6 +92,11 @@ impl Helm {
     /// The same program, with more in its environment.
     pub fn with_variables(&self, more_variables: Vec<(OsString, OsString)>) -> Self {
         Self { more_variables, ..self.clone() }
+    }
+
+    /// The same program, which fails when it needs more than `mebibytes`. Only Linux enforces that.
+    pub fn with_memory_limit(self, mebibytes: u32) -> Self {
+        Self { memory_limit: Some(mebibytes), ..self }
     }
 
     /// Returns standard output, which can hold secrets.
@@ -104,6 +119,10 @@ impl Helm {
             command.env_clear().envs(environment.iter().cloned());
         }
         command.envs(self.more_variables.iter().cloned());
+        if let Some(limit) = self.memory_limit {
+            // Go's garbage collector then works harder before the limit is reached.
+            command.env("GOMEMLIMIT", format!("{}MiB", limit / 2));
+        }
         // Debug output prints values.
         command.env_remove("HELM_DEBUG").arg(invocation.command).args(&invocation.flags);
         command.args(values.map(|_| "--values=-")).arg("--").args(&invocation.operands);
@@ -117,6 +136,11 @@ impl Helm {
             Stage::Helm
                 .error(format!("cannot run {}: {error}; install helm, or name it with --helm", self.program.display()))
         })?;
+        // helm renders nothing before it has its values, so this comes in time.
+        #[cfg(target_os = "linux")]
+        if let Some(limit) = self.memory_limit {
+            limit_memory(&child, limit).map_err(|error| fail(format!("cannot be given a memory limit: {error}")))?;
+        }
         // It holds the reading end, which would keep a write from failing once helm has gone.
         drop(command);
         let stdout = child.stdout.take();
@@ -134,6 +158,15 @@ impl Helm {
         match status {
             Ok(_) if output.expose().len() as u64 >= OUTPUT_BYTES => Err(fail("printed more than the limit".into())),
             Ok(status) if status.success() => Ok(output),
+            Ok(status)
+                if status.code() != Some(HELM_ERROR)
+                    && let Some(limit) = self.memory_limit =>
+            {
+                Err(fail(format!(
+                    "crashed ({status}), as it does when a chart needs more than {limit} MiB; look for a template \
+                 that builds too much, or raise --helm-memory-limit"
+                )))
+            }
             Ok(status) => {
                 let message = String::from_utf8_lossy(message.expose());
                 // Warnings come first, and could push the error past the length that is shown.
@@ -147,6 +180,17 @@ impl Helm {
             Err(error) => Err(fail(format!("failed: {error}"))),
         }
     }
+}
+
+#[cfg(target_os = "linux")]
+fn limit_memory(child: &tokio::process::Child, mebibytes: u32) -> std::io::Result<()> {
+    use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
+    let Some(process) = child.id().and_then(|id| Pid::from_raw(id.cast_signed())) else { return Ok(()) };
+    let bytes = Some(u64::from(mebibytes) << 20);
+    // Go reserves far more address space than it uses, so the limit is on writable memory.
+    prlimit(Some(process), Resource::Data, Rlimit { current: bytes, maximum: bytes })?;
+    Ok(())
 }
 
 fn primed_pipe(opening: &str) -> std::io::Result<(std::io::PipeReader, pipe::Sender)> {
