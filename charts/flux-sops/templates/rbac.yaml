@@ -107,9 +107,6 @@ rules:
     verbs: [get]
   {{- end }}
 {{- $bindings := list (list $scope "reconcile") (list "ClusterRole" "check") (list "Role" "own") }}
-{{- if and $isHelm .Values.rbac.clusterAdmin }}
-{{- $bindings = append $bindings (list "ClusterRole" "admin") }}
-{{- end }}
 {{- range $bindings }}
 {{- $name := printf "%s-%s" $clusterName (last .) }}
 ---
@@ -123,7 +120,7 @@ metadata:
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: {{ first . }}
-  name: {{ ternary "cluster-admin" $name (eq (last .) "admin") }}
+  name: {{ $name }}
 subjects:
   - kind: ServiceAccount
     name: {{ $.Release.Name | quote }}

@@ -48,13 +48,6 @@ async fn report_problems(runtime: &Runtime, watched: &[ApiResource], known: &mut
         Err(error) => problems.push(format!("cannot check the controller's rights: {}", Failure::from(error).message)),
     }
     let is_usable = problems.is_empty();
-    if runtime.options.delivery == Delivery::Helm && runtime.options.default_service_account.is_none() {
-        problems.push(
-            "a HelmRelease without serviceAccountName runs helm with the controller's own rights, so its chart can read \
-             every tenant's keys with `lookup`; set --default-service-account"
-                .into(),
-        );
-    }
     if runtime.options.delivery == Delivery::Flux {
         problems.extend(missing_policies(&runtime.client).await);
         problems.extend(missing_reference_rule(&runtime.client).await);

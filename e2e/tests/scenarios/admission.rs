@@ -303,7 +303,7 @@ fn the_chart_installs() {
     assert_contains(&e2e::process::run_failing(e2e::process::command(flux_sops()).args(arguments)), &["no cluster"]);
     assert_eq!(container["securityContext"]["readOnlyRootFilesystem"], true);
 
-    run(&mut helm(&["--set=delivery=helm,rbac.clusterAdmin=true,watchAllNamespaces=false"]));
+    run(&mut helm(&["--set=delivery=helm,watchAllNamespaces=false"]));
     assert!(
         exists(mutating).is_err() && plane.cluster.get("ValidatingAdmissionPolicy", "", "flux-sops-gate").is_none()
     );

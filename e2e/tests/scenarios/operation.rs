@@ -20,7 +20,6 @@ pub fn trials() -> Vec<Trial> {
         logs_and_notifications_have_their_formats,
         the_leak_scan_finds_a_canary_at_any_alignment,
         readiness_needs_the_rights_to_watch,
-        helm_delivery_without_a_default_account_is_a_setup_problem,
     ]
 }
 
@@ -151,20 +150,6 @@ fn readiness_needs_the_rights_to_watch() {
     wait_until("the leader to be unready", || world.controller.health("readyz") == Some(503));
     world.cluster().apply(role);
     wait_until("the leader to be ready", || world.controller.health("readyz") == Some(200));
-}
-
-fn helm_delivery_without_a_default_account_is_a_setup_problem() {
-    for (account, problems) in [("", 1), ("default", 0)] {
-        let world = World::start("helm", &[&format!("--default-service-account={account}")]);
-        assert_eq!(world.controller.metric("setup_problems"), problems);
-        assert_eq!(world.controller.log().matches("every tenant's keys").count() as u64, problems);
-
-        let mut helm = world.cluster().command("helm");
-        helm.args(["install", "notes", "--dry-run=client", "--set=delivery=helm"])
-            .arg(e2e::repository("charts/flux-sops"));
-        let printed = e2e::process::run(helm.arg(format!("--set=defaultServiceAccount={account}")));
-        assert_eq!(printed.matches("every tenant's keys").count() as u64, problems);
-    }
 }
 
 fn the_leak_scan_finds_a_canary_at_any_alignment() {

@@ -1,18 +1,19 @@
 //! The end of a release: deletion, a new name, or the removal of our fields.
 
 use api::conditions::{READY, RECONCILING, RELEASED, REMEDIATED, STALLED, TEST_SUCCESS, VALUES_DECRYPTED, reason};
-use api::names::{OWNER_LABEL, UNINSTALL_FINALIZER};
+use api::names::UNINSTALL_FINALIZER;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use release::{Commands, release_name};
 use values::mask::Mask;
 
 use super::chart;
 use super::places::Place;
-use super::runner::{Actor, Runner};
-use super::storage::{Storage, owner_label};
+use super::runner::{Actor, Runner, account_of};
+use super::storage::Storage;
 use crate::helmrelease::reconciliation::Reconciliation;
 use crate::helmrelease::vault_leases::HeldLeases;
 use crate::runtime::events::Tone;
+use crate::runtime::names::checked_name;
 use crate::runtime::{Failure, Outcome};
 
 /// Uninstalls a release, but only one that this HelmRelease made.
@@ -24,8 +25,7 @@ pub(super) async fn uninstall(
 ) -> Outcome<()> {
     let _claim = actor.runner.claim(namespace, name)?;
     let storage = Storage::open(actor, namespace, name).await?;
-    let owner = owner_label(&reconciliation.release);
-    let Some(current) = storage.current().filter(|current| current.labels.get(OWNER_LABEL) == Some(&owner)) else {
+    let Some(current) = storage.current().filter(|current| current.is_made_by(&reconciliation.release)) else {
         return Ok(());
     };
     let mut mask = Mask::default();
@@ -60,27 +60,31 @@ pub(super) async fn finalize(
     }
     if reconciliation.has_finalizer(UNINSTALL_FINALIZER) {
         if let Some(namespace) = &reconciliation.status().storage_namespace {
-            let actor = Actor::new(&context.runtime, runner, &release)?.with_place(place);
-            let name = reconciliation
-                .status()
-                .history
-                .first()
-                .map_or_else(|| release_name(&release), |last| last.name.clone());
-            match actor.account {
-                // The namespace is being deleted, most likely. Waiting would block that forever.
-                Some(account)
-                    if context.runtime.api::<ServiceAccount>(release.namespace()).get_opt(account).await?.is_none() =>
-                {
-                    let message = format!("the release is not uninstalled: ServiceAccount {account} no longer exists");
-                    reconciliation.announce(Tone::Error, reason::UNINSTALL_FAILED, &message);
-                }
-                _ => uninstall(reconciliation, &actor, namespace, &name).await?,
+            if let Some(obstacle) = obstacle_to_uninstall(reconciliation).await? {
+                let message = format!("the release is not uninstalled: {obstacle}; run `helm uninstall`");
+                reconciliation.announce(Tone::Error, reason::UNINSTALL_FAILED, &message);
+            } else {
+                let actor = Actor::new(&context.runtime, runner, &release)?.with_place(place);
+                let last = reconciliation.status().history.first();
+                let name = last.map_or_else(|| release_name(&release), |last| last.name.clone());
+                uninstall(reconciliation, &actor, namespace, &name).await?;
             }
         }
         chart::delete(reconciliation).await?;
         reconciliation.set_finalizer(UNINSTALL_FINALIZER, false).await?;
     }
     held.revoke_unused(reconciliation).await
+}
+
+/// Waiting for an account would block the deletion of its namespace forever.
+async fn obstacle_to_uninstall(reconciliation: &Reconciliation) -> Outcome<Option<String>> {
+    let runtime = reconciliation.runtime();
+    let release = &reconciliation.release;
+    let Some(account) = account_of(runtime, release) else {
+        return Ok(Some("the HelmRelease names no service account".into()));
+    };
+    let found = runtime.api::<ServiceAccount>(release.namespace()).get_opt(checked_name(account)?).await?;
+    Ok(found.is_none().then(|| format!("ServiceAccount {account} no longer exists")))
 }
 
 /// Lets go of a HelmRelease that no longer has our fields. Its release keeps running, for whoever takes over.

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
+use api::conditions::reason;
 use api::{HelmRelease, non_empty};
 use moka::future::Cache;
 use parking_lot::Mutex;
@@ -49,6 +50,7 @@ impl Runner {
     pub async fn new(options: &Options, config: kube::Config) -> anyhow::Result<Self> {
         let folder = tempfile::Builder::new().prefix("flux-sops-").tempdir()?;
         let helm = Helm::find(&options.helm_program, Some(environment(folder.path(), &config)?)).await?;
+        let helm = helm.with_memory_limit(options.helm_memory_limit);
         let clients = Cache::builder().max_capacity(64).time_to_idle(Duration::from_secs(300)).build();
         Ok(Self {
             helm,
@@ -96,25 +98,30 @@ fn environment(folder: &Path, config: &kube::Config) -> anyhow::Result<Vec<(OsSt
     Ok(environment)
 }
 
-/// Acts as the HelmRelease's service account, if it has one.
+/// The service account that helm acts as. It never acts as the controller, which can read every tenant's keys.
+pub(super) fn account_of<'a>(runtime: &'a Runtime, release: &'a HelmRelease) -> Option<&'a str> {
+    non_empty(&release.spec.service_account_name).or(runtime.options.default_service_account.as_deref())
+}
+
+/// Acts as the HelmRelease's service account.
 pub(crate) struct Actor<'a> {
     runtime: &'a Runtime,
     pub runner: &'a Runner,
-    pub account: Option<&'a str>,
-    user: Option<String>,
+    user: String,
     namespace: &'a str,
     place: OnceCell<Option<Place>>,
 }
 
 impl<'a> Actor<'a> {
     pub fn new(runtime: &'a Runtime, runner: &'a Runner, release: &'a HelmRelease) -> Outcome<Self> {
-        let account =
-            non_empty(&release.spec.service_account_name).or(runtime.options.default_service_account.as_deref());
-        let user = account
-            .map(checked_name)
-            .transpose()?
-            .map(|name| format!("system:serviceaccount:{}:{name}", release.namespace()));
-        Ok(Self { runtime, runner, account, user, namespace: release.namespace(), place: OnceCell::new() })
+        let Some(account) = account_of(runtime, release) else {
+            let message = "helm needs a service account to act as; set spec.serviceAccountName, or start the \
+                           controller with --default-service-account";
+            return Err(Failure::stall(reason::ACCESS_DENIED, message));
+        };
+        let namespace = release.namespace();
+        let user = format!("system:serviceaccount:{namespace}:{}", checked_name(account)?);
+        Ok(Self { runtime, runner, user, namespace, place: OnceCell::new() })
     }
 
     pub fn with_place(self, place: Option<Place>) -> Self {
@@ -128,7 +135,7 @@ impl<'a> Actor<'a> {
     }
 
     pub async fn client(&self) -> Outcome<kube::Client> {
-        let Some(user) = &self.user else { return Ok(self.runtime.client.clone()) };
+        let user = &self.user;
         if let Some(client) = self.runner.clients.get(user).await {
             return Ok(client);
         }
@@ -152,9 +159,7 @@ impl<'a> Actor<'a> {
         values: Option<&ValuesInput>,
         mask: &Mask,
     ) -> Result<(), String> {
-        if let Some(user) = &self.user {
-            invocation.flag("kube-as-user", user);
-        }
+        invocation.flag("kube-as-user", &self.user);
         self.place.get_or_init(|| self.runner.places.wait_for(self.namespace)).await;
         let running = async {
             let starting = self.runner.starting.acquire().await;

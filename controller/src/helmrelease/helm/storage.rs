@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
+use std::time::Duration;
 
 use api::conditions::reason;
-use api::names::DIGEST_LABEL;
+use api::names::{DIGEST_LABEL, OWNER_LABEL};
 use api::{HelmRelease, HistoryEntry};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use document::{Dialect, Format, SecretBytes};
@@ -44,6 +45,10 @@ pub(super) struct Revision {
 }
 
 impl Revision {
+    pub fn is_made_by(&self, release: &HelmRelease) -> bool {
+        self.labels.get(OWNER_LABEL) == Some(&owner_label(release))
+    }
+
     pub fn digest(&self) -> Option<&str> {
         self.labels.get(DIGEST_LABEL).map(String::as_str)
     }
@@ -140,6 +145,22 @@ impl Storage {
     }
 
     pub async fn refresh(&mut self) -> Outcome<()> {
+        self.revisions = self.list().await?;
+        Ok(())
+    }
+
+    /// helm stores a revision once it has rendered the chart. This returns only if it has not after `patience`.
+    pub async fn has_no_new_revision_after(&self, patience: Duration) {
+        let known = self.latest().map(|latest| latest.resource_version);
+        loop {
+            tokio::time::sleep(patience).await;
+            if self.list().await.is_ok_and(|now| now.first().map(|latest| latest.resource_version) == known) {
+                return;
+            }
+        }
+    }
+
+    async fn list(&self) -> Outcome<Vec<Revision>> {
         let listed =
             self.secrets.list_metadata(&ListParams::default().labels(&format!("owner=helm,name={}", self.name))).await;
         let listed = listed.map_err(|error| {
@@ -159,9 +180,10 @@ impl Storage {
                 labels,
             })
         };
-        self.revisions = listed.items.into_iter().filter_map(|secret| read(secret.metadata)).collect();
-        self.revisions.sort_by_key(|revision| std::cmp::Reverse(revision.version));
-        Ok(())
+        let mut revisions: Vec<Revision> =
+            listed.items.into_iter().filter_map(|secret| read(secret.metadata)).collect();
+        revisions.sort_by_key(|revision| std::cmp::Reverse(revision.version));
+        Ok(revisions)
     }
 
     pub fn latest(&self) -> Option<&Revision> {
