@@ -7,7 +7,11 @@ use api::{ActionOptions, GoDuration, HelmRelease, non_empty};
 use aws_lc_rs::digest;
 use values::helm::Invocation;
 
+use crate::Action;
+
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+/// A shorter `timeout` is meant for waiting, and may not even let helm start.
+const LEAST_RENDER_TIME: Duration = Duration::from_secs(10);
 const DEFAULT_HISTORY: i64 = 5;
 const LONGEST_NAME: usize = 53;
 
@@ -37,6 +41,14 @@ impl<'a> Commands<'a> {
         let name = release_name(release);
         let namespace = release.target_namespace().to_owned();
         Self { release, is_helm_4: helm_major_version >= 4, name, namespace }
+    }
+
+    /// How long helm may take to render the chart. Its own `--timeout` counts only while it waits for resources.
+    pub fn render_time(&self, action: Action) -> Duration {
+        let spec = &self.release.spec;
+        let options = if action == Action::Install { &spec.install } else { &spec.upgrade };
+        let timeout = options.timeout.or(spec.timeout).map_or(DEFAULT_TIMEOUT, |timeout| timeout.0);
+        timeout.max(LEAST_RENDER_TIME)
     }
 
     fn start(&self, command: &'static str, timeout: Option<GoDuration>) -> Invocation {
@@ -139,7 +151,7 @@ impl<'a> Commands<'a> {
     /// Renders what [`install`](Self::install) would apply.
     pub fn template(&self, chart: &Path) -> Invocation {
         let options = &self.release.spec.install;
-        let mut run = Invocation::new("template", &self.name, &self.namespace, DEFAULT_TIMEOUT);
+        let mut run = Invocation::new("template", &self.name, &self.namespace, self.render_time(Action::Install));
         run.switch("skip-schema-validation", options.disable_schema_validation)
             .switch("no-hooks", options.disable_hooks);
         run.operands.push(chart.into());

@@ -169,7 +169,17 @@ impl Attempt<'_> {
             Outcome::Ok(())
         };
         let running = self.actor.run_after(is_recorded.notified(), run, Some(&self.desired.values), &self.desired.mask);
-        let ((), outcome) = tokio::try_join!(recording, async { Ok(running.await) })?;
+        let render_time = self.commands.render_time(action);
+        let running = async {
+            tokio::select! {
+                outcome = running => Ok(outcome),
+                () = self.storage.has_no_new_revision_after(render_time) => Ok(Err(format!(
+                    "helm did not render the chart within {render_time:?}; look for a template that loops, or \
+                     raise spec.timeout"
+                ))),
+            }
+        };
+        let ((), outcome) = tokio::try_join!(recording, running)?;
         self.storage.refresh().await?;
         let Err(message) = outcome else { return Ok(()) };
         let failure = Failure::retry(failed, message);

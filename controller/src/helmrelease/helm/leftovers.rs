@@ -54,9 +54,11 @@ impl Cleanup<'_> {
         let stored = self.storage.read(current.version).await?;
         stored.add_values_to(&mut self.desired.mask);
         let strategy = self.reconciliation.release.spec.upgrade.chart_name_change_strategy.as_deref();
-        // As in Flux.
-        let is_replaced = stored.chart_name() != self.desired.chart.name && strategy != Some("InPlaceUpdate");
-        if is_replaced || current.status == HelmStatus::Uninstalling {
+        let is_other_chart = stored.chart_name() != self.desired.chart.name;
+        let is_replaced = is_other_chart && strategy != Some("InPlaceUpdate");
+        // As in Flux, a release that was there before this HelmRelease is upgraded in place.
+        let is_ours = current.is_made_by(&self.reconciliation.release);
+        if is_ours && (is_replaced || current.status == HelmStatus::Uninstalling) {
             if !self.actor.secure_place().await {
                 return Ok(Way::Blocked);
             }
