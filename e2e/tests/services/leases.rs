@@ -18,6 +18,7 @@ pub fn trials() -> Vec<Trial> {
     let mut trials = trials![
         a_lease_lives_and_ends_with_helm,
         an_old_lease_waits_for_helm_controller,
+        a_lease_that_helm_has_left_behind_is_revoked_after_an_outage,
         a_short_login_does_not_shorten_a_lease,
         a_lease_that_cannot_be_stored_is_revoked,
         a_lease_is_renewed_while_its_helm_waits,
@@ -54,7 +55,7 @@ struct Scene {
     door: StandIn,
     /// For each revocation, the installed account and the state of the last revision at that moment.
     at_revocation: Arc<Mutex<Vec<Moment>>>,
-    /// The next request whose path ends so gets this status, once for each entry.
+    /// The next request whose path has this gets this status, once for each entry.
     faults: Arc<Mutex<Vec<(&'static str, u16)>>>,
 }
 
@@ -70,7 +71,7 @@ impl Scene {
         let planned = faults.clone();
         let door = StandIn::start(move |request| {
             if let Some((_, status)) =
-                planned.lock().extract_if(.., |(path, _)| request.uri.path().ends_with(*path)).next()
+                planned.lock().extract_if(.., |(path, _)| request.uri.path().contains(*path)).next()
             {
                 return reply(status, json!({"errors": []}));
             }
@@ -223,6 +224,23 @@ fn an_old_lease_waits_for_helm_controller() {
     scene.wait_until_gone();
     assert!(!scene.accepts(&second));
     assert_eq!(scene.leases_taken(), 2);
+}
+
+fn a_lease_that_helm_has_left_behind_is_revoked_after_an_outage() {
+    let scene = Scene::start("helm", "1h");
+    let tenant = &*scene.tenant;
+    Release::with_references(tenant, SHOP, &scene.file(), &scene.settings("1h"), &json!({}));
+    let account = scene.next_account(None, Tenant::installed_values);
+    tenant.wait_for(SHOP, "Ready", "InstallSucceeded");
+
+    // The revocation right after the upgrade fails through all its retries.
+    *scene.faults.lock() = vec![("leases/revoke", 503); 3];
+    tenant.write_encrypted(e2e::tenant::SECRETS, &e2e::tenant::with_password("CANARY"));
+    tenant.commit();
+    tenant.deploy(SHOP, &json!({}));
+    tenant.wait_for_password(SHOP, "CANARY");
+    wait_until("the old credentials to end", || !scene.accepts(&account));
+    assert!(scene.faults.lock().is_empty());
 }
 
 fn a_short_login_does_not_shorten_a_lease() {

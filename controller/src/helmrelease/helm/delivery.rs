@@ -105,7 +105,12 @@ async fn deliver(reconciliation: &mut Reconciliation, actor: &Actor<'_>, held: &
             record.write(edit);
             acknowledge_request(&release, edit);
         });
-        return recording.await.map(|()| Ending::Done);
+        recording.await?;
+        // A failed upgrade may have been rolled back to a revision that still runs on them.
+        if reconciliation.latest.is_ready() {
+            held.revoke_unused(reconciliation).await?;
+        }
+        return Ok(Ending::Done);
     }
 
     let decrypted = match decrypt(reconciliation, &sources, &files, held).await {
