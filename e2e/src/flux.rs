@@ -18,7 +18,7 @@ use crate::{Json, eventually, json};
 pub const APPS: &str = "apps";
 
 const SOURCE_CONTROLLER: &str = "FLUX_SOURCE_CONTROLLER";
-const HELM_CONTROLLER: &str = "FLUX_HELM_CONTROLLER";
+pub const HELM_CONTROLLER: &str = "FLUX_HELM_CONTROLLER";
 pub const KUSTOMIZE_CONTROLLER: &str = "FLUX_KUSTOMIZE_CONTROLLER";
 
 /// Why the real controllers cannot run, if they cannot.

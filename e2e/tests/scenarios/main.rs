@@ -11,6 +11,7 @@ mod guarantees;
 mod harm;
 mod helm_delivery;
 mod helm_options;
+mod helm_tenancy;
 mod image;
 mod installation;
 mod laptop;
@@ -37,6 +38,7 @@ fn main() -> std::process::ExitCode {
         harm::trials(),
         helm_delivery::trials(),
         helm_options::trials(),
+        helm_tenancy::trials(),
         image::trials(),
         installation::trials(),
         laptop::trials(),
