@@ -216,7 +216,8 @@ async fn report(reconciliation: &mut Reconciliation, failure: &Failure) -> Outco
     // A lease problem has its own Event. And writing to a release without our fields would mark it as ours again.
     let is_uninstalling = reconciliation.has_finalizer(UNINSTALL_FINALIZER)
         && reconciliation.latest.metadata.deletion_timestamp.is_some();
-    if failure.reason == reason::LEASE_FAILED || !(reconciliation.latest.spec.uses_our_fields() || is_uninstalling) {
+    let is_ours = reconciliation.latest.spec.uses_our_fields() || failure.reason == reason::INVALID_FIELD;
+    if failure.reason == reason::LEASE_FAILED || !(is_ours || is_uninstalling) {
         tracing::warn!(reason = failure.reason, "{}", failure.message);
         return Ok(None);
     }

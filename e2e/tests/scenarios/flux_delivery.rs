@@ -12,6 +12,8 @@ pub fn trials() -> Vec<Trial> {
         the_secret_is_restored,
         a_foreign_secret_is_left_alone,
         removing_the_field_cleans_up,
+        losing_the_fields_holds_the_release,
+        no_label_lifts_the_policies,
         deleting_the_release_removes_the_secret,
         values_past_one_mebibyte_are_refused,
         a_restart_finishes_an_interrupted_publication,
@@ -100,7 +102,7 @@ fn a_foreign_secret_is_left_alone() {
     team.wait_for_event("SecretConflict");
     assert!(team.release(SHOP)["spec"]["valuesBinding"].is_null());
 
-    team.apply_release(SHOP, &json!({"valuesFilesEncrypted": null}));
+    team.apply_release(SHOP, &json!({"valuesFilesEncrypted": null, "valuesFrom": []}));
     wait_until("the clean-up", || team.release(SHOP)["status"]["encryptedValues"].is_null());
     assert_eq!(team.get("Secret", SECRET), theirs);
     team.apply_release(SHOP, &json!({}));
@@ -113,11 +115,51 @@ fn removing_the_field_cleans_up() {
     let team = world.tenant();
     let theirs = json!([{"kind": "ConfigMap", "name": "more", "optional": true}]);
     team.deploy_password("CANARY", &json!({"valuesFrom": theirs}));
-    team.patch("HelmRelease", SHOP, &json!({"spec": {"valuesFilesEncrypted": null, "decryption": null}}));
+    team.apply_release(SHOP, &json!({"valuesFilesEncrypted": null, "decryption": null, "valuesFrom": theirs}));
     wait_until("the clean-up", || team.release(SHOP)["status"]["encryptedValues"].is_null());
     let release = team.release(SHOP);
     assert_eq!((&release["spec"]["valuesFrom"], &release["spec"]["valuesBinding"]), (&theirs, &Json::Null));
     assert!(condition(&release, "ValuesDecrypted").is_null() && team.get("Secret", SECRET).is_none());
+}
+
+fn losing_the_fields_holds_the_release() {
+    let world = World::start("flux", &[]);
+    let team = world.tenant();
+    let entries = json!([{"kind": "Secret", "name": SECRET}]);
+    team.deploy_password("CANARY", &json!({"valuesFrom": entries}));
+    team.apply_release(SHOP, &json!({"valuesFilesEncrypted": null, "decryption": null, "valuesFrom": entries}));
+    assert_contains(&team.wait_for(SHOP, "Ready", "InvalidField"), &["valuesFilesEncrypted", SECRET]);
+    assert_eq!(team.release(SHOP)["spec"]["valuesFrom"], entries);
+    assert_eq!(team.published_values(SHOP).unwrap()["db"]["password"], "CANARY");
+    assert_contains(&attempt(&team).unwrap_err(), &["held:"]);
+
+    team.apply_release(SHOP, &json!({"valuesFrom": entries}));
+    team.wait_for_password(SHOP, "CANARY");
+    attempt(&team).unwrap();
+}
+
+/// As helm-controller records an attempt with the chart that it would take now.
+fn attempt(team: &Tenant) -> Result<Json, String> {
+    let chart = team.get("HelmChart", &team.chart_name(SHOP)).unwrap();
+    let status = json!({
+        "lastAttemptedGeneration": team.release(SHOP)["metadata"]["generation"],
+        "lastAttemptedRevision": chart["status"]["artifact"]["revision"],
+    });
+    team.cluster().patch("HelmRelease", &team.namespace, "shop/status", &json!({"status": status}))
+}
+
+fn no_label_lifts_the_policies() {
+    let world = World::start("flux", &[]);
+    let team = world.tenant();
+    team.deploy_password("CANARY", &json!({}));
+    team.write(SECRETS, "not: encrypted");
+    team.push();
+    team.wait_for(SHOP, "Ready", "DecryptionFailed");
+    team.patch("HelmRelease", SHOP, &json!({"metadata": {"labels": {"flux-sops/delivery": "helm"}}}));
+    assert_contains(&attempt(&team).unwrap_err(), &["held:"]);
+    let optional = json!({"spec": {"valuesFrom": [{"kind": "Secret", "name": SECRET, "optional": true}]}});
+    let refusal = world.cluster().patch("HelmRelease", &team.namespace, SHOP, &optional).unwrap_err();
+    assert_contains(&refusal, &["flux-sops-reference"]);
 }
 
 fn deleting_the_release_removes_the_secret() {

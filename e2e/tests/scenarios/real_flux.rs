@@ -179,7 +179,7 @@ fn a_held_release_says_why_and_upgrades_once() {
     // Without our field, the release is helm-controller's alone again.
     team.apply_release(
         SHOP,
-        &json!({"valuesFilesEncrypted": null, "decryption": null, "values": {"db": {"password": "plain"}}}),
+        &json!({"valuesFilesEncrypted": null, "decryption": null, "valuesFrom": [], "values": {"db": {"password": "plain"}}}),
     );
     team.wait_for_release(SHOP, "plain");
     wait_until("the clean-up", || team.published_values(SHOP).is_none());

@@ -1,8 +1,7 @@
 //! Removes what `flux` delivery left on a HelmRelease that no longer has our fields.
 
-use api::conditions::{READY, STALLED, VALUES_DECRYPTED};
-use serde_json::value::RawValue;
-use serde_json::{Value as Json, json};
+use api::conditions::{READY, STALLED, VALUES_DECRYPTED, reason};
+use serde_json::json;
 
 use super::report::is_ready_ours;
 use crate::helmrelease::reconciliation::Reconciliation;
@@ -16,6 +15,15 @@ pub(super) async fn clean_up(reconciliation: &mut Reconciliation, held: &mut Hel
         return Ok(());
     }
     crate::setup::require_patched_crd(&reconciliation.runtime().client).await?;
+    let release = &reconciliation.release;
+    if release.spec.values_from.iter().any(|entry| release.is_our_secret(entry)) {
+        let message = format!(
+            "spec.valuesFrom lists {}, but there is no spec.valuesFilesEncrypted or spec.valuesReferences to fill \
+             it, so the release stays as it is; put our fields back, or remove that entry too",
+            release.values_secret_name()
+        );
+        return Err(Failure::stall(reason::INVALID_FIELD, message));
+    }
     let generation = reconciliation.release.metadata.generation;
     reconciliation.refresh().await?;
     reconciliation
@@ -23,19 +31,7 @@ pub(super) async fn clean_up(reconciliation: &mut Reconciliation, held: &mut Hel
             if latest.metadata.generation != generation {
                 return Err(Failure::stale());
             }
-            // The entries are taken from the text, so that fields we do not know survive.
-            let spec: std::collections::BTreeMap<&str, &RawValue> =
-                serde_json::from_str(&latest.spec.text).unwrap_or_default();
-            let entries: Vec<Json> =
-                spec.get("valuesFrom").and_then(|list| serde_json::from_str(list.get()).ok()).unwrap_or_default();
-            let kept = entries.iter().zip(&latest.spec.values_from).filter(|(_, entry)| !latest.is_our_secret(entry));
-            let kept: Vec<&Json> = kept.map(|(entry, _)| entry).collect();
-            let mut spec = json!({"valuesBinding": null});
-            if kept.len() != latest.spec.values_from.len() {
-                spec["valuesFrom"] = json!((!kept.is_empty()).then_some(&kept));
-            }
-            Ok((latest.spec.values_binding.is_some() || spec.get("valuesFrom").is_some())
-                .then(|| json!({"spec": spec})))
+            Ok(latest.spec.values_binding.is_some().then(|| json!({"spec": {"valuesBinding": null}})))
         })
         .await?;
     reconciliation.delete_own_secret(&reconciliation.release.values_secret_name()).await?;
