@@ -14,6 +14,8 @@ replicas: 1
 
 # The controller's flags; `flux-sops controller --help` describes each.
 concurrent: 4
+# In MiB, for each helm of `helm` delivery. A namespace runs `concurrent` / 2 of them; see `resources`.
+helmMemoryLimit: 384
 logLevel: info
 watchAllNamespaces: true
 watchLabelSelector: ""
@@ -37,10 +39,6 @@ sopsSecrets:
   installCRD: true
   defaultEnforceOwnership: false
 
-rbac:
-  # In `helm` delivery: lets a HelmRelease with no service account install anything, as helm-controller does.
-  clusterAdmin: false
-
 serviceAccount:
   annotations: {}
 
@@ -55,12 +53,8 @@ policies:
   allowOverride: true
   # Refuses wrong values in our fields. Each release of this chart has its own, so it needs no change for shards.
   fields: true
-  # The HelmReleases that the pairing policies apply to. Label those in a `helm` delivery shard to leave them out.
-  objectSelector:
-    matchExpressions:
-      - key: flux-sops/delivery
-        operator: NotIn
-        values: [helm]
+  # The HelmReleases that must have our valuesFrom entry, which `helm` delivery does not need. The gate holds for all.
+  objectSelector: {}
 
 metrics:
   podMonitor:

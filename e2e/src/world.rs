@@ -27,7 +27,7 @@ pub struct Stage {
 
 impl Stage {
     pub fn labels(&self) -> Json {
-        json!({SHARD_LABEL: self.shard, "flux-sops/delivery": self.delivery})
+        json!({SHARD_LABEL: self.shard})
     }
 
     pub fn selector_flag(&self) -> String {

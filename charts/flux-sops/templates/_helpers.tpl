@@ -48,15 +48,21 @@ has(object.spec.valuesFrom) && object.spec.valuesFrom.exists(v,
   v.?valuesKey.orValue('') in ['', 'values.yaml'] && v.?targetPath.orValue('') == '' && !v.?optional.orValue(false))
 {{- end }}
 
-{{/* Takes the root context, the operations and the resource. */}}
+{{/*
+CEL: the request comes from a flux-sops controller, of any shard. Anyone can claim a field manager, so it counts only
+for a service account of this namespace, or for someone who could act as one.
+*/}}
+{{- define "flux-sops.isOurWrite" -}}
+(dyn(request.options).?fieldManager.orValue('') == 'flux-sops' && (request.userInfo.username.startsWith('system:serviceaccount:{{ .Release.Namespace }}:') || authorizer.group('').resource('serviceaccounts').subresource('token').namespace('{{ .Release.Namespace }}').check('create').allowed()))
+{{- end }}
+
+{{/* Takes the operations and the resource. */}}
 {{- define "flux-sops.matchReleases" -}}
-objectSelector:
-  {{- toYaml (index . 0).Values.policies.objectSelector | nindent 2 }}
 resourceRules:
   - apiGroups: [helm.toolkit.fluxcd.io]
     apiVersions: [v2]
-    operations: [{{ index . 1 }}]
-    resources: [{{ index . 2 }}]
+    operations: [{{ first . }}]
+    resources: [{{ last . }}]
 {{- end }}
 
 {{/* Takes the policy's name. */}}

@@ -10,13 +10,16 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
-    {{- include "flux-sops.matchReleases" (list . "UPDATE" "helmreleases/status") | nindent 4 }}
+    {{- include "flux-sops.matchReleases" (list "UPDATE" "helmreleases/status") | nindent 4 }}
   matchConditions:
     - name: ours
       expression: >-
         {{ include "flux-sops.usesFields" . }} || object.?spec.?valuesBinding.hasValue()
     - name: not-deleted
       expression: "!has(object.metadata.deletionTimestamp)"
+    - name: not-our-write
+      expression: >-
+        !{{ include "flux-sops.isOurWrite" . }}
   variables:
     - name: binding
       expression: "dyn(object.spec).?valuesBinding.orValue({})"

@@ -9,7 +9,7 @@ metadata:
 spec:
   {{- include "flux-sops.neverInvalid" . | nindent 2 }}
   matchConstraints:
-    {{- include "flux-sops.matchReleases" (list . "CREATE, UPDATE" "helmreleases") | nindent 4 }}
+    {{- include "flux-sops.matchReleases" (list "CREATE, UPDATE" "helmreleases") | nindent 4 }}
   variables:
     {{- range $name, $object := dict "before" "oldObject" "after" "object" }}
     - name: {{ $name }}

@@ -9,7 +9,8 @@ metadata:
 spec:
   {{- include "flux-sops.neverInvalid" . | nindent 2 }}
   matchConstraints:
-    {{- include "flux-sops.matchReleases" (list . "CREATE, UPDATE" "helmreleases") | nindent 4 }}
+    objectSelector: {{ toJson (.Values.policies.objectSelector | default dict) }}
+    {{- include "flux-sops.matchReleases" (list "CREATE, UPDATE" "helmreleases") | nindent 4 }}
   matchConditions:
     - name: ours
       expression: >-
@@ -44,7 +45,8 @@ spec:
   {{- include "flux-sops.neverInvalid" . | nindent 2 }}
   reinvocationPolicy: IfNeeded
   matchConstraints:
-    {{- include "flux-sops.matchReleases" (list . "CREATE, UPDATE" "helmreleases") | nindent 4 }}
+    objectSelector: {{ toJson (.Values.policies.objectSelector | default dict) }}
+    {{- include "flux-sops.matchReleases" (list "CREATE, UPDATE" "helmreleases") | nindent 4 }}
   matchConditions:
     - name: ours
       expression: >-
