@@ -6,10 +6,10 @@ use std::io::{self, Read};
 use document::limits::FILE_BYTES;
 
 use super::allowance::Allowance;
-use super::chart_folders::{ChartFolders, HASHED_FILE_BYTES};
+use super::folders::{Folders, READ_FILE_BYTES};
 use super::entries::{Kind, damaged, for_each_entry};
 use crate::Error;
-use crate::paths::{Root, normalize};
+use crate::paths::Root;
 
 /// Size of all the files that one release lists.
 pub const LISTED_BYTES: usize = 32 << 20;
@@ -37,7 +37,7 @@ pub struct Snapshot {
     spare_bytes: usize,
     /// A values file went by that was not kept. A later one of that name would be its duplicate.
     skipped: BTreeSet<u64>,
-    chart_folders: BTreeMap<String, u128>,
+    folders: Folders,
     /// For a download. A working copy needs none.
     pub(crate) allowance: Option<Allowance>,
 }
@@ -78,15 +78,13 @@ impl Snapshot {
         self.names.iter().map(String::as_str)
     }
 
-    /// In a source's artifact: a digest of the chart in this folder, without its SOPS files.
-    pub fn chart_folder_digest(&self, folder: &str) -> Option<String> {
-        let folder = normalize(folder.trim_start_matches('/')).unwrap_or_default();
-        self.chart_folders.get(&folder).map(|digest| format!("{digest:032x}"))
+    /// Empty unless this is a source's artifact.
+    pub fn folders(&self) -> &Folders {
+        &self.folders
     }
 
     pub(crate) fn size(&self) -> usize {
-        let folder_bytes: usize = self.chart_folders.keys().map(|folder| folder.len() + 64).sum();
-        folder_bytes
+        self.folders.size()
             + self.name_bytes
             + self.listed_bytes
             + self.spare_bytes
@@ -156,18 +154,9 @@ impl Snapshot {
 
     /// Fills the snapshot from an artifact.
     pub fn read(mut self, root: &Root, gzipped: impl Read) -> Result<Self, Error> {
-        let mut chart_folders = ChartFolders::default();
         for_each_entry(gzipped, root, |name, kind, size, content| match kind {
-            Kind::File if *root == Root::Source && size <= HASHED_FILE_BYTES => {
-                let mut bytes = Vec::with_capacity(size as usize);
-                content.read_to_end(&mut bytes).map_err(damaged)?;
-                chart_folders.add(name, &bytes);
-                self.offer(name, size, bytes.as_slice()).map_err(damaged)
-            }
-            Kind::File => {
-                chart_folders.add(name, &size.to_le_bytes());
-                self.offer(name, size, content).map_err(damaged)
-            }
+            Kind::File if *root == Root::Source => self.index_and_offer(name, size, content).map_err(damaged),
+            Kind::File => self.offer(name, size, content).map_err(damaged),
             Kind::Folder => {
                 self.refuse(name, "it is a folder; list each file");
                 Ok(())
@@ -177,8 +166,23 @@ impl Snapshot {
                 Ok(())
             }
         })?;
-        self.chart_folders = chart_folders.finish();
         Ok(self)
+    }
+
+    fn index_and_offer(&mut self, name: &str, size: u64, content: &mut dyn Read) -> io::Result<()> {
+        if size <= READ_FILE_BYTES {
+            let mut bytes = Vec::with_capacity(size as usize);
+            content.read_to_end(&mut bytes)?;
+            self.folders.add(name, blake3::hash(&bytes), Some(&bytes));
+            return self.offer(name, size, bytes.as_slice());
+        }
+        self.offer(name, size, &mut *content)?;
+        let hash = match self.found.get(name) {
+            Some(Found::File(kept)) => blake3::hash(kept),
+            _ => blake3::Hasher::new().update_reader(content)?.finalize(),
+        };
+        self.folders.add(name, hash, None);
+        Ok(())
     }
 }
 

@@ -3,7 +3,6 @@
 use std::cell::Cell;
 use std::io::Read;
 
-use document::Value;
 use document::{Content, Dialect, Format, Node};
 
 use crate::archive::{Budget, Kind, damaged, for_each_entry_within};
@@ -90,14 +89,7 @@ fn inspect_nested(
 pub fn chart_info(chart_yaml: &[u8]) -> Result<ChartInfo, Error> {
     let fields = document::parse_plain_values(chart_yaml)
         .map_err(|error| Error::from_sops(Stage::Artifact, "Chart.yaml", error))?;
-    let text = |name: &str| {
-        // Helm takes `version: 1.0` for a number, and prints that as `1`.
-        fields.get(name).map(|value| match value {
-            Value::Text(text) => text.expose().to_owned(),
-            Value::Float(number) => number.to_string(),
-            other => other.expose_json().to_string(),
-        })
-    };
+    let text = |name: &str| fields.get(name).map(crate::archive::chart_field_text);
     Ok(ChartInfo {
         name: text("name").unwrap_or_default(),
         version: text("version").unwrap_or_default(),
