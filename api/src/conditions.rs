@@ -1,80 +1,105 @@
 //! Condition types and reasons. Clients match on these, so none is ever renamed.
 
+use std::fmt;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+
 /// Whether our files were decrypted for the current spec and chart. While they are not, `Ready` says the same.
 pub const VALUES_DECRYPTED: &str = "ValuesDecrypted";
 pub const READY: &str = "Ready";
 pub const RECONCILING: &str = "Reconciling";
 pub const STALLED: &str = "Stalled";
+pub const HEALTHY: &str = "Healthy";
 pub const RELEASED: &str = "Released";
 pub const REMEDIATED: &str = "Remediated";
 pub const TEST_SUCCESS: &str = "TestSuccess";
 
-pub mod reason {
+/// In the message of `ValuesDecrypted`, before the cause for which a release follows no commit.
+pub const NOT_PAIRED: &str = "not paired: ";
+
+/// The reason of a condition or an Event, which shows the variant's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
     /// The values are decrypted, and in `flux` delivery bound to the chart.
-    pub const DECRYPTED: &str = "Decrypted";
+    Decrypted,
     /// Work is under way.
-    pub const PROGRESSING: &str = "Progressing";
+    Progressing,
     /// A source is missing, has failed, or has not caught up yet.
-    pub const SOURCE_NOT_READY: &str = "SourceNotReady";
+    SourceNotReady,
     /// The Kustomization that the release follows has not finished applying a commit.
-    pub const KUSTOMIZATION_NOT_READY: &str = "KustomizationNotReady";
+    KustomizationNotReady,
     /// The source no longer serves the chart or the files of the commit that the Kustomization applied.
-    pub const REVISION_SUPERSEDED: &str = "RevisionSuperseded";
+    RevisionSuperseded,
     /// The artifact could not be downloaded or read.
-    pub const ARTIFACT_FAILED: &str = "ArtifactFailed";
+    ArtifactFailed,
     /// A listed file is not in the artifact, or is not a usable file.
-    pub const FILE_NOT_FOUND: &str = "FileNotFound";
+    FileNotFound,
     /// The key Secret is missing, or an entry of it cannot be read.
-    pub const KEYS_INVALID: &str = "KeysInvalid";
+    KeysInvalid,
     /// No key fits, or the file is plaintext, damaged or edited.
-    pub const DECRYPTION_FAILED: &str = "DecryptionFailed";
+    DecryptionFailed,
     /// A placeholder could not be resolved.
-    pub const REFERENCE_FAILED: &str = "ReferenceFailed";
+    ReferenceFailed,
     /// The values are too large, or `valuesFrom` or `values` cannot be read.
-    pub const VALUES_ERROR: &str = "ValuesError";
+    ValuesError,
     /// A Secret of a name that we need belongs to someone else.
-    pub const SECRET_CONFLICT: &str = "SecretConflict";
+    SecretConflict,
     /// `valuesFrom` does not list our Secret.
-    pub const REFERENCE_MISSING: &str = "ValuesFromMissing";
+    ValuesFromMissing,
     /// A reference crosses namespaces, which `--no-cross-namespace-refs` forbids.
-    pub const ACCESS_DENIED: &str = "AccessDenied";
+    AccessDenied,
     /// One of our fields is wrong, or the spec cannot be read.
-    pub const INVALID_FIELD: &str = "InvalidField";
+    InvalidField,
     /// A field is set that cannot be honoured.
-    pub const UNSUPPORTED_FIELD: &str = "UnsupportedField";
+    UnsupportedField,
     /// In `helm` delivery, helm-controller reconciles this HelmRelease too.
-    pub const CONTROLLER_CONFLICT: &str = "ControllerConflict";
+    ControllerConflict,
     /// The Kubernetes API refused a request or could not be reached.
-    pub const API_ERROR: &str = "APIError";
+    ApiError,
 
     /// Events only: a warning about the values or the chart.
-    pub const VALUES_WARNING: &str = "ValuesWarning";
+    ValuesWarning,
     /// Events only: a release has been waiting for long.
-    pub const RELEASE_HELD: &str = "ReleaseHeld";
+    ReleaseHeld,
     /// Events only: a lease could not be renewed or revoked.
-    pub const LEASE_FAILED: &str = "LeaseFailed";
+    LeaseFailed,
     /// Events only: a release that was left in a `pending-*` state was marked failed.
-    pub const PENDING_RELEASE: &str = "PendingRelease";
+    PendingRelease,
 
     // As helm-controller uses them.
-    pub const PROGRESSING_WITH_RETRY: &str = "ProgressingWithRetry";
-    pub const DEPENDENCY_NOT_READY: &str = "DependencyNotReady";
-    pub const INSTALL_SUCCEEDED: &str = "InstallSucceeded";
-    pub const INSTALL_FAILED: &str = "InstallFailed";
-    pub const UPGRADE_SUCCEEDED: &str = "UpgradeSucceeded";
-    pub const UPGRADE_FAILED: &str = "UpgradeFailed";
-    pub const TEST_SUCCEEDED: &str = "TestSucceeded";
-    pub const TEST_FAILED: &str = "TestFailed";
-    pub const ROLLBACK_SUCCEEDED: &str = "RollbackSucceeded";
-    pub const ROLLBACK_FAILED: &str = "RollbackFailed";
-    pub const UNINSTALL_SUCCEEDED: &str = "UninstallSucceeded";
-    pub const UNINSTALL_FAILED: &str = "UninstallFailed";
-    pub const RETRIES_EXCEEDED: &str = "RetriesExceeded";
+    ProgressingWithRetry,
+    DependencyNotReady,
+    InstallSucceeded,
+    InstallFailed,
+    UpgradeSucceeded,
+    UpgradeFailed,
+    TestSucceeded,
+    TestFailed,
+    RollbackSucceeded,
+    RollbackFailed,
+    UninstallSucceeded,
+    UninstallFailed,
+    RetriesExceeded,
 
     /// A SopsSecret's Secrets are as its templates say.
-    pub const SECRETS_APPLIED: &str = "SecretsApplied";
+    SecretsApplied,
     /// A SopsSecret's template is invalid, or its Secret could not be written.
-    pub const TEMPLATE_FAILED: &str = "TemplateFailed";
+    TemplateFailed,
     /// A SopsSecret is suspended.
-    pub const SUSPENDED: &str = "Suspended";
+    Suspended,
+}
+
+impl Reason {
+    pub fn is_reason_of(self, condition: &Condition) -> bool {
+        condition.reason == self.to_string()
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ApiError => f.write_str("APIError"),
+            other => fmt::Debug::fmt(other, f),
+        }
+    }
 }

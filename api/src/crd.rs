@@ -97,7 +97,7 @@ fn reference_rule() -> Value {
         ),
         &format!(
             "spec.valuesFrom must list the decrypted values; add {{kind: Secret, name: NAME{VALUES_SECRET_SUFFIX}}} with \
-             the HelmRelease's name, or wait for the flux-sops policy that adds it"
+             the HelmRelease's name"
         ),
     )
 }
@@ -135,14 +135,9 @@ fn columns() -> Value {
     ])
 }
 
-/// The patch without options.
-pub fn patch() -> Value {
-    patch_with(PatchOptions::default())
-}
-
 /// A JSON patch has no loops and cannot skip a missing version. So this one patches the first version and moves it to
 /// the end of the list, again and again, which reaches every version of any Flux.
-pub fn patch_with(options: PatchOptions) -> Value {
+pub fn patch(options: PatchOptions) -> Value {
     let mut additions = field_schemas();
     additions.push((RULES.to_owned(), rules(options)));
     additions.push(("/additionalPrinterColumns".to_owned(), columns()));
@@ -186,6 +181,12 @@ pub fn missing_fields(crd: &Value) -> Vec<String> {
     missing.map(|(pointer, _)| last_segment(&pointer).to_owned()).collect()
 }
 
+/// Whether no version of the CRD has any of our fields.
+pub fn is_stock(crd: &Value) -> bool {
+    let fields = field_schemas();
+    served_versions(crd).all(|version| fields.iter().all(|(pointer, _)| version.pointer(pointer).is_none()))
+}
+
 /// Whether the CRD was patched with [`PatchOptions::require_reference`].
 pub fn requires_reference(crd: &Value) -> bool {
     let wanted = reference_rule();
@@ -207,7 +208,7 @@ mod tests {
     }
 
     fn patched(mut crd: Value, options: PatchOptions) -> Value {
-        let operations: json_patch::Patch = serde_json::from_value(patch_with(options)).unwrap();
+        let operations: json_patch::Patch = serde_json::from_value(patch(options)).unwrap();
         json_patch::patch(&mut crd, &operations).unwrap();
         crd
     }

@@ -21,7 +21,7 @@ pub struct SpecExtension {
     pub decryption: Option<Decryption>,
     /// Values files whose `<path:...>` placeholders are resolved. Merged after valuesFilesEncrypted.
     pub values_references: Option<ValuesReferences>,
-    /// Written by flux-sops only: the spec and the chart that the published values belong to.
+    /// Written by flux-sops 0.1. Later versions remove it.
     pub values_binding: Option<ValuesBinding>,
 }
 
@@ -97,23 +97,14 @@ pub struct ValuesReferences {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ValuesBinding {
-    /// Names one write of the values Secret.
     pub token: String,
-    /// The generation of the HelmRelease that the values belong to. Any other change to the spec holds the release.
     pub generation: Option<i64>,
-    /// The chart's version, as helm-controller records it; with chartRevisionDigest, its artifact's revision.
     pub chart_revision: String,
-    /// What helm-controller records as lastAttemptedRevisionDigest; empty for a HelmChart.
     pub chart_revision_digest: String,
-    /// The chart that the spec named.
     pub chart: String,
-    /// The valuesFilesEncrypted that the spec listed.
     pub files: Vec<String>,
-    /// The valuesFilesSourceRef that the spec named.
     pub source: String,
-    /// The valuesReferences.files that the spec listed.
     pub reference_files: Vec<String>,
-    /// The valuesReferences.secretRef that the spec named.
     pub reference_secret: String,
 }
 
@@ -134,23 +125,23 @@ pub struct EncryptedValuesStatus {
     pub files_digest: Option<String>,
     /// The Kustomization whose commits the release follows, as NAMESPACE/NAME. Absent if it follows none.
     pub kustomization: Option<String>,
-    /// The commit, or other source revision, whose files are published.
+    /// The commit, or other source revision, at which the release last changed.
     pub published_revision: Option<String>,
-    /// The commit that the Kustomization applied last, which the spec belongs to.
+    /// The same, if the release follows a Kustomization.
     pub applied_revision: Option<String>,
-    /// When the Kustomization had last changed the HelmRelease by then.
+    /// Written by flux-sops 0.1.
     pub applied_at: Option<String>,
     /// The revision of the chart that they were decrypted for.
     pub chart_revision: Option<String>,
     /// The digest of that chart's artifact.
     pub chart_digest: Option<String>,
-    /// A hash of the chart's folder in the source, when that chart was built.
+    /// Written by flux-sops 0.1.
     pub chart_folder_digest: Option<String>,
-    /// Names the latest write of the values Secret. The release is held while the binding's token differs.
+    /// Written by flux-sops 0.1.
     pub token: Option<String>,
-    /// A hash of the artifacts and object versions that were read. While it matches, nothing is decrypted again.
+    /// Written by flux-sops 0.1.
     pub observed_inputs: Option<String>,
-    /// Stands for the failure or hold that an Event was last sent for, so that it is sent once.
+    /// Written by flux-sops 0.1.
     pub last_alert: Option<String>,
     /// Warnings about the values or the chart.
     pub warnings: Option<Vec<String>>,

@@ -8,20 +8,41 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use crate::meta::without_nulls;
-use crate::names::{VALUES_KEY, VALUES_SECRET_SUFFIX};
+use crate::names::{RECORD_ANNOTATION, VALUES_ANNOTATION, VALUES_KEY, VALUES_SECRET_SUFFIX};
 use crate::{
     ActionOptions, ChartSpec, Decryption, FilesSourceRef, GoDuration, SourceRef, Status, TestOptions, ValuesBinding,
     ValuesReferences, WaitStrategy,
 };
 
 #[derive(Clone, Debug, Deserialize)]
+#[serde(from = "Written")]
 pub struct HelmRelease {
-    #[serde(deserialize_with = "crate::meta::lean")]
     pub metadata: ObjectMeta,
-    #[serde(default, deserialize_with = "spec_with_text")]
+    /// Has our fields also if they are written in the annotation.
     pub spec: Box<Spec>,
-    #[serde(default)]
     pub status: Status,
+}
+
+#[derive(Deserialize)]
+struct Written {
+    #[serde(deserialize_with = "crate::meta::lean")]
+    metadata: ObjectMeta,
+    #[serde(default, deserialize_with = "spec_with_text")]
+    spec: Box<Spec>,
+    #[serde(default)]
+    status: Status,
+}
+
+impl From<Written> for HelmRelease {
+    fn from(Written { metadata, mut spec, status }: Written) -> Self {
+        if let Some(yaml) = metadata.annotations.as_ref().and_then(|all| all.get(VALUES_ANNOTATION)) {
+            spec.is_from_annotation = true;
+            if let Err(cause) = spec.take_fields_from(yaml) {
+                spec.unreadable = Some(format!("the annotation {VALUES_ANNOTATION}: {cause}"));
+            }
+        }
+        Self { metadata, spec, status }
+    }
 }
 
 crate::meta::resource!(
@@ -77,6 +98,9 @@ pub struct Spec {
     /// The field is there, though it may be unreadable.
     #[serde(skip)]
     pub has_values_references: bool,
+    /// Our fields are written in the annotation, though it may be unreadable.
+    #[serde(skip)]
+    pub is_from_annotation: bool,
 }
 
 fn null_as_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
@@ -164,8 +188,26 @@ impl ValuesFrom {
 impl Spec {
     /// A HelmRelease without our fields is never touched.
     pub fn uses_our_fields(&self) -> bool {
-        let is_named = self.has_values_files_encrypted || self.has_values_references;
+        let is_named = self.has_values_files_encrypted || self.has_values_references || self.is_from_annotation;
         is_named || !self.values_files_encrypted.is_empty() || self.values_references.is_some()
+    }
+
+    fn take_fields_from(&mut self, annotation: &str) -> Result<(), String> {
+        let has_a_field = self.has_values_files_encrypted
+            || self.has_values_references
+            || self.values_files_source_ref.is_some()
+            || self.decryption.is_some();
+        if has_a_field {
+            return Err("the spec has our fields too, and only one of the two may".into());
+        }
+        let fields = crate::values_annotation::parse(annotation)?;
+        self.has_values_files_encrypted = fields.values_files_encrypted.is_some();
+        self.has_values_references = fields.values_references.is_some();
+        self.values_files_encrypted = fields.values_files_encrypted.unwrap_or_default();
+        self.values_files_source_ref = fields.values_files_source_ref;
+        self.decryption = fields.decryption;
+        self.values_references = fields.values_references;
+        Ok(())
     }
 
     pub fn reference_files(&self) -> &[String] {
@@ -184,10 +226,15 @@ impl Spec {
 }
 
 impl HelmRelease {
-    /// JSON that reads back as this object, if it was read from JSON.
+    /// JSON that reads back as all that the controller needs of this object.
     pub fn to_compact_json(&self) -> String {
         let spec = if self.spec.text.is_empty() { "{}" } else { &self.spec.text };
-        let status = without_nulls(serde_json::json!(self.status));
+        let mut status = serde_json::json!(self.status);
+        if self.metadata.annotations.as_ref().is_some_and(|all| all.contains_key(RECORD_ANNOTATION)) {
+            // It only shows what the record has.
+            status["encryptedValues"] = serde_json::json!(self.status.encrypted_values.as_ref().map(|_| serde_json::Map::new()));
+        }
+        let status = without_nulls(status);
         format!(r#"{{"metadata":{},"spec":{spec},"status":{status}}}"#, crate::meta::to_json(&self.metadata))
     }
 
@@ -226,6 +273,11 @@ impl HelmRelease {
             && non_empty(&entry.target_path).is_none()
     }
 
+    /// Whether `valuesFrom` names that Secret in any way.
+    pub fn lists_our_secret(&self) -> bool {
+        self.spec.values_from.iter().any(|entry| self.is_our_secret(entry))
+    }
+
     pub fn has_our_reference(&self) -> bool {
         self.spec.values_from.iter().any(|entry| self.is_our_reference(entry))
     }
@@ -234,6 +286,43 @@ impl HelmRelease {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn annotated(yaml: &str, spec: serde_json::Value) -> Box<Spec> {
+        let text = serde_json::json!({"metadata": {"annotations": {VALUES_ANNOTATION: yaml}}, "spec": spec});
+        let release: HelmRelease = serde_json::from_str(&text.to_string()).unwrap();
+        assert!(release.spec.uses_our_fields());
+        release.spec
+    }
+
+    #[test]
+    fn the_annotation_does_what_the_fields_do() {
+        let yaml = "valuesFilesEncrypted: [a.yaml]\r\ndecryption: {provider: sops, secretRef: {name: keys}}\r\n";
+        let spec = annotated(yaml, serde_json::json!({}));
+        assert_eq!((&spec.unreadable, spec.listed_files()), (&None, vec!["a.yaml".to_owned()]));
+        assert_eq!(spec.decryption.unwrap().secret_ref.unwrap().name, "keys");
+
+        let both = annotated(yaml, serde_json::json!({"decryption": {"provider": "sops"}}));
+        assert!(both.unreadable.unwrap().contains("only one of the two"));
+    }
+
+    #[test]
+    fn a_mistake_in_the_annotation_is_named() {
+        for (yaml, cause) in [
+            ("", "neither valuesFilesEncrypted nor"),
+            ("decryption: {provider: sops}", "neither valuesFilesEncrypted nor"),
+            ("[a.yaml]", "must be a map"),
+            ("valuesFilesEncrypted: [a", "not valid YAML"),
+            ("valuesFilesEncrypted: [a]\nvaluesFilesEncrypted: [b]", "not valid YAML"),
+            ("valuesFilesEncrypted: [a]\n---\nvaluesFilesEncrypted: [b]", "not valid YAML"),
+            ("valuesFilesEncrypted: a.yaml", "valuesFilesEncrypted: invalid type"),
+            ("valueFilesEncrypted: [a]", "unknown field valueFilesEncrypted"),
+            ("{valuesFilesEncrypted: [a], valuesBinding: {}}", "unknown field valuesBinding"),
+            ("decryption: {provider: sops, secretref: {name: a}}", "unknown field decryption.secretref"),
+        ] {
+            let message = annotated(yaml, serde_json::json!({})).unreadable.unwrap();
+            assert!(message.contains(cause) && message.contains(VALUES_ANNOTATION), "{yaml}: {message}");
+        }
+    }
 
     #[test]
     fn compact_json_reads_back_the_same() {

@@ -18,14 +18,10 @@ pub struct SourceRef {
 pub struct Source {
     #[serde(deserialize_with = "without_writers")]
     pub metadata: ObjectMeta,
-    /// Empty unless this is a HelmChart.
     #[serde(default)]
-    pub spec: ChartSpec,
+    pub spec: SourceSpec,
     #[serde(default)]
     pub status: SourceStatus,
-    /// The artifacts that a watch saw before the current one, newest first.
-    #[serde(skip)]
-    pub earlier_artifacts: Vec<SourceArtifact>,
 }
 
 crate::meta::resource!(
@@ -39,15 +35,53 @@ crate::meta::resource!(
 );
 
 impl Source {
-    /// JSON that reads back as this object. `None` if it has earlier artifacts, which no JSON may claim.
-    pub fn to_compact_json(&self) -> Option<String> {
-        let fields = || serde_json::json!({"metadata": self.metadata, "spec": self.spec, "status": self.status});
-        self.earlier_artifacts.is_empty().then(|| crate::meta::without_nulls(fields()).to_string())
+    /// JSON that reads back as this object.
+    pub fn to_compact_json(&self) -> String {
+        let fields = serde_json::json!({"metadata": self.metadata, "spec": self.spec, "status": self.status});
+        crate::meta::without_nulls(fields).to_string()
     }
 }
 
 fn without_writers<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
     Ok(ObjectMeta { managed_fields: None, ..crate::meta::lean(deserializer)? })
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct SourceSpec {
+    /// Empty unless this is a HelmChart.
+    #[serde(flatten)]
+    pub chart: ChartSpec,
+
+    // Where the content comes from.
+    pub url: Option<String>,
+    #[serde(rename = "ref")]
+    pub reference: Option<BTreeMap<String, String>>,
+    pub endpoint: Option<String>,
+    pub bucket_name: Option<String>,
+    pub prefix: Option<String>,
+
+    // What makes the artifact differ from that content.
+    pub include: Option<Vec<serde_json::Value>>,
+    pub ignore: Option<String>,
+    pub sparse_checkout: Option<Vec<String>>,
+    pub recurse_submodules: Option<bool>,
+}
+
+impl SourceSpec {
+    /// Whether the artifact holds other repositories too, and so can change under one revision.
+    pub fn has_includes(&self) -> bool {
+        self.include.as_ref().is_some_and(|included| !included.is_empty())
+    }
+
+    /// Whether both pack the same files of a commit.
+    pub fn packs_as(&self, other: &Self) -> bool {
+        !self.has_includes()
+            && !other.has_includes()
+            && self.ignore == other.ignore
+            && self.sparse_checkout == other.sparse_checkout
+            && self.recurse_submodules == other.recurse_submodules
+    }
 }
 
 /// A HelmChart's spec, which is also a HelmRelease's chart template.
@@ -60,7 +94,9 @@ pub struct ChartSpec {
     pub source_ref: SourceRef,
     pub interval: Option<GoDuration>,
     pub reconcile_strategy: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub values_files: Vec<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub ignore_missing_values_files: bool,
     pub verify: Option<Verify>,
 }
@@ -134,12 +170,11 @@ mod tests {
             },
         });
         let external = json!({"metadata": {"name": "shop"}, "spec": {"sourceRef": {"kind": "Other", "name": "a"}}});
-        for fields in [chart, external] {
-            let mut source: Source = serde_json::from_value(fields).unwrap();
-            let again: Source = serde_json::from_str(&source.to_compact_json().unwrap()).unwrap();
+        let git = json!({"metadata": {}, "spec": {"url": "a", "ref": {"branch": "b"}, "include": [{"toPath": "c"}]}});
+        for fields in [chart, external, git] {
+            let source: Source = serde_json::from_value(fields).unwrap();
+            let again: Source = serde_json::from_str(&source.to_compact_json()).unwrap();
             assert_eq!(format!("{again:?}"), format!("{source:?}"));
-            source.earlier_artifacts.push(SourceArtifact::default());
-            assert_eq!(source.to_compact_json(), None);
         }
     }
 }

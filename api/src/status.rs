@@ -21,6 +21,7 @@ pub struct Status {
     pub upgrade_failures: Option<i64>,
     pub last_attempted_generation: Option<i64>,
     pub last_attempted_revision: Option<String>,
+    pub last_attempted_revision_digest: Option<String>,
     pub last_attempted_config_digest: Option<String>,
     pub last_attempted_release_action: Option<String>,
     pub last_handled_reconcile_at: Option<String>,
