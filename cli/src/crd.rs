@@ -18,7 +18,7 @@ pub async fn run(command: CrdCommand) -> Result<()> {
             output::print(format!("{schema:#}\n").as_bytes())
         }
         CrdCommand::Apply(options) => {
-            controller::setup::apply_crd_patch_with(options.into()).await?;
+            controller::installation::apply_crd_patch(options.into()).await?;
             output::note(format_args!("{HELM_RELEASE_CRD} has the fields of flux-sops"));
             Ok(())
         }
@@ -32,7 +32,7 @@ impl From<PatchArgs> for PatchOptions {
 }
 
 fn patch_text(format: PatchFormat, options: PatchOptions) -> String {
-    let patch = api::crd::patch_with(options);
+    let patch = api::crd::patch(options);
     let flags = if options.require_reference { " --require-reference" } else { "" };
     match format {
         PatchFormat::Json => format!("{patch:#}\n"),

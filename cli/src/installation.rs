@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
+use controller::Diagnosis;
 use repository::setup::{Route, SetupOptions};
 
 use crate::args::SetupArgs;
@@ -31,13 +32,15 @@ pub fn setup(args: SetupArgs) -> Result<()> {
 }
 
 pub async fn doctor() -> Result<ExitCode> {
-    let diagnoses = controller::setup::doctor().await?;
+    let diagnoses = controller::doctor().await?;
     for diagnosis in &diagnoses {
         let (colour, sign, text) = match diagnosis {
-            Ok(fact) => (Colour::Green, '✔', fact),
-            Err(problem) => (Colour::Red, '✗', problem),
+            Diagnosis::Fact(fact) => (Colour::Green, '✔', fact),
+            Diagnosis::Notice(notice) => (Colour::Yellow, '!', notice),
+            Diagnosis::Problem(problem) => (Colour::Red, '✗', problem),
         };
         output::print(format!("{} {text}\n", colour.paint(&std::io::stdout(), sign)).as_bytes())?;
     }
-    Ok(if diagnoses.iter().all(Result::is_ok) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let has_problem = diagnoses.iter().any(|diagnosis| matches!(diagnosis, Diagnosis::Problem(_)));
+    Ok(if has_problem { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

@@ -197,9 +197,10 @@ pub async fn run(args: ControllerArgs) -> ExitCode {
         enable_leader_election: switches.enable_leader_election,
         leader_election_lease_duration: args.leader_election_lease_duration.0,
         requeue_dependency: args.requeue_dependency.0,
+        request_timeout: args.request_timeout.0,
         graceful_shutdown_timeout: args.graceful_shutdown_timeout.0,
     };
-    match controller::run_with_request_timeout(options, args.request_timeout.0).await {
+    match controller::run(options).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error:#}");

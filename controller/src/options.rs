@@ -45,5 +45,7 @@ pub struct Options {
     pub enable_leader_election: bool,
     pub leader_election_lease_duration: Duration,
     pub requeue_dependency: Duration,
+    /// How long the API server may take to answer.
+    pub request_timeout: Duration,
     pub graceful_shutdown_timeout: Duration,
 }

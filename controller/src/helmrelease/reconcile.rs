@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use api::conditions::{VALUES_DECRYPTED, reason};
+use api::conditions::{Reason, VALUES_DECRYPTED};
 use api::names::UNINSTALL_FINALIZER;
 use api::{HelmRelease, Kustomization, Source, SourceKind, find_condition};
 use async_trait::async_trait;
@@ -12,19 +12,24 @@ use kube::Api;
 use kube::api::ApiResource;
 use values::artifact::Downloader;
 
-use super::changes::{concerns_us, release_changed, remember_artifacts, source_changed};
-use super::context::Context;
+use super::decryption::vault_leases::HeldLeases;
 use super::helm::Runner;
-use super::kustomization::Progress;
-use super::reconciliation::Reconciliation;
-use super::vault_leases::HeldLeases;
-use super::{commit, decrypt, flux, helm, hold, kustomization, sources};
+use super::object::reconciliation::Reconciliation;
+use super::reporting::alerts::is_held_for_long;
+use super::watched::context::Context;
+use super::watched::kinds::{HELM_RELEASE, KUSTOMIZATION};
+use super::watched::{changes, inputs};
+use super::{flux, helm};
 use crate::Delivery;
 use crate::runtime::conditions::State;
 use crate::runtime::objects::Objects;
+use crate::runtime::store::version_of;
 use crate::runtime::tenant::Tenants;
-use crate::runtime::watch::{self, Watch};
-use crate::runtime::{Failure, Key, Kind, Next, Outcome, Reconciler, Runtime, Severity};
+use crate::runtime::watch::{self, PAGE_SIZE, Watch};
+use crate::runtime::{Failure, Key, Kind, Next, Outcome, Reconciler, Runtime};
+
+/// One HelmRelease can have a megabyte of values.
+const RELEASES_PAGE_SIZE: u32 = 20;
 
 pub(crate) struct HelmReleases {
     context: Arc<Context>,
@@ -41,27 +46,13 @@ impl HelmReleases {
         let context = Context {
             runtime: runtime.clone(),
             tenants: tenants.clone(),
-            releases: Arc::new(Objects::kept_as(|release: &HelmRelease| Some(release.to_compact_json()))),
+            releases: Arc::new(Objects::kept_as(HelmRelease::to_compact_json)),
             sources: Arc::new(Objects::kept_as(Source::to_compact_json)),
             kustomizations: Arc::default(),
-            unwritten: Default::default(),
+            memory: Default::default(),
             downloader: Downloader::new(helm.is_some())?,
         };
         Ok(Self { context: Arc::new(context), helm })
-    }
-
-    /// The objects whose changes concern a HelmRelease.
-    fn inputs(&self, release: &HelmRelease) -> Vec<Key> {
-        let mut inputs = decrypt::secret_inputs(&self.context, release);
-        inputs.extend(sources::chart_key(release));
-        inputs.extend(sources::files_key(release));
-        inputs.extend(sources::files_origin(&self.context, release));
-        inputs.extend(commit::applier_key(&self.context, release));
-        match self.helm {
-            Some(_) => inputs.extend(helm::inputs(release)),
-            None => inputs.push(Kind::Secret.key(release.namespace(), &release.values_secret_name())),
-        }
-        inputs
     }
 
     async fn deliver(&self, reconciliation: &mut Reconciliation, held: &mut HeldLeases) -> Outcome<()> {
@@ -80,13 +71,14 @@ impl HelmReleases {
             Api::namespaced_with(runtime.client.clone(), &runtime.namespace, &kind)
         };
         let watch = Watch {
-            kind: Kind::Source(kind),
+            kind: Kind(kind.name()),
             api,
             is_sharded: false,
+            page_size: PAGE_SIZE,
             objects: self.context.sources.clone(),
             is_relevant: |_| true,
-            has_changed: source_changed,
-            carry_over: remember_artifacts,
+            take_notes: changes::note_source,
+            has_changed: changes::source_changed,
         };
         watch.start(runtime).await;
     }
@@ -95,65 +87,74 @@ impl HelmReleases {
 #[async_trait]
 impl Reconciler for HelmReleases {
     fn kind(&self) -> Kind {
-        Kind::HelmRelease
+        HELM_RELEASE
     }
 
     fn watched_resources(&self) -> Vec<ApiResource> {
-        let mut resources = vec![ApiResource::erase::<HelmRelease>(&()), ApiResource::erase::<Kustomization>(&())];
+        let mut resources = vec![
+            ApiResource::erase::<HelmRelease>(&()),
+            ApiResource::erase::<Kustomization>(&()),
+            ApiResource::erase::<ConfigMap>(&()),
+        ];
         resources.extend(SourceKind::WITH_ARTIFACT.iter().map(ApiResource::erase::<Source>));
-        if self.helm.is_some() {
-            resources.push(ApiResource::erase::<ConfigMap>(&()));
-        }
         resources
     }
 
     /// HelmReleases come last, so that their first reconciliation sees all inputs.
     async fn start_watches(&self) {
         let runtime = &self.context.runtime;
-        if self.helm.is_some() {
-            watch::versions::<ConfigMap>(runtime, Kind::ConfigMap).await;
-        }
+        watch::versions::<ConfigMap>(runtime, Kind::CONFIG_MAP).await;
         futures::future::join_all(SourceKind::WITH_ARTIFACT.map(|kind| self.watch_source(kind))).await;
         let kustomizations = Watch {
-            kind: Kind::Kustomization,
+            kind: KUSTOMIZATION,
             api: runtime.watched(),
             is_sharded: false,
+            page_size: PAGE_SIZE,
             objects: self.context.kustomizations.clone(),
             is_relevant: |_| true,
-            has_changed: kustomization::has_changed,
-            carry_over: kustomization::carry_over,
+            take_notes: changes::note_kustomization,
+            has_changed: changes::kustomization_changed,
         };
         kustomizations.start(runtime).await;
         let releases = Watch {
-            kind: Kind::HelmRelease,
+            kind: HELM_RELEASE,
             api: runtime.watched(),
             is_sharded: true,
+            page_size: RELEASES_PAGE_SIZE,
             objects: self.context.releases.clone(),
-            is_relevant: concerns_us,
-            has_changed: release_changed,
-            carry_over: |_, _, _| {},
+            is_relevant: changes::concerns_us,
+            take_notes: changes::note_release,
+            has_changed: |old, new| changes::release_changed(&old.object, &new.object),
         };
         releases.start(runtime).await;
     }
 
     async fn reconcile(&self, key: &Key) -> Next {
-        let store = &self.context.runtime.store;
+        let runtime = &self.context.runtime;
         let Some(release) = self.context.releases.get(key) else {
-            store.depend(key, Vec::new());
-            self.context.runtime.backlog.forget(key);
-            self.context.unwritten.forget(key);
+            runtime.store.depend(key, &[]);
+            self.context.memory.forget(key);
             return Next::Never;
         };
-        store.depend(key, self.inputs(&release));
-        let interval = release.spec.interval();
+        runtime.store.depend_also(key, &inputs::all(&self.context, &release));
+        let mut pause = release.spec.interval();
         let mut reconciliation = Reconciliation::new(self.context.clone(), release);
         let mut held = HeldLeases::default();
         let outcome = self.deliver(&mut reconciliation, &mut held).await;
-        let pause = held.leases.next_renewal().map_or(interval, |renewal| renewal.min(interval));
-        match outcome {
-            Ok(()) => Next::After(pause),
-            Err(failure) => handle_failure(&mut reconciliation, failure, pause).await,
+        if let Some(renewal) = held.leases.next_renewal() {
+            pause = pause.min(renewal);
         }
+        if reconciliation.must_poll {
+            pause = pause.min(runtime.options.requeue_dependency);
+        }
+        let next = match outcome {
+            Ok(()) => Next::After(pause),
+            Err(failure) => handle_failure(&mut reconciliation, &failure, pause).await,
+        };
+        if !matches!(next, Next::Again) {
+            tracing::debug!(resource_version = version_of(&reconciliation.release.metadata), "reconciled");
+        }
+        next
     }
 
     fn update_metrics(&self) {
@@ -162,7 +163,7 @@ impl Reconciler for HelmReleases {
         let mut held = 0;
         let mut by_state = [State::True, State::False, State::Unknown].map(|state| (state.name(), 0));
         for release in self.context.releases.all() {
-            held += i64::from(hold::is_held_for_long(&release));
+            held += i64::from(is_held_for_long(&release));
             let decrypted = find_condition(&release.status.conditions, VALUES_DECRYPTED);
             let state = decrypted.map_or(State::Unknown.name(), |condition| &condition.status);
             by_state.iter_mut().for_each(|(name, count)| *count += i64::from(*name == state));
@@ -175,50 +176,42 @@ impl Reconciler for HelmReleases {
 }
 
 /// `pause` is how long the HelmRelease may be left alone at most.
-async fn handle_failure(reconciliation: &mut Reconciliation, mut failure: Failure, pause: Duration) -> Next {
-    // What is missing may come with the same commit, a moment after the HelmRelease.
-    if failure.reason == reason::SOURCE_NOT_READY
-        && failure.severity == Severity::Retry
-        && !api::is_condition_false(&reconciliation.status().conditions, VALUES_DECRYPTED)
-        && let Some(applier) = reconciliation.applier.as_ref().filter(|applier| Progress::of(applier).is_applying())
-    {
-        failure = commit::waiting_for(applier);
-    }
-    match failure.severity {
-        Severity::Stale => return Next::Again,
-        Severity::Harmless => {
-            tracing::info!(reason = failure.reason, "the published values stand: {}", failure.message);
+async fn handle_failure(reconciliation: &mut Reconciliation, failure: &Failure, pause: Duration) -> Next {
+    let reason = failure.reason();
+    match failure {
+        Failure::Stale => return Next::Again,
+        Failure::Harmless(cause) => {
+            tracing::info!(%reason, "the published values stand: {}", cause.message);
             return Next::Backoff(pause);
         }
-        Severity::Wait => {}
-        Severity::Retry | Severity::Stall => reconciliation.runtime().metrics.count_failure(failure.reason),
+        Failure::Waiting(_) => {}
+        Failure::Outage(_) | Failure::Fault(_) | Failure::Stalled(_) => reconciliation.runtime().metrics.count_failure(reason),
     }
-    let pause = match report(reconciliation, &failure).await {
+    let pause = match report(reconciliation, failure).await {
         Ok(review_after) => review_after.map_or(pause, |review_after| review_after.min(pause)),
-        Err(unreported) if unreported.severity == Severity::Stale => return Next::Again,
+        Err(Failure::Stale) => return Next::Again,
         Err(unreported) => {
-            let cause = unreported.message;
-            tracing::warn!(reason = failure.reason, "{}; the status could not be updated: {cause}", failure.message);
+            tracing::warn!(%reason, "{}; the HelmRelease could not be updated: {}", failure.message(), unreported.message());
             return Next::Backoff(pause);
         }
     };
-    match failure.severity {
-        Severity::Retry => Next::Backoff(pause),
-        _ if failure.reason == reason::DEPENDENCY_NOT_READY => {
-            Next::After(pause.min(reconciliation.runtime().options.requeue_dependency))
-        }
+    match failure {
+        Failure::Outage(_) | Failure::Fault(_) => Next::Backoff(pause),
+        _ if reason == Reason::DependencyNotReady => Next::After(pause.min(reconciliation.runtime().options.requeue_dependency)),
         _ => Next::After(pause),
     }
 }
 
 /// Returns how soon the report has to be reviewed, if it has.
 async fn report(reconciliation: &mut Reconciliation, failure: &Failure) -> Outcome<Option<Duration>> {
-    // A lease problem has its own Event. And writing to a release without our fields would mark it as ours again.
-    let is_uninstalling = reconciliation.has_finalizer(UNINSTALL_FINALIZER)
-        && reconciliation.latest.metadata.deletion_timestamp.is_some();
-    let is_ours = reconciliation.latest.spec.uses_our_fields() || failure.reason == reason::INVALID_FIELD;
-    if failure.reason == reason::LEASE_FAILED || !(is_ours || is_uninstalling) {
-        tracing::warn!(reason = failure.reason, "{}", failure.message);
+    let release = &reconciliation.latest;
+    let is_uninstalling = reconciliation.has_finalizer(UNINSTALL_FINALIZER) && release.metadata.deletion_timestamp.is_some();
+    let has_lost_fields = failure.reason() == Reason::InvalidField;
+    // Our condition would put a release that we are letting go back under the gate.
+    let is_ours = release.spec.uses_our_fields() || has_lost_fields || is_uninstalling;
+    // A lease's problem has its own Event.
+    if !is_ours || failure.reason() == Reason::LeaseFailed {
+        tracing::warn!(reason = %failure.reason(), "{}", failure.message());
         return Ok(None);
     }
     match reconciliation.runtime().options.delivery {

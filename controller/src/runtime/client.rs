@@ -8,7 +8,7 @@ use kube::client::ClientBuilder;
 use tower::timeout::TimeoutLayer;
 
 /// The in-cluster account, else `KUBECONFIG`.
-pub async fn cluster_config() -> anyhow::Result<kube::Config> {
+pub(crate) async fn cluster_config() -> anyhow::Result<kube::Config> {
     match kube::Config::incluster() {
         Ok(config) => Ok(config),
         // The parser's message can quote the file, which holds credentials.

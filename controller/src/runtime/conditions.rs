@@ -1,5 +1,7 @@
 //! Editing a status.
 
+use std::fmt::Display;
+
 use api::find_condition;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use serde_json::Value as Json;
@@ -31,7 +33,7 @@ pub(crate) fn set_condition(
     generation: Option<i64>,
     type_: &str,
     state: State,
-    reason: &str,
+    reason: impl Display,
     message: &str,
 ) {
     let unchanged = find_condition(conditions, type_).filter(|old| old.status == state.name());
@@ -39,7 +41,7 @@ pub(crate) fn set_condition(
     let new = Condition {
         type_: type_.into(),
         status: state.name().into(),
-        reason: reason.into(),
+        reason: reason.to_string(),
         message: message[..message.floor_char_boundary(MESSAGE_BYTES)].into(),
         observed_generation: generation,
         last_transition_time: since,

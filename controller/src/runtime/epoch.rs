@@ -50,10 +50,10 @@ mod tests {
     fn a_new_epoch_begins_when_the_last_kind_is_listed() {
         let epochs = Epochs::default();
         let before = epochs.current();
-        [Kind::HelmRelease, Kind::Kustomization].into_iter().for_each(|kind| epochs.note_outage(kind));
-        assert!(!epochs.note_listed(Kind::HelmRelease));
+        [Kind::SECRET, Kind::CONFIG_MAP].into_iter().for_each(|kind| epochs.note_outage(kind));
+        assert!(!epochs.note_listed(Kind::SECRET));
         assert_eq!(epochs.current(), None);
-        assert!(epochs.note_listed(Kind::Kustomization));
+        assert!(epochs.note_listed(Kind::CONFIG_MAP));
         assert!(before.is_some() && epochs.current().is_some_and(|after| Some(after) != before));
     }
 }

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use api::conditions::Reason;
 use api::names::{EVENT_ANNOTATION_PREFIX, MANAGER};
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -51,6 +52,12 @@ struct Report {
     time: Time,
 }
 
+#[derive(PartialEq, Eq)]
+enum Namespace {
+    Active,
+    Terminating,
+}
+
 pub(crate) fn instance_name() -> String {
     std::env::var("HOSTNAME").unwrap_or_else(|_| MANAGER.into())
 }
@@ -74,10 +81,11 @@ impl Events {
         &self,
         object: &impl Resource<DynamicType = ()>,
         tone: Tone,
-        reason: &str,
+        reason: Reason,
         message: &str,
         revision: Option<String>,
     ) {
+        let reason = reason.to_string();
         match tone {
             Tone::Error => tracing::warn!(reason, "{message}"),
             _ => tracing::info!(reason, "{message}"),
@@ -90,11 +98,14 @@ impl Events {
         annotations.retain(|name, _| name.starts_with(EVENT_ANNOTATION_PREFIX));
         annotations.extend(revision.map(|revision| ("helm.toolkit.fluxcd.io/revision".to_owned(), revision)));
         let time = Time(jiff::Timestamp::now());
-        let report = Report { object: object.object_ref(&()), tone, reason: reason.into(), message, annotations, time };
+        let report = Report { object: object.object_ref(&()), tone, reason, message, annotations, time };
         let sinks = self.sinks.clone();
         self.pending.spawn(async move {
-            if let Ok(_slot) = sinks.api_slots.acquire().await {
-                Box::pin(sinks.record(&report)).await;
+            if let Ok(_slot) = sinks.api_slots.acquire().await
+                && Box::pin(sinks.record(&report)).await == Namespace::Terminating
+            {
+                // Its keys and sources are going too, and that is no cause for an alert.
+                return;
             }
             if let Ok(_slot) = sinks.notification_slots.acquire().await {
                 Box::pin(sinks.notify(&report)).await;
@@ -109,7 +120,7 @@ impl Events {
 }
 
 impl Sinks {
-    async fn record(&self, report: &Report) {
+    async fn record(&self, report: &Report) -> Namespace {
         let name = report.object.name.as_deref().unwrap_or_default();
         let name =
             format!("{}.{:x}", name[..name.len().min(200)].trim_end_matches(['-', '.']), report.time.0.as_nanosecond());
@@ -132,15 +143,21 @@ impl Sinks {
         };
         let events: Api<Event> =
             Api::namespaced(self.client.clone(), report.object.namespace.as_deref().unwrap_or_default());
-        if let Ok(Err(error)) = timeout(SEND_TIME, events.create(&Default::default(), &event)).await {
-            tracing::debug!("cannot record an Event: {error}");
-        }
+        let Ok(Err(error)) = timeout(SEND_TIME, events.create(&Default::default(), &event)).await else {
+            return Namespace::Active;
+        };
+        tracing::debug!("cannot record an Event: {error}");
+        let kube::Error::Api(status) = error else { return Namespace::Active };
+        let mut causes = status.details.iter().flat_map(|details| &details.causes);
+        if causes.any(|cause| cause.reason == "NamespaceTerminating") { Namespace::Terminating } else { Namespace::Active }
     }
 
     async fn notify(&self, report: &Report) {
+        let Some((client, url)) = &self.notifications else { return };
         // Flux's Alerts know only its own kinds.
-        let is_wanted = report.object.kind.as_deref() == Some("HelmRelease");
-        let Some((client, url)) = self.notifications.as_ref().filter(|_| is_wanted) else { return };
+        if !report.object.api_version.as_ref().is_some_and(|version| version.contains(".toolkit.fluxcd.io/")) {
+            return;
+        }
         let body = json!({
             "involvedObject": report.object,
             "severity": if report.tone == Tone::Error { "error" } else { "info" },

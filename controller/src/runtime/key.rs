@@ -2,18 +2,11 @@
 
 use std::fmt;
 
-use api::SourceKind;
 use kube::core::ObjectMeta;
 
+/// A kind, by its name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Kind {
-    HelmRelease,
-    SopsSecret,
-    Kustomization,
-    Source(SourceKind),
-    Secret,
-    ConfigMap,
-}
+pub(crate) struct Kind(pub &'static str);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Key {
@@ -23,6 +16,9 @@ pub(crate) struct Key {
 }
 
 impl Kind {
+    pub const SECRET: Self = Self("Secret");
+    pub const CONFIG_MAP: Self = Self("ConfigMap");
+
     pub fn key(self, namespace: &str, name: &str) -> Key {
         Key { kind: self, namespace: namespace.to_owned(), name: name.to_owned() }
     }
@@ -32,14 +28,15 @@ impl Kind {
     }
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::HelmRelease => "HelmRelease",
-            Self::SopsSecret => "SopsSecret",
-            Self::Kustomization => "Kustomization",
-            Self::Source(kind) => kind.name(),
-            Self::Secret => "Secret",
-            Self::ConfigMap => "ConfigMap",
-        }
+        self.0
+    }
+}
+
+impl Key {
+    /// Whoever has applied an object, by the labels that Flux puts on it.
+    pub fn of_applier(meta: &ObjectMeta) -> Option<Self> {
+        let applier = api::applier_of(meta)?;
+        Some(Kind(applier.kind).key(applier.namespace, applier.name))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use api::conditions::Reason;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -18,7 +19,7 @@ pub(crate) struct Metrics {
     /// Locked for a scrape, which fills in the figures that are kept elsewhere.
     registry: Mutex<Registry>,
     durations: Family<Label, Histogram, fn() -> Histogram>,
-    failures: Family<Label, Counter>,
+    failures: Family<[(&'static str, String); 1], Counter>,
     helm_runs: Family<Label, Counter>,
     pub releases: Family<Label, Gauge>,
     pub held_releases: Gauge,
@@ -74,8 +75,8 @@ impl Metrics {
         self.durations.get_or_create(&[("kind", kind.name())]).observe(took.as_secs_f64());
     }
 
-    pub fn count_failure(&self, reason: &'static str) {
-        self.failures.get_or_create(&[("reason", reason)]).inc();
+    pub fn count_failure(&self, reason: Reason) {
+        self.failures.get_or_create(&[("reason", reason.to_string())]).inc();
     }
 
     pub fn count_helm_run(&self, command: &'static str) {

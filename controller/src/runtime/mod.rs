@@ -1,6 +1,5 @@
 //! What any controller needs: a queue, a store, watches, a leader, Events and metrics. It knows no reconciler.
 
-mod backlog;
 mod backoff;
 mod client;
 pub mod conditions;
@@ -23,9 +22,8 @@ pub mod tenant;
 mod turn;
 pub mod watch;
 
-pub use client::cluster_config;
-pub(crate) use client::{client_for, kubeconfig, patch_params};
-pub(crate) use failure::{Failure, Outcome, Severity};
+pub(crate) use client::{client_for, cluster_config, kubeconfig, patch_params};
+pub(crate) use failure::{Failure, Outcome};
 pub(crate) use key::{Key, Kind};
 pub(crate) use reconciler::{Next, Reconciler};
 pub(crate) use shared::Runtime;

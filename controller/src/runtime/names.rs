@@ -1,6 +1,6 @@
 //! Names and labels: those that users give, random ones, and those that must never change.
 
-use api::conditions::reason;
+use api::conditions::Reason;
 use aws_lc_rs::digest;
 
 use super::{Failure, Outcome};
@@ -12,7 +12,7 @@ pub(crate) fn checked_name(name: &str) -> Outcome<&str> {
         return Ok(name);
     }
     let message = format!("{name:?} is not a valid object name; use lower-case letters, digits, `-` and `.`");
-    Err(Failure::stall(reason::UNSUPPORTED_FIELD, message))
+    Err(Failure::stall(Reason::UnsupportedField, message))
 }
 
 /// The SHA-256 of some texts, each after its length, in hex. Stored names and labels are made of it.
@@ -23,6 +23,11 @@ pub(crate) fn stable_hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> Strin
         hash.update(part.as_bytes());
     }
     hex::encode(hash.finish())
+}
+
+/// The start of [`stable_hash`], for telling versions of one thing apart.
+pub(crate) fn short_hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
+    format!("{:.16}", stable_hash(parts))
 }
 
 /// Lower-case hex of `N` random bytes.

@@ -47,10 +47,10 @@ pub(crate) async fn run(
 
 async fn reconcile_forever(runtime: &Arc<Runtime>, reconcilers: Vec<Arc<dyn Reconciler>>) {
     runtime.queue.start(reconcilers.clone());
-    watch::versions::<Secret>(runtime, Kind::Secret).await;
+    watch::versions::<Secret>(runtime, Kind::SECRET).await;
     futures::future::join_all(reconcilers.iter().map(|reconciler| reconciler.start_watches())).await;
     tracing::info!(delivery = runtime.options.delivery.name(), "controller started");
-    runtime.backlog.feed(&runtime.queue).await
+    std::future::pending().await
 }
 
 async fn shut_down(runtime: &Runtime, leadership: Option<Leadership>) -> anyhow::Result<()> {

@@ -31,7 +31,6 @@ pub(crate) struct Queue {
     workers: Mutex<HashMap<Key, Arc<Notify>>>,
     namespaces: Mutex<HashMap<String, Weak<Semaphore>>>,
     per_namespace: usize,
-    concurrent: usize,
     slots: Arc<Semaphore>,
     running: Arc<Semaphore>,
     under_way: TaskTracker,
@@ -46,7 +45,6 @@ impl Queue {
             workers: Mutex::default(),
             namespaces: Mutex::default(),
             per_namespace: concurrent.div_ceil(2),
-            concurrent,
             slots: Arc::new(Semaphore::new(concurrent)),
             running: Arc::new(Semaphore::new(concurrent * WAITING_PER_SLOT)),
             under_way: TaskTracker::new(),
@@ -70,11 +68,6 @@ impl Queue {
         let request = Arc::new(Notify::new());
         workers.insert(key.clone(), request.clone());
         tokio::spawn(self.clone().work(reconciler.clone(), key.clone(), request));
-    }
-
-    /// No reconciliation is at work, though some may be waiting for a download or for helm.
-    pub fn is_idle(&self) -> bool {
-        self.slots.available_permits() == self.concurrent
     }
 
     /// Starts no more reconciliations, and waits for those under way.
@@ -166,7 +159,7 @@ mod tests {
     #[async_trait]
     impl Reconciler for Scripted {
         fn kind(&self) -> Kind {
-            Kind::HelmRelease
+            Kind::SECRET
         }
 
         fn watched_resources(&self) -> Vec<ApiResource> {
@@ -192,7 +185,7 @@ mod tests {
         for after_change in [Next::Again, Next::Backoff(LONGEST_BACKOFF)] {
             let (on_call, mut calls) = mpsc::unbounded_channel();
             let queue = Arc::new(Queue::new(1, Arc::new(Metrics::new())));
-            let key = Kind::HelmRelease.key("team", "shop");
+            let key = Kind::SECRET.key("team", "shop");
             queue.start(vec![Arc::new(Scripted { after_change, calls: Mutex::default(), on_call })]);
             queue.enqueue(&key);
             while calls.recv().await != Some(FAILURES) {}

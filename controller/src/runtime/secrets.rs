@@ -61,7 +61,7 @@ pub(crate) async fn write_secret(
 
 /// Deletes exactly the version that was read.
 pub(crate) async fn delete_secret(runtime: &Runtime, meta: &ObjectMeta) -> Outcome<()> {
-    let key = Kind::Secret.key_of(meta);
+    let key = Kind::SECRET.key_of(meta);
     let preconditions = Preconditions { uid: meta.uid.clone(), resource_version: meta.resource_version.clone() };
     match runtime.secrets(&key.namespace).delete(&key.name, &DeleteParams::default().preconditions(preconditions)).await
     {

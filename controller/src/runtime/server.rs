@@ -27,7 +27,7 @@ pub(super) async fn serve(runtime: &Runtime, reconcilers: &[Arc<dyn Reconciler>]
         if metrics.is_ready.load(Ordering::Relaxed) {
             (StatusCode::OK, "ok")
         } else {
-            (StatusCode::SERVICE_UNAVAILABLE, "the CRD patch or a right is missing; see the log")
+            (StatusCode::SERVICE_UNAVAILABLE, "the HelmRelease CRD or a right is missing; see the log")
         }
     };
     let health = Router::new().route("/healthz", get(async || "ok")).route("/readyz", get(readiness));

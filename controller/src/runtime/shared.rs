@@ -1,7 +1,6 @@
 //! What every reconciliation shares.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
 use kube::core::NamespaceResourceScope;
@@ -9,7 +8,6 @@ use kube::{Api, Client, Resource};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::backlog::Backlog;
 use super::epoch::Epochs;
 use super::events::Events;
 use super::metrics::Metrics;
@@ -22,13 +20,11 @@ pub(crate) struct Runtime {
     pub options: Options,
     pub config: kube::Config,
     pub client: Client,
-    pub request_timeout: Duration,
     /// The controller's own namespace.
     pub namespace: String,
     pub store: Store,
     pub epochs: Epochs,
     pub queue: Arc<Queue>,
-    pub backlog: Backlog,
     pub events: Events,
     pub metrics: Arc<Metrics>,
     /// Tells the setup checks to run again.
@@ -38,23 +34,21 @@ pub(crate) struct Runtime {
 }
 
 impl Runtime {
-    pub async fn new(options: Options, request_timeout: Duration) -> anyhow::Result<Self> {
+    pub async fn new(options: Options) -> anyhow::Result<Self> {
         let config = cluster_config().await?;
-        let client = client_for(config.clone(), request_timeout)?;
+        let client = client_for(config.clone(), options.request_timeout)?;
         let metrics = Arc::new(Metrics::new());
         Ok(Self {
             namespace: options.runtime_namespace.clone().unwrap_or_else(|| config.default_namespace.clone()),
             store: Store::default(),
             epochs: Epochs::default(),
             queue: Arc::new(Queue::new(options.concurrent, metrics.clone())),
-            backlog: Backlog::default(),
             events: Events::new(client.clone(), options.events_addr.clone())?,
             watch_failed: Notify::new(),
             watch_ended: CancellationToken::new(),
             metrics,
             config,
             client,
-            request_timeout,
             options,
         })
     }
@@ -75,6 +69,10 @@ impl Runtime {
     /// Has an object reconciled, and all that depend on it.
     pub fn notify_change(&self, key: &Key) {
         self.queue.enqueue(key);
+        self.notify_dependents(key);
+    }
+
+    pub fn notify_dependents(&self, key: &Key) {
         for dependent in self.store.dependents(key) {
             self.queue.enqueue(&dependent);
         }

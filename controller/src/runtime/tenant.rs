@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use api::conditions::reason;
+use api::conditions::Reason;
 use async_trait::async_trait;
 use document::{SecretBytes, SecretText, Value};
 use k8s_openapi::api::authentication::v1::{TokenRequest, TokenRequestSpec};
@@ -60,8 +60,8 @@ impl Tenants {
     /// The tenant's Secret; the cluster-wide one only if the tenant names none.
     pub fn key_secret(&self, source: KeySource<'_>) -> Option<Key> {
         match (source.secret, &self.runtime.options.sops_age_secret) {
-            (Some(own), _) => Some(Kind::Secret.key(source.namespace, own)),
-            (None, Some(shared)) => Some(Kind::Secret.key(&self.runtime.namespace, shared)),
+            (Some(own), _) => Some(Kind::SECRET.key(source.namespace, own)),
+            (None, Some(shared)) => Some(Kind::SECRET.key(&self.runtime.namespace, shared)),
             (None, None) => None,
         }
     }
@@ -92,7 +92,7 @@ impl Tenants {
         let key = &secret.key;
         let Some(mut entries) = read_secret(&self.runtime, key).await? else {
             let message = format!("{key} does not exist; create it with the keys, such as an age.agekey entry");
-            return Err(Failure::retry(reason::KEYS_INVALID, message));
+            return Err(Failure::retry(Reason::KeysInvalid, message));
         };
         if secret.is_shared {
             // Flux takes only the age keys of this Secret, so a PGP key beside them may be meant for one Kustomization.
@@ -105,7 +105,7 @@ impl Tenants {
             move || Credentials::from_secret(entries.iter().map(|(name, content)| (name.as_str(), content.expose())));
         let parsed =
             sops::compute(parse).await.unwrap_or_else(|| Err(services::Error::new("it could not be processed")));
-        let credentials = parsed.map_err(|error| Failure::retry(reason::KEYS_INVALID, format!("{key}: {error}")))?;
+        let credentials = parsed.map_err(|error| Failure::retry(Reason::KeysInvalid, format!("{key}: {error}")))?;
         Ok(ParsedKeys { credentials: Arc::new(credentials), bytes })
     }
 
@@ -113,7 +113,7 @@ impl Tenants {
     pub async fn reference_settings(&self, key: &Key) -> Outcome<Settings> {
         let Some(entries) = read_secret(&self.runtime, key).await? else {
             let message = format!("{key} does not exist; create it with AVP_TYPE and its settings");
-            return Err(Failure::retry(reason::REFERENCE_FAILED, message));
+            return Err(Failure::retry(Reason::ReferenceFailed, message));
         };
         // A value made with `echo` ends in a line break, which is never part of a setting.
         let text = |content: &SecretBytes| {
@@ -139,7 +139,7 @@ struct Tenant {
 }
 
 fn service_error(failure: impl Into<Failure>) -> services::Error {
-    services::Error::new(failure.into().message)
+    services::Error::new(failure.into().message())
 }
 
 #[async_trait]

@@ -13,30 +13,32 @@ use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
-use super::objects::{Objects, Put};
+use super::objects::{Objects, Seen};
 use super::store::version_of;
 use super::{Key, Kind, Runtime};
 
 /// How often a kind whose CRD is not installed is looked for.
 const ABSENT_KIND_PAUSE: Duration = Duration::from_secs(30);
-const PAGE_SIZE: u32 = 250;
-/// A page is in memory whole, and one HelmRelease can have a megabyte of values.
-const RELEASES_PAGE_SIZE: u32 = 20;
+pub(crate) const PAGE_SIZE: u32 = 250;
 const RELIST_PAUSE: Duration = Duration::from_secs(1);
 
 /// A kind whose objects are kept whole.
-pub(crate) struct Watch<K> {
+pub(crate) struct Watch<K, N> {
     pub kind: Kind,
     pub api: Api<K>,
     /// Only the objects of `--watch-label-selector` are seen.
     pub is_sharded: bool,
-    pub objects: Arc<Objects<K>>,
+    /// A page of a list is in memory whole.
+    pub page_size: u32,
+    pub objects: Arc<Objects<K, N>>,
     pub is_relevant: fn(&K) -> bool,
+    /// What to note of a state, given the one that was seen before it.
+    pub take_notes: TakeNotes<K, N>,
     /// Whether the step from one state to the next calls for a reconciliation.
-    pub has_changed: fn(&K, &K) -> bool,
-    /// Lets a new state keep something of the one before.
-    pub carry_over: fn(&K, &mut K, Succession),
+    pub has_changed: fn(&Seen<K, N>, &Seen<K, N>) -> bool,
 }
+
+type TakeNotes<K, N> = fn(Option<&Seen<K, N>>, &K, Succession) -> N;
 
 /// How a state follows the last one that was seen.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,12 +48,17 @@ pub(crate) enum Succession {
     AfterGap,
 }
 
-impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Watch<K> {
+impl<K, N> Watch<K, N>
+where
+    K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static,
+    N: Clone + Send + 'static,
+{
     /// Returns after the first list.
     pub async fn start(self, runtime: &Arc<Runtime>) {
-        let selector = runtime.options.watch_label_selector.clone().filter(|_| self.is_sharded);
+        let label_selector = if self.is_sharded { runtime.options.watch_label_selector.clone() } else { None };
+        let config = watcher::Config { label_selector, page_size: Some(self.page_size), ..Default::default() };
         let mut listed = HashSet::new();
-        run(runtime, self.kind, self.api.clone(), selector, move |runtime, event| match event {
+        run(runtime, self.kind, self.api.clone(), config, move |runtime, event| match event {
             Event::Init => listed.clear(),
             Event::InitApply(object) => {
                 listed.insert(self.kind.key_of(object.meta()));
@@ -69,34 +76,35 @@ impl<K: Resource + Clone + DeserializeOwned + Debug + Send + Sync + 'static> Wat
         .await
     }
 
-    fn remember(&self, runtime: &Runtime, mut object: K, succession: Succession) {
+    fn remember(&self, runtime: &Runtime, object: K, succession: Succession) {
         let key = self.kind.key_of(object.meta());
         if !(self.is_relevant)(&object) {
             return self.forget(runtime, &key);
         }
-        if let Some(old) = self.objects.get(&key).filter(|old| old.meta().uid == object.meta().uid) {
-            (self.carry_over)(&old, &mut object, succession);
+        let old = self.objects.get_with_notes(&key).filter(|old| old.object.meta().uid == object.meta().uid);
+        let notes = (self.take_notes)(old.as_ref(), &object, succession);
+        let new = Seen { object: Arc::new(object), notes };
+        match succession {
+            Succession::Directly if !self.objects.put(&key, new.clone()) => return,
+            Succession::Directly => {}
+            Succession::AfterGap => self.objects.put_listed(&key, new.clone()),
         }
-        let object = Arc::new(object);
-        let put = match succession {
-            Succession::Directly => self.objects.put(&key, object.clone()),
-            Succession::AfterGap => self.objects.put_listed(&key, object.clone()),
-        };
-        let has_changed = match put {
-            Put::New => true,
-            Put::Replaced(old) if version_of(old.meta()) > version_of(object.meta()) => true,
-            Put::Replaced(old) => (self.has_changed)(&old, &object),
-            Put::Outdated => false,
-        };
+        let has_changed = old.is_none_or(|old| {
+            let is_restored = version_of(old.object.meta()) > version_of(new.object.meta());
+            is_restored || (self.has_changed)(&old, &new)
+        });
         if has_changed {
             runtime.notify_change(&key);
         }
     }
 
+    /// Others may depend on an object that is not kept.
     fn forget(&self, runtime: &Runtime, key: &Key) {
-        if self.objects.remove(key) {
-            runtime.notify_change(key);
+        if self.objects.notes(key).is_none() {
+            return runtime.notify_dependents(key);
         }
+        self.objects.remove(key);
+        runtime.notify_change(key);
     }
 }
 
@@ -106,14 +114,15 @@ where
     K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + Send + Sync + 'static,
 {
     let mut listed = HashSet::new();
-    run(runtime, kind, runtime.watched(), None, move |runtime, event: Event<PartialObjectMeta<K>>| {
+    let config = watcher::Config { page_size: Some(PAGE_SIZE), ..Default::default() };
+    run(runtime, kind, runtime.watched(), config, move |runtime, event: Event<PartialObjectMeta<K>>| {
         let versions = runtime.store.versions(kind);
         match event {
             Event::Init => listed.clear(),
             Event::InitApply(object) => {
                 let key = kind.key_of(&object.metadata);
                 listed.insert(versions.hash(&key));
-                if versions.put_listed(&key, version_of(&object.metadata)) {
+                if versions.put_listed(&key, &object.metadata) {
                     runtime.notify_change(&key);
                 }
             }
@@ -125,7 +134,7 @@ where
             }
             Event::Apply(object) => {
                 let key = kind.key_of(&object.metadata);
-                if versions.put(&key, version_of(&object.metadata)) {
+                if versions.put(&key, &object.metadata) {
                     runtime.notify_change(&key);
                 }
             }
@@ -154,14 +163,12 @@ async fn run<K>(
     runtime: &Arc<Runtime>,
     kind: Kind,
     api: Api<K>,
-    label_selector: Option<String>,
+    config: watcher::Config,
     mut handle: impl FnMut(&Runtime, Event<K>) + Send + 'static,
 ) where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     let runtime = runtime.clone();
-    let page_size = if kind == Kind::HelmRelease { RELEASES_PAGE_SIZE } else { PAGE_SIZE };
-    let config = watcher::Config { label_selector, page_size: Some(page_size), ..Default::default() };
     // Dropping the sender is the signal.
     let (first_list, first_list_ended) = oneshot::channel::<()>();
     let mut first_list = Some(first_list);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use api::conditions::reason;
+use api::conditions::Reason;
 use api::names::{ADOPT_ANNOTATION, KEY_ACCOUNT_ANNOTATION, KEY_SECRET_ANNOTATION, MANAGER};
 use api::{SopsSecret, sops_secret_message as summary};
 use document::leaves::any_text;
@@ -74,12 +74,12 @@ impl Apply<'_> {
             service_account: annotation(KEY_ACCOUNT_ANNOTATION),
         };
         let mut inputs = Vec::from_iter(self.tenants.key_secret(keys));
-        self.runtime.store.depend(self.key, inputs.clone());
+        self.runtime.store.depend(self.key, &inputs.clone());
         let spec = self.decrypt(keys).await.map_err(fault(summary::DECRYPTION_ERROR))?;
-        let wanted = template::secrets(&spec).map_err(|cause| Failure::retry(reason::TEMPLATE_FAILED, cause));
+        let wanted = template::secrets(&spec).map_err(|cause| Failure::retry(Reason::TemplateFailed, cause));
         let wanted = wanted.map_err(fault(summary::CREATION_ERROR))?;
-        inputs.extend(wanted.iter().map(|secret| Kind::Secret.key(&self.key.namespace, &secret.name_any())));
-        self.runtime.store.depend(self.key, inputs);
+        inputs.extend(wanted.iter().map(|secret| Kind::SECRET.key(&self.key.namespace, &secret.name_any())));
+        self.runtime.store.depend(self.key, &inputs);
 
         let mut writes = Vec::new();
         for template in &wanted {
@@ -92,7 +92,7 @@ impl Apply<'_> {
             let refused = fault(write.summary_on_failure());
             let written = write_secret(self.runtime, write.existing.as_ref(), write.secret).await.map_err(refused)?;
             // The store knows our own write already, so the watch's echo of it wakes nobody.
-            self.runtime.notify_change(&Kind::Secret.key_of(&written));
+            self.runtime.notify_change(&Kind::SECRET.key_of(&written));
         }
         self.prune(&wanted).await.map_err(fault(summary::UNKNOWN_ERROR))?;
         Ok(wanted.len())
@@ -120,7 +120,7 @@ impl Apply<'_> {
             );
             return Err(Fault {
                 summary: summary::NOT_OWNED,
-                failure: Failure::retry(reason::SECRET_CONFLICT, message),
+                failure: Failure::retry(Reason::SecretConflict, message),
             });
         }
         let ours = existing.as_ref().filter(|secret| self.controls(&secret.metadata));
@@ -154,7 +154,7 @@ impl Apply<'_> {
     }
 
     async fn decrypt(&self, keys: KeySource<'_>) -> Outcome<Value> {
-        let failed = |error: sops::Error| Failure::retry(reason::DECRYPTION_FAILED, error.kind.to_string());
+        let failed = |error: sops::Error| Failure::retry(Reason::DecryptionFailed, error.kind.to_string());
         let spec = self.object.spec.as_ref().map_or("null", |json| json.get());
         let metadata = self.object.sops.as_ref().map_or("null", |json| json.get());
         let file =
@@ -163,13 +163,13 @@ impl Apply<'_> {
         let key = keyring.data_key(file.metadata()).await.map_err(failed)?;
         let Some(decrypted) = sops::compute(move || file.decrypt_stored_object_without_verifying_mac(&key)).await
         else {
-            return Err(Failure::retry(reason::DECRYPTION_FAILED, "the object could not be processed"));
+            return Err(Failure::retry(Reason::DecryptionFailed, "the object could not be processed"));
         };
         let mut decrypted = decrypted.map_err(failed)?;
         // With no MAC to notice, a changed selector would let ciphertext pass as a clear value.
         if any_text(&decrypted, |text| text.starts_with("ENC[AES256_GCM,")) {
             let message = "some values stay encrypted; encrypt with --encrypted-suffix Templates";
-            return Err(Failure::retry(reason::DECRYPTION_FAILED, message));
+            return Err(Failure::retry(Reason::DecryptionFailed, message));
         }
         Ok(decrypted.remove("spec").unwrap_or(Value::Null))
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use api::conditions::{READY, reason};
+use api::conditions::{READY, Reason};
 use api::{SopsSecret, SopsSecretStatus, sops_secret_message as summary};
 use async_trait::async_trait;
 use kube::api::{ApiResource, Patch};
@@ -13,11 +13,12 @@ use serde_json::json;
 use super::apply::{Apply, Fault};
 use crate::runtime::conditions::{State, set_condition};
 use crate::runtime::events::Tone;
-use crate::runtime::objects::Objects;
+use crate::runtime::objects::{Objects, Seen};
 use crate::runtime::tenant::Tenants;
-use crate::runtime::watch::Watch;
-use crate::runtime::{Failure, Key, Kind, Next, Outcome, Reconciler, Runtime, Severity, patch_params};
+use crate::runtime::watch::{PAGE_SIZE, Watch};
+use crate::runtime::{Failure, Key, Kind, Next, Outcome, Reconciler, Runtime, patch_params};
 
+const SOPS_SECRET: Kind = Kind("SopsSecret");
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
 
 /// The fields of the spec that stay in clear text.
@@ -32,14 +33,14 @@ struct Switches {
 struct Report {
     summary: &'static str,
     ready: State,
-    reason: &'static str,
+    reason: Reason,
     message: String,
 }
 
 pub(crate) struct SopsSecrets {
     runtime: Arc<Runtime>,
     tenants: Arc<Tenants>,
-    objects: Arc<Objects<SopsSecret>>,
+    objects: Arc<Objects<SopsSecret, ()>>,
 }
 
 impl SopsSecrets {
@@ -55,7 +56,7 @@ impl SopsSecrets {
             return Ok(Report {
                 summary: summary::SUSPENDED,
                 ready: State::Unknown,
-                reason: reason::SUSPENDED,
+                reason: Reason::Suspended,
                 message,
             });
         }
@@ -63,7 +64,7 @@ impl SopsSecrets {
         let count =
             Apply { runtime: &self.runtime, tenants: &self.tenants, key, object, enforces_ownership }.run().await?;
         let message = format!("{count} Secret(s) are up to date");
-        Ok(Report { summary: summary::HEALTHY, ready: State::True, reason: reason::SECRETS_APPLIED, message })
+        Ok(Report { summary: summary::HEALTHY, ready: State::True, reason: Reason::SecretsApplied, message })
     }
 
     async fn report(&self, key: &Key, object: &SopsSecret, report: &Report) -> Outcome<()> {
@@ -86,7 +87,7 @@ impl SopsSecrets {
 #[async_trait]
 impl Reconciler for SopsSecrets {
     fn kind(&self) -> Kind {
-        Kind::SopsSecret
+        SOPS_SECRET
     }
 
     fn watched_resources(&self) -> Vec<ApiResource> {
@@ -95,40 +96,41 @@ impl Reconciler for SopsSecrets {
 
     async fn start_watches(&self) {
         let watch = Watch {
-            kind: Kind::SopsSecret,
+            kind: SOPS_SECRET,
             api: self.runtime.watched(),
             is_sharded: true,
             objects: self.objects.clone(),
             is_relevant: |_| true,
             has_changed,
-            carry_over: |_, _, _| {},
+            take_notes: |_, _, _| (),
+            page_size: PAGE_SIZE,
         };
         watch.start(&self.runtime).await;
     }
 
     async fn reconcile(&self, key: &Key) -> Next {
         let Some(object) = self.objects.get(key).filter(|object| object.metadata.deletion_timestamp.is_none()) else {
-            self.runtime.store.depend(key, Vec::new());
+            self.runtime.store.depend(key, &[]);
             return Next::Never;
         };
         let report = match self.apply(key, &object).await {
             Ok(report) => report,
-            Err(fault) if fault.failure.severity == Severity::Stale => return Next::Again,
-            Err(Fault { summary, failure: Failure { reason, message, .. } }) => {
+            Err(Fault { failure: Failure::Stale, .. }) => return Next::Again,
+            Err(Fault { summary, failure }) => {
+                let reason = failure.reason();
                 self.runtime.metrics.count_failure(reason);
-                Report { summary, ready: State::False, reason, message }
+                Report { summary, ready: State::False, reason, message: failure.message().to_owned() }
             }
         };
         if let Err(failure) = self.report(key, &object, &report).await {
-            tracing::warn!("cannot update the status: {}", failure.message);
+            tracing::warn!("cannot update the status: {}", failure.message());
             return Next::Backoff(LONGEST_RETRY);
         }
         if report.ready == State::False { Next::Backoff(LONGEST_RETRY) } else { Next::Never }
     }
 }
 
-fn has_changed(old: &SopsSecret, new: &SopsSecret) -> bool {
-    old.metadata.uid != new.metadata.uid
-        || old.metadata.generation != new.metadata.generation
-        || old.metadata.annotations != new.metadata.annotations
+fn has_changed(old: &Seen<SopsSecret, ()>, new: &Seen<SopsSecret, ()>) -> bool {
+    let (old, new) = (&old.object.metadata, &new.object.metadata);
+    old.generation != new.generation || old.annotations != new.annotations
 }

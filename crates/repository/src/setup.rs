@@ -164,7 +164,7 @@ fn kustomization(route: Route, image: &str, flags: &[String], has_policy: bool) 
     );
     text += &patch_entry("Deployment", FOLDER, &operations.into());
     if route == Route::Bootstrap {
-        let patch = api::crd::patch_with(api::crd::PatchOptions { require_reference: true });
+        let patch = api::crd::patch(api::crd::PatchOptions { require_reference: true });
         text += &patch_entry("CustomResourceDefinition", api::names::HELM_RELEASE_CRD, &patch);
     }
     text

@@ -1,37 +1,26 @@
 //! One reconciliation in `flux` delivery.
 
-use api::conditions::{VALUES_DECRYPTED, reason};
+use api::conditions::{Reason, VALUES_DECRYPTED};
+use api::is_condition_false;
 use api::names::{FLUX_FINALIZER, LEASES_FINALIZER, UNINSTALL_FINALIZER};
-use api::{HelmRelease, is_condition_false, is_condition_true};
 
-use super::binding::{self, binding_for};
-use super::plan::{Gate, Step, Values, plan, without_decrypting};
-use super::publish::Publication;
-use super::{clean_up, hazards};
-use crate::helmrelease::commit;
-use crate::helmrelease::decrypt::{Decrypted, Difference, Inputs, decrypt};
-use crate::helmrelease::files::Files;
-use crate::helmrelease::reconciliation::Reconciliation;
-use crate::helmrelease::record::Record;
-use crate::helmrelease::sources::Sources;
-use crate::helmrelease::vault_leases::HeldLeases;
-use crate::runtime::{Failure, Kind, Outcome};
+use super::publish::{Content, publish};
+use super::{clean_up, gate};
+use crate::helmrelease::decryption::decrypt::{decrypt, keys_version};
+use crate::helmrelease::decryption::files;
+use crate::helmrelease::decryption::vault_leases::HeldLeases;
+use crate::helmrelease::migration::migrate;
+use crate::helmrelease::object::reconciliation::Reconciliation;
+use crate::helmrelease::survey::{self, Pairing};
+use crate::helmrelease::watched::inputs::values_secret;
+use crate::runtime::{Failure, Outcome};
 
 pub(crate) async fn reconcile(reconciliation: &mut Reconciliation, held: &mut HeldLeases) -> Outcome<()> {
     let release = reconciliation.release.clone();
     // Left by `helm` delivery. Uninstalling is helm-controller's job now.
     reconciliation.set_finalizer(UNINSTALL_FINALIZER, false).await?;
     if release.metadata.deletion_timestamp.is_some() {
-        if release.spec.suspend {
-            // helm-controller leaves this release running, so its leases are left to expire.
-            return reconciliation.set_finalizer(LEASES_FINALIZER, false).await;
-        }
-        // The garbage collector takes our Secrets. Uninstall hooks may still need the leases.
-        return if reconciliation.has_finalizer(FLUX_FINALIZER) {
-            Ok(())
-        } else {
-            held.revoke_unused(reconciliation).await
-        };
+        return finalize(reconciliation, held).await;
     }
     if release.spec.suspend {
         return Ok(());
@@ -39,65 +28,78 @@ pub(crate) async fn reconcile(reconciliation: &mut Reconciliation, held: &mut He
     if !release.spec.uses_our_fields() {
         return clean_up::clean_up(reconciliation, held).await;
     }
-    release::validate(&release).map_err(|fault| Failure::stall(reason::INVALID_FIELD, fault))?;
-    deliver(reconciliation, held).await.map_err(|failure| hazards::explain_uninstall(reconciliation, failure))?;
+    release::validate(&release).map_err(|fault| Failure::stall(Reason::InvalidField, fault))?;
+    migrate(reconciliation).await?;
+    deliver(reconciliation, held).await.map_err(|failure| explain_uninstall(reconciliation, failure))?;
+
     let latest = &reconciliation.latest;
-    let is_released = latest.is_ready() && latest.status.last_attempted_generation == latest.metadata.generation;
-    if is_released && latest.metadata.generation == reconciliation.release.metadata.generation {
+    if latest.is_ready() && gate::is_bound_to_its_spec(latest) && gate::is_binding_used(latest) {
         held.revoke_unused(reconciliation).await?;
     }
     Ok(())
 }
 
-async fn deliver(reconciliation: &mut Reconciliation, held: &mut HeldLeases) -> Outcome<()> {
-    let release = reconciliation.release.clone();
-    let spec = binding::spec_state(&release);
-    let sources = commit::resolve(reconciliation, spec).await?;
-    let files = Files::identify(reconciliation, &sources, spec).await?;
-    let inputs = Inputs::new(reconciliation, &files, "");
-    let secret_key = Kind::Secret.key(release.namespace(), &release.values_secret_name());
-    let secret_version = reconciliation.runtime().store.version(&secret_key);
-    let difference = inputs.compare(reconciliation.ours().observed_inputs.as_deref(), secret_version);
-    let gate = gate(&release, &sources);
-    let values = if release.spec.values_references.is_some() { Values::WithReferences } else { Values::FromFiles };
-    let mut step = plan(difference, values, gate);
-
-    let publication = Publication { sources: &sources, files: &files, inputs: &inputs, secret_version };
-    let mut outage = None;
-    if step == Step::Decrypt {
-        let values_stand = files.is_published
-            && difference != Difference::Other
-            && !held.is_running_out
-            && !is_condition_false(&release.status.conditions, VALUES_DECRYPTED);
-        match decrypt(reconciliation, &sources, &files, held).await {
-            Ok(Decrypted { values, share: _share, .. }) => {
-                return publication.of_new_values(reconciliation, values).await;
-            }
-            Err(failure) if failure.is_outage && values_stand => outage = Some(failure.as_harmless()),
-            Err(failure) => return Err(failure),
-        }
-        step = without_decrypting(gate);
+/// The garbage collector takes our Secrets.
+async fn finalize(reconciliation: &mut Reconciliation, held: &mut HeldLeases) -> Outcome<()> {
+    if reconciliation.release.spec.suspend {
+        // helm-controller leaves this release running, so its leases are left to expire.
+        return reconciliation.set_finalizer(LEASES_FINALIZER, false).await;
     }
-    if step == Step::Rebind {
-        publication.of_same_values(reconciliation).await?;
-    } else {
-        let record = Record::new(reconciliation, &sources, &files, None);
-        reconciliation.record_same_values(&record.warnings, |edit| record.write(edit)).await?;
+    if reconciliation.has_finalizer(FLUX_FINALIZER) {
+        // Uninstall hooks may still need the leases.
+        return Ok(());
     }
-    // As a failure it is tried again, and no lease is revoked for having gone unused.
-    outage.map_or(Ok(()), Err)
+    held.revoke_unused(reconciliation).await
 }
 
-fn gate(release: &HelmRelease, sources: &Sources) -> Gate {
-    let (Some(binding), Some(recorded)) = (&release.spec.values_binding, &release.status.encrypted_values) else {
-        return Gate::Other;
+async fn deliver(reconciliation: &mut Reconciliation, held: &mut HeldLeases) -> Outcome<()> {
+    let mut pairing = survey::pair(reconciliation).await?;
+    let has_failed = is_condition_false(&reconciliation.status().conditions, VALUES_DECRYPTED);
+    if let Err(failure) = &pairing.chart {
+        // The spec and the files are as they were, and helm-controller has no chart either.
+        return Err(if has_failed { failure.clone() } else { failure.clone().into_harmless() });
+    }
+
+    let keys = keys_version(reconciliation);
+    let delivered_keys = keys_of_published_values(reconciliation, &pairing);
+    // A secret manager can change at any time, and no watch tells.
+    let has_references = reconciliation.release.spec.values_references.is_some();
+    let mut outage = pairing.unread.clone();
+    let content = if delivered_keys.as_ref() == Some(&keys) && !has_references {
+        Content::AsPublished { keys }
+    } else {
+        match (decrypt(reconciliation, &mut pairing, held).await, delivered_keys) {
+            (Ok(decrypted), _) => Content::Decrypted { decrypted, keys },
+            (Err(failure), Some(keys)) if failure.is_passing() && !has_failed && !held.is_running_out => {
+                outage = Some(failure);
+                Content::AsPublished { keys }
+            }
+            (Err(failure), _) => return Err(failure),
+        }
     };
-    let is_open = binding::is_gate_open(release)
-        && !binding::is_overridden(release)
-        && *binding == binding_for(release, &sources.chart, &binding.chart_revision, &binding.token)
-        && recorded.chart_digest.as_ref() == Some(&sources.chart.artifact.digest)
-        && recorded.chart_revision.as_ref() == Some(&sources.chart.artifact.revision)
-        && release.has_our_reference()
-        && is_condition_true(&release.status.conditions, VALUES_DECRYPTED);
-    if is_open { Gate::Open } else { Gate::Other }
+    publish(reconciliation, &pairing, content).await?;
+    // As a failure it is tried again, and no lease is revoked for having gone unused.
+    outage.map_or(Ok(()), |failure| Err(failure.into_harmless()))
+}
+
+/// If our Secret holds the values of these very files: the version of the keys that opened them.
+fn keys_of_published_values(reconciliation: &Reconciliation, pairing: &Pairing) -> Option<String> {
+    let delivered = reconciliation.record.as_ref()?.delivered.as_ref()?;
+    let secret_version = reconciliation.runtime().store.version(&values_secret(&reconciliation.release))?;
+    let is_as_written = delivered.secret_version == Some(secret_version);
+    (is_as_written && files::are_recorded(reconciliation, pairing)).then(|| delivered.keys.clone())
+}
+
+/// A new name in Chart.yaml changes no spec, so helm-controller can uninstall the release before we
+/// have held it.
+fn explain_uninstall(reconciliation: &Reconciliation, failure: Failure) -> Failure {
+    let status = reconciliation.status();
+    let was_installed = status.last_attempted_revision.is_some();
+    if !was_installed || !status.history.is_empty() || status.storage_namespace.is_some() {
+        return failure;
+    }
+    failure.with_remark(
+        "the release is down until this is fixed: helm-controller has uninstalled it, as it does when the chart's name \
+         changes",
+    )
 }

@@ -1,6 +1,6 @@
 //! Carries out a plan: install or upgrade, test, and remediation.
 
-use api::conditions::{READY, RECONCILING, RELEASED, REMEDIATED, STALLED, TEST_SUCCESS, reason};
+use api::conditions::{READY, RECONCILING, RELEASED, REMEDIATED, STALLED, TEST_SUCCESS, Reason};
 use api::find_condition;
 use api::names::{DIGEST_LABEL, OWNER_LABEL};
 use release::{Action, Commands, Remediation, Strategy};
@@ -9,14 +9,14 @@ use tokio::sync::Notify;
 use super::desired::Desired;
 use super::leftovers::{Cleanup, Way};
 use super::plan::{Plan, Step, failures, plan};
-use super::progress::{record_queued, record_start};
+use super::progress::{record_queued, record_start, write_record};
 use super::requests::acknowledge_request;
 use super::runner::Actor;
 use super::storage::{Storage, owner_label};
-use crate::helmrelease::decrypt::Inputs;
-use crate::helmrelease::reconciliation::Reconciliation;
-use crate::helmrelease::record::Record;
-use crate::helmrelease::status::Edit;
+use crate::helmrelease::object::reconciliation::Reconciliation;
+use crate::helmrelease::object::record::Delivered;
+use crate::helmrelease::reporting::success::Success;
+use crate::helmrelease::object::status::Edit;
 use crate::runtime::conditions::State;
 use crate::runtime::events::Tone;
 use crate::runtime::{Failure, Outcome};
@@ -27,7 +27,7 @@ pub(super) struct Attempt<'a> {
     pub commands: Commands<'a>,
     pub storage: Storage,
     pub desired: Desired,
-    pub record: &'a Record,
+    pub success: &'a mut Success,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,13 +40,13 @@ pub(super) enum Ending {
 /// The outcome of a rollback or an uninstall, as the condition `Remediated` shows it.
 struct Remedy {
     state: State,
-    reason: &'static str,
+    reason: Reason,
     message: String,
 }
 
 impl Attempt<'_> {
-    /// On success, the status records `inputs` as settled.
-    pub async fn run(&mut self, inputs: &Inputs) -> Outcome<Ending> {
+    /// `keys` is the version of the keys that opened the files.
+    pub async fn run(&mut self, keys: &str) -> Outcome<Ending> {
         let cleanup = Cleanup {
             reconciliation: self.reconciliation,
             actor: self.actor,
@@ -57,7 +57,7 @@ impl Attempt<'_> {
         let Way::Clear { was_server_side } = cleanup.run().await? else { return self.queue().await };
         let release = self.reconciliation.latest.clone();
         if release.metadata.generation != self.reconciliation.release.metadata.generation {
-            return Err(Failure::stale());
+            return Err(Failure::Stale);
         }
         let plan = plan(&release, self.storage.current(), &self.desired.digest);
         if plan.step == Step::GiveUp {
@@ -71,9 +71,9 @@ impl Attempt<'_> {
         if plan.step == Step::Release {
             self.release(plan, last_good, was_server_side).await?;
         } else {
-            record_start(self.reconciliation, self.record, plan, &self.desired, &self.storage.namespace).await?;
+            record_start(self.reconciliation, self.success, plan, &self.desired, &self.storage.namespace).await?;
         }
-        let reason = if plan.action == Action::Install { reason::INSTALL_SUCCEEDED } else { reason::UPGRADE_SUCCEEDED };
+        let reason = if plan.action == Action::Install { Reason::InstallSucceeded } else { Reason::UpgradeSucceeded };
         let message = self.describe(&format!("{} succeeded", plan.action.name()));
         if plan.step == Step::Release {
             self.reconciliation.announce(Tone::Info, reason, &message);
@@ -87,12 +87,9 @@ impl Attempt<'_> {
             self.note(mark_released).await?;
             self.test(plan.action, last_good).await?;
         }
-        let record = self.record;
-        let settled = inputs.record(self.storage.latest().map(|latest| latest.resource_version));
+        self.record_delivered(keys).await?;
         self.note(|edit| {
             mark_released(edit);
-            record.write(edit);
-            edit.ours().observed_inputs = Some(settled.clone());
             edit.status.observed_generation = release.metadata.generation;
             edit.remove(&[RECONCILING, STALLED]);
             match find_condition(&edit.status.conditions, TEST_SUCCESS).filter(|tests| tests.status == "True").cloned()
@@ -106,8 +103,22 @@ impl Attempt<'_> {
         Ok(Ending::Done)
     }
 
+    async fn record_delivered(&mut self, keys: &str) -> Outcome<()> {
+        let secret_version = self.storage.latest().map(|latest| latest.resource_version);
+        let delivered = Some(Delivered { keys: keys.to_owned(), secret_version });
+        if self.success.record.delivered == delivered {
+            return Ok(());
+        }
+        self.success.record.delivered = delivered;
+        match write_record(self.reconciliation, &self.success.record).await {
+            // The spec has changed while helm ran. Its result is still reported.
+            Err(Failure::Stale) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
     async fn queue(&mut self) -> Outcome<Ending> {
-        record_queued(self.reconciliation, self.record).await.map(|()| Ending::Queued)
+        record_queued(self.reconciliation, self.success).await.map(|()| Ending::Queued)
     }
 
     fn remediation(&self, action: Action) -> Remediation {
@@ -153,8 +164,8 @@ impl Attempt<'_> {
         let chart = self.desired.chart_file.path();
         let version_before = self.storage.latest().map(|latest| latest.version);
         let (mut run, failed) = match action {
-            Action::Install => (self.commands.install(chart, version_before.is_some()), reason::INSTALL_FAILED),
-            Action::Upgrade => (self.commands.upgrade(chart, was_server_side), reason::UPGRADE_FAILED),
+            Action::Install => (self.commands.install(chart, version_before.is_some()), Reason::InstallFailed),
+            Action::Upgrade => (self.commands.upgrade(chart, was_server_side), Reason::UpgradeFailed),
         };
         if let Some(version) = last_good.filter(|version| Some(*version) != version_before) {
             self.storage.read(version).await?.add_values_to(&mut self.desired.mask);
@@ -164,7 +175,7 @@ impl Attempt<'_> {
         // helm takes longer to start than the status to be written, so both happen at once.
         let is_recorded = Notify::new();
         let recording = async {
-            record_start(self.reconciliation, self.record, plan, &self.desired, &self.storage.namespace).await?;
+            record_start(self.reconciliation, self.success, plan, &self.desired, &self.storage.namespace).await?;
             is_recorded.notify_one();
             Outcome::Ok(())
         };
@@ -198,15 +209,15 @@ impl Attempt<'_> {
         match outcome {
             Ok(()) => {
                 let message = self.describe("test succeeded");
-                self.reconciliation.announce(Tone::Info, reason::TEST_SUCCEEDED, &message);
-                self.note(|edit| edit.set(TEST_SUCCESS, State::True, reason::TEST_SUCCEEDED, &message)).await
+                self.reconciliation.announce(Tone::Info, Reason::TestSucceeded, &message);
+                self.note(|edit| edit.set(TEST_SUCCESS, State::True, Reason::TestSucceeded, &message)).await
             }
             Err(message) if self.remediation(action).ignores_test_failures => {
-                self.reconciliation.announce(Tone::Error, reason::TEST_FAILED, &message);
-                self.note(|edit| edit.set(TEST_SUCCESS, State::False, reason::TEST_FAILED, &message)).await
+                self.reconciliation.announce(Tone::Error, Reason::TestFailed, &message);
+                self.note(|edit| edit.set(TEST_SUCCESS, State::False, Reason::TestFailed, &message)).await
             }
             Err(message) => {
-                let failure = Failure::retry(reason::TEST_FAILED, message);
+                let failure = Failure::retry(Reason::TestFailed, message);
                 Err(self.remediate(TEST_SUCCESS, failure, action, last_good).await?)
             }
         }
@@ -218,7 +229,7 @@ impl Attempt<'_> {
             action.name(),
             failures(self.reconciliation.status(), action)
         );
-        Failure::stall(reason::RETRIES_EXCEEDED, message)
+        Failure::stall(Reason::RetriesExceeded, message)
     }
 
     /// Counts a failure, shows it in the condition `type_`, and rolls back or uninstalls if the spec says so.
@@ -229,7 +240,7 @@ impl Attempt<'_> {
         action: Action,
         last_good: Option<i64>,
     ) -> Outcome<Failure> {
-        self.reconciliation.announce(Tone::Error, failure.reason, &failure.message);
+        self.reconciliation.announce(Tone::Error, failure.reason(), failure.message());
         let count = failures(self.reconciliation.status(), action) + 1;
         let total = self.reconciliation.status().failures.unwrap_or(0) + 1;
         let remediation = self.remediation(action);
@@ -245,8 +256,8 @@ impl Attempt<'_> {
                 Action::Install => edit.status.install_failures = Some(count),
                 Action::Upgrade => edit.status.upgrade_failures = Some(count),
             }
-            edit.set(type_, State::False, failure.reason, &failure.message);
-            edit.set(READY, State::False, failure.reason, &failure.message);
+            edit.set(type_, State::False, failure.reason(), failure.message());
+            edit.set(READY, State::False, failure.reason(), failure.message());
             match &remedy {
                 Some(remedy) => edit.set(REMEDIATED, remedy.state, remedy.reason, &remedy.message),
                 None => edit.remove(&[REMEDIATED]),
@@ -269,8 +280,8 @@ impl Attempt<'_> {
             (Strategy::Rollback, None) => return Ok(None),
         };
         let (succeeded, failed) = match strategy {
-            Strategy::Uninstall => (reason::UNINSTALL_SUCCEEDED, reason::UNINSTALL_FAILED),
-            Strategy::Rollback => (reason::ROLLBACK_SUCCEEDED, reason::ROLLBACK_FAILED),
+            Strategy::Uninstall => (Reason::UninstallSucceeded, Reason::UninstallFailed),
+            Strategy::Rollback => (Reason::RollbackSucceeded, Reason::RollbackFailed),
         };
         let outcome = self.actor.run(run, None, &self.desired.mask).await;
         self.storage.refresh().await?;

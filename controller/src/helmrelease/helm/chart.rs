@@ -6,8 +6,8 @@ use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
-use crate::helmrelease::reconciliation::Reconciliation;
-use crate::helmrelease::sources::{builds_same_chart, chart_key, check_access};
+use crate::helmrelease::object::reconciliation::Reconciliation;
+use crate::helmrelease::watched::sources::{builds_same_chart, chart_key, check_access};
 use crate::runtime::Outcome;
 use crate::runtime::names::checked_name;
 
@@ -30,8 +30,8 @@ pub(super) async fn ensure(reconciliation: &mut Reconciliation) -> Outcome<()> {
     let metadata = &template.metadata;
     let interval = spec.interval.or(release.spec.interval);
     let is_current = reconciliation.context.sources.get(&key).is_some_and(|chart| {
-        builds_same_chart(spec, &chart.spec)
-            && chart.spec.interval == interval
+        builds_same_chart(spec, &chart.spec.chart)
+            && chart.spec.chart.interval == interval
             && metadata.labels.iter().all(|(name, value)| chart.labels().get(name) == Some(value))
             && metadata.annotations.iter().all(|(name, value)| chart.annotations().get(name) == Some(value))
     });

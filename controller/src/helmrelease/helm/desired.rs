@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use api::conditions::reason;
+use api::conditions::Reason;
 use api::{HelmRelease, ValuesFrom};
 use aws_lc_rs::hmac;
 use document::{Map, SecretBytes, SecretText, emit};
@@ -15,9 +15,10 @@ use values::helm::schema::{self, ChartInfo};
 use values::mask::Mask;
 
 use super::runner::Runner;
-use crate::helmrelease::decrypt::Decrypted;
-use crate::helmrelease::reconciliation::Reconciliation;
-use crate::helmrelease::sources::Sources;
+use crate::helmrelease::decryption::decrypt::Decrypted;
+use crate::helmrelease::object::reconciliation::Reconciliation;
+use crate::helmrelease::watched::kinds::secret_or_config_map;
+use crate::helmrelease::watched::sources::Resolved;
 use crate::runtime::names::{checked_name, random_hex};
 use crate::runtime::secrets::read_secret;
 use crate::runtime::{Failure, Key, Kind, Outcome, Runtime};
@@ -34,18 +35,8 @@ pub(super) struct Desired {
     pub digest: String,
 }
 
-fn key_of(release: &HelmRelease, entry: &ValuesFrom) -> Key {
-    let kind = if entry.kind == "Secret" { Kind::Secret } else { Kind::ConfigMap };
-    kind.key(release.namespace(), &entry.name)
-}
-
-/// The objects that `valuesFrom` names.
-pub(crate) fn inputs(release: &HelmRelease) -> Vec<Key> {
-    other_entries(release).map(|(_, entry)| key_of(release, entry)).collect()
-}
-
 async fn read_entry(runtime: &Runtime, key: &Key, entry: &ValuesFrom) -> Outcome<Option<SecretBytes>> {
-    if key.kind == Kind::Secret {
+    if key.kind == Kind::SECRET {
         return Ok(read_secret(runtime, key).await?.and_then(|mut data| data.remove(entry.key())));
     }
     let config_map = runtime.api::<ConfigMap>(&key.namespace).get_opt(checked_name(&key.name)?).await?;
@@ -55,15 +46,15 @@ async fn read_entry(runtime: &Runtime, key: &Key, entry: &ValuesFrom) -> Outcome
 async fn compose(runtime: &Runtime, release: &HelmRelease, files: Map, mask: &mut Mask) -> Outcome<Composed> {
     let mut entries = BTreeMap::new();
     for (index, reference) in other_entries(release) {
-        let key = key_of(release, reference);
+        let key = secret_or_config_map(&reference.kind, release.namespace(), &reference.name);
         if let Some(content) = read_entry(runtime, &key, reference).await? {
-            entries.insert(index, Entry { content, is_secret: key.kind == Kind::Secret });
+            entries.insert(index, Entry { content, is_secret: key.kind == Kind::SECRET });
         }
     }
     let composed = release::compose(release, files, entries, mask)?;
     if let Some((_, label)) = composed.missing.first() {
         let message = format!("valuesFrom {label}: not found; create it, or mark it optional");
-        return Err(Failure::retry(reason::VALUES_ERROR, message));
+        return Err(Failure::retry(Reason::ValuesError, message));
     }
     Ok(composed)
 }
@@ -71,7 +62,7 @@ async fn compose(runtime: &Runtime, release: &HelmRelease, files: Map, mask: &mu
 pub(super) async fn gather(
     reconciliation: &Reconciliation,
     runner: &Runner,
-    sources: &Sources,
+    source: &Resolved,
     decrypted: Decrypted,
 ) -> Outcome<Desired> {
     let context = &reconciliation.context;
@@ -81,10 +72,10 @@ pub(super) async fn gather(
 
     let unwritable = |error: std::io::Error| Stage::Artifact.error(format!("cannot use the temporary folder: {error}"));
     let chart_file = tempfile::Builder::new().suffix(".tgz").tempfile_in(&runner.folder).map_err(unwritable)?;
-    context.downloader.save(&sources.chart.to_download(), chart_file.reopen().map_err(unwritable)?).await?;
+    context.downloader.save(&source.to_download(), chart_file.reopen().map_err(unwritable)?).await?;
     let in_chart =
         if release.spec.values_files_source_ref.is_none() { release.spec.listed_files() } else { Vec::new() };
-    let undigested: Vec<String> = in_chart.iter().flat_map(|listed| sources.root.candidates(listed)).collect();
+    let undigested: Vec<String> = in_chart.iter().flat_map(|listed| source.root().candidates(listed)).collect();
     let mut archive = chart_file.reopen().map_err(unwritable)?;
     let chart = tokio::task::spawn_blocking(move || schema::inspect(&mut archive, &undigested)).await;
     let chart = chart.map_err(|_| Stage::Artifact.error("the chart could not be processed"))??;

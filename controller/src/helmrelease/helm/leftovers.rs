@@ -1,6 +1,6 @@
 //! Clears the way for an attempt: a release under an old name or of another chart, and what a killed helm left.
 
-use api::conditions::reason;
+use api::conditions::Reason;
 use release::{Commands, HelmStatus};
 
 use super::desired::Desired;
@@ -8,7 +8,7 @@ use super::progress::record_replacing;
 use super::removal;
 use super::runner::Actor;
 use super::storage::Storage;
-use crate::helmrelease::reconciliation::Reconciliation;
+use crate::helmrelease::object::reconciliation::Reconciliation;
 use crate::runtime::events::Tone;
 use crate::runtime::{Failure, Outcome};
 
@@ -49,7 +49,7 @@ impl Cleanup<'_> {
             self.storage.unlock(current.version).await?;
             let message =
                 format!("revision {} was left {}, and is now marked failed", current.version, current.status.name());
-            self.reconciliation.announce(Tone::Info, reason::PENDING_RELEASE, &message);
+            self.reconciliation.announce(Tone::Info, Reason::PendingRelease, &message);
         }
         let stored = self.storage.read(current.version).await?;
         stored.add_values_to(&mut self.desired.mask);
@@ -64,7 +64,7 @@ impl Cleanup<'_> {
             }
             self.prepare_to_replace().await?;
             let outcome = self.actor.run(self.commands.uninstall(), None, &self.desired.mask).await;
-            outcome.map_err(|message| Failure::retry(reason::UNINSTALL_FAILED, message))?;
+            outcome.map_err(|message| Failure::retry(Reason::UninstallFailed, message))?;
             self.storage.refresh().await?;
         }
         Ok(Way::Clear { was_server_side: stored.was_server_side() })
@@ -77,7 +77,7 @@ impl Cleanup<'_> {
         render.flag("dry-run", "server").switch("take-ownership", true);
         if let Err(message) = self.actor.run(render, Some(&desired.values), &desired.mask).await {
             let message = format!("the old release stays, as the new one does not render: {message}");
-            return Err(Failure::retry(reason::INSTALL_FAILED, message));
+            return Err(Failure::retry(Reason::InstallFailed, message));
         }
         record_replacing(self.reconciliation).await
     }

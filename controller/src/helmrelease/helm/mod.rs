@@ -15,6 +15,5 @@ mod runner;
 mod storage;
 
 pub(super) use delivery::reconcile;
-pub(super) use desired::inputs;
 pub(super) use report::report;
 pub(super) use runner::Runner;

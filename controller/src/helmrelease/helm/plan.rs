@@ -1,6 +1,6 @@
 //! What `helm` delivery does next with a release. No request is made here.
 
-use api::conditions::{RECONCILING, TEST_SUCCESS, reason};
+use api::conditions::{RECONCILING, TEST_SUCCESS, Reason};
 use api::{HelmRelease, Status, find_condition};
 use release::{Action, HelmStatus, Remediation};
 
@@ -94,7 +94,7 @@ fn stored(status: &Status, current: Option<&Revision>, digest: &str) -> Stored {
     // A revision that the history lacks is ours only if we were cut off; otherwise someone ran helm by hand.
     let is_recorded = status.history.first().is_none_or(|last| last.version == current.version);
     let was_running =
-        find_condition(&status.conditions, RECONCILING).is_some_and(|busy| busy.reason == reason::PROGRESSING);
+        find_condition(&status.conditions, RECONCILING).is_some_and(|busy| Reason::Progressing.is_reason_of(busy));
     if is_recorded || (was_running && was_attempted(status, digest)) { Stored::Desired } else { Stored::Other }
 }
 

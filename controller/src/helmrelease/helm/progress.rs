@@ -1,33 +1,57 @@
 //! What the status says before helm has run.
 
-use api::conditions::{READY, RECONCILING, STALLED, TEST_SUCCESS, reason};
+use api::conditions::{READY, RECONCILING, STALLED, TEST_SUCCESS, Reason};
+use api::names::{CONTROLLER_ANNOTATIONS, RECORD_ANNOTATION};
 
 use super::desired::Desired;
 use super::plan::{Plan, Round, Step, config_digest};
 use super::requests::{pending_force, pending_reset};
-use crate::helmrelease::reconciliation::Reconciliation;
-use crate::helmrelease::record::Record;
-use crate::helmrelease::status::Edit;
+use crate::helmrelease::object::reconciliation::Reconciliation;
+use crate::helmrelease::object::record::Record;
+use crate::helmrelease::reporting::success::Success;
+use crate::helmrelease::object::status::Edit;
 use crate::runtime::Outcome;
 use crate::runtime::conditions::State;
 
+/// Also removes what `flux` delivery has bound. It would be out of date if the release went back.
+pub(super) async fn write_record(reconciliation: &mut Reconciliation, record: &Record) -> Outcome<()> {
+    let value_of = |name| (name, (name == RECORD_ANNOTATION).then(|| record.to_json()));
+    reconciliation.annotate(|_| CONTROLLER_ANNOTATIONS.map(value_of).into()).await
+}
+
+/// Records the commit as decrypted, but not yet delivered.
+async fn record_undelivered(
+    reconciliation: &mut Reconciliation,
+    success: &mut Success,
+    edit: impl Fn(&mut Edit<'_>),
+) -> Outcome<()> {
+    let showing = reconciliation.update_status_of_this_spec(|status| {
+        success.write(status);
+        edit(status);
+    });
+    showing.await?;
+    if success.is_new {
+        success.record.delivered = None;
+        write_record(reconciliation, &success.record).await?;
+    }
+    success.conclude(reconciliation).await;
+    Ok(())
+}
+
 /// `Reconciling` and the last attempt stay as they are, since the next plan reads them.
-pub(super) async fn record_queued(reconciliation: &mut Reconciliation, record: &Record) -> Outcome<()> {
+pub(super) async fn record_queued(reconciliation: &mut Reconciliation, success: &mut Success) -> Outcome<()> {
     let edit = |edit: &mut Edit<'_>| {
-        record.write(edit);
-        edit.ours().observed_inputs = None;
         edit.remove(&[STALLED]);
-        edit.set(READY, State::Unknown, reason::PROGRESSING, "Waiting for the Helm actions of other releases");
+        edit.set(READY, State::Unknown, Reason::Progressing, "Waiting for the Helm actions of other releases");
     };
-    reconciliation.record_with_warnings(&record.warnings, edit).await
+    record_undelivered(reconciliation, success, edit).await
 }
 
 /// Fails as stale if the spec has changed, as by `suspend`.
 pub(super) async fn record_replacing(reconciliation: &mut Reconciliation) -> Outcome<()> {
     let edit = |edit: &mut Edit<'_>| {
-        edit.ours().observed_inputs = None;
         edit.remove(&[STALLED]);
-        edit.set(READY, State::Unknown, reason::PROGRESSING, "Running 'uninstall' action");
+        edit.set(READY, State::Unknown, Reason::Progressing, "Running 'uninstall' action");
     };
     reconciliation.update_status_of_this_spec(edit).await
 }
@@ -35,7 +59,7 @@ pub(super) async fn record_replacing(reconciliation: &mut Reconciliation) -> Out
 /// helm may act on the plan only once this has succeeded.
 pub(super) async fn record_start(
     reconciliation: &mut Reconciliation,
-    record: &Record,
+    success: &mut Success,
     plan: Plan,
     desired: &Desired,
     storage_namespace: &str,
@@ -44,7 +68,6 @@ pub(super) async fn record_start(
     let running = if plan.step == Step::Test { "test" } else { plan.action.name() };
     let message = format!("Running '{running}' action");
     let edit = |edit: &mut Edit<'_>| {
-        record.write(edit);
         let status = &mut *edit.status;
         if plan.round == Round::First {
             status.failures = None;
@@ -63,11 +86,10 @@ pub(super) async fn record_start(
             status.last_handled_reset_at = Some(request.clone());
         }
         if plan.step != Step::Finish {
-            edit.ours().observed_inputs = None;
             edit.remove(&[STALLED, TEST_SUCCESS]);
-            edit.set(RECONCILING, State::True, reason::PROGRESSING, &message);
-            edit.set(READY, State::Unknown, reason::PROGRESSING, &message);
+            edit.set(RECONCILING, State::True, Reason::Progressing, &message);
+            edit.set(READY, State::Unknown, Reason::Progressing, &message);
         }
     };
-    reconciliation.record_with_warnings(&record.warnings, edit).await
+    record_undelivered(reconciliation, success, edit).await
 }

@@ -1,7 +1,7 @@
 //! The end of a release: deletion, a new name, or the removal of our fields.
 
-use api::conditions::{READY, RECONCILING, RELEASED, REMEDIATED, STALLED, TEST_SUCCESS, VALUES_DECRYPTED, reason};
-use api::names::UNINSTALL_FINALIZER;
+use api::conditions::{READY, RECONCILING, RELEASED, REMEDIATED, STALLED, TEST_SUCCESS, Reason};
+use api::names::{CONTROLLER_ANNOTATIONS, UNINSTALL_FINALIZER};
 use k8s_openapi::api::core::v1::ServiceAccount;
 use release::{Commands, release_name};
 use values::mask::Mask;
@@ -10,8 +10,8 @@ use super::chart;
 use super::places::Place;
 use super::runner::{Actor, Runner, account_of};
 use super::storage::Storage;
-use crate::helmrelease::reconciliation::Reconciliation;
-use crate::helmrelease::vault_leases::HeldLeases;
+use crate::helmrelease::object::reconciliation::Reconciliation;
+use crate::helmrelease::decryption::vault_leases::HeldLeases;
 use crate::runtime::events::Tone;
 use crate::runtime::names::checked_name;
 use crate::runtime::{Failure, Outcome};
@@ -36,10 +36,10 @@ pub(super) async fn uninstall(
     actor
         .run(commands.uninstall(), None, &mask)
         .await
-        .map_err(|message| Failure::retry(reason::UNINSTALL_FAILED, message))?;
+        .map_err(|message| Failure::retry(Reason::UninstallFailed, message))?;
     reconciliation.announce(
         Tone::Info,
-        reason::UNINSTALL_SUCCEEDED,
+        Reason::UninstallSucceeded,
         &format!("Helm uninstall succeeded for release {namespace}/{name}"),
     );
     Ok(())
@@ -62,7 +62,7 @@ pub(super) async fn finalize(
         if let Some(namespace) = &reconciliation.status().storage_namespace {
             if let Some(obstacle) = obstacle_to_uninstall(reconciliation).await? {
                 let message = format!("the release is not uninstalled: {obstacle}; run `helm uninstall`");
-                reconciliation.announce(Tone::Error, reason::UNINSTALL_FAILED, &message);
+                reconciliation.announce(Tone::Error, Reason::UninstallFailed, &message);
             } else {
                 let actor = Actor::new(&context.runtime, runner, &release)?.with_place(place);
                 let last = reconciliation.status().history.first();
@@ -89,10 +89,13 @@ async fn obstacle_to_uninstall(reconciliation: &Reconciliation) -> Outcome<Optio
 
 /// Lets go of a HelmRelease that no longer has our fields. Its release keeps running, for whoever takes over.
 pub(super) async fn let_go(reconciliation: &mut Reconciliation) -> Outcome<()> {
-    if reconciliation.status().encrypted_values.is_none() {
-        return Ok(());
+    // A CRD that is not patched drops the fields too, and nobody has then asked for this.
+    if !reconciliation.record.as_ref().is_some_and(|record| record.is_from_annotation) {
+        crate::installation::require_patched_crd(&reconciliation.runtime().client).await?;
+        if reconciliation.record.is_some() && reconciliation.status().encrypted_values.is_none() {
+            return Ok(());
+        }
     }
-    crate::setup::require_patched_crd(&reconciliation.runtime().client).await?;
     let is_taken_over = reconciliation.has_finalizer(api::names::FLUX_FINALIZER);
     if !is_taken_over {
         chart::delete(reconciliation).await?;
@@ -102,20 +105,16 @@ pub(super) async fn let_go(reconciliation: &mut Reconciliation) -> Outcome<()> {
     reconciliation.set_finalizer(UNINSTALL_FINALIZER, false).await?;
     reconciliation.announce(
         Tone::Info,
-        reason::VALUES_WARNING,
+        Reason::ValuesWarning,
         "the HelmRelease no longer has our fields; its release is left as it is",
     );
-    reconciliation
-        .update_status_if(
-            |latest| !latest.spec.uses_our_fields(),
-            |edit| {
-                edit.status.encrypted_values = None;
-                edit.remove(&[VALUES_DECRYPTED]);
-                if !is_taken_over {
-                    edit.status.helm_chart = None;
-                    edit.remove(&[READY, RECONCILING, STALLED, RELEASED, REMEDIATED, TEST_SUCCESS]);
-                }
-            },
-        )
-        .await
+    reconciliation.annotate(|_| CONTROLLER_ANNOTATIONS.map(|name| (name, None)).into()).await?;
+    let clearing = reconciliation.update_status_of_this_spec(|edit| {
+        edit.remove_ours();
+        if !is_taken_over {
+            edit.status.helm_chart = None;
+            edit.remove(&[READY, RECONCILING, STALLED, RELEASED, REMEDIATED, TEST_SUCCESS]);
+        }
+    });
+    clearing.await
 }

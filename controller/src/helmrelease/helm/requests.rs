@@ -4,7 +4,7 @@ use api::HelmRelease;
 use api::names::{FORCE_ANNOTATION, RECONCILE_ANNOTATION, RESET_ANNOTATION};
 use kube::ResourceExt;
 
-use crate::helmrelease::status::Edit;
+use crate::helmrelease::object::status::Edit;
 
 pub(super) fn pending_force(release: &HelmRelease) -> Option<&String> {
     pending_request(release, FORCE_ANNOTATION, &release.status.last_handled_force_at)

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::time::Duration;
 
-use api::conditions::reason;
+use api::conditions::Reason;
 use api::{HelmRelease, non_empty};
 use moka::future::Cache;
 use parking_lot::Mutex;
@@ -66,7 +66,7 @@ impl Runner {
     /// With the claim, no helm of ours runs on that release, so a `pending-*` state is a leftover.
     pub fn claim(&self, namespace: &str, name: &str) -> Outcome<Claim<'_>> {
         let key = (namespace.to_owned(), name.to_owned());
-        if self.busy.lock().insert(key.clone()) { Ok(Claim(self, key)) } else { Err(Failure::stale()) }
+        if self.busy.lock().insert(key.clone()) { Ok(Claim(self, key)) } else { Err(Failure::Stale) }
     }
 }
 
@@ -117,7 +117,7 @@ impl<'a> Actor<'a> {
         let Some(account) = account_of(runtime, release) else {
             let message = "helm needs a service account to act as; set spec.serviceAccountName, or start the \
                            controller with --default-service-account";
-            return Err(Failure::stall(reason::ACCESS_DENIED, message));
+            return Err(Failure::stall(Reason::AccessDenied, message));
         };
         let namespace = release.namespace();
         let user = format!("system:serviceaccount:{namespace}:{}", checked_name(account)?);
@@ -141,7 +141,7 @@ impl<'a> Actor<'a> {
         }
         let mut config = self.runner.config.clone();
         config.auth_info.impersonate = Some(user.clone());
-        let client = client_for(config, self.runtime.request_timeout)?;
+        let client = client_for(config, self.runtime.options.request_timeout)?;
         self.runner.clients.insert(user.clone(), client.clone()).await;
         Ok(client)
     }

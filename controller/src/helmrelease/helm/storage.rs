@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::time::Duration;
 
-use api::conditions::reason;
+use api::conditions::Reason;
 use api::names::{DIGEST_LABEL, OWNER_LABEL};
 use api::{HelmRelease, HistoryEntry};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -164,9 +164,10 @@ impl Storage {
         let listed =
             self.secrets.list_metadata(&ListParams::default().labels(&format!("owner=helm,name={}", self.name))).await;
         let listed = listed.map_err(|error| {
-            let cause = Failure::from(error).message;
+            let refusal = Failure::from(error);
+            let cause = refusal.message();
             Failure::retry(
-                reason::API_ERROR,
+                Reason::ApiError,
                 format!("cannot read the release's storage: {cause}; check the rights of serviceAccountName"),
             )
         })?;
@@ -197,7 +198,7 @@ impl Storage {
 
     fn unreadable(&self, version: i64) -> Failure {
         let name = secret_name(&self.name, version);
-        Failure::retry(reason::API_ERROR, format!("Secret {name} is not a Helm release, or is too large; delete it"))
+        Failure::retry(Reason::ApiError, format!("Secret {name} is not a Helm release, or is too large; delete it"))
     }
 
     async fn fetch(&self, version: i64) -> Outcome<(Secret, SecretBytes)> {

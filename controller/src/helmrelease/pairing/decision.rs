@@ -1,0 +1,239 @@
+//! The decision: release a commit, keep what is published, or hold.
+
+use super::hold::Hold;
+use super::rules::{RULES, Rule, built_chart_folder, is_chart_of, is_chart_outdated};
+use super::view::{Activity, ChartOrigin, Commit, Piece, View, commit_id};
+use super::whole::Whole;
+use crate::runtime::Failure;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Decision {
+    /// Helm is to get other files, another spec or another chart, all of this commit.
+    Release(Whole),
+    /// What is published is right. The commit may be a newer one, that changed nothing of it.
+    Keep(Whole, Outlook),
+    Hold(Hold),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Outlook {
+    Settled,
+    /// This applier is applying a commit that changes the release, and will then check its health.
+    /// If it found the release ready before we have acted, it would pass too early.
+    Incoming { applier: usize },
+    /// A newer commit is applied, and the source is out of reach. It was there when we started, and
+    /// a commit that changes nothing leaves no record, so it is most likely one of those.
+    Unread(Failure),
+}
+
+pub(crate) fn decide(view: &View) -> Decision {
+    decide_by(&RULES, view)
+}
+
+pub(crate) fn decide_by(rules: &[Rule], view: &View) -> Decision {
+    let newest_whole = view.commits.iter().find(|commit| objection(rules, view, commit).is_none());
+    let whole = match newest_whole {
+        Some(commit) => Some(whole_of(view, commit)),
+        None => standing_whole(view),
+    };
+    let Some(whole) = whole else {
+        return Decision::Hold(why_nothing_is_whole(rules, view));
+    };
+    if is_news(view, &whole) {
+        return match &view.chart {
+            Ok(_) => Decision::Release(whole),
+            Err(failure) => Decision::Hold(Hold::Source(failure.clone())),
+        };
+    }
+    match outlook(rules, view, &whole) {
+        Ok(outlook) => Decision::Keep(whole, outlook),
+        Err(hold) => Decision::Hold(hold),
+    }
+}
+
+/// Why a commit cannot be released, if it cannot.
+fn objection(rules: &[Rule], view: &View, commit: &Commit) -> Option<Hold> {
+    let broken_rule = rules.iter().find_map(|rule| rule(view, commit).err());
+    if commit.files.is_some() && (view.chart.is_ok() || broken_rule.is_some()) {
+        return broken_rule;
+    }
+    match (&view.chart, broken_rule) {
+        // The commit that is being applied may bring the source that is missing.
+        (_, Some(hold @ Hold::NotApplied { .. })) => Some(hold),
+        (Err(failure), _) => Some(Hold::Source(failure.clone())),
+        (Ok(_), _) => Some(unreadable(view, &commit.revision)),
+    }
+}
+
+fn whole_of(view: &View, commit: &Commit) -> Whole {
+    Whole {
+        revision: commit.revision.clone(),
+        artifact: commit.artifact.clone(),
+        selection: view.selection.clone(),
+        files: commit.files.clone().unwrap_or_default(),
+        chart: view.chart.as_ref().map(|chart| chart.digest.clone()).unwrap_or_default(),
+        chart_folder: built_chart_folder(view, commit).cloned(),
+        is_chart_outdated: match &view.whole {
+            Some(earlier) if commit.is_the_one_in(earlier) && earlier.is_chart_outdated => {
+                view.chart.as_ref().is_ok_and(|chart| chart.digest == earlier.chart)
+            }
+            _ => is_chart_outdated(view, commit),
+        },
+        followed: view.followed().map(|applier| applier.spec.name.clone()),
+        applied_at: view.spec.applied_at.clone(),
+        pieces: view.pieces().map(name_and_version).collect(),
+        folders: commit.folders.clone(),
+    }
+}
+
+fn name_and_version(piece: &Piece) -> (String, String) {
+    (piece.name.clone(), piece.version.clone())
+}
+
+/// The published commit stays whole, whatever its appliers do, until one of them changes what Helm
+/// reads. So an edit by hand is released with the files that were last applied.
+fn standing_whole(view: &View) -> Option<Whole> {
+    let mut whole = view.whole.clone().filter(|whole| whole.selection == view.selection)?;
+    let spec = &view.spec;
+    let is_only_edited = spec.is_edited_by_hand && spec.applied_at == whole.applied_at;
+    let is_untouched = |piece: &Piece| piece.applier.is_none() || view.is_unchanged(piece);
+    if !(is_untouched(&spec.piece) || is_only_edited) || !view.objects.iter().all(is_untouched) {
+        return None;
+    }
+    match &view.chart {
+        Ok(chart) if chart.origin == ChartOrigin::Elsewhere => whole.chart = chart.digest.clone(),
+        Ok(chart) if chart.digest == whole.chart => {}
+        Err(failure) if failure.is_passing() => {}
+        Ok(_) | Err(_) => return None,
+    }
+    whole.pieces.extend(view.direct_pieces().map(name_and_version));
+    Some(whole)
+}
+
+/// Whether Helm would get anything else than it got for the published commit.
+fn is_news(view: &View, whole: &Whole) -> bool {
+    view.whole.as_ref().is_none_or(|published| {
+        published.selection != whole.selection
+            || published.files != whole.files
+            || published.chart != whole.chart
+            || !view.direct_pieces().all(|piece| view.is_unchanged(piece))
+    })
+}
+
+/// The commit that the release should have by now.
+enum Due<'a> {
+    Commit(&'a Commit),
+    /// The followed applier has applied this revision, which is not among the commits.
+    Unknown(&'a str),
+    Nothing,
+}
+
+fn due(view: &View) -> Due<'_> {
+    let Some(followed) = view.followed() else {
+        return view.commits.first().map_or(Due::Nothing, Due::Commit);
+    };
+    match followed.runs.first() {
+        Some(run) => view.commit_of(run).map_or(Due::Unknown(&run.revision), Due::Commit),
+        None => Due::Nothing,
+    }
+}
+
+fn why_nothing_is_whole(rules: &[Rule], view: &View) -> Hold {
+    let not_applied = view.followed.map(|applier| Hold::NotApplied { applier });
+    let has_begun_another = view.followed().and_then(|followed| followed.runs.first()?.followed_at).is_some();
+    let is_applying = view.followed().is_some_and(|followed| matches!(followed.activity, Activity::Applying { .. }));
+    let cause = match due(view) {
+        _ if is_applying => None,
+        Due::Commit(commit) => objection(rules, view, commit),
+        Due::Unknown(_) if has_begun_another => None,
+        Due::Unknown(revision) => Some(unreadable(view, revision)),
+        Due::Nothing => None,
+    };
+    cause.or(not_applied).unwrap_or_else(|| unreadable(view, ""))
+}
+
+/// For a revision whose files are not at hand.
+fn unreadable(view: &View, revision: &str) -> Hold {
+    let is_older = view.commits.first().is_some_and(|newest| newest.id() != commit_id(revision));
+    let failure = view.source_failure.as_ref().or(view.chart.as_ref().err());
+    match (view.followed, failure) {
+        (Some(applier), _) if is_older => Hold::NotServed { applier, revision: revision.to_owned() },
+        (_, Some(failure)) => Hold::Source(failure.clone()),
+        (Some(applier), None) => Hold::NotApplied { applier },
+        // A source without a commit always has a failure that says why.
+        (None, None) => Hold::Source(Failure::Stale),
+    }
+}
+
+/// There is nothing to release now. But a commit that is due and changes the release must not go
+/// unreported, so the release is then held.
+fn outlook(rules: &[Rule], view: &View, whole: &Whole) -> Result<Outlook, Hold> {
+    let Some(newest) = view.commits.first() else {
+        return match &view.source_failure {
+            Some(failure) if !failure.is_passing() => Err(Hold::Source(failure.clone())),
+            _ => Ok(Outlook::Settled),
+        };
+    };
+    let (revision, commit) = match due(view) {
+        Due::Commit(commit) => (commit.revision.as_str(), Some(commit)),
+        Due::Unknown(revision) => (revision, None),
+        Due::Nothing => (whole.revision.as_str(), None),
+    };
+    let is_released = match commit {
+        Some(commit) => commit.is_the_one_in(whole),
+        None => commit_id(revision) == commit_id(&whole.revision),
+    };
+    if !is_released {
+        // If the newest commit has the published files, so most likely has one that we missed.
+        let readable = commit.filter(|commit| commit.files.is_some());
+        match (readable.unwrap_or(newest), &view.source_failure) {
+            (Commit { files: None, was_there_at_start: true, .. }, Some(failure)) if failure.is_passing() => {
+                return Ok(Outlook::Unread(failure.clone()));
+            }
+            (evidence, _) if changes_release(view, whole, evidence) => {
+                let hold = commit.and_then(|commit| objection(rules, view, commit));
+                return Err(hold.unwrap_or_else(|| unreadable(view, revision)));
+            }
+            _ => {}
+        }
+    }
+    Ok(incoming(view, whole, newest))
+}
+
+fn incoming(view: &View, whole: &Whole, newest: &Commit) -> Outlook {
+    let (Some(applier), Some(followed)) = (view.followed, view.followed()) else { return Outlook::Settled };
+    let Activity::Applying { failed_before } = &followed.activity else { return Outlook::Settled };
+    // A commit that has failed before will most likely fail again.
+    let is_retry = failed_before.as_deref().map(commit_id) == Some(newest.id());
+    let is_incoming = followed.checks_health && !is_retry && newest.files.is_some() && changes_release(view, whole, newest);
+    if is_incoming { Outlook::Incoming { applier } } else { Outlook::Settled }
+}
+
+/// Whether a commit has other files than `whole`, or another chart.
+fn changes_release(view: &View, whole: &Whole, commit: &Commit) -> bool {
+    let changes_chart = view.chart.as_ref().is_ok_and(|chart| match chart.origin {
+        ChartOrigin::Elsewhere => false,
+        ChartOrigin::Commit(_) => commit.chart_folder != whole.chart_folder,
+        ChartOrigin::Version(_) => !is_chart_of(view, chart, commit),
+    });
+    commit.files.as_ref() != Some(&whole.files) || changes_chart
+}
+
+/// Whether the hold can end only with another run of the followed applier, which takes none while
+/// it waits for this release to become healthy.
+pub(crate) fn is_blocked_by_health_check(view: &View, hold: &Hold) -> bool {
+    let Some(followed) = view.followed().filter(|followed| followed.activity == Activity::CheckingHealth) else {
+        return false;
+    };
+    let has_newer_commit = followed.source_revision.as_ref() != followed.runs.first().map(|run| &run.revision);
+    match hold {
+        Hold::MustRunAgain { applier, .. } => view.followed == Some(*applier) || has_newer_commit,
+        Hold::NotApplied { applier } => {
+            has_newer_commit && !matches!(view.appliers[*applier].activity, Activity::Applying { .. })
+        }
+        Hold::Overtaken { .. } | Hold::NotServed { .. } | Hold::ChartIsAhead { .. } | Hold::ChartNotBuilt { .. } => {
+            has_newer_commit
+        }
+        Hold::ChartIsOutdated | Hold::Source(_) => false,
+    }
+}

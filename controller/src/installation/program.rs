@@ -1,0 +1,47 @@
+//! A controller, as its Deployment runs it.
+
+use k8s_openapi::api::apps::v1::Deployment;
+use kube::ResourceExt;
+
+pub(crate) struct Program {
+    pub namespace: String,
+    pub name: String,
+    pub image: String,
+    pub is_available: bool,
+    arguments: Vec<String>,
+}
+
+impl Program {
+    pub fn of(deployment: &Deployment) -> Option<Self> {
+        let container = deployment.spec.as_ref()?.template.spec.as_ref()?.containers.first()?;
+        Some(Self {
+            namespace: deployment.namespace()?,
+            name: deployment.name_any(),
+            image: container.image.clone()?,
+            is_available: deployment
+                .status
+                .as_ref()
+                .and_then(|status| status.available_replicas)
+                .is_some_and(|count| count > 0),
+            arguments: container.args.clone().unwrap_or_default(),
+        })
+    }
+
+    /// The last value of a flag. One without a value is `true`.
+    pub fn flag(&self, name: &str) -> Option<&str> {
+        let mut rests =
+            self.arguments.iter().rev().filter_map(|argument| argument.strip_prefix("--")?.strip_prefix(name));
+        rests.find_map(|rest| if rest.is_empty() { Some("true") } else { rest.strip_prefix('=') })
+    }
+
+    pub fn is_helm_controller(&self) -> bool {
+        self.image.contains("helm-controller")
+    }
+
+    /// With that feature gate, helm-controller can pass our gate with an outdated copy of the Secret.
+    pub fn stale_secret_cache(&self) -> Option<String> {
+        let caches = self.is_helm_controller()
+            && self.arguments.iter().any(|argument| argument.contains("CacheSecretsAndConfigMaps=true"));
+        caches.then(|| "helm-controller runs with CacheSecretsAndConfigMaps=true, so it can release a chart with outdated values; turn that feature gate off".into())
+    }
+}
