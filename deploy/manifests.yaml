@@ -22,6 +22,22 @@ spec:
         - port: 8080
           protocol: TCP
 ---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: "flux-sops"
+  namespace: "flux-system"
+  labels:
+    app.kubernetes.io/name: flux-sops
+    app.kubernetes.io/instance: "flux-sops"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: flux-sops
+      app.kubernetes.io/instance: "flux-sops"
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -54,6 +70,9 @@ rules:
     resources: [secrets]
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
     resources: [events]
     verbs: [create]
   - apiGroups: [""]
@@ -75,7 +94,7 @@ rules:
     verbs: [get]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [flux-sops-gate, flux-sops-reference, flux-sops-crd-guard]
+    resourceNames: [flux-sops-gate, flux-sops-binding, flux-sops-reference, flux-sops-crd-guard]
     verbs: [get]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingadmissionpolicies]
@@ -164,7 +183,7 @@ metadata:
     app.kubernetes.io/instance: "flux-sops"
     app.kubernetes.io/version: "0.1.0"
 spec:
-  replicas: 1
+  replicas: 2
   selector:
     matchLabels:
       app.kubernetes.io/name: flux-sops
@@ -252,12 +271,7 @@ spec:
   failurePolicy: Ignore
   reinvocationPolicy: IfNeeded
   matchConstraints:
-    objectSelector:
-      matchExpressions:
-      - key: flux-sops/delivery
-        operator: NotIn
-        values:
-        - helm
+    objectSelector: {}
     resourceRules:
       - apiGroups: [helm.toolkit.fluxcd.io]
         apiVersions: [v2]
@@ -289,6 +303,37 @@ metadata:
 spec:
   policyName: flux-sops-add-reference
 ---
+# Only the controller writes the annotations that open the gate. Anyone may remove them, which closes it. On a new
+# object they mean nothing, since they name the UID of another.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: flux-sops-binding
+  labels:
+    app.kubernetes.io/name: flux-sops
+    app.kubernetes.io/instance: "flux-sops"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [helm.toolkit.fluxcd.io]
+        apiVersions: [v2]
+        operations: [UPDATE]
+        resources: [helmreleases]
+  variables:
+    - name: written
+      expression: >-
+        ['bound-spec', 'bound-values', 'bound-chart', 'token', 'record'].map(name, 'flux-sops/' + name).filter(name,
+          object.metadata.?annotations[?name].hasValue() &&
+          object.metadata.?annotations[?name] != oldObject.metadata.?annotations[?name])
+  validations:
+    - reason: Forbidden
+      expression: >-
+        size(variables.written) == 0 || (dyn(request.options).?fieldManager.orValue('') == 'flux-sops' && (request.userInfo.username.startsWith('system:serviceaccount:flux-system:') || authorizer.group('').resource('serviceaccounts').subresource('token').namespace('flux-system').check('create').allowed()))
+      messageExpression: >-
+        'only the flux-sops controller writes the annotation ' + variables.written[0] + '; remove it from your manifest'
+---
 # Applying Flux's stock CRD would strip our fields from every HelmRelease.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -309,7 +354,7 @@ spec:
         resourceNames: [helmreleases.helm.toolkit.fluxcd.io]
   variables:
     - name: specFields
-      expression: "['valuesFilesEncrypted', 'valuesFilesSourceRef', 'decryption', 'valuesReferences', 'valuesBinding']"
+      expression: "['valuesFilesEncrypted', 'valuesFilesSourceRef', 'decryption', 'valuesReferences']"
     # The names of the versions that have all our fields.
     - name: after
       expression: >-
@@ -357,7 +402,9 @@ spec:
         ((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesEncrypted.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesReferences.orValue(null) != null)) ||
         (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?decryption.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesSourceRef.orValue(null) != null)
     - name: spec-changes
-      expression: "oldObject == null || object.?spec != oldObject.?spec"
+      expression: >-
+        oldObject == null || object.?spec != oldObject.?spec ||
+        object.metadata.?annotations[?'flux-sops/values'] != oldObject.metadata.?annotations[?'flux-sops/values']
   validations:
     - reason: Forbidden
       message: "spec.valuesFilesEncrypted needs spec.decryption, with provider: sops and a secretRef"
@@ -440,7 +487,7 @@ spec:
         !((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesEncrypted.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesReferences.orValue(null) != null)) || size(object.metadata.name) <= 236
 ---
 # helm-controller writes to the status before each step that it takes, and gives up if it cannot. This admits its
-# writes only while the published values belong to the spec and the chart.
+# writes only while the published values belong to the spec and the chart. It looks for no words in any message.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -452,117 +499,88 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
-    objectSelector:
-      matchExpressions:
-      - key: flux-sops/delivery
-        operator: NotIn
-        values:
-        - helm
     resourceRules:
       - apiGroups: [helm.toolkit.fluxcd.io]
         apiVersions: [v2]
         operations: [UPDATE]
         resources: [helmreleases/status]
   matchConditions:
+    # Our condition outlasts the loss of our fields, until the controller has let the release go.
     - name: ours
       expression: >-
-        ((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesEncrypted.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesReferences.orValue(null) != null)) || object.?spec.?valuesBinding.hasValue()
+        ((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesEncrypted.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesReferences.orValue(null) != null)) || object.metadata.?annotations[?'flux-sops/values'].hasValue() ||
+        dyn(oldObject).?status.?conditions.orValue([]).exists(c, c.type == 'ValuesDecrypted')
     - name: not-deleted
       expression: "!has(object.metadata.deletionTimestamp)"
+    - name: not-our-write
+      expression: >-
+        !(dyn(request.options).?fieldManager.orValue('') == 'flux-sops' && (request.userInfo.username.startsWith('system:serviceaccount:flux-system:') || authorizer.group('').resource('serviceaccounts').subresource('token').namespace('flux-system').check('create').allowed()))
   variables:
-    - name: binding
-      expression: "dyn(object.spec).?valuesBinding.orValue({})"
+    - name: annotations
+      expression: "dyn(object).metadata.?annotations.orValue({})"
     - name: isOverridden
       expression: >-
-        true && has(variables.binding.token) &&
-        object.metadata.?annotations[?'flux-sops/use-last-values'].orValue('') == variables.binding.token
-    - name: hasToken
-      expression: >-
-        has(variables.binding.token) && object.?status.?encryptedValues.?token.orValue('') == variables.binding.token
-    # A binding without a generation holds for every generation.
+        true && 'flux-sops/token' in variables.annotations &&
+        variables.annotations[?'flux-sops/use-last-values'] == variables.annotations[?'flux-sops/token']
     - name: isSpecBound
       expression: >-
-        has(variables.binding.token) &&
-        variables.binding.?generation.orValue(object.metadata.generation) == object.metadata.generation
-    # Each is one condition, or an empty map.
-    - name: newReady
-      expression: "(dyn(object).?status.?conditions.orValue([]).filter(c, c.type == 'Ready') + [{}])[0]"
-    - name: newReconciling
-      expression: "(dyn(object).?status.?conditions.orValue([]).filter(c, c.type == 'Reconciling') + [{}])[0]"
-    - name: newStalled
-      expression: "(dyn(object).?status.?conditions.orValue([]).filter(c, c.type == 'Stalled') + [{}])[0]"
-    - name: newValuesDecrypted
-      expression: "(dyn(object).?status.?conditions.orValue([]).filter(c, c.type == 'ValuesDecrypted') + [{}])[0]"
-    - name: newResults
-      expression: >-
-        ['Released', 'TestSuccess', 'Remediated'].map(t,
-          dyn(object).?status.?conditions.orValue([]).filter(c, c.type == t).map(c, c.status + c.message))
-    - name: oldReady
-      expression: "(dyn(oldObject).?status.?conditions.orValue([]).filter(c, c.type == 'Ready') + [{}])[0]"
-    - name: oldReconciling
-      expression: "(dyn(oldObject).?status.?conditions.orValue([]).filter(c, c.type == 'Reconciling') + [{}])[0]"
-    - name: oldStalled
-      expression: "(dyn(oldObject).?status.?conditions.orValue([]).filter(c, c.type == 'Stalled') + [{}])[0]"
-    - name: oldValuesDecrypted
-      expression: "(dyn(oldObject).?status.?conditions.orValue([]).filter(c, c.type == 'ValuesDecrypted') + [{}])[0]"
-    - name: oldResults
-      expression: >-
-        ['Released', 'TestSuccess', 'Remediated'].map(t,
-          dyn(oldObject).?status.?conditions.orValue([]).filter(c, c.type == t).map(c, c.status + c.message))
+        variables.annotations[?'flux-sops/bound-spec'].orValue('') ==
+        dyn(object).metadata.uid + '/' + string(dyn(object).metadata.generation) &&
+        variables.annotations[?'flux-sops/bound-values'] == variables.annotations[?'flux-sops/values']
+    - name: isOpen
+      expression: "variables.isSpecBound && 'flux-sops/bound-chart' in variables.annotations"
+    - name: new
+      expression: "dyn(object).?status.orValue({})"
+    - name: newConditions
+      expression: "variables.new.?conditions.orValue([])"
+    - name: old
+      expression: "dyn(oldObject).?status.orValue({})"
+    - name: oldConditions
+      expression: "variables.old.?conditions.orValue([])"
+    # An attempt is recorded right before an install or upgrade.
     - name: isAttempt
       expression: >-
-        object.?status.?lastAttemptedGeneration != oldObject.?status.?lastAttemptedGeneration ||
-        object.?status.?lastAttemptedRevision != oldObject.?status.?lastAttemptedRevision ||
-        object.?status.?lastAttemptedRevisionDigest != oldObject.?status.?lastAttemptedRevisionDigest ||
-        object.?status.?lastAttemptedConfigDigest != oldObject.?status.?lastAttemptedConfigDigest
+        ['lastAttemptedGeneration', 'lastAttemptedRevision', 'lastAttemptedRevisionDigest', 'lastAttemptedConfigDigest']
+        .exists(field, variables.new[?field] != variables.old[?field])
     - name: isGatedAttempt
       expression: "variables.isAttempt && !variables.isOverridden"
     # The result of an action that was admitted earlier is always let through, or helm-controller would lose it.
-    - name: guardsConditions
+    - name: mayChangeConditions
       expression: >-
-        !(variables.hasToken && variables.isSpecBound) && !variables.isOverridden &&
-        variables.oldValuesDecrypted == variables.newValuesDecrypted && variables.oldResults == variables.newResults
-    - name: chartSource
-      expression: "has(object.spec.chart) ? dyn(object.spec.chart.spec.sourceRef) : dyn(object.spec.chartRef)"
-    - name: chart
-      expression: >-
-        variables.chartSource.kind + '/' + variables.chartSource.?namespace.orValue('') + '/' + variables.chartSource.name +
-        (has(object.spec.chart) ? '/' + object.spec.chart.spec.chart + '@' + object.spec.chart.spec.?version.orValue('*') : '')
-    - name: source
-      expression: >-
-        !(dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesSourceRef.orValue(null) != null) ? '' : object.spec.valuesFilesSourceRef.kind + '/' +
-        ((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesSourceRef.orValue(null) != null && dyn(object).spec.valuesFilesSourceRef.?namespace.orValue(null) != null) ? dyn(object).spec.valuesFilesSourceRef.namespace : '') + '/' + object.spec.valuesFilesSourceRef.name
-    - name: boundDigest
-      expression: "variables.binding.?chartRevisionDigest.orValue('')"
+        variables.isOverridden || ['Released', 'TestSuccess', 'Remediated'].exists(t,
+          variables.oldConditions.filter(c, c.type == t).map(c, c.status + c.message) !=
+          variables.newConditions.filter(c, c.type == t).map(c, c.status + c.message))
+    # A digest if it has a colon, and otherwise a version.
+    - name: boundChart
+      expression: "variables.annotations[?'flux-sops/bound-chart'].orValue('')"
     - name: attemptedDigest
-      expression: "object.?status.?lastAttemptedRevisionDigest.orValue('')"
+      expression: "variables.new.?lastAttemptedRevisionDigest.orValue('')"
   validations:
-    # An attempt is recorded right before an install or upgrade.
     - reason: Forbidden
-      message: "held: the decrypted values are not published yet; see the ValuesDecrypted condition"
-      expression: "!variables.isGatedAttempt || variables.hasToken"
+      message: "held: the decrypted values are not published for this spec; see the ValuesDecrypted condition"
+      expression: "!variables.isGatedAttempt || variables.isOpen"
     - reason: Forbidden
       message: "held: this attempt is for an earlier generation of the HelmRelease"
-      expression: "!variables.isAttempt || object.?status.?lastAttemptedGeneration.orValue(0) == object.metadata.generation"
-    - reason: Forbidden
-      message: "held: the values were decrypted for another chart, file list or source; see the ValuesDecrypted condition"
-      expression: >-
-        !variables.isGatedAttempt ||
-        variables.binding.?chart.orValue('') == variables.chart &&
-        variables.binding.?source.orValue('') == variables.source &&
-        variables.binding.?files.orValue([]) == ((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesEncrypted.orValue(null) != null) ? dyn(object).spec.valuesFilesEncrypted : []) &&
-        variables.binding.?referenceFiles.orValue([]) == ((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesReferences.orValue(null) != null && dyn(object).spec.valuesReferences.?files.orValue(null) != null) ? dyn(object).spec.valuesReferences.files : []) &&
-        variables.binding.?referenceSecret.orValue('') == ((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesReferences.orValue(null) != null && dyn(object).spec.valuesReferences.?secretRef.orValue(null) != null && dyn(object).spec.valuesReferences.secretRef.?name.orValue(null) != null) ? dyn(object).spec.valuesReferences.secretRef.name : '')
-    - reason: Forbidden
-      message: "held: the spec has changed since the values were bound to it; see the ValuesDecrypted condition"
-      expression: "!variables.isGatedAttempt || variables.isSpecBound"
+      expression: "!variables.isAttempt || variables.new.?lastAttemptedGeneration.orValue(0) == dyn(object).metadata.generation"
     - reason: Forbidden
       message: "held: the values for this chart revision are not published yet; see the ValuesDecrypted condition"
       expression: >-
-        !variables.isGatedAttempt ? true : variables.boundDigest == ''
-        ? variables.attemptedDigest == '' &&
-          object.?status.?lastAttemptedRevision.orValue('') == variables.binding.?chartRevision.orValue('none')
-        : variables.attemptedDigest == variables.boundDigest || variables.attemptedDigest.endsWith('@' + variables.boundDigest)
+        !variables.isGatedAttempt ? true : variables.boundChart.contains(':')
+        ? variables.attemptedDigest == variables.boundChart || variables.attemptedDigest.endsWith('@' + variables.boundChart)
+        : variables.attemptedDigest == '' && variables.new.?lastAttemptedRevision.orValue('') == variables.boundChart
+    # helm-controller copies this annotation, as it read it, into the same write as its attempt.
+    - reason: Forbidden
+      message: "held: this attempt began before the values were published"
+      expression: >-
+        !variables.isGatedAttempt ||
+        variables.new.?lastHandledResetAt.orValue('') == variables.annotations[?'reconcile.fluxcd.io/resetAt'].orValue('none')
+    # So no ConfigMap or Secret changes a release before flux-sops has seen which commit it is from.
+    - reason: Forbidden
+      message: "held: the values have changed since they were published; if this lasts, run `flux reconcile hr --reset`"
+      expression: >-
+        !variables.isGatedAttempt ||
+        variables.new.?lastAttemptedConfigDigest == variables.old.?lastAttemptedConfigDigest ||
+        variables.new.?lastHandledResetAt != variables.old.?lastHandledResetAt
     - reason: Forbidden
       message: "held: spec.valuesFrom does not list the Secret that holds the decrypted values"
       expression: >-
@@ -570,24 +588,17 @@ spec:
         has(object.spec.valuesFrom) && object.spec.valuesFrom.exists(v,
           v.kind == 'Secret' && v.name == object.metadata.name + '-decrypted-values' &&
           v.?valuesKey.orValue('') in ['', 'values.yaml'] && v.?targetPath.orValue('') == '' && !v.?optional.orValue(false))
-    # The first write of a reconciliation. What follows it would uninstall a renamed release, or report a missing Secret.
-    # After a failure with the spec as it was, helm-controller may go on: it can still roll back and correct drift.
+    # This stops the first write of a reconciliation. What follows it would uninstall a renamed release.
     - reason: Forbidden
       message: "held: flux-sops has not published the values for this spec; see the ValuesDecrypted condition"
       expression: >-
-        !variables.guardsConditions || variables.newReconciling == variables.oldReconciling ||
-        variables.newReconciling.?message.orValue('') != 'Fulfilling prerequisites' ||
-        variables.isSpecBound && variables.oldValuesDecrypted.?status.orValue('') == 'False' && size(variables.oldStalled) == 0
-    # flux-sops copies ValuesDecrypted to Ready. That copy stays, and no action is announced that will not run.
+        variables.isSpecBound || variables.mayChangeConditions || variables.oldConditions == variables.newConditions
+    # After a failure with the spec as it was, helm-controller can still roll back and correct drift.
     - reason: Forbidden
       message: "held: Ready says why the values are not published, and stays until they are"
       expression: >-
-        !variables.guardsConditions ||
-        variables.newReady.?message.orValue('') == variables.oldReady.?message.orValue('') ||
-        variables.newReady.?status.orValue('') == 'True' && variables.oldValuesDecrypted.?reason.orValue('') == 'RevisionSuperseded' ||
-        (size(variables.oldValuesDecrypted) == 0 ||
-          variables.oldReady.?message.orValue('') != variables.oldValuesDecrypted.message) &&
-        !variables.newReady.?message.orValue('').startsWith("Running '")
+        variables.isOpen || variables.mayChangeConditions ||
+        variables.oldConditions.filter(c, c.type == 'Ready') == variables.newConditions.filter(c, c.type == 'Ready')
 ---
 # Rejects a HelmRelease whose valuesFrom would not give helm-controller the decrypted values.
 apiVersion: admissionregistration.k8s.io/v1
@@ -601,12 +612,7 @@ metadata:
 spec:
   failurePolicy: Ignore
   matchConstraints:
-    objectSelector:
-      matchExpressions:
-      - key: flux-sops/delivery
-        operator: NotIn
-        values:
-        - helm
+    objectSelector: {}
     resourceRules:
       - apiGroups: [helm.toolkit.fluxcd.io]
         apiVersions: [v2]
@@ -615,9 +621,11 @@ spec:
   matchConditions:
     - name: ours
       expression: >-
-        ((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesEncrypted.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesReferences.orValue(null) != null))
+        ((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesEncrypted.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesReferences.orValue(null) != null)) || object.metadata.?annotations[?'flux-sops/values'].hasValue()
     - name: spec-changes
-      expression: "oldObject == null || object.?spec != oldObject.?spec"
+      expression: >-
+        oldObject == null || object.?spec != oldObject.?spec ||
+        object.metadata.?annotations[?'flux-sops/values'] != oldObject.metadata.?annotations[?'flux-sops/values']
   validations:
     - reason: Forbidden
       expression: >-
@@ -627,6 +635,14 @@ spec:
       messageExpression: >-
         'spec.valuesFrom must list the decrypted values; add: valuesFrom: [{kind: Secret, name: ' +
         object.metadata.name + '-decrypted-values}]'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: flux-sops-binding
+spec:
+  policyName: flux-sops-binding
+  validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -9,8 +9,8 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# With more than one, the others stand by.
-replicas: 1
+# One works, and the others stand by. While none runs, every change to a release is held.
+replicas: 2
 
 # The controller's flags; `flux-sops controller --help` describes each.
 concurrent: 4

@@ -49,10 +49,10 @@ patches:
             description: "What flux-sops last decrypted. Holds no value, and no plain hash of one."
             properties:
               appliedAt:
-                description: "When the Kustomization had last changed the HelmRelease by then."
+                description: "Written by flux-sops 0.1."
                 type: string
               appliedRevision:
-                description: "The commit that the Kustomization applied last, which the spec belongs to."
+                description: "The same, if the release follows a Kustomization."
                 type: string
               artifactDigest:
                 description: "The digest of that artifact."
@@ -61,7 +61,7 @@ patches:
                 description: "The digest of that chart's artifact."
                 type: string
               chartFolderDigest:
-                description: "A hash of the chart's folder in the source, when that chart was built."
+                description: "Written by flux-sops 0.1."
                 type: string
               chartRevision:
                 description: "The revision of the chart that they were decrypted for."
@@ -81,13 +81,13 @@ patches:
                 description: "The Kustomization whose commits the release follows, as NAMESPACE/NAME. Absent if it follows none."
                 type: string
               lastAlert:
-                description: "Stands for the failure or hold that an Event was last sent for, so that it is sent once."
+                description: "Written by flux-sops 0.1."
                 type: string
               observedInputs:
-                description: "A hash of the artifacts and object versions that were read. While it matches, nothing is decrypted again."
+                description: "Written by flux-sops 0.1."
                 type: string
               publishedRevision:
-                description: "The commit, or other source revision, whose files are published."
+                description: "The commit, or other source revision, at which the release last changed."
                 type: string
               revision:
                 description: "The revision of the artifact that held them."
@@ -96,7 +96,7 @@ patches:
                 description: "The source of that artifact."
                 type: string
               token:
-                description: "Names the latest write of the values Secret. The release is held while the binding's token differs."
+                description: "Written by flux-sops 0.1."
                 type: string
               warnings:
                 description: "Warnings about the values or the chart."
@@ -105,38 +105,29 @@ patches:
                 type: array
             type: object
           valuesBinding:
-            description: "Written by flux-sops only: the spec and the chart that the published values belong to."
+            description: "Written by flux-sops 0.1. Later versions remove it."
             properties:
               chart:
-                description: "The chart that the spec named."
                 type: string
               chartRevision:
-                description: "The chart's version, as helm-controller records it; with chartRevisionDigest, its artifact's revision."
                 type: string
               chartRevisionDigest:
-                description: "What helm-controller records as lastAttemptedRevisionDigest; empty for a HelmChart."
                 type: string
               files:
-                description: "The valuesFilesEncrypted that the spec listed."
                 items:
                   type: string
                 type: array
               generation:
-                description: "The generation of the HelmRelease that the values belong to. Any other change to the spec holds the release."
                 type: integer
               referenceFiles:
-                description: "The valuesReferences.files that the spec listed."
                 items:
                   type: string
                 type: array
               referenceSecret:
-                description: "The valuesReferences.secretRef that the spec named."
                 type: string
               source:
-                description: "The valuesFilesSourceRef that the spec named."
                 type: string
               token:
-                description: "Names one write of the values Secret."
                 type: string
             type: object
           valuesFilesEncrypted:

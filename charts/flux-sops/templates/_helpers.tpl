@@ -41,6 +41,11 @@ labels:
 ({{ include "flux-sops.has" "spec.valuesFilesEncrypted" }} || {{ include "flux-sops.has" "spec.valuesReferences" }})
 {{- end }}
 
+{{/* CEL: the HelmRelease has our fields in the annotation. */}}
+{{- define "flux-sops.hasAnnotation" -}}
+object.metadata.?annotations[?'flux-sops/values'].hasValue()
+{{- end }}
+
 {{/* CEL: valuesFrom lists our Secret, whole and not optional. */}}
 {{- define "flux-sops.hasReference" -}}
 has(object.spec.valuesFrom) && object.spec.valuesFrom.exists(v,
@@ -87,5 +92,7 @@ failurePolicy: Ignore
 {{/* A match condition. A finalizer must be removable from an object that predates the policy. */}}
 {{- define "flux-sops.specChanges" -}}
 - name: spec-changes
-  expression: "oldObject == null || object.?spec != oldObject.?spec"
+  expression: >-
+    oldObject == null || object.?spec != oldObject.?spec ||
+    object.metadata.?annotations[?'flux-sops/values'] != oldObject.metadata.?annotations[?'flux-sops/values']
 {{- end }}

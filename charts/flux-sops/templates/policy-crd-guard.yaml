@@ -17,7 +17,7 @@ spec:
         resourceNames: [helmreleases.helm.toolkit.fluxcd.io]
   variables:
     - name: specFields
-      expression: "['valuesFilesEncrypted', 'valuesFilesSourceRef', 'decryption', 'valuesReferences', 'valuesBinding']"
+      expression: "['valuesFilesEncrypted', 'valuesFilesSourceRef', 'decryption', 'valuesReferences']"
     # The names of the versions that have all our fields.
     {{- range $name, $object := dict "before" "oldObject" "after" "object" }}
     - name: {{ $name }}

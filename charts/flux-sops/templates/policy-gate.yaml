@@ -1,6 +1,6 @@
 {{- if include "flux-sops.pairs" . }}
 # helm-controller writes to the status before each step that it takes, and gives up if it cannot. This admits its
-# writes only while the published values belong to the spec and the chart.
+# writes only while the published values belong to the spec and the chart. It looks for no words in any message.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -12,117 +12,96 @@ spec:
   matchConstraints:
     {{- include "flux-sops.matchReleases" (list "UPDATE" "helmreleases/status") | nindent 4 }}
   matchConditions:
+    # Our condition outlasts the loss of our fields, until the controller has let the release go.
     - name: ours
       expression: >-
-        {{ include "flux-sops.usesFields" . }} || object.?spec.?valuesBinding.hasValue()
+        {{ include "flux-sops.usesFields" . }} || {{ include "flux-sops.hasAnnotation" . }} ||
+        dyn(oldObject).?status.?conditions.orValue([]).exists(c, c.type == 'ValuesDecrypted')
     - name: not-deleted
       expression: "!has(object.metadata.deletionTimestamp)"
     - name: not-our-write
       expression: >-
         !{{ include "flux-sops.isOurWrite" . }}
   variables:
-    - name: binding
-      expression: "dyn(object.spec).?valuesBinding.orValue({})"
+    - name: annotations
+      expression: "dyn(object).metadata.?annotations.orValue({})"
     - name: isOverridden
       expression: >-
-        {{ .Values.policies.allowOverride }} && has(variables.binding.token) &&
-        object.metadata.?annotations[?'flux-sops/use-last-values'].orValue('') == variables.binding.token
-    - name: hasToken
-      expression: >-
-        has(variables.binding.token) && object.?status.?encryptedValues.?token.orValue('') == variables.binding.token
-    # A binding without a generation holds for every generation.
+        {{ .Values.policies.allowOverride }} && 'flux-sops/token' in variables.annotations &&
+        variables.annotations[?'flux-sops/use-last-values'] == variables.annotations[?'flux-sops/token']
     - name: isSpecBound
       expression: >-
-        has(variables.binding.token) &&
-        variables.binding.?generation.orValue(object.metadata.generation) == object.metadata.generation
-    # Each is one condition, or an empty map.
+        variables.annotations[?'flux-sops/bound-spec'].orValue('') ==
+        dyn(object).metadata.uid + '/' + string(dyn(object).metadata.generation) &&
+        variables.annotations[?'flux-sops/bound-values'] == variables.annotations[?'flux-sops/values']
+    - name: isOpen
+      expression: "variables.isSpecBound && 'flux-sops/bound-chart' in variables.annotations"
     {{- range $when, $object := dict "old" "oldObject" "new" "object" }}
-    {{- range $type := list "Ready" "Reconciling" "Stalled" "ValuesDecrypted" }}
-    - name: {{ $when }}{{ $type }}
-      expression: "(dyn({{ $object }}).?status.?conditions.orValue([]).filter(c, c.type == '{{ $type }}') + [{}])[0]"
+    - name: {{ $when }}
+      expression: "dyn({{ $object }}).?status.orValue({})"
+    - name: {{ $when }}Conditions
+      expression: "variables.{{ $when }}.?conditions.orValue([])"
     {{- end }}
-    - name: {{ $when }}Results
-      expression: >-
-        ['Released', 'TestSuccess', 'Remediated'].map(t,
-          dyn({{ $object }}).?status.?conditions.orValue([]).filter(c, c.type == t).map(c, c.status + c.message))
-    {{- end }}
+    # An attempt is recorded right before an install or upgrade.
     - name: isAttempt
       expression: >-
-        object.?status.?lastAttemptedGeneration != oldObject.?status.?lastAttemptedGeneration ||
-        object.?status.?lastAttemptedRevision != oldObject.?status.?lastAttemptedRevision ||
-        object.?status.?lastAttemptedRevisionDigest != oldObject.?status.?lastAttemptedRevisionDigest ||
-        object.?status.?lastAttemptedConfigDigest != oldObject.?status.?lastAttemptedConfigDigest
+        ['lastAttemptedGeneration', 'lastAttemptedRevision', 'lastAttemptedRevisionDigest', 'lastAttemptedConfigDigest']
+        .exists(field, variables.new[?field] != variables.old[?field])
     - name: isGatedAttempt
       expression: "variables.isAttempt && !variables.isOverridden"
     # The result of an action that was admitted earlier is always let through, or helm-controller would lose it.
-    - name: guardsConditions
+    - name: mayChangeConditions
       expression: >-
-        !(variables.hasToken && variables.isSpecBound) && !variables.isOverridden &&
-        variables.oldValuesDecrypted == variables.newValuesDecrypted && variables.oldResults == variables.newResults
-    - name: chartSource
-      expression: "has(object.spec.chart) ? dyn(object.spec.chart.spec.sourceRef) : dyn(object.spec.chartRef)"
-    - name: chart
-      expression: >-
-        variables.chartSource.kind + '/' + variables.chartSource.?namespace.orValue('') + '/' + variables.chartSource.name +
-        (has(object.spec.chart) ? '/' + object.spec.chart.spec.chart + '@' + object.spec.chart.spec.?version.orValue('*') : '')
-    - name: source
-      expression: >-
-        !{{ include "flux-sops.has" "spec.valuesFilesSourceRef" }} ? '' : object.spec.valuesFilesSourceRef.kind + '/' +
-        {{ include "flux-sops.field" (list "spec.valuesFilesSourceRef.namespace" "''") }} + '/' + object.spec.valuesFilesSourceRef.name
-    - name: boundDigest
-      expression: "variables.binding.?chartRevisionDigest.orValue('')"
+        variables.isOverridden || ['Released', 'TestSuccess', 'Remediated'].exists(t,
+          variables.oldConditions.filter(c, c.type == t).map(c, c.status + c.message) !=
+          variables.newConditions.filter(c, c.type == t).map(c, c.status + c.message))
+    # A digest if it has a colon, and otherwise a version.
+    - name: boundChart
+      expression: "variables.annotations[?'flux-sops/bound-chart'].orValue('')"
     - name: attemptedDigest
-      expression: "object.?status.?lastAttemptedRevisionDigest.orValue('')"
+      expression: "variables.new.?lastAttemptedRevisionDigest.orValue('')"
   validations:
-    # An attempt is recorded right before an install or upgrade.
     - reason: Forbidden
-      message: "held: the decrypted values are not published yet; see the ValuesDecrypted condition"
-      expression: "!variables.isGatedAttempt || variables.hasToken"
+      message: "held: the decrypted values are not published for this spec; see the ValuesDecrypted condition"
+      expression: "!variables.isGatedAttempt || variables.isOpen"
     - reason: Forbidden
       message: "held: this attempt is for an earlier generation of the HelmRelease"
-      expression: "!variables.isAttempt || object.?status.?lastAttemptedGeneration.orValue(0) == object.metadata.generation"
-    - reason: Forbidden
-      message: "held: the values were decrypted for another chart, file list or source; see the ValuesDecrypted condition"
-      expression: >-
-        !variables.isGatedAttempt ||
-        variables.binding.?chart.orValue('') == variables.chart &&
-        variables.binding.?source.orValue('') == variables.source &&
-        variables.binding.?files.orValue([]) == {{ include "flux-sops.field" (list "spec.valuesFilesEncrypted" "[]") }} &&
-        variables.binding.?referenceFiles.orValue([]) == {{ include "flux-sops.field" (list "spec.valuesReferences.files" "[]") }} &&
-        variables.binding.?referenceSecret.orValue('') == {{ include "flux-sops.field" (list "spec.valuesReferences.secretRef.name" "''") }}
-    - reason: Forbidden
-      message: "held: the spec has changed since the values were bound to it; see the ValuesDecrypted condition"
-      expression: "!variables.isGatedAttempt || variables.isSpecBound"
+      expression: "!variables.isAttempt || variables.new.?lastAttemptedGeneration.orValue(0) == dyn(object).metadata.generation"
     - reason: Forbidden
       message: "held: the values for this chart revision are not published yet; see the ValuesDecrypted condition"
       expression: >-
-        !variables.isGatedAttempt ? true : variables.boundDigest == ''
-        ? variables.attemptedDigest == '' &&
-          object.?status.?lastAttemptedRevision.orValue('') == variables.binding.?chartRevision.orValue('none')
-        : variables.attemptedDigest == variables.boundDigest || variables.attemptedDigest.endsWith('@' + variables.boundDigest)
+        !variables.isGatedAttempt ? true : variables.boundChart.contains(':')
+        ? variables.attemptedDigest == variables.boundChart || variables.attemptedDigest.endsWith('@' + variables.boundChart)
+        : variables.attemptedDigest == '' && variables.new.?lastAttemptedRevision.orValue('') == variables.boundChart
+    # helm-controller copies this annotation, as it read it, into the same write as its attempt.
+    - reason: Forbidden
+      message: "held: this attempt began before the values were published"
+      expression: >-
+        !variables.isGatedAttempt ||
+        variables.new.?lastHandledResetAt.orValue('') == variables.annotations[?'reconcile.fluxcd.io/resetAt'].orValue('none')
+    # So no ConfigMap or Secret changes a release before flux-sops has seen which commit it is from.
+    - reason: Forbidden
+      message: "held: the values have changed since they were published; if this lasts, run `flux reconcile hr --reset`"
+      expression: >-
+        !variables.isGatedAttempt ||
+        variables.new.?lastAttemptedConfigDigest == variables.old.?lastAttemptedConfigDigest ||
+        variables.new.?lastHandledResetAt != variables.old.?lastHandledResetAt
     - reason: Forbidden
       message: "held: spec.valuesFrom does not list the Secret that holds the decrypted values"
       expression: >-
         !variables.isAttempt ||
         {{- include "flux-sops.hasReference" . | nindent 8 }}
-    # The first write of a reconciliation. What follows it would uninstall a renamed release, or report a missing Secret.
-    # After a failure with the spec as it was, helm-controller may go on: it can still roll back and correct drift.
+    # This stops the first write of a reconciliation. What follows it would uninstall a renamed release.
     - reason: Forbidden
       message: "held: flux-sops has not published the values for this spec; see the ValuesDecrypted condition"
       expression: >-
-        !variables.guardsConditions || variables.newReconciling == variables.oldReconciling ||
-        variables.newReconciling.?message.orValue('') != 'Fulfilling prerequisites' ||
-        variables.isSpecBound && variables.oldValuesDecrypted.?status.orValue('') == 'False' && size(variables.oldStalled) == 0
-    # flux-sops copies ValuesDecrypted to Ready. That copy stays, and no action is announced that will not run.
+        variables.isSpecBound || variables.mayChangeConditions || variables.oldConditions == variables.newConditions
+    # After a failure with the spec as it was, helm-controller can still roll back and correct drift.
     - reason: Forbidden
       message: "held: Ready says why the values are not published, and stays until they are"
       expression: >-
-        !variables.guardsConditions ||
-        variables.newReady.?message.orValue('') == variables.oldReady.?message.orValue('') ||
-        variables.newReady.?status.orValue('') == 'True' && variables.oldValuesDecrypted.?reason.orValue('') == 'RevisionSuperseded' ||
-        (size(variables.oldValuesDecrypted) == 0 ||
-          variables.oldReady.?message.orValue('') != variables.oldValuesDecrypted.message) &&
-        !variables.newReady.?message.orValue('').startsWith("Running '")
+        variables.isOpen || variables.mayChangeConditions ||
+        variables.oldConditions.filter(c, c.type == 'Ready') == variables.newConditions.filter(c, c.type == 'Ready')
 ---
 {{ include "flux-sops.denyingBinding" "flux-sops-gate" }}
 {{- end }}

@@ -14,7 +14,7 @@ spec:
   matchConditions:
     - name: ours
       expression: >-
-        {{ include "flux-sops.usesFields" . }}
+        {{ include "flux-sops.usesFields" . }} || {{ include "flux-sops.hasAnnotation" . }}
     {{- include "flux-sops.specChanges" . | nindent 4 }}
   validations:
     - reason: Forbidden

@@ -35,6 +35,9 @@ rules:
     resources: [secrets]
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
     resources: [events]
     verbs: [create]
   {{- if or $isHelm .Values.workloadIdentity.enabled }}
@@ -51,9 +54,6 @@ rules:
   - apiGroups: [source.toolkit.fluxcd.io]
     resources: [helmcharts]
     verbs: [create, patch, delete]
-  - apiGroups: [""]
-    resources: [configmaps]
-    verbs: [get, list, watch]
   {{- end }}
   {{- if .Values.sopsSecrets.enabled }}
   - apiGroups: [isindir.github.com]
@@ -77,7 +77,7 @@ rules:
   {{- if not $isHelm }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-    resourceNames: [flux-sops-gate, flux-sops-reference, flux-sops-crd-guard]
+    resourceNames: [flux-sops-gate, flux-sops-binding, flux-sops-reference, flux-sops-crd-guard]
     verbs: [get]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingadmissionpolicies]
