@@ -68,6 +68,17 @@ impl ControlPlane {
         SHARED.clone()
     }
 
+    /// One whose HelmRelease CRD is as Flux ships it.
+    pub fn shared_unpatched() -> Arc<Self> {
+        static SHARED: LazyLock<Arc<ControlPlane>> = LazyLock::new(|| {
+            let plane = ControlPlane::start_bare(false);
+            plane.install_flux_crds();
+            plane.install_manifests([plane.chart_manifests("flux"), plane.chart_manifests("helm")].concat(), true);
+            Arc::new(plane)
+        });
+        SHARED.clone()
+    }
+
     fn existing(kubeconfig: &str, context: &str) -> Arc<Self> {
         let file = scratch("kubeconfig").join("config");
         let view = [
@@ -228,14 +239,21 @@ impl ControlPlane {
     pub fn install_with(&self, binary: &Path, manifests: Vec<Json>) {
         self.install_flux_crds();
         run(self.cluster.command(binary).args(["crd", "apply"]));
+        self.install_manifests(manifests, false);
+    }
+
+    fn install_manifests(&self, manifests: Vec<Json>, is_unpatched: bool) {
         self.cluster.create_namespace(RUNTIME_NAMESPACE);
         self.create_missing(&manifests);
         // The API server takes a moment to load a CRD's new schema and new policies.
         let mutates = manifests.iter().any(|manifest| manifest["kind"] == "MutatingAdmissionPolicy");
-        let probe = json!({"apiVersion": "helm.toolkit.fluxcd.io/v2", "kind": "HelmRelease", "metadata": {"name": "probe"}, "spec": {
+        let mut probe = json!({"apiVersion": "helm.toolkit.fluxcd.io/v2", "kind": "HelmRelease", "metadata": {"name": "probe"}, "spec": {
             "interval": "1h", "chartRef": {"kind": "HelmChart", "name": "none"},
             "valuesFilesEncrypted": ["a.yaml"], "decryption": {"provider": "sops"},
         }});
+        if is_unpatched {
+            probe["metadata"]["annotations"] = json!({"flux-sops/values": ""});
+        }
         let path = crate::cluster::path("HelmRelease", RUNTIME_NAMESPACE, "") + "?dryRun=All";
         eventually("the policies", || match self.cluster.request("POST", &path, &probe) {
             Ok(created) if mutates && created["spec"]["valuesFrom"].is_array() => Ok(()),

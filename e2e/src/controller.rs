@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::cluster::Cluster;
 use crate::control_plane::RUNTIME_NAMESPACE;
-use crate::eventually;
+use crate::{Json, eventually};
 use crate::process::{Process, command, flux_sops, free_port, peak_memory_of, scratch};
 use crate::server::request;
 
@@ -19,6 +19,7 @@ pub struct Controller {
     ports: [u16; 2],
     /// The last scrape of each run that has been killed.
     past_metrics: String,
+    has_run: bool,
 }
 
 impl Controller {
@@ -39,12 +40,14 @@ impl Controller {
             kubeconfig: cluster.kubeconfig_for(RUNTIME_NAMESPACE, delivery),
             ports: [free_port(), free_port()],
             past_metrics: String::new(),
+            has_run: false,
         }
     }
 
     /// Kills it first, with its helm, if it runs.
     pub fn spawn(&mut self) {
         self.kill();
+        self.has_run = true;
         let mut controller = command(&self.binary);
         controller.args(["controller", "--log-level=debug"]).args(&self.arguments);
         controller
@@ -82,6 +85,21 @@ impl Controller {
 
     pub fn health(&self, endpoint: &str) -> Option<u16> {
         request("GET", &format!("http://127.0.0.1:{}/{endpoint}", self.ports[1]), &[], None).map(|(status, _)| status)
+    }
+
+    pub fn has_run(&self) -> bool {
+        self.has_run
+    }
+
+    /// Whether a reconciliation has ended that began with this state of a HelmRelease, or a later one.
+    pub fn has_reconciled(&self, release: &Json) -> bool {
+        let metadata = &release["metadata"];
+        let version: u64 = metadata["resourceVersion"].as_str().unwrap().parse().unwrap();
+        let log = self.log();
+        let ends = log.lines().rev().filter(|line| line.contains("resource_version"));
+        let mut entries = ends.filter_map(|line| serde_json::from_str::<Json>(line).ok());
+        let last = entries.find(|entry| entry["span"]["object"] == metadata["name"] && entry["span"]["namespace"] == metadata["namespace"]);
+        last.is_some_and(|last| last["resource_version"].as_u64().unwrap() >= version)
     }
 
     /// Of all its runs.

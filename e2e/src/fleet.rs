@@ -31,7 +31,7 @@ impl FleetTenant {
                 .replace(&format!(": {team}\n"), &format!(": {}\n", tenant.namespace));
             tenant.write(&format!("tenants/{team}/{name}"), moved);
         }
-        crate::flux::commit_all(&tenant.folder);
+        crate::git::commit_all(&tenant.folder);
         let key = std::fs::read_to_string(repository(&format!("fixtures/keys/{team}.agekey"))).unwrap();
         tenant.set_secret("sops-keys", &json!({"age.agekey": key}));
         Self { tenant, team: team.into() }

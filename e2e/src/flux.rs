@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use axum::Router;
-use axum::body::Bytes;
-use axum::http::{StatusCode, Uri, header};
+use axum::http::{StatusCode, Uri};
 
 use crate::cluster::condition;
 use crate::process::{Process, command, free_port, run, scratch, write_file};
 use crate::server::{Server, request};
 use crate::sources::sha256;
 use crate::tenant::{SHOP, Tenant};
-use crate::world::Stage;
+use crate::git::{commit_all, serve_git};
+use crate::stage::{LOCKDOWN_FLAGS, Stage};
 use crate::{Json, eventually, json};
 
 /// The name of a tenant's Kustomization, and of the folder that it applies.
@@ -34,6 +34,9 @@ pub fn start_controller(stage: &Stage, variable: &str, arguments: &[String]) -> 
     let mut controller = stage.plane.cluster.command(std::env::var_os(variable).unwrap());
     controller.args(["--metrics-addr=0", "--min-retry-delay=50ms", "--max-retry-delay=2s", &stage.selector_flag()]);
     controller.arg(format!("--health-addr=127.0.0.1:{health}")).args(arguments).env("TMPDIR", &folder);
+    if stage.is_locked_down && variable != SOURCE_CONTROLLER {
+        controller.args(LOCKDOWN_FLAGS);
+    }
     let process = Process::start(
         controller.env("RUNTIME_NAMESPACE", crate::control_plane::RUNTIME_NAMESPACE),
         &folder.join("log"),
@@ -69,45 +72,6 @@ pub fn start_helm_controller(stage: &Stage) -> Process {
 
 pub fn start_kustomize_controller(stage: &Stage) -> Process {
     start_controller(stage, KUSTOMIZE_CONTROLLER, &["--requeue-dependency=1s", "--http-retry=0"].map(String::from))
-}
-
-pub fn git(folder: &Path, arguments: &[&str]) -> String {
-    run(command("git")
-        .current_dir(folder)
-        .args(["-c", "user.name=test", "-c", "user.email=test@example.com"])
-        .args(arguments))
-}
-
-/// Commits all of a folder, and returns the commit.
-pub fn commit_all(folder: &Path) -> String {
-    if !folder.join(".git").exists() {
-        git(folder, &["init", "--quiet", "--initial-branch=main"]);
-    }
-    git(folder, &["add", "--all"]);
-    git(folder, &["commit", "--quiet", "--allow-empty", "--message=change"]);
-    git(folder, &["rev-parse", "HEAD"]).trim().to_owned()
-}
-
-/// Serves a repository over Git's smart HTTP protocol, through the real `git upload-pack`.
-pub fn serve_git(folder: PathBuf) -> Server {
-    Server::start(Router::new().fallback(move |uri: Uri, body: Bytes| async move {
-        let is_advertisement = uri.path().ends_with("/info/refs");
-        if !is_advertisement && !uri.path().ends_with("/git-upload-pack") {
-            return Err(StatusCode::NOT_FOUND);
-        }
-        let mut upload = command("git");
-        upload
-            .args(["upload-pack", "--stateless-rpc"])
-            .args(is_advertisement.then_some("--advertise-refs"))
-            .arg(folder);
-        let pack = tokio::task::spawn_blocking(move || {
-            crate::process::output(&mut upload, str::from_utf8(&body).unwrap()).stdout
-        });
-        let (kind, preamble) =
-            if is_advertisement { ("advertisement", "001e# service=git-upload-pack\n0000") } else { ("result", "") };
-        let headers = [(header::CONTENT_TYPE, format!("application/x-git-upload-pack-{kind}"))];
-        Ok((headers, [preamble.as_bytes(), &pack.await.unwrap()].concat()))
-    }))
 }
 
 /// Serves a folder's files: enough for a Helm repository, and for the reading side of an OCI registry.

@@ -1,10 +1,13 @@
 //! Test code only: a real control plane on loopback, a stand-in for source-controller, and tenants to act as.
 
+pub mod binding;
 pub mod cluster;
 pub mod control_plane;
 pub mod controller;
 pub mod fleet;
 pub mod flux;
+pub mod gate;
+pub mod git;
 pub mod gitops;
 pub mod monorepo;
 pub mod process;
@@ -12,6 +15,7 @@ pub mod proxy;
 pub mod replay;
 pub mod server;
 pub mod sources;
+pub mod stage;
 pub mod tenant;
 pub mod transcript;
 pub mod world;

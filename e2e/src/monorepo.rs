@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::flux::{commit_all, serve_folder, serve_git, upload};
+use crate::flux::{serve_folder, upload};
+use crate::git::{commit_all, serve_git};
 use crate::process::{command, copy_folder, files_under, flux_sops, scratch, write_file};
 use crate::server::Server;
 use crate::sources::package_chart;

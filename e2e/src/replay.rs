@@ -1,4 +1,5 @@
-//! A stand-in for kustomize-controller: makes the writes that the real one was seen to make, one at a time.
+//! A stand-in for kustomize-controller: makes the writes that the real one was seen to make, one at a
+//! time. Its messages are not Flux's, since the controller must not depend on their words.
 
 use crate::cluster::object_path;
 use crate::flux::APPS;
@@ -26,25 +27,36 @@ pub const ATTEMPT: [Write; 6] =
 pub fn write(owner: &Tenant, write: Write, revision: &str, release: &Json) {
     let (ready, reason, step) = match write {
         Write::Object => return apply(owner, release),
-        Write::Fetching => ("Unknown", "Progressing", Some("Fetching manifests")),
-        Write::Building => ("Unknown", "Progressing", Some("Building manifests")),
-        Write::Applying => ("Unknown", "Progressing", Some("Detecting drift")),
-        Write::CheckingHealth => ("Unknown", "Progressing", Some("Running health checks")),
+        Write::Fetching => ("Unknown", "Progressing", Some(1)),
+        Write::Building => ("Unknown", "Progressing", Some(2)),
+        Write::Applying => ("Unknown", "Progressing", Some(3)),
+        Write::CheckingHealth => ("Unknown", "Progressing", Some(4)),
         Write::Done => ("True", "ReconciliationSucceeded", None),
-        Write::BuildFailed => ("False", "BuildFailed", Some("Building manifests")),
-        Write::ApplyFailed => ("False", "ReconciliationFailed", Some("Detecting drift")),
+        Write::BuildFailed => ("False", "BuildFailed", Some(2)),
+        Write::ApplyFailed => ("False", "ReconciliationFailed", Some(3)),
     };
-    let condition = |type_: &str, status: &str, message: &str| json!({"type": type_, "status": status, "reason": reason, "message": message, "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    let generation = owner.get("Kustomization", APPS).unwrap()["metadata"]["generation"].clone();
+    let condition = |type_: &str, status: &str, message: &str| {
+        let time = "2026-01-01T00:00:00Z";
+        json!({"type": type_, "status": status, "reason": reason, "message": message, "observedGeneration": generation, "lastTransitionTime": time})
+    };
     let mut conditions = vec![condition("Ready", ready, "the Kustomization's own message")];
-    conditions.extend(step.map(|step| {
-        condition("Reconciling", "True", &format!("{step} for revision {revision} with a timeout of 10m"))
-    }));
+    conditions.extend(step.map(|step| condition("Reconciling", "True", &format!("step {step}"))));
+    if write == Write::CheckingHealth {
+        conditions.push(condition("Healthy", "Unknown", "step 4"));
+    }
     let mut status = json!({"conditions": conditions});
     if write != Write::Fetching {
         status["lastAttemptedRevision"] = revision.into();
     }
+    if matches!(write, Write::CheckingHealth | Write::Done) {
+        let text = |name: &str| release["metadata"][name].as_str().unwrap();
+        let id = format!("{}_{}_helm.toolkit.fluxcd.io_HelmRelease", text("namespace"), text("name"));
+        status["inventory"] = json!({"entries": [{"id": id, "v": "v2"}]});
+    }
     if write == Write::Done {
         status["lastAppliedRevision"] = revision.into();
+        status["observedGeneration"] = generation;
     }
     owner.patch("Kustomization", &format!("{APPS}/status"), &json!({"status": status}));
 }

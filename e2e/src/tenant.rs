@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use crate::cluster::{Cluster, condition, secret_entry};
 use crate::process::{command, copy_folder, run, run_with_input, scratch, unique, write_file};
 use crate::sources::{archive_folder, built, package_chart, set_artifact, sha256, source_spec};
-use crate::world::Stage;
+use crate::stage::Stage;
 use crate::{Json, eventually, json, merge, parse_yaml, repository, wait_until};
 
 /// The name of the GitRepository, the HelmRelease and the chart.
@@ -42,6 +42,14 @@ pub fn sops_encrypt(sops: &mut std::process::Command, yaml: &str) -> String {
 /// Values that set the example chart's password.
 pub fn with_password(password: &str) -> String {
     format!("db:\n  password: {}\n", json!(password))
+}
+
+/// Writes a HelmRelease as for a CRD that is not patched.
+pub fn move_fields_to_annotation(release: &mut Json) {
+    let spec = release["spec"].as_object_mut().unwrap();
+    let names = ["valuesFilesEncrypted", "valuesFilesSourceRef", "decryption", "valuesReferences"];
+    let fields: Json = names.iter().filter_map(|name| spec.remove_entry(*name)).collect();
+    release["metadata"]["annotations"]["flux-sops/values"] = fields.to_string().into();
 }
 
 fn decode_revision(secret: &Json) -> Json {
@@ -149,7 +157,7 @@ impl Tenant {
     /// The same, for the GitRepository of this name.
     pub fn commit_as(&self, source: &str) {
         let commit = match self.folder.join(".git").exists() {
-            true => crate::flux::commit_all(&self.folder),
+            true => crate::git::commit_all(&self.folder),
             false => sha256(unique("commit").as_bytes())[..40].to_owned(),
         };
         self.publish("GitRepository", source, &format!("main@sha1:{commit}"), archive_folder(&self.folder));
@@ -314,7 +322,9 @@ impl Tenant {
             let (values, release) = (self.delivered_values(name).unwrap_or_default(), self.release(name));
             let found = condition(&release, if self.stage.delivery == "helm" { "Ready" } else { "ValuesDecrypted" });
             let is_done = found["status"] == "True" && found["observedGeneration"] == release["metadata"]["generation"];
-            if is_done && values["db"]["password"] == password {
+            // The gate is closed while the Secret is written, so an open one is for these values.
+            let is_bound = self.stage.delivery == "helm" || crate::binding::is_open(&release);
+            if is_done && is_bound && values["db"]["password"] == password {
                 Ok(())
             } else {
                 Err(format!("{values} {}", release["status"]["conditions"]))
@@ -377,17 +387,10 @@ impl Tenant {
         events.iter().map(|event| event["reason"].as_str().unwrap().to_owned()).collect()
     }
 
-    /// Requests a reconcile as the flux CLI does, and waits until the controller has finished a pass.
+    /// Requests a reconcile as the flux CLI does, and waits until the controller has made it.
     pub fn reconcile(&self, controller: &crate::controller::Controller, name: &str) {
-        let (passes, request) = (controller.reconciliations(), unique("request"));
-        self.patch(
-            "HelmRelease",
-            name,
-            &json!({"metadata": {"annotations": {"reconcile.fluxcd.io/requestedAt": request}}}),
-        );
-        wait_until("a pass", || {
-            controller.reconciliations() > passes
-                && (self.stage.delivery == "flux" || self.release(name)["status"]["lastHandledReconcileAt"] == request)
-        });
+        let request = json!({"reconcile.fluxcd.io/requestedAt": unique("request")});
+        let requested = self.patch("HelmRelease", name, &json!({"metadata": {"annotations": request}}));
+        wait_until("the reconciliation", || controller.has_reconciled(&requested));
     }
 }

@@ -11,36 +11,14 @@ use crate::controller::Controller;
 use crate::process::{files_under, unique};
 use crate::sources::Artifacts;
 use crate::tenant::Tenant;
-use crate::{CANARY, Json, json};
-
-pub const SHARD_LABEL: &str = "sharding.fluxcd.io/key";
-
-/// What a scenario's tenants share.
-pub struct Stage {
-    pub plane: Arc<ControlPlane>,
-    pub artifacts: Artifacts,
-    pub delivery: &'static str,
-    /// Scenarios share a cluster, so each has its own shard.
-    pub shard: String,
-    namespaces: Mutex<Vec<String>>,
-}
-
-impl Stage {
-    pub fn labels(&self) -> Json {
-        json!({SHARD_LABEL: self.shard})
-    }
-
-    pub fn selector_flag(&self) -> String {
-        let selector =
-            if self.shard.is_empty() { "!unwatched".to_owned() } else { format!("{SHARD_LABEL}={}", self.shard) };
-        format!("--watch-label-selector={selector}")
-    }
-}
+use crate::CANARY;
+use crate::stage::{LOCKDOWN_FLAGS, Stage};
 
 /// When it is dropped, it checks that no [`CANARY`] has leaked.
 pub struct World {
     pub stage: Arc<Stage>,
     pub controller: Controller,
+    namespaces: Mutex<Vec<String>>,
 }
 
 impl World {
@@ -62,10 +40,11 @@ impl World {
     }
 
     fn in_shard(plane: Arc<ControlPlane>, delivery: &'static str, shard: String, arguments: &[&str]) -> Self {
-        let stage = Stage { plane, artifacts: Artifacts::default(), delivery, shard, namespaces: Mutex::default() };
+        let is_locked_down = arguments.ends_with(&LOCKDOWN_FLAGS);
+        let stage = Stage { plane, artifacts: Artifacts::default(), delivery, shard, is_locked_down };
         let controller =
             Controller::new(&stage.plane.cluster, delivery, &[&[&*stage.selector_flag()], arguments].concat());
-        Self { stage: Arc::new(stage), controller }
+        Self { stage: Arc::new(stage), controller, namespaces: Mutex::default() }
     }
 
     pub fn cluster(&self) -> &Cluster {
@@ -77,26 +56,27 @@ impl World {
     }
 
     pub fn tenant_in(&self, namespace: &str) -> Tenant {
-        self.stage.namespaces.lock().push(namespace.to_owned());
+        self.namespaces.lock().push(namespace.to_owned());
         Tenant::create(self.stage.clone(), namespace)
     }
 
     /// The places that hold a canary and should not.
     pub fn leaks(&self) -> Vec<String> {
-        let mut places = vec![
-            ("the log".to_owned(), self.controller.log()),
-            ("the metrics".to_owned(), self.controller.all_metrics()),
-        ];
+        let log = self.controller.log();
+        assert_eq!(self.controller.has_run(), !log.is_empty(), "the log is not where the search looks");
+        let mut places = vec![("the log".to_owned(), log), ("the metrics".to_owned(), self.controller.all_metrics())];
         places.extend(
             files_under(&self.controller.folder.join("tmp"))
                 .into_iter()
                 .map(|(name, bytes)| (name, String::from_utf8_lossy(&bytes).into_owned())),
         );
-        for namespace in self.stage.namespaces.lock().iter() {
+        for namespace in self.namespaces.lock().iter() {
             for kind in ["Event", "HelmRelease", "HelmChart", "SopsSecret"] {
-                places.extend(
-                    self.cluster().list(kind, namespace).iter().map(|object| (kind.to_owned(), object.to_string())),
-                );
+                let listed = self.cluster().get(kind, namespace, "");
+                // Only that CRD is optional.
+                assert!(listed.is_some() || kind == "SopsSecret", "no {kind} can be searched");
+                let objects = listed.iter().flat_map(|list| list["items"].as_array().unwrap());
+                places.extend(objects.map(|object| (kind.to_owned(), object.to_string())));
             }
         }
         let leaking = places.iter().flat_map(|(place, text)| text.lines().map(move |line| (place, line)));

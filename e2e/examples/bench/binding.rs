@@ -2,13 +2,14 @@
 
 use std::collections::HashSet;
 
-use e2e::cluster::{Cluster, condition, object_path, path};
+use e2e::cluster::{Cluster, object_path, path};
 use e2e::control_plane::ControlPlane;
 use e2e::controller::Controller;
 use e2e::process::unique;
 use e2e::sources::{package_chart, set_artifact};
 use e2e::tenant::{SECRETS, SHOP, Tenant};
-use e2e::world::{SHARD_LABEL, World};
+use e2e::stage::SHARD_LABEL;
+use e2e::world::World;
 use e2e::{Json, RUNTIME, json, wait_until};
 use futures::StreamExt;
 
@@ -50,8 +51,7 @@ pub fn create_all(cluster: &Cluster, objects: impl Iterator<Item = Json>) {
 }
 
 pub fn is_bound(release: &Json) -> bool {
-    let decrypted = condition(release, "ValuesDecrypted");
-    decrypted["status"] == "True" && decrypted["observedGeneration"] == release["metadata"]["generation"]
+    e2e::binding::is_open(release)
 }
 
 /// Milliseconds from the controller's start until this many releases are bound.
@@ -83,11 +83,12 @@ impl Writes {
         Self { release: team.release(name), secret, event: team.cluster().list("Event", &team.namespace).remove(0) }
     }
 
-    /// Token, Secret and binding; then, if `is_whole`, the final status and the Event.
+    /// Closes the gate unless `is_first`, and writes the Secret, the status and the binding. Then, if
+    /// `is_whole`, the Event.
     async fn repeat(&self, cluster: &Cluster, namespace: &str, name: &str, is_first: bool, is_whole: bool) {
         let (release, token) = (path("HelmRelease", namespace, name), unique("token"));
         let patch = async |url: &str, body: Json| {
-            cluster.send("PATCH", url, "application/merge-patch+json", &body).await.unwrap()
+            cluster.send("PATCH", &format!("{url}?fieldManager=flux-sops"), "application/merge-patch+json", &body).await.unwrap()
         };
         let write = async |method: &str, url: String, like: &Json, name: &str| {
             let mut object = like.clone();
@@ -95,18 +96,19 @@ impl Writes {
             object["involvedObject"] = json!({"kind": "HelmRelease", "name": name, "namespace": namespace});
             cluster.send(method, &url, "application/json", &object).await.unwrap()
         };
-        let mut status =
-            json!({"encryptedValues": {"token": token}, "conditions": self.release["status"]["conditions"]});
-        patch(&format!("{release}/status"), json!({"status": status})).await;
+        if !is_first {
+            patch(&release, json!({"metadata": {"annotations": {"flux-sops/bound-chart": null}}})).await;
+        }
         let secret = format!("{name}-decrypted-values");
         let (method, existing) = if is_first { ("POST", "") } else { ("PUT", &*secret) };
         write(method, path("Secret", namespace, existing), &self.secret, &secret).await;
-        let mut binding = self.release["spec"]["valuesBinding"].clone();
-        binding["token"] = token.as_str().into();
-        patch(&release, json!({"spec": {"valuesBinding": binding}})).await;
+        let mut status = self.release["status"].clone();
+        status["conditions"][0]["message"] = token.as_str().into();
+        patch(&format!("{release}/status"), json!({"status": status})).await;
+        let mut annotations = self.release["metadata"]["annotations"].clone();
+        annotations["flux-sops/token"] = token.as_str().into();
+        patch(&release, json!({"metadata": {"annotations": annotations}})).await;
         if is_whole {
-            status["encryptedValues"] = self.release["status"]["encryptedValues"].clone();
-            patch(&format!("{release}/status"), json!({"status": status})).await;
             write("POST", path("Event", namespace, ""), &self.event, &token).await;
         }
     }
@@ -169,7 +171,7 @@ impl Fleet {
         // The same watch as in `bind`, so that both sides pay for it.
         std::thread::scope(|scope| {
             let is_last = |release: &Json| {
-                left -= usize::from(release["status"]["encryptedValues"]["files"].is_array());
+                left -= usize::from(e2e::binding::annotation(release, "record").is_string());
                 left == 0
             };
             time_until(cluster, "HelmRelease", "", || drop(scope.spawn(write)), is_last)
@@ -303,7 +305,7 @@ pub fn latency() {
         let artifact = team.stage.artifacts.serve(&version, package(&team, &version));
         let announce = || set_artifact(cluster, &source, &artifact, &json!({}));
         ours.push(time_until(cluster, "HelmRelease", &team.namespace, announce, |release| {
-            release["spec"]["valuesBinding"]["chartRevision"] == version
+            *e2e::binding::annotation(release, "bound-chart") == version
         }));
         team.wait_for_password(SHOP, &version);
         bare.push(milliseconds(|| {

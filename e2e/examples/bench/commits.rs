@@ -69,7 +69,9 @@ pub fn run() {
     };
     let before = count();
     let artifact = monorepo.next_artifact();
+    let passes = world.controller.reconciliations();
     monorepo.announce(&sources[0], &artifact);
+    e2e::wait_until("a pass over each", || world.controller.reconciliations() >= passes + RELEASES as u64);
     let mut work = "A commit that changes none of 1000 releases' files";
     for ((unit, before), (_, after)) in before.into_iter().zip(count()) {
         plain_row(std::mem::take(&mut work), unit, after - before);
@@ -80,9 +82,9 @@ pub fn run() {
         monorepo.files[index].1 = monorepo.owner.key.encrypt(&values_yaml(50)).into_bytes();
         let artifact = monorepo.next_artifact();
         let (team, name) = if side == 0 { place(index) } else { (&monorepo.owner, SHOP.to_owned()) };
-        let token = team.release(&name)["spec"]["valuesBinding"]["token"].clone();
+        let token = e2e::binding::annotation(&team.release(&name), "token").clone();
         let is_bound =
-            |release: &Json| release["metadata"]["name"] == name && release["spec"]["valuesBinding"]["token"] != token;
+            |release: &Json| release["metadata"]["name"] == name && *e2e::binding::annotation(release, "token") != token;
         let time = time_until(
             cluster,
             "HelmRelease",

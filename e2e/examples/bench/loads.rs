@@ -94,7 +94,7 @@ fn time_of_a_change(team: &Tenant, versions: Range<usize>) -> f64 {
         let version = format!("1.0.{patch}");
         let artifact = team.stage.artifacts.serve(&version, package(team, &version));
         let announce = || set_artifact(team.cluster(), &source, &artifact, &json!({}));
-        let is_done = |release: &Json| release["spec"]["valuesBinding"]["chartRevision"] == version;
+        let is_done = |release: &Json| *e2e::binding::annotation(release, "bound-chart") == version;
         time_until(team.cluster(), "HelmRelease", &team.namespace, announce, is_done)
     };
     percentile(&versions.map(time).collect::<Vec<_>>(), 50)
@@ -152,15 +152,15 @@ fn large_monorepo() {
         files[number].1 = teams.owner().key.encrypt(&values_yaml(130)).into();
         let revision = format!("main@sha1:{number:040}");
         teams.owner().publish("GitRepository", SHOP, &revision, archive(&files));
-        revision
     };
     commit(0);
     teams.create_releases(250, |index| (SHOP.into(), vec![format!("{index}.yaml")]));
     time_to_bind(&mut world, 250);
     let before = world.controller.metric("artifact_downloads");
     for number in 1..=COMMITS {
-        let revision = commit(number);
-        teams.wait_for_all("the commit", |release| release["status"]["encryptedValues"]["revision"] == revision);
+        let passes = world.controller.reconciliations();
+        commit(number);
+        e2e::wait_until("a pass over each", || world.controller.reconciliations() >= passes + 250);
     }
     let downloads = (world.controller.metric("artifact_downloads") - before) as f64;
     let work = "250 releases on a 21 MB artifact with 6 MiB of SOPS files";

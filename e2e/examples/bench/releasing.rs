@@ -111,7 +111,7 @@ pub fn against_secret_generator() {
         let (team, password) = (&teams[side], e2e::process::unique("password"));
         let next = team.revisions(SHOP).last().unwrap()["version"].as_u64().unwrap() + 1;
         write(side, &password);
-        flux::commit_all(&team.folder);
+        e2e::git::commit_all(&team.folder);
         let is_deployed = |secret: &Json| {
             let labels = &secret["metadata"]["labels"];
             labels["status"] == "deployed" && labels["version"] == next.to_string().as_str()

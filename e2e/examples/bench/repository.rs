@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use e2e::flux::commit_all;
+use e2e::git::commit_all;
 use e2e::json;
 use e2e::process::{command, flux_sops, output, run, scratch, write_file};
 use e2e::tenant::AgeKey;

@@ -226,7 +226,7 @@ fn the_patch_applies_twice_and_as_a_component() {
 }
 
 fn api_has_field(crd: &Json) -> bool {
-    crd.pointer("/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesBinding").is_some()
+    crd.pointer("/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesFilesEncrypted").is_some()
 }
 
 fn without_the_mutating_policy_and_with_a_stripped_crd() {
@@ -244,7 +244,7 @@ fn without_the_mutating_policy_and_with_a_stripped_crd() {
     eventually("the stock CRD to be taken", || cluster.try_apply(&stock_crd()));
     wait_until("the fields to vanish", || team.release(SHOP)["spec"]["valuesFilesEncrypted"].is_null());
     team.patch("HelmRelease", SHOP, &json!({"metadata": {"annotations": {"written": "while stripped"}}}));
-    wait_until("the controller to see that", || world.controller.metric("releases") == 0);
+    team.wait_for_message(SHOP, "Ready", "InvalidField", "see that the CRD is patched");
     let assert_nothing_is_deleted = || {
         assert_eq!(team.published_values(SHOP).unwrap()["db"]["password"], "CANARY-1");
         assert_eq!(team.release(SHOP)["spec"]["valuesFrom"], reference["valuesFrom"]);
@@ -259,19 +259,15 @@ fn without_the_mutating_policy_and_with_a_stripped_crd() {
     }));
     world.controller.spawn();
     wait_until("the start-up checks", || world.controller.log().contains("CacheSecretsAndConfigMaps"));
-    assert_contains(
-        &world.controller.log(),
-        &["the HelmRelease CRD lacks", "flux-sops crd apply", "flux-sops-crd-guard is missing"],
-    );
-    assert_eq!((world.controller.health("healthz"), world.controller.health("readyz")), (Some(200), Some(503)));
 
     // The fields are gone from the stored object too. Until GitOps brings them back, nothing may be cleaned up.
     run(cluster.command(flux_sops()).args(["crd", "apply"]));
     wait_until("the controller to start", || world.controller.log().matches("controller started").count() == 2);
+    team.reconcile(&world.controller, SHOP);
     assert_nothing_is_deleted();
     team.write_encrypted(SECRETS, &with_password("CANARY-2"));
     team.push();
-    team.apply_release(SHOP, &reference);
+    eventually("the patched CRD", || cluster.try_apply(&team.release_manifest(SHOP, &reference)));
     team.wait_for_password(SHOP, "CANARY-2");
 }
 

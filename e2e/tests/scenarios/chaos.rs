@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use e2e::control_plane::ControlPlane;
 use e2e::flux::{self, start_kustomize_controller};
-use e2e::gitops::{Chart, Content, FILE, GitOps};
+use e2e::gitops::{Chart, Content, FILE, GitOps, Layout, Road};
 use e2e::tenant::{AgeKey, with_password};
 use e2e::{Trial, json, setting, skip_if};
 use rand::rngs::StdRng;
@@ -22,20 +21,27 @@ pub fn trials() -> Vec<Trial> {
                 trials.push(Trial::test(
                     format!("chaos::{delivery}_delivery_{chart:?}_chart_wait_{waits}"),
                     move || {
-                        every_revision_is_one_commits(delivery, chart, waits);
+                        every_revision_is_one_commits(delivery, chart, waits, Layout::default());
                         Ok(())
                     },
                 ));
             }
         }
     }
+    for (crd, uses_annotation) in [("patched", false), ("stock", true)] {
+        let layout = Layout { is_locked_down: true, has_sources: true, inline: Road::ParentPatch, uses_annotation, ..Layout::default() };
+        trials.push(Trial::test(format!("chaos::nested_in_lockdown_on_the_{crd}_crd"), move || {
+            every_revision_is_one_commits("flux", Chart::Oci, false, layout);
+            Ok(())
+        }));
+    }
     skip_if(flux::missing(), trials)
 }
 
-fn every_revision_is_one_commits(delivery: &'static str, chart: Chart, waits: bool) {
+fn every_revision_is_one_commits(delivery: &'static str, chart: Chart, waits: bool, layout: Layout) {
     let commits = setting("FLUX_SOPS_COMMITS", 20);
     let mut random = StdRng::seed_from_u64(setting("FLUX_SOPS_SEED", 1) * 8 + chart as u64 * 2 + u64::from(waits));
-    let mut shop = GitOps::start(ControlPlane::shared(), delivery, chart);
+    let mut shop = GitOps::with_layout(delivery, chart, layout);
     // So that the same run can be made with the first release.
     shop.is_ours_first = true;
     shop.install(&json!({"wait": waits}));
@@ -63,7 +69,7 @@ fn every_revision_is_one_commits(delivery: &'static str, chart: Chart, waits: bo
             shop.wait_for(content);
         }
     }
-    shop.team.wait_for_kustomization(&shop.head(), "ReconciliationSucceeded", "");
+    shop.owner().wait_for_kustomization(&shop.head(), "ReconciliationSucceeded", "");
     let released = shop.released();
     let mixed: Vec<&Content> = released.iter().filter(|content| !good.contains(content)).collect();
     let broken = commits + 1 - good.len() as u64;
@@ -100,7 +106,7 @@ fn push_with_disturbance(shop: &mut GitOps, random: &mut StdRng) -> bool {
         1 => shop.kustomize_controller.as_ref(),
         _ => None,
     };
-    shop.team.git_push();
+    shop.git_push();
     if disturbance > 3 {
         return false;
     }

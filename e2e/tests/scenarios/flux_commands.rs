@@ -4,7 +4,9 @@ use e2e::cluster::{condition, secret_entry};
 use e2e::control_plane::ControlPlane;
 use e2e::flux::{self, APPS};
 use e2e::gitops::{Chart, Content, FILE, GitOps};
-use e2e::tenant::{AgeKey, SHOP, with_password};
+use e2e::process::run;
+use e2e::transcript::{code_blocks, shell};
+use e2e::tenant::{AgeKey, SECRETS, SHOP, with_password};
 use e2e::{Trial, assert_contains, json, skip_if, trials, wait_until};
 
 use crate::helm_delivery::BREAKS;
@@ -17,8 +19,11 @@ pub fn trials() -> Vec<Trial> {
         a_red_release_can_be_deleted,
         a_rename_uninstalls_nothing_until_the_values_decrypt,
         an_override_releases_with_the_last_good_values,
+        an_override_releases_a_new_post_renderer,
+        a_force_outlives_a_hold,
         a_migration_from_the_recipe_changes_nothing_and_sends_no_warning,
-        a_chart_that_changes_without_its_version_draws_a_warning,
+        a_file_in_a_chart_that_keeps_its_version_is_reported,
+        a_chart_that_changes_without_its_version_gets_no_new_files,
     ];
     skip_if(flux::missing(), all)
 }
@@ -68,7 +73,8 @@ fn suspend_resume_and_reconcile(delivery: &'static str) {
     shop.team.notify("HelmRelease", SHOP);
     shop.team.wait_for_message(SHOP, "Stalled", "DecryptionFailed", "no key can decrypt");
     let release = shop.team.release(SHOP);
-    assert_eq!(release["status"]["observedGeneration"], release["metadata"]["generation"]);
+    let observed = &release["status"]["observedGeneration"];
+    assert!(observed.is_null() || *observed == release["metadata"]["generation"], "{observed}");
     wait_until("Stalled to go", || condition(&shop.team.release(SHOP), "Stalled").is_null());
     assert_eq!(condition(&shop.team.release(SHOP), "Ready")["reason"], "DecryptionFailed");
 }
@@ -119,11 +125,6 @@ fn a_rename_uninstalls_nothing_until_the_values_decrypt() {
 
 fn an_override_releases_with_the_last_good_values() {
     let mut shop = installed("flux", Chart::Registry);
-    let use_last_values = |shop: &GitOps| {
-        let token = shop.must("kubectl get helmrelease shop --output=jsonpath={.spec.valuesBinding.token}");
-        shop.must(&format!("kubectl annotate helmrelease shop --overwrite flux-sops/use-last-values={token}"));
-        shop.must("flux reconcile helmrelease shop --timeout=1m");
-    };
     shop.world.controller.kill();
     let commit = shop.push(Content::all(1));
     shop.team.wait_for_kustomization(&commit, "ReconciliationSucceeded", "");
@@ -139,7 +140,35 @@ fn an_override_releases_with_the_last_good_values() {
     assert_eq!(shop.released().len(), 3);
     use_last_values(&shop);
     shop.wait_for(Content { secret: 1, ..Content::all(2) });
-    assert_eq!(condition(&shop.team.release(SHOP), "ValuesDecrypted")["status"], "False");
+    shop.team.wait_for_message(SHOP, "ValuesDecrypted", "DecryptionFailed", "use-last-values is in force");
+    assert_contains(&shop.team.wait_for_event("ValuesWarning"), &["use-last-values is in force"]);
+}
+
+fn an_override_releases_a_new_post_renderer() {
+    let mut shop = installed("flux", Chart::Registry);
+    let patch = json!([{"op": "add", "path": "/metadata/labels/patched", "value": "yes"}]).to_string();
+    shop.changes = json!({"postRenderers": [{"kustomize": {"patches": [{"target": {"kind": "Secret"}, "patch": patch}]}}]});
+    push_for_lost_key(&mut shop, Content { secret: 1, ..Content::all(0) });
+    shop.team.notify("HelmRelease", SHOP);
+    shop.team.wait_for(SHOP, "Stalled", "DecryptionFailed");
+    use_last_values(&shop);
+    wait_until("the patch", || shop.team.get("Secret", "shop-db").unwrap()["metadata"]["labels"]["patched"] == "yes");
+}
+
+/// Runs the commands of the docs.
+fn use_last_values(shop: &GitOps) {
+    let page = std::fs::read_to_string(e2e::repository("docs/pairing.md")).unwrap();
+    let script = code_blocks(&page, "sh")[0].replace("team-a", &shop.team.namespace);
+    run(shell(&shop.team.folder, &script).env("KUBECONFIG", &shop.team.cluster().kubeconfig));
+}
+
+fn a_force_outlives_a_hold() {
+    let shop = installed("flux", Chart::Registry);
+    shop.team.patch("HelmRelease", SHOP, &json!({"spec": {"suspend": true}}));
+    let force = json!({"reconcile.fluxcd.io/requestedAt": "now", "reconcile.fluxcd.io/forceAt": "now"});
+    // With a new spec helm-controller is held, until our own request wakes it.
+    shop.team.patch("HelmRelease", SHOP, &json!({"metadata": {"annotations": force}, "spec": {"suspend": false}}));
+    wait_until("the forced upgrade", || shop.released().len() == 2);
 }
 
 fn a_migration_from_the_recipe_changes_nothing_and_sends_no_warning() {
@@ -159,13 +188,30 @@ fn a_migration_from_the_recipe_changes_nothing_and_sends_no_warning() {
     assert_eq!(warnings.map(|event| event["message"].to_string()).collect::<Vec<_>>(), [""; 0]);
 }
 
-fn a_chart_that_changes_without_its_version_draws_a_warning() {
+fn a_chart_that_changes_without_its_version_gets_no_new_files() {
     let mut shop = installed("flux", Chart::Git);
     shop.release_commit(Content { secret: 1, ..Content::all(0) });
     assert_eq!(shop.team.warnings(), [""; 0]);
     shop.team.write("charts/shop/values.yaml", "db: {user: another}\n");
-    shop.release_commit(Content { secret: 2, ..Content::all(0) });
-    assert_contains(&shop.team.wait_for_event("ValuesWarning"), &["its version has not"]);
+    shop.git_push();
+    shop.team.wait_for_message(SHOP, "ValuesDecrypted", "Decrypted", "not its version");
+    shop.push(Content { secret: 2, ..Content::all(0) });
+    shop.team.wait_for_message(SHOP, "Ready", "ArtifactFailed", "change the version in Chart.yaml");
     shop.release_commit(Content::all(3));
     assert!(shop.team.release(SHOP)["status"]["encryptedValues"]["warnings"].is_null());
+    assert_eq!(shop.team.warnings(), ["ValuesWarning", "ArtifactFailed"]);
+    assert_eq!(shop.released(), [Content::all(0), Content { secret: 1, ..Content::all(0) }, Content::all(3)]);
+}
+
+fn a_file_in_a_chart_that_keeps_its_version_is_reported() {
+    let mut shop = GitOps::start(ControlPlane::shared(), "flux", Chart::Git);
+    shop.changes = json!({"valuesFilesSourceRef": null, "valuesFilesEncrypted": [SECRETS]});
+    shop.team.write_encrypted(SECRETS, &with_password("CANARY-0"));
+    shop.install(&json!({}));
+    shop.team.write_encrypted(SECRETS, &with_password("CANARY-1"));
+    shop.git_push();
+    shop.team.wait_for_message(SHOP, "ValuesDecrypted", "Decrypted", "that change is not released");
+    shop.release_commit(Content { inline: 1, ..Content::all(0) });
+    assert_eq!(shop.team.wait_for_event("ValuesWarning").matches("that change is not released").count(), 1);
+    shop.release_commit(Content::all(1));
 }

@@ -1,8 +1,14 @@
 //! `flux` delivery on a real API server, without helm-controller.
 
-use e2e::cluster::{condition, secret_entry};
+use std::sync::Arc;
+
+use e2e::control_plane::ControlPlane;
+use e2e::server::Server;
+use parking_lot::Mutex;
+use e2e::binding::{annotation, is_open};
+use e2e::cluster::{condition, path, secret_entry};
 use e2e::process::run;
-use e2e::tenant::{SECRETS, SHOP, Tenant, with_password};
+use e2e::tenant::{SECRETS, SHOP, Tenant, move_fields_to_annotation, with_password};
 use e2e::world::World;
 use e2e::{Json, Trial, assert_contains, json, trials, wait_until};
 
@@ -14,6 +20,8 @@ pub fn trials() -> Vec<Trial> {
         removing_the_field_cleans_up,
         losing_the_fields_holds_the_release,
         no_label_lifts_the_policies,
+        the_annotation_works_on_flux_as_it_comes,
+        a_missing_source_or_a_namespace_that_goes_sends_no_alert,
         deleting_the_release_removes_the_secret,
         values_past_one_mebibyte_are_refused,
         a_restart_finishes_an_interrupted_publication,
@@ -24,11 +32,7 @@ pub fn trials() -> Vec<Trial> {
 const SECRET: &str = "shop-decrypted-values";
 
 fn token(team: &Tenant) -> Json {
-    let release = team.release(SHOP);
-    let token = &release["spec"]["valuesBinding"]["token"];
-    assert_eq!(token, &release["status"]["encryptedValues"]["token"]);
-    assert_eq!(token, &team.get("Secret", SECRET).unwrap()["metadata"]["annotations"]["flux-sops/token"]);
-    token.clone()
+    annotation(&team.release(SHOP), "token").clone()
 }
 
 fn values_are_published_bound_and_left_alone() {
@@ -38,7 +42,7 @@ fn values_are_published_bound_and_left_alone() {
     let mut bystander = team.release_manifest("bystander", &json!({"valuesFilesEncrypted": null, "decryption": null}));
     bystander = world.cluster().apply(&bystander);
     team.deploy_password("CANARY-1", &changes);
-    let (release, first_token) = (team.release(SHOP), token(&team));
+    let (release, secret) = (team.release(SHOP), team.get("Secret", SECRET));
     assert_eq!(release["spec"]["valuesFrom"][0], json!({"kind": "Secret", "name": SECRET}));
     assert_eq!(
         team.get("Secret", SECRET).unwrap()["metadata"]["ownerReferences"][0]["uid"],
@@ -65,11 +69,11 @@ fn values_are_published_bound_and_left_alone() {
 
     // New ciphertext of the same values rebinds the chart, and leaves the Secret as it is.
     team.push_password("CANARY-1");
-    wait_until("the new chart", || team.release(SHOP)["spec"]["valuesBinding"] != release["spec"]["valuesBinding"]);
-    assert_eq!(token(&team), first_token);
+    wait_until("the new chart", || token(&team) != *annotation(&release, "token"));
+    assert_eq!(team.get("Secret", SECRET), secret);
     team.push_password("CANARY-2");
     team.wait_for_password(SHOP, "CANARY-2");
-    assert_ne!(token(&team), first_token);
+    assert_eq!(team.release(SHOP)["metadata"]["generation"], release["metadata"]["generation"]);
     assert_eq!(team.release("bystander"), bystander);
 }
 
@@ -85,7 +89,7 @@ fn the_secret_is_restored() {
     for tamper in tamperings {
         let old = token(&team);
         tamper();
-        wait_until("a new binding", || team.release(SHOP)["spec"]["valuesBinding"]["token"] != old);
+        wait_until("a new binding", || *e2e::binding::annotation(&team.release(SHOP), "token") != old);
         team.wait_for_password(SHOP, "CANARY");
         assert_ne!(token(&team), old);
     }
@@ -100,10 +104,10 @@ fn a_foreign_secret_is_left_alone() {
     team.deploy(SHOP, &json!({}));
     assert_contains(&team.wait_for(SHOP, "ValuesDecrypted", "SecretConflict"), &[SECRET, "not owned"]);
     team.wait_for_event("SecretConflict");
-    assert!(team.release(SHOP)["spec"]["valuesBinding"].is_null());
+    assert!(!is_open(&team.release(SHOP)));
 
     team.apply_release(SHOP, &json!({"valuesFilesEncrypted": null, "valuesFrom": []}));
-    wait_until("the clean-up", || team.release(SHOP)["status"]["encryptedValues"].is_null());
+    wait_until("the clean-up", || condition(&team.release(SHOP), "ValuesDecrypted").is_null());
     assert_eq!(team.get("Secret", SECRET), theirs);
     team.apply_release(SHOP, &json!({}));
     team.delete("Secret", SECRET);
@@ -116,9 +120,9 @@ fn removing_the_field_cleans_up() {
     let theirs = json!([{"kind": "ConfigMap", "name": "more", "optional": true}]);
     team.deploy_password("CANARY", &json!({"valuesFrom": theirs}));
     team.apply_release(SHOP, &json!({"valuesFilesEncrypted": null, "decryption": null, "valuesFrom": theirs}));
-    wait_until("the clean-up", || team.release(SHOP)["status"]["encryptedValues"].is_null());
+    wait_until("the clean-up", || token(&team).is_null());
     let release = team.release(SHOP);
-    assert_eq!((&release["spec"]["valuesFrom"], &release["spec"]["valuesBinding"]), (&theirs, &Json::Null));
+    assert_eq!((&release["spec"]["valuesFrom"], &release["status"]["encryptedValues"]), (&theirs, &Json::Null));
     assert!(condition(&release, "ValuesDecrypted").is_null() && team.get("Secret", SECRET).is_none());
 }
 
@@ -141,11 +145,7 @@ fn losing_the_fields_holds_the_release() {
 /// As helm-controller records an attempt with the chart that it would take now.
 fn attempt(team: &Tenant) -> Result<Json, String> {
     let chart = team.get("HelmChart", &team.chart_name(SHOP)).unwrap();
-    let status = json!({
-        "lastAttemptedGeneration": team.release(SHOP)["metadata"]["generation"],
-        "lastAttemptedRevision": chart["status"]["artifact"]["revision"],
-    });
-    team.cluster().patch("HelmRelease", &team.namespace, "shop/status", &json!({"status": status}))
+    team.try_attempt(SHOP, &chart["status"]["artifact"]["revision"])
 }
 
 fn no_label_lifts_the_policies() {
@@ -160,6 +160,75 @@ fn no_label_lifts_the_policies() {
     let optional = json!({"spec": {"valuesFrom": [{"kind": "Secret", "name": SECRET, "optional": true}]}});
     let refusal = world.cluster().patch("HelmRelease", &team.namespace, SHOP, &optional).unwrap_err();
     assert_contains(&refusal, &["flux-sops-reference"]);
+}
+
+fn the_annotation_works_on_flux_as_it_comes() {
+    for delivery in ["flux", "helm"] {
+        let mut world = World::new(ControlPlane::shared_unpatched(), delivery, &[]);
+        world.controller.start();
+        assert_eq!(world.controller.metric("setup_problems"), 0);
+        let team = world.tenant();
+        team.write_encrypted(SECRETS, &with_password("CANARY-1"));
+        team.write_encrypted("charts/shop/other.enc.yaml", &with_password("CANARY-2"));
+        team.commit();
+        let annotated = |changes: Json| {
+            let mut release = team.release_manifest(SHOP, &changes);
+            move_fields_to_annotation(&mut release);
+            release
+        };
+        assert_contains(&world.cluster().try_apply(&annotated(json!({}))).unwrap_err(), &["403", SECRET]);
+        let mut release = annotated(json!({"valuesFrom": [{"kind": "Secret", "name": SECRET}]}));
+        team.build(&team.helm_chart(&world.cluster().apply(&release)));
+        team.wait_for_password(SHOP, "CANARY-1");
+        team.reconcile(&world.controller, SHOP);
+        let settled = team.release(SHOP);
+        world.controller.start();
+        wait_until("a pass", || world.controller.reconciliations() > 0);
+        assert_eq!(team.release(SHOP), settled);
+
+        let fields = annotation(&release, "values").as_str().unwrap().to_owned();
+        let mut write = |fields: String| {
+            release["metadata"]["annotations"]["flux-sops/values"] = fields.into();
+            world.cluster().apply(&release);
+        };
+        write(fields.replace("secretRef", "secret"));
+        team.wait_for_message(SHOP, "Ready", "InvalidField", "unknown field decryption.secret");
+        write(fields.replace("secrets.enc", "other.enc"));
+        team.wait_for_password(SHOP, "CANARY-2");
+    }
+}
+
+fn a_missing_source_or_a_namespace_that_goes_sends_no_alert() {
+    let received = Arc::<Mutex<Vec<Json>>>::default();
+    let sink = received.clone();
+    let record = move |axum::Json(event): axum::Json<Json>| async move { sink.lock().push(event["severity"].clone()) };
+    let notifications = Server::start(axum::Router::new().fallback(record));
+    let world = World::start("flux", &[&format!("--events-addr={}/", notifications.url)]);
+    let team = world.tenant();
+    let files = json!({"valuesFilesSourceRef": {"kind": "GitRepository", "name": SHOP}, "valuesFilesEncrypted": [SECRETS]});
+    let chart = team.helm_chart(&team.apply_release(SHOP, &files));
+    let mut starting = e2e::sources::ready(false, "no artifact available");
+    starting[0]["reason"] = "NoSourceArtifact".into();
+    team.patch("HelmChart", &format!("{}/status", team.chart_name(SHOP)), &json!({"status": {"conditions": starting}}));
+    team.wait_for(SHOP, "Ready", "SourceNotReady");
+    team.reconcile(&world.controller, SHOP);
+    team.write_encrypted(SECRETS, &with_password("CANARY"));
+    team.commit();
+    team.reconcile(&world.controller, SHOP);
+    team.build(&chart);
+    team.wait_for_password(SHOP, "CANARY");
+
+    world.cluster().delete("Namespace", "", &team.namespace);
+    let probe = team.object("v1", "ConfigMap", "probe", &json!({}));
+    wait_until("the namespace to refuse objects", || {
+        world.cluster().request("POST", &(path("ConfigMap", &team.namespace, "") + "?dryRun=All"), &probe).is_err()
+    });
+    team.delete("Secret", "sops-keys");
+    team.wait_for(SHOP, "Ready", "KeysInvalid");
+    // Its Event is the last to be sent.
+    world.tenant().deploy_password("CANARY", &json!({}));
+    wait_until("both notifications", || received.lock().len() >= 2);
+    assert_eq!(*received.lock(), ["info", "info"]);
 }
 
 fn deleting_the_release_removes_the_secret() {
@@ -187,24 +256,14 @@ fn a_restart_finishes_an_interrupted_publication() {
     for steps_done in [1, 2] {
         world.controller.kill();
         let password = format!("CANARY-{steps_done}");
-        let interrupted = format!("interrupted-{steps_done}");
-        team.push_password(&password);
-        team.patch(
-            "HelmRelease",
-            "shop/status",
-            &json!({"status": {"encryptedValues": {"token": interrupted, "observedInputs": null}}}),
-        );
+        team.patch("HelmRelease", SHOP, &json!({"metadata": {"annotations": {"flux-sops/bound-chart": null}}}));
         if steps_done == 2 {
-            let values = format!("db:\n  password: {password}\n");
-            team.patch("Secret", SECRET, &json!({"metadata": {"annotations": {"flux-sops/token": interrupted}}, "stringData": {"values.yaml": values}}));
+            team.patch("Secret", SECRET, &json!({"stringData": {"values.yaml": "db: {password: of-a-lost-commit}"}}));
         }
-        let chart = team.get("HelmChart", &team.chart_name(SHOP)).unwrap();
+        team.push_password(&password);
         world.controller.start();
-        wait_until("the binding", || {
-            team.release(SHOP)["spec"]["valuesBinding"]["chartRevision"] == chart["status"]["artifact"]["revision"]
-        });
         team.wait_for_password(SHOP, &password);
-        assert_eq!(token(&team), interrupted);
+        attempt(&team).unwrap();
     }
 }
 
@@ -230,7 +289,7 @@ fn the_ends_of_the_guarantee_are_reported() {
     // What helm-controller leaves after an uninstall: an attempt, and no history.
     let generation = team.release(SHOP)["metadata"]["generation"].clone();
     let status = json!({"lastAttemptedGeneration": generation, "lastAttemptedRevision": "1.0.0"});
-    team.patch("HelmRelease", "shop/status", &json!({"status": status}));
+    team.force_status(SHOP, &status);
     team.delete("Secret", "sops-keys");
     team.wait_for_message(SHOP, "ValuesDecrypted", "KeysInvalid", "the release is down");
 }

@@ -1,6 +1,8 @@
 //! Following a Kustomization, with the writes of Flux's controllers replayed against ours on a real API server.
 
-use e2e::cluster::{condition, path};
+use e2e::binding::annotation;
+use e2e::cluster::condition;
+use e2e::gate::attempt_with;
 use e2e::control_plane::ControlPlane;
 use e2e::flux::APPS;
 use e2e::replay::{self, ATTEMPT, Write};
@@ -20,7 +22,7 @@ pub fn trials() -> Vec<Trial> {
         a_release_that_the_kustomization_skips_keeps_its_files,
         a_hold_ends_without_a_write_to_the_secret,
         an_outage_of_the_source_holds_nothing,
-        another_namespaces_kustomization_can_be_kept_from_tenants,
+        a_tenant_learns_only_the_name_of_another_namespaces_kustomization,
         it_works_where_no_kustomization_crd_is,
         an_administrator_can_forbid_the_override,
         our_entry_counts_where_it_stands,
@@ -72,7 +74,7 @@ impl Commit {
 fn installed(world: &World) -> Tenant {
     let team = world.tenant();
     team.publish("HelmChart", SHOP, "1.0.0", package_chart(&team.folder.join("charts/shop"), "1.0.0"));
-    team.apply_kustomization(&json!({}));
+    team.apply_kustomization(&json!({"wait": true}));
     commit(&team, 0).play(&team, &ATTEMPT);
     team.wait_for_password(SHOP, "CANARY-0");
     team
@@ -81,15 +83,10 @@ fn installed(world: &World) -> Tenant {
 /// As helm-controller: reads the HelmRelease and our Secret, and records an attempt. Returns the inline value and the
 /// password that it would release, or the gate's refusal.
 fn attempt(team: &Tenant) -> Result<(Json, Json), String> {
-    let (release, values) = (team.release(SHOP), team.published_values(SHOP).unwrap());
-    let status =
-        json!({"lastAttemptedGeneration": release["metadata"]["generation"], "lastAttemptedRevision": "1.0.0"});
-    try_status(team, &status).map(|_| (release["spec"]["values"]["inline"].clone(), values["db"]["password"].clone()))
-}
-
-fn try_status(team: &Tenant, status: &Json) -> Result<Json, String> {
-    let path = path("HelmRelease", &team.namespace, "shop/status") + "?dryRun=All";
-    team.cluster().request("PATCH", &path, &json!({"status": status}))
+    let release = team.release(SHOP);
+    let values = team.published_values(SHOP).unwrap();
+    team.try_status(SHOP, &attempt_with(&release, &json!("1.0.0"), "sha256:any"))?;
+    Ok((release["spec"]["values"]["inline"].clone(), values["db"]["password"].clone()))
 }
 
 #[track_caller]
@@ -178,7 +175,7 @@ fn a_commit_that_is_applied_in_part_holds_the_release_and_says_so() {
         .unwrap()
         .iter_mut()
         .for_each(|condition| condition["lastTransitionTime"] = "2026-01-01T00:00:00Z".into());
-    team.patch("HelmRelease", "shop/status", &json!({"status": {"conditions": conditions}}));
+    team.force_status(SHOP, &json!({"conditions": conditions}));
     (0..3).for_each(|_| team.reconcile(&world.controller, SHOP));
     team.wait_for_event("ReleaseHeld");
     assert_eq!((team.warnings(), world.controller.metric("held_releases")), (vec!["ReleaseHeld".to_owned()], 1));
@@ -199,13 +196,13 @@ fn a_failure_closes_the_gate_and_stays_in_ready() {
     team.wait_for_message(SHOP, "Stalled", "DecryptionFailed", "no key can decrypt");
     next.play(&team, &[Write::Done]);
     wait_until("Stalled to go", || condition(&team.release(SHOP), "Stalled").is_null());
-    assert_contains(&attempt(&team).unwrap_err(), &["not published"]);
+    assert_contains(&attempt(&team).unwrap_err(), &["not published for this spec"]);
 
     let mut conditions = team.release(SHOP)["status"]["conditions"].clone();
     let ready = conditions.as_array_mut().unwrap().iter_mut().find(|condition| condition["type"] == "Ready").unwrap();
     assert_eq!((&ready["status"], &ready["reason"]), (&json!("False"), &json!("DecryptionFailed")));
     e2e::merge(ready, &json!({"status": "True", "reason": "InstallSucceeded", "message": "Helm install succeeded"}));
-    assert_contains(&try_status(&team, &json!({"conditions": conditions})).unwrap_err(), &["Ready says why"]);
+    assert_contains(&team.try_status(SHOP, &json!({"conditions": conditions})).unwrap_err(), &["held:"]);
     assert_eq!(team.warnings(), ["DecryptionFailed"]);
     let events = world.cluster().list("Event", &team.namespace);
     assert!(
@@ -252,11 +249,12 @@ fn a_hold_ends_without_a_write_to_the_secret() {
     next.play(&team, &[Write::Fetching]);
     team.wait_for(SHOP, "Ready", "KustomizationNotReady");
     let generation = team.release(SHOP)["metadata"]["generation"].clone();
-    next.play(&team, &[Write::BuildFailed]);
+    next.play(&team, &[Write::Building, Write::BuildFailed]);
     team.wait_for(SHOP, "ValuesDecrypted", "Decrypted");
     wait_until_admitted(&team, 0, 0);
     assert_eq!(team.get("Secret", "shop-decrypted-values"), secret);
-    assert_ne!(team.release(SHOP)["metadata"]["generation"], generation);
+    // A new generation would make helm-controller try a failed upgrade again.
+    assert_eq!(team.release(SHOP)["metadata"]["generation"], generation);
 }
 
 fn an_outage_of_the_source_holds_nothing() {
@@ -275,17 +273,21 @@ fn an_outage_of_the_source_holds_nothing() {
     assert_eq!(team.warnings(), [""; 0]);
 }
 
-fn another_namespaces_kustomization_can_be_kept_from_tenants() {
-    for flags in [&[][..], &["--no-cross-namespace-refs"]] {
-        let world = World::start("flux", flags);
-        let (team, other) = (world.tenant(), world.tenant());
-        team.publish("HelmChart", SHOP, "1.0.0", package_chart(&team.folder.join("charts/shop"), "1.0.0"));
-        other.apply_kustomization(&json!({"sourceRef": {"namespace": team.namespace}}));
-        commit(&team, 0).play(&other, &ATTEMPT);
-        team.wait_for_password(SHOP, "CANARY-0");
-        let status = team.release(SHOP)["status"].to_string();
-        assert_eq!(status.contains(&other.namespace), flags.is_empty(), "{status}");
-    }
+fn a_tenant_learns_only_the_name_of_another_namespaces_kustomization() {
+    let world = World::start("flux", &["--no-cross-namespace-refs"]);
+    let (team, system) = (world.tenant(), world.tenant());
+    team.publish("HelmChart", SHOP, "1.0.0", package_chart(&team.folder.join("charts/shop"), "1.0.0"));
+    // Both GitRepositories have the same URL.
+    system.commit();
+    system.apply_kustomization(&json!({}));
+    commit(&team, 0).play(&system, &ATTEMPT);
+    team.wait_for_password(SHOP, "CANARY-0");
+    assert_eq!(team.release(SHOP)["status"]["encryptedValues"]["kustomization"], format!("{}/{APPS}", system.namespace));
+
+    commit(&team, 1).play(&system, &[Write::Fetching, Write::Applying, Write::Object, Write::ApplyFailed]);
+    team.reconcile(&world.controller, SHOP);
+    let message = team.wait_for(SHOP, "Ready", "KustomizationNotReady");
+    assert_eq!(message, format!("waiting for Kustomization {}/{APPS} to apply a commit in full", system.namespace));
 }
 
 fn it_works_where_no_kustomization_crd_is() {
@@ -303,6 +305,7 @@ fn it_works_where_no_kustomization_crd_is() {
     commit(&team, 1);
     wait_until_admitted(&team, 0, 1);
     assert!(team.release(SHOP)["status"]["encryptedValues"]["kustomization"].is_null());
+    assert_contains(&team.wait_for(SHOP, "ValuesDecrypted", "Decrypted"), &["not paired", "not in this cluster"]);
 }
 
 fn an_administrator_can_forbid_the_override() {
@@ -317,8 +320,8 @@ fn an_administrator_can_forbid_the_override() {
         world.cluster().patch("HelmRelease", &team.namespace, SHOP, &patch)
     };
     annotate(&json!("true")).unwrap();
-    assert_contains(&attempt(&team).unwrap_err(), &["the spec has changed"]);
-    annotate(&team.release(SHOP)["spec"]["valuesBinding"]["token"]).unwrap();
+    assert_contains(&attempt(&team).unwrap_err(), &["not published for this spec"]);
+    annotate(annotation(&team.release(SHOP), "token")).unwrap();
     wait_until_admitted(&team, 1, 0);
 
     for manifest in plane.manifests_of(&e2e::repository("charts/flux-sops"), "flux", &["policies.allowOverride=false"])

@@ -51,7 +51,7 @@ fn whole(mut shop: GitOps) {
     // Neither an unrelated commit nor a file that moves with its path changes the release.
     shop.team.write("README.md", "unrelated");
     shop.release_commit(Content::all(15));
-    flux::git(&shop.team.folder, &["mv", FILE, "apps/moved.enc.yaml"]);
+    e2e::git::git(&shop.team.folder, &["mv", FILE, "apps/moved.enc.yaml"]);
     shop.changes = json!({"valuesFilesEncrypted": ["apps/moved.enc.yaml"]});
     let commit = shop.release_commit(Content::all(15));
     let ours = &shop.team.release(SHOP)["status"]["encryptedValues"];
@@ -120,6 +120,7 @@ fn nothing_on_failure(mut shop: GitOps) {
     shop.release_commit(Content::all(4));
     assert_eq!(shop.released(), [Content::all(0), Content::all(4)]);
     assert_eq!(shop.team.warnings(), ["DecryptionFailed", "DecryptionFailed", "FileNotFound"]);
+    assert_contains(&shop.team.wait_for_event("DecryptionFailed"), &["from main@sha1:", "/sops-keys"]);
 }
 
 fn red(mut shop: GitOps) {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use e2e::cluster::{Cluster, condition, object_path};
 use e2e::control_plane::{ControlPlane, flux_crds};
-use e2e::flux::{self, commit_all};
+use e2e::flux;
+use e2e::git::commit_all;
 use e2e::monorepo::Monorepo;
 use e2e::process::{command, flux_sops, output, run, write_file};
 use e2e::tenant::{SECRETS, SHOP};
@@ -47,6 +48,7 @@ fn doctor_names_each_part_that_is_missing() {
     let available = json!({"status": {"replicas": 1, "readyReplicas": 1, "availableReplicas": 1}});
     cluster.request("PATCH", &(object_path(&ours) + "/status"), &available).unwrap();
     assert_eq!(doctor(cluster), "");
+    assert_contains(&run(cluster.command(flux_sops()).arg("doctor")), &["shop is not paired: no Kustomization applies"]);
 
     theirs(&[
         "--no-cross-namespace-refs",
@@ -61,7 +63,7 @@ fn doctor_names_each_part_that_is_missing() {
     team.push();
     team.wait_for(SHOP, "Ready", "DecryptionFailed");
     assert_contains(&doctor(cluster), &["shop is held", "not SOPS-encrypted"]);
-    for name in ["flux-sops-gate", "flux-sops-reference", "flux-sops-crd-guard"] {
+    for name in ["flux-sops-gate", "flux-sops-binding", "flux-sops-reference", "flux-sops-crd-guard"] {
         for kind in ["ValidatingAdmissionPolicyBinding", "ValidatingAdmissionPolicy"] {
             cluster.delete(kind, "", name);
             assert_contains(&doctor(cluster), &[&format!("{kind} {name} is missing")]);
@@ -70,7 +72,7 @@ fn doctor_names_each_part_that_is_missing() {
     for crd in flux_crds() {
         eventually("the guard to go", || cluster.try_apply(&crd));
     }
-    assert_contains(&doctor(cluster), &["the HelmRelease CRD lacks"]);
+    assert_contains(&doctor(cluster), &["shop has lost our fields"]);
 }
 
 fn the_chart_suits_openshift_and_two_replicas() {
@@ -166,5 +168,5 @@ fn one_commit_installs_and_two_uninstall() {
         let left = run(cluster.command("kubectl").args(["get", kinds, "--all-namespaces", "--output=name"]));
         if left.contains("flux-sops") { Err(left) } else { Ok(()) }
     });
-    assert_contains(&doctor(cluster), &["the HelmRelease CRD lacks"]);
+    assert_contains(&doctor(cluster), &["no Deployment runs flux-sops"]);
 }

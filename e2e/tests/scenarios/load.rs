@@ -21,7 +21,7 @@ pub fn trials() -> Vec<Trial> {
         a_packaged_chart_is_downloaded_once,
         waiters_for_a_slow_artifact_hold_up_nobody,
         a_slow_download_that_progresses_finishes,
-        a_commit_that_changes_one_file_publishes_that_release_first,
+        a_commit_that_changes_one_file_writes_to_no_other_release,
         an_unanswered_request_meets_its_deadline,
         a_quota_is_one_event_and_quiet_retries,
         a_restored_etcd_is_believed,
@@ -64,9 +64,8 @@ fn releases_that_share_a_large_artifact_share_one_download() {
         let before = world.controller.metric("artifact_downloads");
         team.write("README.md", commit.to_string());
         team.commit();
-        let revision = team.get("GitRepository", SHOP).unwrap()["status"]["artifact"]["revision"].clone();
-        let is_current = |release: &Json| release["status"]["encryptedValues"]["revision"] == revision;
-        wait_until("the commit", || world.cluster().list("HelmRelease", &team.namespace).iter().all(is_current));
+        wait_until("the download", || world.controller.metric("artifact_downloads") > before);
+        names.iter().for_each(|name| team.reconcile(&world.controller, name));
         assert_eq!(world.controller.metric("artifact_downloads") - before, 1);
     }
 }
@@ -124,7 +123,7 @@ fn a_slow_download_that_progresses_finishes() {
     assert_eq!(team.warnings(), [""; 0]);
 }
 
-fn a_commit_that_changes_one_file_publishes_that_release_first() {
+fn a_commit_that_changes_one_file_writes_to_no_other_release() {
     let world = World::start("flux", &[]);
     let team = world.tenant();
     publish_chart(&team);
@@ -135,18 +134,13 @@ fn a_commit_that_changes_one_file_publishes_that_release_first() {
     team.apply_release(SHOP, &with_file("changed.yaml", &team.namespace));
     others.iter().map(String::as_str).chain([SHOP]).for_each(|name| team.wait_for_password(name, "CANARY-1"));
 
+    let all_others = || others.iter().map(|name| team.release(name)).collect::<Vec<_>>();
+    let (before, passes) = (all_others(), world.controller.reconciliations());
     team.write_encrypted("changed.yaml", &with_password("CANARY-2"));
     team.commit();
-    let revision = team.get("GitRepository", SHOP).unwrap()["status"]["artifact"]["revision"].clone();
-    let releases = || world.cluster().list("HelmRelease", &team.namespace);
-    wait_until("the commit", || {
-        releases().iter().all(|release| release["status"]["encryptedValues"]["revision"] == revision)
-    });
-    // One etcd numbers all writes.
-    let position = |object: &Json| object["metadata"]["resourceVersion"].as_str().unwrap().parse::<u64>().unwrap();
-    let published = position(&team.get("Secret", "shop-decrypted-values").unwrap());
-    let earlier = releases().iter().filter(|release| position(release) < published).count();
-    assert!(earlier < others.len() / 3, "{earlier} unchanged releases were written first");
+    team.wait_for_password(SHOP, "CANARY-2");
+    wait_until("a pass over each", || world.controller.reconciliations() > passes + others.len() as u64);
+    assert!(all_others() == before, "an unchanged release was written");
 }
 
 fn an_unanswered_request_meets_its_deadline() {

@@ -2,6 +2,7 @@
 
 mod admission;
 mod bad_input;
+mod busy_repository;
 mod chaos;
 mod flux_commands;
 mod flux_delivery;
@@ -15,6 +16,7 @@ mod helm_tenancy;
 mod image;
 mod installation;
 mod laptop;
+mod layouts;
 mod load;
 mod monorepo;
 mod operation;
@@ -29,6 +31,7 @@ fn main() -> std::process::ExitCode {
     let modules = [
         admission::trials(),
         bad_input::trials(),
+        busy_repository::trials(),
         chaos::trials(),
         flux_commands::trials(),
         flux_delivery::trials(),
@@ -42,6 +45,7 @@ fn main() -> std::process::ExitCode {
         image::trials(),
         installation::trials(),
         laptop::trials(),
+        layouts::trials(),
         load::trials(),
         monorepo::trials(),
         operation::trials(),

@@ -2,7 +2,8 @@
 
 use e2e::cluster::condition;
 use e2e::control_plane::ControlPlane;
-use e2e::flux::{self, commit_all, git, serve_git};
+use e2e::flux;
+use e2e::git::{commit_all, git, serve_git};
 use e2e::monorepo::Monorepo;
 use e2e::process::{copy_folder, output, run, run_failing, scratch, write_file};
 use e2e::tenant::Tenant;

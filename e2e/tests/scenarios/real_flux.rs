@@ -6,7 +6,8 @@ use std::time::Duration;
 use e2e::cluster::{condition, secret_entry};
 use e2e::control_plane::ControlPlane;
 use e2e::fleet::FleetTenant;
-use e2e::flux::{self, serve_folder, serve_git, start_helm_controller, start_source_controller, upload};
+use e2e::git::serve_git;
+use e2e::flux::{self, serve_folder, start_helm_controller, start_source_controller, upload};
 use e2e::process::{Process, command, run, scratch, write_file};
 use e2e::sources::package_chart;
 use e2e::tenant::{AgeKey, SECRETS, SHOP, Tenant, with_password};
@@ -69,12 +70,12 @@ fn push_commits(plane: Arc<ControlPlane>) -> (usize, Vec<u64>) {
                 delays += 1;
             }
             2 => {
-                let token = || team.release(SHOP)["status"]["encryptedValues"]["token"].clone();
-                let old = token();
+                let bound = || e2e::binding::annotation(&team.release(SHOP), "bound-chart").clone();
+                let old = bound();
                 team.git_push();
-                // A new token is the first of the three steps. No pause between looks: the others follow at once.
+                // Closing the gate is the first step. No pause between looks: the others follow at once.
                 let started = std::time::Instant::now();
-                while token() == old && started.elapsed() < Duration::from_secs(10) {}
+                while bound() == old && started.elapsed() < Duration::from_secs(10) {}
                 world.controller.kill_at_once();
                 pause(500);
                 world.controller.start();

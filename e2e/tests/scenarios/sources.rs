@@ -1,5 +1,7 @@
 //! Every kind of source and every spelling of a path gives the same values.
 
+use e2e::binding::is_open;
+use e2e::gate::attempt_with;
 use e2e::sources::{archive_folder, built, package_chart, ready, set_artifact, sha256};
 use e2e::tenant::{SECRETS, SHOP, with_password};
 use e2e::world::World;
@@ -77,15 +79,10 @@ fn every_kind(delivery: &'static str) {
         for (name, attempted_digest) in
             [("helmchart", ""), ("ocirepository", &*digest), ("externalartifact", &*digest), ("files-bucket", "")]
         {
-            let generation = team.release(name)["metadata"]["generation"].clone();
             let attempt = |revision: &str, digest: &str| {
-                let status = json!({"lastAttemptedGeneration": generation, "lastAttemptedRevision": revision, "lastAttemptedRevisionDigest": digest});
-                world.cluster().patch(
-                    "HelmRelease",
-                    &team.namespace,
-                    &format!("{name}/status"),
-                    &json!({"status": status}),
-                )
+                let mut status = attempt_with(&team.release(name), &json!(revision), "sha256:any");
+                status["lastAttemptedRevisionDigest"] = digest.into();
+                team.try_status(name, &status)
             };
             let other_digest = attempted_digest.replace("sha256:", "sha256:0");
             assert_contains(&attempt("1.0.1", &other_digest).unwrap_err(), &["this chart revision"]);
@@ -109,7 +106,6 @@ fn values_wait_for_the_chart_of_their_commit() {
     let changes =
         json!({"valuesFilesSourceRef": {"kind": "GitRepository", "name": SHOP}, "valuesFilesEncrypted": [SECRETS]});
     team.deploy_password("CANARY-1", &changes);
-    let binding = team.release(SHOP)["spec"]["valuesBinding"].clone();
     team.write_encrypted(SECRETS, &with_password("CANARY-2"));
     team.commit();
     team.wait_for_message(SHOP, "ValuesDecrypted", "SourceNotReady", "to be built from main@sha1:");
@@ -127,7 +123,7 @@ fn values_wait_for_the_chart_of_their_commit() {
         &json!({"conditions": ready(false, "the build failed")}),
     );
     team.wait_for_message(SHOP, "ValuesDecrypted", "SourceNotReady", "the build failed");
-    assert_eq!(team.release(SHOP)["spec"]["valuesBinding"], binding);
+    assert!(!is_open(&team.release(SHOP)));
     assert_eq!(team.published_values(SHOP).unwrap()["db"]["password"], "CANARY-1");
 
     team.build(&chart);
@@ -178,11 +174,7 @@ fn the_version_in_chart_yaml_is_bound_whatever_the_revision() {
             team.write_encrypted(SECRETS, &with_password(password));
             team.publish(kind, SHOP, revision, package_chart(&team.folder.join("charts/shop"), version));
         };
-        let attempt = |version: &str| {
-            let generation = &team.release(SHOP)["metadata"]["generation"];
-            let status = json!({"lastAttemptedGeneration": generation, "lastAttemptedRevision": version});
-            world.cluster().patch("HelmRelease", &team.namespace, "shop/status", &json!({"status": status}))
-        };
+        let attempt = |version: &str| team.try_attempt(SHOP, &json!(version));
         publish("1.2.3", "v1.2.3", "CANARY-1");
         team.apply_release(SHOP, &json!({"chart": null, "chartRef": {"kind": kind, "name": SHOP}}));
         team.wait_for_password(SHOP, "CANARY-1");

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use e2e::binding::annotation;
 use e2e::cluster::condition;
 use e2e::control_plane::{ControlPlane, RUNTIME_NAMESPACE, flux_crds};
 use e2e::gitops::{Chart, Content, GitOps};
@@ -48,15 +49,18 @@ fn makes_no_helm_revision_and_holds_nothing() {
     for manifest in ["flux", "helm"].iter().flat_map(|delivery| plane.chart_manifests(delivery)) {
         plane.cluster.apply(&manifest);
     }
-    assert_untouched(&shops);
+    // One Kustomization is behind its source, so only the old status tells which files are right.
+    shops[0].must("flux suspend kustomization apps");
+    let unapplied = shops[0].push(Content::all(1));
+    let source = || shops[0].team.get("GitRepository", SHOP).unwrap()["status"].to_string();
+    e2e::wait_until("the artifact", || source().contains(&unapplied));
     for shop in &mut shops {
         shop.world.controller.binary = flux_sops();
         shop.world.controller.start();
-        e2e::wait_until("the new status", || {
-            shop.team.release(SHOP)["status"]["encryptedValues"]["kustomization"].is_string()
-        });
+        wait_until_migrated(shop);
     }
     assert_untouched(&shops);
+    shops[0].must("flux resume kustomization apps");
     for shop in &mut shops {
         let next = Content::all(1);
         shop.release_commit(next);
@@ -99,11 +103,15 @@ fn setup_takes_over_from_the_chart() {
     kubectl("delete secrets --selector=owner=helm,name=flux-sops");
     shop.world.controller.binary = flux_sops();
     shop.world.controller.start();
-    e2e::wait_until("the new status", || {
-        shop.team.release(SHOP)["status"]["encryptedValues"]["kustomization"].is_string()
-    });
+    wait_until_migrated(&shop);
     shop.must("flux reconcile helmrelease shop --timeout=1m");
     assert_eq!(shop.released(), [Content::all(0)]);
     shop.release_commit(Content::all(1));
     assert_eq!(shop.released(), [0, 1].map(Content::all));
+}
+
+fn wait_until_migrated(shop: &GitOps) {
+    e2e::wait_until("the record", || annotation(&shop.team.release(SHOP), "record").is_string());
+    shop.team.reconcile(&shop.world.controller, SHOP);
+    assert!(shop.team.release(SHOP)["spec"]["valuesBinding"].is_null());
 }

@@ -3,7 +3,8 @@
 use std::process::Command;
 
 use e2e::cluster::secret_entry;
-use e2e::flux::{commit_all, serve_folder, serve_git, upload};
+use e2e::flux::{serve_folder, upload};
+use e2e::git::{commit_all, serve_git};
 use e2e::process::{command, copy_folder, run, scratch, write_file};
 use e2e::sources::package_chart;
 use e2e::tenant::{AgeKey, sops_encrypt};

@@ -183,7 +183,8 @@ fn report(tenant: &Tenant, ready: &str) {
         let status = json!({
             "observedGeneration": generation,
             "lastAttemptedGeneration": generation,
-            "lastAttemptedRevision": release["spec"]["valuesBinding"]["chartRevision"],
+            "lastAttemptedRevision": e2e::binding::annotation(&release, "bound-chart"),
+            "lastHandledResetAt": release["metadata"]["annotations"]["reconcile.fluxcd.io/resetAt"],
             "conditions": [ours, theirs],
         });
         let patch = json!({"metadata": {"resourceVersion": release["metadata"]["resourceVersion"]}, "status": status});

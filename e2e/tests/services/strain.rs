@@ -42,7 +42,7 @@ fn unchanged_reconciles_make_one_call_and_throttling_slows_us() {
     release.delivers("CANARY-1");
     (0..100).for_each(|_| tenant.reconcile(&world.controller, "shop"));
     // A changed file is decrypted again, with the cached data key.
-    let revision = || tenant.release("shop")["spec"]["valuesBinding"]["chartRevision"].clone();
+    let revision = || e2e::binding::annotation(&tenant.release("shop"), "bound-chart").clone();
     let before = revision();
     release.push(&format!("{file}\n"));
     wait_until("the new commit", || revision() != before);
