@@ -24,6 +24,8 @@ pub struct Controller<'a> {
     objects: Objects,
     /// Oldest first.
     served: Vec<usize>,
+    /// The commit in the source of the Kustomizations.
+    fetched: usize,
     chart: Chart,
 
     remembered: Option<Whole>,
@@ -42,6 +44,7 @@ impl<'a> Controller<'a> {
             kustomization_moments: [0; 3],
             objects: Objects::default(),
             served: Vec::new(),
+            fetched: 0,
             chart: Chart::default(),
             remembered: None,
             recorded: None,
@@ -62,6 +65,7 @@ impl<'a> Controller<'a> {
         self.objects.release.changed_at = flux.now;
         self.objects.oci_repository.changed_at = flux.now;
         self.served = vec![flux.own_fetched];
+        self.fetched = flux.fetched;
         self.chart = flux.chart;
         self.remembered = None;
         self.is_due = true;
@@ -105,7 +109,8 @@ impl<'a> Controller<'a> {
         if is_new {
             self.served.push(flux.own_fetched);
         }
-        is_new
+        let fetched_before = std::mem::replace(&mut self.fetched, flux.fetched);
+        is_new || fetched_before != flux.fetched
     }
 
     /// With `dies_midway`, it gets no further than writing the Secret. Returns whether it had work.
@@ -225,7 +230,7 @@ impl<'a> Controller<'a> {
             runs: history.runs.clone(),
             activity: history.activity(),
             checks_health: index == APPS && flux.layout.waits,
-            source_revision: Some(revision(flux.fetched)),
+            source_revision: Some(revision(self.fetched)),
             is_foreign: false,
         }
     }

@@ -91,8 +91,16 @@ impl<'a> Scene<'a> {
     }
 
     fn commit(&mut self, may_damage: bool) {
-        let commits = &mut self.flux.commits;
-        commits.push(Commit::after(commits.last().unwrap(), commits.len(), self.flux.layout, may_damage, &mut self.random));
+        let before = *self.flux.commits.last().unwrap();
+        let number = self.flux.commits.len();
+        let mut commit = Commit::after(&before, number, self.flux.layout, may_damage, &mut self.random);
+        // If we never saw the commit that brought a chart's version, we cannot tell that a later one
+        // has changed its folder. That is where the guarantee ends.
+        let has_released_version = self.flux.revisions.last().unwrap().chart == before.chart_version;
+        if commit.damage == Damage::Unversioned && !has_released_version {
+            commit = Commit::after(&before, number, self.flux.layout, false, &mut self.random);
+        }
+        self.flux.commits.push(commit);
     }
 
     fn verdict(&self) -> Result<(), String> {
