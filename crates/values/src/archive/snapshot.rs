@@ -123,7 +123,7 @@ impl Snapshot {
                 &format!("limit exceeded: the listed files add up to more than {} MiB", LISTED_BYTES >> 20),
             );
         } else if is_wanted || self.has_room_for_spare(name, size) {
-            if let Some(allowance) = self.allowance.as_mut().filter(|_| is_wanted) {
+            if is_wanted && let Some(allowance) = &mut self.allowance {
                 allowance.wait_for_listed(self.listed_bytes + size as usize);
             }
             let mut bytes = Vec::with_capacity(size as usize);
