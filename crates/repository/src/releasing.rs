@@ -3,11 +3,10 @@
 use std::num::NonZero;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use document::{Map, SecretBytes, Value};
 use futures::{StreamExt, TryStreamExt};
 use release::{Action, Commands, HelmStatus, Remediation, storage_mismatch, unsupported_fields};
-use values::Cause;
 use values::helm::{Helm, Invocation};
 use values::mask::Mask;
 
@@ -22,6 +21,8 @@ use crate::{WorkspaceOptions, slow};
 
 /// Each running helm takes memory and file descriptors.
 const MOST_AT_ONCE: usize = 8;
+/// How long helm may take to read its storage.
+const READING_TIME: Duration = Duration::from_secs(120);
 
 pub struct InstallOptions {
     pub workspace: WorkspaceOptions,
@@ -155,15 +156,30 @@ impl Installer<'_> {
         helm.run(&run, values, mask).await
     }
 
+    /// Runs a helm command that only reads, and parses its answer.
+    async fn ask(&self, mut question: Invocation) -> Result<serde_json::Value> {
+        let command = question.command;
+        question.flag("output", "json");
+        let answer = self.run(&self.helm, question, None, &Mask::default()).await;
+        let answer =
+            answer.map_err(|error| anyhow!("{error}\ncheck the kube context, or choose one with --kube-context"))?;
+        // The parser's message could quote a secret.
+        let parsed = serde_json::from_slice(answer.expose()).ok();
+        parsed.with_context(|| format!("helm {command} printed no JSON; check the program that --helm names"))
+    }
+
     /// The release's latest revision, as `helm status` prints it.
     async fn stored(&self, commands: &Commands<'_>) -> Result<Option<serde_json::Value>> {
-        let mut status = Invocation::new("status", &commands.name, &commands.namespace, Duration::from_secs(120));
-        status.flag("output", "json");
-        match self.run(&self.helm, status, None, &Mask::default()).await {
-            Ok(stored) => Ok(serde_json::from_slice(stored.expose()).ok()),
-            Err(error) if error.cause == Cause::ReleaseNotFound => Ok(None),
-            Err(error) => bail!("{error}\ncheck the kube context, or choose one with --kube-context"),
+        let mut list = Invocation::new("list", &commands.name, &commands.namespace, READING_TIME);
+        list.operands.clear();
+        list.flag("filter", format!("^{}$", regex::escape(&commands.name)));
+        // Helm 4 lists releases in every state, and has no such flag.
+        list.switch("all", self.helm.major_version < 4);
+        if self.ask(list).await?.as_array().is_some_and(Vec::is_empty) {
+            return Ok(None);
         }
+        let status = Invocation::new("status", &commands.name, &commands.namespace, READING_TIME);
+        self.ask(status).await.map(Some)
     }
 
     async fn install(&self, prepared: Prepared) -> Result<(String, Action)> {

@@ -28,8 +28,6 @@ pub enum Cause {
     NoKey,
     /// A manifest has a variable whose value is not at hand.
     UnknownVariable,
-    /// Helm has no release of that name.
-    ReleaseNotFound,
     Other,
 }
 

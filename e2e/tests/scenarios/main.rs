@@ -12,6 +12,7 @@ mod guarantees;
 mod harm;
 mod helm_delivery;
 mod helm_options;
+mod helm_storage;
 mod helm_tenancy;
 mod image;
 mod installation;
@@ -41,6 +42,7 @@ fn main() -> std::process::ExitCode {
         harm::trials(),
         helm_delivery::trials(),
         helm_options::trials(),
+        helm_storage::trials(),
         helm_tenancy::trials(),
         image::trials(),
         installation::trials(),

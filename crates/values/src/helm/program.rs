@@ -11,7 +11,7 @@ use tokio::net::unix::pipe;
 use tokio::process::Command;
 
 use crate::mask::Mask;
-use crate::{Cause, Error, Stage, emit};
+use crate::{Error, Stage, emit};
 
 /// The first release with `--take-ownership`.
 const OLDEST_VERSION: (u32, u32) = (3, 17);
@@ -172,10 +172,8 @@ impl Helm {
                 // Warnings come first, and could push the error past the length that is shown.
                 let start = if message.starts_with("Error: ") { 0 } else { message.find("\nError: ").unwrap_or(0) };
                 let message = message[start..].trim().trim_start_matches("Error: ");
-                // helm exits with 1 whatever went wrong, so its words are all there is to go by.
-                let cause = if message.ends_with("release: not found") { Cause::ReleaseNotFound } else { Cause::Other };
                 let shown = if message.is_empty() { status.to_string() } else { mask.apply(message) };
-                Err(Error { cause, ..fail(format!("failed: {shown}")) })
+                Err(fail(format!("failed: {shown}")))
             }
             Err(error) => Err(fail(format!("failed: {error}"))),
         }
