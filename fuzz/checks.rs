@@ -7,11 +7,11 @@ use std::sync::LazyLock;
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use document::{Content, Dialect, Format, Map, Node, Value, emit, parse_plain_values};
-use flux_sops_values::archive::Snapshot;
-use flux_sops_values::paths::{Root, normalize};
 use serde_json::json;
 use sops::keys::{Credentials, Keyring};
 use sops::{DataKey, EncryptedFile};
+use values::archive::Snapshot;
+use values::paths::{Root, normalize};
 
 const KEY: [u8; 32] = [7; 32];
 
@@ -163,6 +163,6 @@ pub fn archive_paths(input: &[u8]) {
             let is_inside = !listed.starts_with('/') && listed.split('/').all(|segment| segment != "..");
             assert!(root.find(&listed, &snapshot).is_err() || is_inside, "{listed:?} was found");
         }
-        let _ = flux_sops_values::helm::schema::inspect(&mut &archive[..], &[]);
+        let _ = flux_sops_release::helm::schema::inspect(&mut &archive[..], &[]);
     }
 }

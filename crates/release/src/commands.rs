@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use api::{ActionOptions, GoDuration, HelmRelease, non_empty};
 use aws_lc_rs::digest;
-use values::helm::Invocation;
 
 use crate::Action;
+use crate::helm::Invocation;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 /// A shorter `timeout` is meant for waiting, and may not even let helm start.

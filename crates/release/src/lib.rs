@@ -3,6 +3,7 @@
 mod commands;
 mod compose;
 mod fields;
+pub mod helm;
 mod helm_status;
 mod remediation;
 mod support;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use document::{Map, SecretBytes, Value};
 use futures::{StreamExt, TryStreamExt};
+use release::helm::{Helm, Invocation};
 use release::{Action, Commands, HelmStatus, Remediation, storage_mismatch, unsupported_fields};
-use values::helm::{Helm, Invocation};
 use values::mask::Mask;
 
 use crate::keys::{Keys, Reach};

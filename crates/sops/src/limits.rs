@@ -1,7 +1,5 @@
 //! What the metadata of one file, and the keys of one tenant, may cost.
 
-pub use document::limits::FILE_BYTES;
-
 /// Length of a value's path. Each encrypted value authenticates its whole path, so this bounds the
 /// work.
 pub const PATH_BYTES: usize = 16 << 10;

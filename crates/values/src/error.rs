@@ -45,7 +45,7 @@ impl Stage {
         Error { stage: self, cause: Cause::Other, file: None, line: None, message: message.into() }
     }
 
-    pub(crate) fn limit_exceeded(self, limit: impl fmt::Display) -> Error {
+    pub fn limit_exceeded(self, limit: impl fmt::Display) -> Error {
         Error { cause: Cause::Limit, ..self.error(format!("limit exceeded: {limit}")) }
     }
 }

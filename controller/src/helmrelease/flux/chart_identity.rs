@@ -1,7 +1,7 @@
 //! What helm-controller will record of a chart in its attempt, and so what the gate can compare.
 
 use api::conditions::Reason;
-use values::helm::schema::chart_info;
+use release::helm::schema::chart_info;
 use values::paths::Root;
 
 use crate::helmrelease::object::reconciliation::Reconciliation;

@@ -7,11 +7,11 @@ use api::{HelmRelease, ValuesFrom};
 use aws_lc_rs::hmac;
 use document::{Map, SecretBytes, SecretText, emit};
 use k8s_openapi::api::core::v1::ConfigMap;
+use release::helm::ValuesInput;
+use release::helm::schema::{self, ChartInfo};
 use release::{Composed, Entry, other_entries};
 use tempfile::NamedTempFile;
 use values::Stage;
-use values::helm::ValuesInput;
-use values::helm::schema::{self, ChartInfo};
 use values::mask::Mask;
 
 use super::runner::Runner;

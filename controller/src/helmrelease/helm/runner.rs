@@ -9,10 +9,10 @@ use api::conditions::Reason;
 use api::{HelmRelease, non_empty};
 use moka::future::Cache;
 use parking_lot::Mutex;
+use release::helm::{Helm, Invocation, ValuesInput};
 use serde_json::json;
 use tempfile::TempDir;
 use tokio::sync::{OnceCell, Semaphore};
-use values::helm::{Helm, Invocation, ValuesInput};
 use values::mask::Mask;
 
 use super::places::{Place, Places};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use document::{Map, SecretBytes, Value};
-use values::helm::{Helm, Invocation};
+use release::helm::{Helm, Invocation};
 use values::pipeline::{ValuesFile, merge_files};
 
 use super::application::{Parameters, Repository, environment_without_credentials, variable};

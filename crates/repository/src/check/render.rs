@@ -1,9 +1,9 @@
 //! Has helm check a release's values against its chart's schema and templates.
 
 use anyhow::Result;
+use release::helm::Helm;
 use tokio::sync::OnceCell;
 use values::Stage;
-use values::helm::Helm;
 
 use super::options::CheckOptions;
 use super::report::Report;

@@ -3,8 +3,8 @@
 use std::io::Write;
 
 use anyhow::Result;
+use release::helm::schema;
 use tempfile::TempPath;
-use values::helm::schema;
 
 use super::chart::Chart;
 

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, anyhow, bail};
 use document::{Map, Value};
+use release::helm::Helm;
 use values::Cause;
-use values::helm::Helm;
 
 use super::base::Base;
 use super::change::{Change, ReleaseChanges, changes};

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use document::{Map, Value};
-use values::helm::Helm;
+use release::helm::Helm;
 use values::mask::Mask;
 use values::pipeline::ValuesFile;
 

@@ -11,13 +11,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use document::{Map, SecretBytes, Value};
+use release::helm::{Helm, Invocation};
 use rustix::io::{FdFlags, fcntl_setfd};
 use serde_json::json;
 use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixListener;
 use tokio::task::JoinHandle;
-use values::helm::{Helm, Invocation};
 
 use crate::Programs;
 use crate::manifests::Manifest;

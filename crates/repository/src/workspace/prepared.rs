@@ -3,8 +3,8 @@
 use anyhow::{Result, bail};
 use document::{Map, SecretBytes};
 use release::Commands;
+use release::helm::Helm;
 use tempfile::TempPath;
-use values::helm::Helm;
 
 use super::loaded::{Fetch, Workspace};
 use super::merge::{Merged, Placeholders};

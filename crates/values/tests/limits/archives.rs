@@ -1,8 +1,7 @@
-//! Artifacts and charts that must not be unpacked or used.
+//! Artifacts that must not be unpacked.
 
 use flux_sops_values::Error;
 use flux_sops_values::archive::Snapshot;
-use flux_sops_values::helm::schema::inspect;
 use flux_sops_values::paths::Root;
 use flux_sops_values::pipeline::ValuesFile;
 use tar::EntryType;
@@ -72,52 +71,4 @@ fn listed_file_that_appears_twice() {
 #[test]
 fn entry_that_climbs() {
     assert_refused(find(&archive(&[("b/../a.yaml", b"")])), "whose path holds `..`");
-}
-
-fn chart(path: &str, content: &[u8]) -> Vec<u8> {
-    archive(&[("shop/Chart.yaml", b"{name: shop, version: 1.0.0}"), (&format!("shop/{path}"), content)])
-}
-
-/// A chart with this schema as its own, in a subchart's folder, and in subcharts packed once and
-/// twice.
-fn charts_with(schema: &str) -> [Vec<u8>; 4] {
-    let own = chart("values.schema.json", schema.as_bytes());
-    let packed = chart("charts/db-1.0.0.tgz", &own);
-    [own, chart("charts/db/values.schema.json", schema.as_bytes()), chart("charts/app.tgz", &packed), packed]
-}
-
-#[test]
-fn schema_that_refers_outside_itself() {
-    for schema in [
-        r#"{"$ref": "file:///nowhere/key.json"}"#,
-        r#"{"properties": {"a": {"allOf": [{"$ref": "https://schemas.invalid/a.json#/b"}]}}}"#,
-        r#"{"\u0024ref": "other.json"}"#,
-        r#"{"$schema": "https://schemas.invalid/draft"}"#,
-    ] {
-        for chart in charts_with(schema) {
-            assert_refused(inspect(&mut &chart[..], &[]), "$ref or $schema to a file or URL");
-        }
-    }
-}
-
-#[test]
-fn schema_that_refers_to_itself_is_accepted() {
-    let schema = r##"{"$schema": "http://json-schema.org/draft-07/schema#", "$ref": "#/$defs/a", "$defs": {"a": {}}}"##;
-    for chart in charts_with(schema) {
-        assert_eq!(inspect(&mut &chart[..], &[]).unwrap().name, "shop");
-    }
-}
-
-#[test]
-fn gzip_bomb_in_a_subchart() {
-    let chart = chart("charts/db.tgz", &zeros("db/b", EntryType::Regular, 8).repeat(100));
-    assert_refused(inspect(&mut &chart[..], &[]), "the chart unpacks to more than 100 MiB");
-}
-
-/// Entries outside a top folder are not a chart's files, but unpacking them takes as long.
-#[test]
-fn gzip_bombs_beside_the_files_of_subcharts() {
-    let bomb = zeros("b", EntryType::Regular, 900);
-    let chart = archive(&[("shop/charts/db.tgz", &bomb[..]); 20]);
-    assert_refused(inspect(&mut &chart[..], &[]), "the chart unpacks to more than 100 MiB");
 }

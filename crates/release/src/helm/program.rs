@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use document::{Map, SecretBytes, SecretText};
+use document::{Map, SecretBytes, SecretText, emit};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::process::Command;
-
-use crate::mask::Mask;
-use crate::{Error, Stage, emit};
+use values::mask::Mask;
+use values::{Error, Stage};
 
 /// The first release with `--take-ownership`.
 const OLDEST_VERSION: (u32, u32) = (3, 17);

@@ -2,10 +2,11 @@
 
 #[path = "../../../fuzz/checks.rs"]
 mod checks;
-mod support;
+
+const CORPUS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/fuzz");
 
 fn replay(target: &str, check: fn(&[u8])) {
-    let inputs: Vec<_> = std::fs::read_dir(support::fixture("fuzz").join(target)).unwrap().collect();
+    let inputs: Vec<_> = std::fs::read_dir(format!("{CORPUS}/{target}")).unwrap().collect();
     assert!(!inputs.is_empty());
     for input in inputs {
         let path = input.unwrap().path();

@@ -3,14 +3,12 @@
 use std::cell::Cell;
 use std::io::Read;
 
+use document::limits::FILE_BYTES;
 use document::{Content, Dialect, Format, Node};
+use values::archive::{Budget, CHART_BYTES, Kind, chart_field_text, damaged, for_each_entry_within};
+use values::paths::Root;
+use values::{Error, Stage};
 
-use crate::archive::{Budget, Kind, damaged, for_each_entry_within};
-use crate::paths::Root;
-use crate::{Error, Stage};
-
-/// Helm's own limit on a chart, unpacked. Here it counts nested archives too.
-pub(crate) const CHART_BYTES: u64 = 100 << 20;
 const NESTED_CHARTS: usize = 8;
 const BUILT_IN_DRAFTS: [&str; 6] = ["", "draft-04/", "draft-06/", "draft-07/", "draft/2019-09/", "draft/2020-12/"];
 
@@ -33,6 +31,7 @@ pub fn inspect(archive: &mut dyn Read, undigested: &[String]) -> Result<ChartInf
 
 /// As [`inspect`], for a caller that keeps helm away from a schema with an outside reference.
 pub fn describe(archive: &mut dyn Read, undigested: &[String]) -> Result<ChartInfo, Error> {
+    // The archives inside the chart count too.
     let budget = Budget { left: Cell::new(CHART_BYTES), exceeded: too_large };
     let info = inspect_nested(archive, undigested, 0, &budget)?;
     if info.name.is_empty() {
@@ -71,7 +70,7 @@ fn inspect_nested(
             outside_reference = outside_reference.take().or(nested.outside_reference);
         } else {
             let mut head = Vec::new();
-            content.take(sops::limits::FILE_BYTES as u64 + 1).read_to_end(&mut head).map_err(damaged)?;
+            content.take(FILE_BYTES as u64 + 1).read_to_end(&mut head).map_err(damaged)?;
             hasher.update(&head).update_reader(content).map_err(damaged)?;
             if name == "Chart.yaml" {
                 info = chart_info(&head)?;
@@ -89,7 +88,7 @@ fn inspect_nested(
 pub fn chart_info(chart_yaml: &[u8]) -> Result<ChartInfo, Error> {
     let fields = document::parse_plain_values(chart_yaml)
         .map_err(|error| Error::from_sops(Stage::Artifact, "Chart.yaml", error))?;
-    let text = |name: &str| fields.get(name).map(crate::archive::chart_field_text);
+    let text = |name: &str| fields.get(name).map(chart_field_text);
     Ok(ChartInfo {
         name: text("name").unwrap_or_default(),
         version: text("version").unwrap_or_default(),
