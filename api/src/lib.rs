@@ -30,3 +30,4 @@ pub use sops_secret::{SopsSecret, SopsSecretStatus, sops_secret_message};
 pub use source::{ChartSpec, Source, SourceArtifact, SourceRef, SourceSpec, SourceStatus, Verify};
 pub use source_kind::SourceKind;
 pub use status::{HistoryEntry, Status, find_condition, is_condition_false, is_condition_true};
+pub use values_annotation::annotation_content;

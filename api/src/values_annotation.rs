@@ -20,15 +20,20 @@ static SCHEMAS: LazyLock<Map<String, Value>> = LazyLock::new(|| {
     schemas
 });
 
+/// What the annotation holds, not yet checked against our fields. The error says what is wrong.
+pub fn annotation_content(yaml: &str) -> Result<Map<String, Value>, String> {
+    let options = serde_saphyr::options! { with_snippet: false };
+    match serde_saphyr::from_str_with_options(yaml, options) {
+        Ok(Value::Object(written)) => Ok(written),
+        Ok(Value::Null) => Ok(Map::new()),
+        Ok(_) => Err("it must be a map of our fields".into()),
+        Err(error) => Err(format!("it is not valid YAML: {error}")),
+    }
+}
+
 /// The error says what is wrong.
 pub(crate) fn parse(yaml: &str) -> Result<Fields, String> {
-    let options = serde_saphyr::options! { with_snippet: false };
-    let written = match serde_saphyr::from_str_with_options(yaml, options) {
-        Ok(Value::Object(written)) => written,
-        Ok(Value::Null) => Map::new(),
-        Ok(_) => return Err("it must be a map of our fields".into()),
-        Err(error) => return Err(format!("it is not valid YAML: {error}")),
-    };
+    let written = annotation_content(yaml)?;
     if let Some(path) = unknown_field(&written, &SCHEMAS) {
         return Err(format!("unknown field {path}"));
     }

@@ -94,16 +94,14 @@ impl Checker<'_> {
         let manifest = &match unfinished::without_variables(manifest) {
             Ok(finished) => finished,
             Err(_) if !manifest.has_our_fields() => return,
-            Err(field) => {
+            Err(path) => {
                 let remedy = if manifest.origin.is_some() {
                     "add the object that sets it with -f, or give its key"
                 } else {
                     "use --cluster"
                 };
-                let error = manifest.error_at(
-                    &["spec", field],
-                    format!("spec.{field} has a variable whose value is not at hand; {remedy}"),
-                );
+                let message = format!("{} has a variable whose value is not at hand; {remedy}", path.join("."));
+                let error = manifest.error_at(&path, message);
                 return self.report.add(Severity::Notice, Code::NotChecked, error);
             }
         };

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use document::Value;
 
+use crate::manifests::annotation::{ANNOTATION, OUR_FIELDS};
 use crate::manifests::{self, KUSTOMIZATION_FILES, Manifest, read_values_file};
 use crate::workspace::Workspace;
 
@@ -53,12 +54,16 @@ pub(super) fn has_open_values(manifest: &Manifest) -> bool {
     may_have_variables(manifest) && manifest.value(&["spec", "values"]).is_some_and(has_variable)
 }
 
-/// The manifest without the fields that have a variable. The error names one that the check cannot
-/// do without.
-pub(super) fn without_variables(manifest: &Manifest) -> Result<Manifest, &'static str> {
+/// The manifest without the fields that have a variable. The error is the path of one that the
+/// check cannot do without.
+pub(super) fn without_variables(manifest: &Manifest) -> Result<Manifest, Vec<&'static str>> {
     let mut finished = manifest.clone();
     if !may_have_variables(manifest) {
         return Ok(finished);
+    }
+    // With a variable in it, the annotation may not be YAML yet.
+    if manifest.annotated.as_ref().or(manifest.value(&ANNOTATION)).is_some_and(has_variable) {
+        return Err(ANNOTATION.to_vec());
     }
     let Some(Value::Map(spec)) = finished.fields.get_mut("spec") else { return Ok(finished) };
     if let Some(Value::Map(chart)) = spec.get_mut("chart")
@@ -71,7 +76,7 @@ pub(super) fn without_variables(manifest: &Manifest) -> Result<Manifest, &'stati
         }
     }
     if let Some(field) = DECIDING_FIELDS.into_iter().find(|field| spec.get(*field).is_some_and(has_variable)) {
-        return Err(field);
+        return Err(vec!["spec", field]);
     }
     spec.retain(|name, value| ["values", "valuesFrom"].contains(&name.as_str()) || !has_variable(value));
     Ok(finished)
@@ -79,8 +84,5 @@ pub(super) fn without_variables(manifest: &Manifest) -> Result<Manifest, &'stati
 
 /// Whether a patch has a part in which files a release gets. A chart's version has none.
 pub(super) fn sets_deciding_field(patch: &Manifest) -> bool {
-    DECIDING_FIELDS
-        .iter()
-        .filter(|field| !field.starts_with("chart"))
-        .any(|field| patch.value(&["spec", field]).is_some())
+    patch.has_values_annotation() || OUR_FIELDS.iter().any(|field| patch.value(&["spec", field]).is_some())
 }

@@ -8,6 +8,7 @@ use values::pipeline::ValuesFile;
 
 use crate::checkout::{Checkout, join};
 use crate::finding::{Code, Finding, Severity};
+use crate::manifests::annotation::ANNOTATION;
 use crate::manifests::origin::{Applier, Origin};
 use crate::manifests::{self, Manifest};
 
@@ -92,6 +93,10 @@ fn has_variable_in_path(manifest: &Manifest) -> bool {
         &["spec", "valuesFilesEncrypted"],
         &["spec", "valuesReferences", "files"],
     ];
+    if manifest.annotated.is_none() && manifest.text(&ANNOTATION).is_some_and(|yaml| yaml.contains("${")) {
+        // The annotation becomes YAML only once its variables are substituted.
+        return true;
+    }
     let mut paths = fields.into_iter().filter_map(|field| manifest.value(field));
     paths.any(|paths| paths.expose_json().to_string().contains("${"))
 }

@@ -2,13 +2,18 @@
 
 use std::sync::LazyLock;
 
+use api::names::VALUES_ANNOTATION;
 use document::Value;
 use serde_json::Value as Json;
 
+use super::annotation::{ANNOTATION, OUR_FIELDS};
 use super::manifest::Manifest;
 
 /// Flux's own fields, which must not be taken for misspellings of ours.
 const FLUX_FIELDS: [&str; 4] = ["values", "valuesFrom", "valuesFiles", "ignoreMissingValuesFiles"];
+
+/// The schema of each of our fields.
+static OURS: LazyLock<serde_json::Map<String, Json>> = LazyLock::new(api::crd::spec_fields);
 
 /// The known name that `name` is most likely a misspelling of.
 fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a String>) -> Option<&'a String> {
@@ -34,9 +39,8 @@ fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a String>) -> Optio
 
 /// What the API server would refuse, or silently drop.
 pub fn field_faults(manifest: &Manifest) -> Vec<values::Error> {
-    static OURS: LazyLock<serde_json::Map<String, Json>> = LazyLock::new(api::crd::spec_fields);
     let ours = &*OURS;
-    let mut faults = Vec::new();
+    let mut faults = annotation_faults(manifest);
     for parent in [&["spec"][..], &["spec", "chart"], &["spec", "chart", "spec"]] {
         for (name, value) in manifest.value(parent).and_then(Value::as_map).into_iter().flatten() {
             let path = [parent, &[name]].concat();
@@ -56,10 +60,9 @@ pub fn field_faults(manifest: &Manifest) -> Vec<values::Error> {
     }
     let has = |field: &str| manifest.value(&["spec", field]).is_some_and(|value| *value != Value::Null);
     if has("valuesFilesEncrypted") && !has("decryption") && faults.is_empty() {
-        faults.push(manifest.error_at(
-            &["spec", "valuesFilesEncrypted"],
-            "valuesFilesEncrypted needs spec.decryption, with provider: sops and a secretRef",
-        ));
+        let decryption = manifest.name_of(&["spec", "decryption"]);
+        let message = format!("valuesFilesEncrypted needs {decryption}, with provider: sops and a secretRef");
+        faults.push(manifest.error_at(&["spec", "valuesFilesEncrypted"], message));
     }
     let lists_files = has("valuesFilesEncrypted") || has("valuesReferences");
     if lists_files && manifest.is_true(&["spec", "upgrade", "preserveValues"]) {
@@ -71,9 +74,44 @@ pub fn field_faults(manifest: &Manifest) -> Vec<values::Error> {
     faults
 }
 
+/// An annotation that is no map in YAML is reported when the HelmRelease is read.
+fn annotation_faults(manifest: &Manifest) -> Vec<values::Error> {
+    let mut faults = Vec::new();
+    let annotations = manifest.value(&["metadata", "annotations"]).and_then(Value::as_map);
+    for name in annotations.into_iter().flat_map(|all| all.keys()) {
+        if matches!(strsim::damerau_levenshtein(name, VALUES_ANNOTATION), 1 | 2) {
+            let message = format!("unknown annotation {name}; did you mean {VALUES_ANNOTATION}?");
+            faults.push(manifest.error_at(&["metadata", "annotations", name], message));
+        }
+    }
+    if !manifest.has_values_annotation() {
+        return faults;
+    }
+    if manifest.text(&ANNOTATION).is_none() {
+        let message = format!("an annotation is text; start it with `{VALUES_ANNOTATION}: |`");
+        return vec![manifest.error_at(&ANNOTATION, message)];
+    }
+    let is_in_spec = |field: &&str| manifest.fields.get("spec").is_some_and(|spec| spec.get(field).is_some());
+    if let Some(field) = OUR_FIELDS.into_iter().find(is_in_spec) {
+        let message = format!("spec.{field} stands beside the annotation {VALUES_ANNOTATION}; write our fields in one of the two");
+        return vec![manifest.error_at(&["spec", field], message)];
+    }
+    let known = || OURS.keys().filter(|name| OUR_FIELDS.contains(&name.as_str()));
+    for (name, value) in manifest.annotated.as_ref().and_then(Value::as_map).into_iter().flatten() {
+        if OUR_FIELDS.contains(&name.as_str()) {
+            check(manifest, &["spec", name], value, &OURS[name], &mut faults);
+            continue;
+        }
+        let hint = nearest(name, known()).map(|near| format!("; did you mean {near}?")).unwrap_or_default();
+        let message = format!("{name} in the annotation is an unknown field{hint}");
+        faults.push(manifest.place_in_annotation(&[name]).error(message));
+    }
+    faults
+}
+
 fn check(manifest: &Manifest, path: &[&str], value: &Value, schema: &Json, faults: &mut Vec<values::Error>) {
     let mut fault =
-        |path: &[&str], message: String| faults.push(manifest.error_at(path, format!("{} {message}", path.join("."))));
+        |path: &[&str], message: String| faults.push(manifest.error_at(path, format!("{} {message}", manifest.name_of(path))));
     match (schema["type"].as_str().unwrap_or_default(), value) {
         (_, Value::Null) => {}
         ("object", Value::Map(fields)) => {

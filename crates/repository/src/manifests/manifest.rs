@@ -11,6 +11,7 @@ use values::Stage;
 use values::mask::Mask;
 use values::pipeline::ValuesFile;
 
+use super::annotation::{self, ANNOTATION, OUR_FIELDS};
 use super::origin::{Origin, Place, descend};
 use super::variables::Variables;
 
@@ -24,6 +25,8 @@ pub struct Manifest {
     pub node: Node,
     /// The same content as values, with YAML's merge keys applied.
     pub fields: Map,
+    /// What the annotation `flux-sops/values` holds.
+    pub(crate) annotated: Option<Value>,
     /// Its place among the file's documents, if sops encrypted them all together.
     document: Option<usize>,
     /// `None` unless a Kustomization has built the manifest.
@@ -46,7 +49,14 @@ pub fn parse(file: &ValuesFile) -> Result<Vec<Manifest>, values::Error> {
             let fields = node.to_map().map_err(fail)?;
             let is_encrypted_as_one = macs.len() == 1 && !is_list;
             let document = is_encrypted_as_one.then_some(index);
-            manifests.push(Manifest { file: file.clone(), node: node.clone(), fields, document, origin: None });
+            manifests.push(Manifest {
+                file: file.clone(),
+                node: node.clone(),
+                annotated: annotation::fields_in(&fields),
+                fields,
+                document,
+                origin: None,
+            });
         }
     }
     Ok(manifests)
@@ -75,8 +85,39 @@ fn substitute_in(value: &mut Value, variables: &Variables) -> Result<(), &'stati
 }
 
 impl Manifest {
+    fn with_fields(&self, fields: Map) -> Self {
+        Self { annotated: annotation::fields_in(&fields), fields, ..self.clone() }
+    }
+
+    /// One of our fields is found under `spec` also if it is written in the annotation.
     pub fn value(&self, path: &[&str]) -> Option<&Value> {
-        path[1..].iter().try_fold(self.fields.get(path[0])?, |value, key| value.get(key))
+        let (start, rest) = match self.path_in_annotation(path) {
+            Some(inner) => (self.annotated.as_ref()?, inner),
+            None => (self.fields.get(path[0])?, &path[1..]),
+        };
+        rest.iter().try_fold(start, |value, key| value.get(key))
+    }
+
+    pub(crate) fn has_values_annotation(&self) -> bool {
+        self.value(&ANNOTATION).is_some()
+    }
+
+    /// The path from the annotation's root, if the annotation stands in for this field of the spec.
+    fn path_in_annotation<'a>(&self, path: &'a [&'a str]) -> Option<&'a [&'a str]> {
+        let ["spec", field, ..] = path else { return None };
+        if !OUR_FIELDS.contains(field) || !self.has_values_annotation() {
+            return None;
+        }
+        let is_in_spec = self.fields.get("spec").is_some_and(|spec| spec.get(field).is_some());
+        if is_in_spec { None } else { Some(&path[1..]) }
+    }
+
+    /// A field as a message names it.
+    pub(crate) fn name_of(&self, path: &[&str]) -> String {
+        match self.path_in_annotation(path) {
+            Some(inner) => format!("{} in the annotation", inner.join(".")),
+            None => path.join("."),
+        }
     }
 
     pub fn text(&self, path: &[&str]) -> Option<&str> {
@@ -108,12 +149,16 @@ impl Manifest {
     }
 
     pub fn has_our_fields(&self) -> bool {
-        ["valuesFilesEncrypted", "valuesReferences"].iter().any(|field| self.value(&["spec", field]).is_some())
+        let has = |field: &str| self.value(&["spec", field]).is_some();
+        has("valuesFilesEncrypted") || has("valuesReferences") || self.has_values_annotation()
     }
 
     /// Where the user has written a field, or as much of its path as is there. A number stands for
     /// a list's item.
     pub(crate) fn place_of(&self, path: &[&str]) -> Place {
+        if let Some(inner) = self.path_in_annotation(path) {
+            return self.place_in_annotation(inner);
+        }
         match &self.origin {
             Some(origin) => origin.place_of(&self.node, path),
             None => Place {
@@ -123,9 +168,20 @@ impl Manifest {
         }
     }
 
+    pub(crate) fn place_in_annotation(&self, path: &[&str]) -> Place {
+        let key = self.place_of(&ANNOTATION);
+        let content = match self.origin {
+            Some(_) => std::fs::read(&key.file).unwrap_or_default(),
+            None => self.file.content.to_vec(),
+        };
+        let Ok(text) = document::decode_text(&content) else { return key };
+        let Some(key_line) = text.expose().lines().nth(key.line.saturating_sub(1) as usize) else { return key };
+        let yaml = self.text(&ANNOTATION).unwrap_or_default();
+        Place { line: key.line + annotation::lines_below_key(key_line, yaml, path), file: key.file }
+    }
+
     pub fn error_at(&self, path: &[&str], message: impl Into<String>) -> values::Error {
-        let Place { file, line } = self.place_of(path);
-        values::Error { line: Some(line), ..Stage::File.error(message).in_file(&file) }
+        self.place_of(path).error(message)
     }
 
     pub(crate) fn decryption_error(&self, error: sops::Error) -> values::Error {
@@ -204,7 +260,7 @@ impl Manifest {
         let encrypted = self.file.parse_encrypted().map_err(fail)?;
         let key = keyring.data_key(encrypted.metadata()).await.map_err(fail)?;
         let fields = encrypted.decrypt_documents(&key).map_err(fail)?.into_iter().nth(index);
-        Ok(Self { fields: fields.context("the file's documents cannot be told apart")?, ..self.clone() })
+        Ok(self.with_fields(fields.context("the file's documents cannot be told apart")?))
     }
 
     /// Decrypts without checking the MAC: kustomize rewrites a manifest beyond what a MAC survives,
@@ -223,7 +279,7 @@ impl Manifest {
                 substitute_in(value, variables).map_err(|cause| self.error_at(&[], cause))?;
             }
         }
-        Ok(Self { fields, ..self.clone() })
+        Ok(self.with_fields(fields))
     }
 
     /// An entry of a Secret or ConfigMap.

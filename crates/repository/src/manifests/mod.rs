@@ -1,5 +1,6 @@
 //! Kubernetes manifests: reading them, finding one by its name, and tracing a field to its line.
 
+pub(crate) mod annotation;
 pub(crate) mod ciphertext;
 pub(crate) mod entries;
 pub(crate) mod field_faults;

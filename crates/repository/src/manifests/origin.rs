@@ -60,6 +60,12 @@ pub struct Place {
     pub line: u32,
 }
 
+impl Place {
+    pub fn error(&self, message: impl Into<String>) -> values::Error {
+        values::Error { line: Some(self.line), ..values::Stage::File.error(message).in_file(&self.file) }
+    }
+}
+
 /// One document of a patch: a partial object, or a list of JSON patch operations.
 #[derive(Clone)]
 pub struct Patch {
@@ -93,13 +99,18 @@ impl Patch {
     /// The nodes that it sets at `path`, each with its line.
     fn settings(&self, path: &[&str]) -> Vec<(&Node, u32)> {
         let by_operation = self.root.items().filter_map(|operation| {
-            let steps: Vec<&str> = operation.get("path")?.expose_str()?.split('/').skip(1).collect();
+            let pointer = operation.get("path")?.expose_str()?;
+            let steps: Vec<String> = pointer.split('/').skip(1).map(|step| step.replace("~1", "/")).collect();
             let is_prefix = steps.len() <= path.len()
                 && steps.iter().zip(path).all(|(step, wanted)| step == wanted || *step == "-");
             if !is_prefix {
                 return None;
             }
-            descend(operation.get("value")?, &path[steps.len()..]).ok()
+            match descend(operation, &["value"]).ok()? {
+                // A block of text starts below its key.
+                (value, line) if steps.len() == path.len() && value.expose_str().is_some() => Some((value, line)),
+                (value, _) => descend(value, &path[steps.len()..]).ok(),
+            }
         });
         by_operation.chain(descend(&self.root, path).ok()).collect()
     }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use anyhow::{Result, bail};
 use api::HelmRelease;
+use api::names::VALUES_ANNOTATION;
 use document::Value;
 use serde::de::DeserializeOwned;
 use values::mask::Mask;
@@ -13,6 +14,7 @@ use super::release::Release;
 use crate::finding::{Code, Finding, Severity};
 use crate::keys::Keys;
 use crate::manifests::Manifest;
+use crate::manifests::annotation::ANNOTATION;
 use crate::manifests::field_faults::field_faults;
 use crate::manifests::inventory::Inventory;
 use crate::manifests::origin::ObjectId;
@@ -48,6 +50,14 @@ fn expectation(message: &str) -> String {
     message
         .rsplit_once(", expected ")
         .map_or(message.to_owned(), |(_, expected)| format!("a field has the wrong type or value: expected {expected}"))
+}
+
+fn unreadable(release: &Manifest, cause: &str) -> values::Error {
+    let of_annotation = format!("the annotation {VALUES_ANNOTATION}: ");
+    match cause.strip_prefix(&of_annotation) {
+        Some(cause) => release.error_at(&ANNOTATION, of_annotation + &expectation(cause)),
+        None => release.error_at(&["spec"], expectation(cause)),
+    }
 }
 
 impl Workspace {
@@ -110,7 +120,7 @@ impl Workspace {
         let mut object: HelmRelease =
             typed(&Value::Map(manifest.fields.clone())).map_err(|cause| manifest.error_at(&["metadata"], cause))?;
         if let Some(cause) = &object.spec.unreadable {
-            return Err(manifest.error_at(&["spec"], expectation(cause)));
+            return Err(unreadable(manifest, cause));
         }
         object.metadata.namespace = Some(self.inventory.namespace_of(manifest).to_owned());
         Ok(Release { manifest: manifest.clone(), object })

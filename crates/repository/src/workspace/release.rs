@@ -40,8 +40,8 @@ impl Release {
         if self.object.spec.decryption.is_some() || file.parse_encrypted().is_err() {
             return Ok(());
         }
-        Err(self
-            .manifest
-            .error_at(&["spec", "valuesReferences"], format!("{} is encrypted; add spec.decryption", file.name)))
+        let decryption = self.manifest.name_of(&["spec", "decryption"]);
+        let message = format!("{} is encrypted; add {decryption}", file.name);
+        Err(self.manifest.error_at(&["spec", "valuesReferences"], message))
     }
 }
