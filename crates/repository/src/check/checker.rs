@@ -12,7 +12,7 @@ use super::lines::{ciphertext_line, documents, with_placeholder_line};
 use super::options::CheckOptions;
 use super::render::Renderer;
 use super::report::Report;
-use super::{unfinished, values_from, wiring};
+use super::{exported, unfinished, values_from, wiring};
 use crate::finding::{Code, Severity};
 use crate::keys::{Keys, Reach};
 use crate::manifests::Manifest;
@@ -91,6 +91,7 @@ impl Checker<'_> {
     }
 
     async fn check_manifest(&mut self, manifest: &Manifest) {
+        exported::check_controllers_marks(manifest, &mut self.report);
         let manifest = &match unfinished::without_variables(manifest) {
             Ok(finished) => finished,
             Err(_) if !manifest.has_our_fields() => return,
@@ -111,10 +112,6 @@ impl Checker<'_> {
             self.report.add(Severity::Error, Code::Field, fault);
         }
         self.check_inline_values(manifest);
-        if manifest.value(&["spec", "valuesBinding"]).is_some() {
-            let message = "only the controller writes valuesBinding, and each apply would undo its work; remove it";
-            self.report.add(Severity::Error, Code::Field, manifest.error_at(&["spec", "valuesBinding"], message));
-        }
         match self.workspace.read_release(manifest) {
             Ok(release) => self.check_release(&release).await,
             // The faults above say better what is wrong.

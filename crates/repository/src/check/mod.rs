@@ -1,6 +1,7 @@
 //! `check`: finds mistakes before a merge, with no key and no cluster, and more with a key.
 
 mod checker;
+mod exported;
 mod file;
 mod lines;
 mod options;
