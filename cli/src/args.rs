@@ -191,6 +191,9 @@ pub struct MigrateArgs {
     /// Change the files, once a key has proven that every release keeps its values
     #[arg(long)]
     pub write: bool,
+    /// Write our fields in the annotation flux-sops/values, for a CRD that is not patched
+    #[arg(long)]
+    pub no_crd_patch: bool,
 }
 
 #[derive(Args)]

@@ -10,7 +10,7 @@ use repository::check::{CheckOptions, Severity};
 use repository::diff::DiffOptions;
 use repository::keys::{KeyOptions, Keys, Reach, warn_of_leases};
 use repository::manifests::read_values_file;
-use repository::migrate::{self, Proof};
+use repository::migrate::{self, Form, Proof};
 use repository::programs::post_render;
 use repository::releasing::{self, Capabilities, InstallOptions};
 use repository::{Programs, WorkspaceOptions, argocd, slow};
@@ -181,7 +181,8 @@ async fn diff(args: DiffArgs) -> Result<()> {
 
 async fn migrate(args: MigrateArgs) -> Result<()> {
     ensure!(args.workspace.cluster.is_some(), "migrate has to see what Flux applies; pass --cluster");
-    let migration = migrate::plan(&args.workspace.into()).await?;
+    let form = if args.no_crd_patch { Form::Annotation } else { Form::Spec };
+    let migration = migrate::plan(&args.workspace.into(), form).await?;
     output::print(migration.patch().as_bytes())?;
     for (release, reason) in &migration.left {
         output::warning(format_args!("{release} is left as it is: {reason}"));

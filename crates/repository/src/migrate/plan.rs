@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use document::Map;
 use values::Cause;
 
+use super::form::Form;
 use super::recipe::{convert, read_text, recipe_entries, remove_empty_list};
 use crate::WorkspaceOptions;
 use crate::finding::Severity;
@@ -38,7 +39,7 @@ pub enum Proof {
     Failed(String),
 }
 
-pub async fn plan(options: &WorkspaceOptions) -> Result<Migration> {
+pub async fn plan(options: &WorkspaceOptions, form: Form) -> Result<Migration> {
     let keys = Keys::load(&options.keys, Reach::Everything)?;
     let before = Workspace::open(options, &keys).await?;
     let mut migration = Migration {
@@ -54,7 +55,7 @@ pub async fn plan(options: &WorkspaceOptions) -> Result<Migration> {
         if recipe_entries(&before, &release).is_empty() {
             continue;
         }
-        let conversion = match convert(&before, &release) {
+        let conversion = match convert(&before, &release, form) {
             Ok(conversion) if is_built_once(&before, manifest) => conversion,
             Ok(_) => {
                 migration.left.push((release.label(), "several releases are built from its file".into()));

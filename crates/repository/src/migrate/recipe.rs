@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use api::ValuesFrom;
 use document::{Node, Value};
 
+use super::form::{Form, add_annotation, indented};
 use crate::checkout::join;
 use crate::cluster::kustomization_in;
 use crate::manifests::entries::as_sops_file;
@@ -47,7 +48,7 @@ pub(super) fn recipe_entries<'a>(
 }
 
 /// The edits for one release. An error gives the reason why it has to be converted by hand.
-pub(super) fn convert(workspace: &Workspace, release: &Release) -> Result<Conversion> {
+pub(super) fn convert(workspace: &Workspace, release: &Release, form: Form) -> Result<Conversion> {
     let entries = recipe_entries(workspace, release);
     ensure!(
         !release.object.spec.uses_our_fields(),
@@ -108,7 +109,7 @@ pub(super) fn convert(workspace: &Workspace, release: &Release) -> Result<Conver
     let fields = our_fields(release, &source, &key_secret, &generators);
     edits.insert(
         release_file.clone(),
-        edit_release(&release_file, place.line, &indices, &release.object.values_secret_name(), &fields)?,
+        edit_release(&release_file, place.line, &indices, &release.object.values_secret_name(), &fields, form)?,
     );
     for generator in &generators {
         let path = path_shown_as(&generator.kustomization.file.name, &artifact)
@@ -209,9 +210,9 @@ fn our_fields(release: &Release, source: &ObjectId, key_secret: &ObjectId, gener
     lines
 }
 
-/// Our entry takes the place of the generated Secrets' entries, and our fields go before
+/// Our entry takes the place of the generated Secrets' entries. In the spec, our fields go before
 /// `valuesFrom`.
-fn edit_release(path: &Path, line: u32, indices: &[usize], our_secret: &str, fields: &[String]) -> Result<Edits> {
+fn edit_release(path: &Path, line: u32, indices: &[usize], our_secret: &str, fields: &[String], form: Form) -> Result<Edits> {
     let text = read_text(path)?;
     let lines = Lines::new(&text);
     let documents = manifests::parse(&read_values_file(path)?).unwrap_or_default();
@@ -224,10 +225,10 @@ fn edit_release(path: &Path, line: u32, indices: &[usize], our_secret: &str, fie
     ensure!(root.get("sops").is_none(), "the HelmRelease itself is encrypted");
     let indent = lines.indent_if_starts_with(line, "valuesFrom:").context("its spec is not written in block style")?;
     let mut edits = Edits::default();
-    edits.insert_before(
-        lines.start_of_comments(line),
-        fields.iter().map(|field| format!("{:indent$}{field}", "")).collect(),
-    );
+    match form {
+        Form::Spec => edits.insert_before(lines.start_of_comments(line), indented(fields, indent)),
+        Form::Annotation => add_annotation(&lines, root, fields, &mut edits)?,
+    }
     for index in &indices[1..] {
         remove_item(&lines, root, &["spec", "valuesFrom", &index.to_string()], &mut edits)?;
     }
