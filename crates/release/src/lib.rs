@@ -6,6 +6,7 @@ mod fields;
 pub mod helm;
 mod helm_status;
 mod remediation;
+mod repositories;
 mod support;
 
 pub use commands::{Commands, release_name};
@@ -13,4 +14,5 @@ pub use compose::{CHART_VERSION_WARNING, Composed, Entry, compose, inline_values
 pub use fields::validate;
 pub use helm_status::HelmStatus;
 pub use remediation::{Action, Remediation, Strategy};
+pub use repositories::{has_same_address, has_same_ref};
 pub use support::{storage_mismatch, unsupported_fields};

@@ -48,7 +48,7 @@ pub enum Code {
     NotChecked,
     /// A file that must be encrypted is not.
     NotEncrypted,
-    /// The release will not follow its Kustomization.
+    /// The release's files are not paired with the commit that its Kustomization has applied.
     NotFollowing,
     /// A listed file holds no values.
     NotValues,

@@ -12,7 +12,7 @@ use super::lines::{ciphertext_line, documents, with_placeholder_line};
 use super::options::CheckOptions;
 use super::render::Renderer;
 use super::report::Report;
-use super::{exported, unfinished, values_from, wiring};
+use super::{exported, pairing, unfinished, values_from, wiring};
 use crate::finding::{Code, Severity};
 use crate::keys::{Keys, Reach};
 use crate::manifests::Manifest;
@@ -141,6 +141,7 @@ impl Checker<'_> {
         values_from::check_ciphertext(self.workspace, release, &mut self.report);
         if spec.uses_our_fields() {
             wiring::check_wiring(self.workspace, self.options, release, &mut self.report);
+            pairing::check_pairing(self.workspace, release, &mut self.report);
             values_from::check_our_entry(self.workspace, release, &mut self.report);
         }
         let chart = match self.workspace.chart(release, Fetch::Never) {

@@ -5,6 +5,7 @@ mod exported;
 mod file;
 mod lines;
 mod options;
+mod pairing;
 mod render;
 mod report;
 mod unfinished;

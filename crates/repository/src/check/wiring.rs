@@ -1,5 +1,4 @@
-//! How a HelmRelease with our fields is tied to Flux: its API version, its sources and its
-//! Kustomization.
+//! How a HelmRelease with our fields is tied to Flux: its API version and its sources.
 
 use std::path::Path;
 
@@ -47,27 +46,9 @@ pub(super) fn check_wiring(workspace: &Workspace, options: &CheckOptions, releas
             report.add(severity, Code::MissingSource, manifest.error_at(&[field, &["name"]].concat(), message));
         }
     }
-
-    let in_chart = chart.filter(|(chart, _)| chart.source_ref.kind.holds_folders()).map(|(_, source)| source);
-    let holder = release.files_source().or(in_chart);
-    let applied_from = manifest.origin.as_ref().and_then(|origin| origin.applier.source.as_ref());
-    if let (Some(holder), Some(applied_from)) = (holder, applied_from)
-        && holder != *applied_from
-        && exists(workspace, &holder)
-    {
-        let message = format!(
-            "the files come from {holder} and the HelmRelease from {applied_from}, so a commit that changes both is not \
-             released whole; take both from one source"
-        );
-        report.add(
-            Severity::Warning,
-            Code::NotFollowing,
-            manifest.error_at(&["spec", "valuesFilesSourceRef"], message),
-        );
-    }
 }
 
-fn exists(workspace: &Workspace, source: &ObjectId) -> bool {
+pub(super) fn exists(workspace: &Workspace, source: &ObjectId) -> bool {
     workspace.inventory.find(source).is_some()
         || workspace.sources.is_own(source)
         || generator_of(source, &workspace.inventory).is_some()

@@ -237,6 +237,7 @@ impl Walk<'_> {
         }
         let key_secret = kustomization.text(&["spec", "decryption", "secretRef", "name"]);
         let applier = Applier {
+            kustomization: Some(self.inventory.id_of(kustomization)),
             source: Some(source),
             decrypts: kustomization.value(&["spec", "decryption"]).is_some(),
             key_secret: key_secret

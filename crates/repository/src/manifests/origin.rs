@@ -31,6 +31,8 @@ impl std::fmt::Display for ObjectId {
 #[derive(Default)]
 pub struct Applier {
     /// `None` for the cluster's folder, if no manifest has its Kustomization.
+    pub kustomization: Option<ObjectId>,
+    /// That Kustomization's source.
     pub source: Option<ObjectId>,
     pub decrypts: bool,
     pub key_secret: Option<ObjectId>,

@@ -8,7 +8,7 @@ mod prepared;
 mod release;
 
 pub use listed_files::{Files, ListedFiles};
-pub use loaded::{Fetch, Workspace};
+pub use loaded::{Fetch, Workspace, typed};
 pub use local_chart::LocalChart;
 pub use merge::{Merged, Placeholders};
 pub use prepared::{Capabilities, Prepared};
