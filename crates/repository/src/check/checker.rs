@@ -7,6 +7,7 @@ use document::Map;
 use tokio::sync::OnceCell;
 use values::{Stage, layers};
 
+use super::admission::Admission;
 use super::file::FileChecker;
 use super::lines::{ciphertext_line, documents, with_placeholder_line};
 use super::options::CheckOptions;
@@ -25,6 +26,7 @@ struct Checker<'a> {
     workspace: &'a Workspace,
     keys: &'a Keys,
     renderer: Renderer<'a>,
+    admission: Admission,
     report: Report,
 }
 
@@ -48,7 +50,8 @@ pub async fn check(options: &CheckOptions) -> Result<Report> {
     }
     let report = Report { findings: workspace.findings.clone(), ..Report::default() };
     let renderer = Renderer { options, workspace, keys, helm: OnceCell::new() };
-    let mut checker = Checker { options, workspace, keys, renderer, report };
+    let admission = Admission::of(&workspace.inventory);
+    let mut checker = Checker { options, workspace, keys, renderer, admission, report };
 
     let patch_files = unfinished::patch_files(workspace);
     let (patches, releases): (Vec<_>, Vec<_>) =
@@ -142,7 +145,7 @@ impl Checker<'_> {
         if spec.uses_our_fields() {
             wiring::check_wiring(self.workspace, self.options, release, &mut self.report);
             pairing::check_pairing(self.workspace, release, &mut self.report);
-            values_from::check_our_entry(self.workspace, release, &mut self.report);
+            values_from::check_our_entry(self.workspace, &self.admission, release, &mut self.report);
         }
         let chart = match self.workspace.chart(release, Fetch::Never) {
             Ok(chart) => chart,

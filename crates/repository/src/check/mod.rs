@@ -1,5 +1,6 @@
 //! `check`: finds mistakes before a merge, with no key and no cluster, and more with a key.
 
+mod admission;
 mod checker;
 mod exported;
 mod file;

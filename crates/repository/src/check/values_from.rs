@@ -5,6 +5,7 @@ use api::names::VALUES_SECRET_SUFFIX;
 use document::{Map, Value};
 use values::layers::{Layer, hidden_paths};
 
+use super::admission::{Admission, MissingEntry};
 use super::report::Report;
 use crate::finding::{Code, Severity};
 use crate::manifests::entries::as_sops_file;
@@ -15,7 +16,7 @@ fn at_entry(release: &Release, index: usize, message: String) -> values::Error {
     release.manifest.error_at(&["spec", "valuesFrom", &index.to_string()], message)
 }
 
-pub(super) fn check_our_entry(workspace: &Workspace, release: &Release, report: &mut Report) {
+pub(super) fn check_our_entry(workspace: &Workspace, admission: &Admission, release: &Release, report: &mut Report) {
     let object = &release.object;
     let entries = &object.spec.values_from;
     let wanted = format!("`{{kind: Secret, name: {}}}`", object.values_secret_name());
@@ -42,12 +43,20 @@ pub(super) fn check_our_entry(workspace: &Workspace, release: &Release, report: 
     if entries.iter().any(|entry| object.is_our_secret(entry)) {
         let message = format!("the cluster will reject this; valuesFrom must have exactly {wanted}");
         report.add(Severity::Error, Code::Field, release.manifest.error_at(&["spec", "valuesFrom"], message));
-    } else {
-        let message = format!(
-            "valuesFrom lacks {wanted}; add it, unless the cluster serves MutatingAdmissionPolicy or uses helm delivery"
-        );
-        report.add(Severity::Notice, Code::ValuesFrom, release.manifest.error_at(&["spec", "valuesFrom"], message));
+        return;
     }
+    let (severity, remedy) = match admission.of_missing_entry(object) {
+        MissingEntry::Added => return,
+        MissingEntry::Refused => (Severity::Error, "add it, or the cluster rejects this and its Kustomization fails"),
+        MissingEntry::Unknown if object.spec.is_from_annotation => {
+            (Severity::Warning, "add it, unless the cluster uses helm delivery")
+        }
+        MissingEntry::Unknown => {
+            (Severity::Notice, "add it, unless the cluster serves MutatingAdmissionPolicy or uses helm delivery")
+        }
+    };
+    let message = format!("valuesFrom lacks {wanted}; {remedy}");
+    report.add(severity, Code::ValuesFrom, release.manifest.error_at(&["spec", "valuesFrom"], message));
 }
 
 /// Finds an entry that is still encrypted when helm-controller reads it.

@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use api::names::{ADD_REFERENCE_POLICY, HELM_RELEASE_CRD, REFERENCE_POLICY};
 use values::pipeline::ValuesFile;
 
 use crate::checkout::{Checkout, join};
@@ -18,11 +19,13 @@ pub(super) struct Built {
     pub findings: Vec<Finding>,
 }
 
-/// Whether an object is of a kind that can have a part in a release.
+/// Whether an object is of a kind that can have a part in a release, or in its admission.
 fn is_of_interest(text: &str) -> bool {
+    const ADMISSION: [&str; 3] = [HELM_RELEASE_CRD, REFERENCE_POLICY, ADD_REFERENCE_POLICY];
     text.lines().any(|line| {
         matches!(line, "kind: Secret" | "kind: ConfigMap" | "kind: FluxInstance" | "kind: SopsSecret")
             || (line.starts_with("apiVersion: ") && line.contains(".fluxcd.io/"))
+            || line.strip_prefix("  name: ").is_some_and(|name| ADMISSION.contains(&name))
     })
 }
 
