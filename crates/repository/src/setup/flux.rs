@@ -1,0 +1,108 @@
+//! What a folder's manifests tell about its installation of Flux.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use api::names::HELM_RELEASE_CRD;
+
+use crate::manifests::{self, Manifest, read_values_file};
+
+/// Ours, inside Flux's folder.
+pub(super) const FOLDER: &str = "flux-sops";
+pub(super) const USUAL_NAMESPACE: &str = "flux-system";
+
+const NO_CROSS_NAMESPACE_REFS: &str = "no-cross-namespace-refs";
+const DEFAULT_SERVICE_ACCOUNT: &str = "default-service-account";
+/// Flux's flags that ours must match on a multi-tenant cluster, each with its default.
+const LOCKDOWN_FLAGS: [(&str, &str); 4] = [
+    (NO_CROSS_NAMESPACE_REFS, "false"),
+    (DEFAULT_SERVICE_ACCOUNT, ""),
+    ("default-decryption-service-account", ""),
+    ("watch-all-namespaces", "true"),
+];
+
+/// How Flux gets its CRDs, and so our patch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    Bootstrap,
+    Operator,
+    Install,
+}
+
+pub(super) struct Flux {
+    pub route: Route,
+    pub namespace: String,
+    /// Those that are not at their defaults.
+    pub lockdown_flags: BTreeMap<&'static str, String>,
+}
+
+impl Flux {
+    pub fn read(folder: &Path) -> Result<Self> {
+        let manifests = manifests_in(folder)?;
+        let instance = manifests.iter().find(|manifest| manifest.kind() == "FluxInstance");
+        let has_crd = manifests.iter().any(|manifest| manifest.name() == HELM_RELEASE_CRD);
+        let route = match (has_crd, instance) {
+            (true, _) => Route::Bootstrap,
+            (false, Some(_)) => Route::Operator,
+            (false, None) => Route::Install,
+        };
+
+        let is_helm_controller = |one: &&Manifest| one.kind() == "Deployment" && one.name() == "helm-controller";
+        let part_of_flux = instance.or(manifests.iter().find(is_helm_controller));
+        let namespace = part_of_flux.and_then(|part| part.text(&["metadata", "namespace"]));
+        let namespace = namespace.unwrap_or(USUAL_NAMESPACE).to_owned();
+        let is_name = namespace.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+        ensure!(is_name, "{namespace:?} is no namespace's name");
+
+        Ok(Self { route, namespace, lockdown_flags: lockdown_flags(&manifests) })
+    }
+}
+
+/// Without ours, and without the files that hold no manifests.
+fn manifests_in(folder: &Path) -> Result<Vec<Manifest>> {
+    let mut files = manifests::files_in(folder)?;
+    files.retain(|file| !file.parent().is_some_and(|parent| parent.ends_with(FOLDER)));
+    let parsed = files.iter().filter_map(|file| manifests::parse(&read_values_file(file).ok()?).ok());
+    Ok(parsed.flatten().collect())
+}
+
+/// From a FluxInstance, from Flux's Deployments, and from the patches on them.
+fn lockdown_flags(manifests: &[Manifest]) -> BTreeMap<&'static str, String> {
+    let mut flags = BTreeMap::new();
+    for instance in manifests.iter().filter(|manifest| manifest.kind() == "FluxInstance") {
+        if instance.is_true(&["spec", "cluster", "multitenant"]) {
+            let account = instance.text(&["spec", "cluster", "tenantDefaultServiceAccount"]);
+            flags.insert(NO_CROSS_NAMESPACE_REFS, "true".to_owned());
+            flags.insert(DEFAULT_SERVICE_ACCOUNT, account.unwrap_or("default").to_owned());
+        }
+    }
+    // A patch overrides what the generated file has.
+    let (generated, patches): (Vec<_>, Vec<_>) =
+        manifests.iter().partition(|manifest| manifest.file.name.ends_with("gotk-components.yaml"));
+    for manifest in generated.into_iter().chain(patches) {
+        // A CRD's descriptions mention flags.
+        if manifest.kind() == "CustomResourceDefinition" {
+            continue;
+        }
+        document::leaves::for_each_leaf(&manifest.fields, &mut |_, leaf| {
+            flags.extend(flags_in(leaf.expose_str().unwrap_or_default()));
+        });
+    }
+    flags.retain(|name, value| !LOCKDOWN_FLAGS.contains(&(*name, value.as_str())));
+    flags
+}
+
+/// The lockdown flags in an argument, or in the text of a patch.
+fn flags_in(text: &str) -> Vec<(&'static str, String)> {
+    let without_comments = text.lines().filter_map(|line| line.split('#').next());
+    let words = without_comments.flat_map(|line| line.split([' ', '"', '\'', ',', '}', ']']));
+    let mut flags = Vec::new();
+    for flag in words.filter_map(|word| word.strip_prefix("--")) {
+        let (name, value) = flag.split_once('=').unwrap_or((flag, "true"));
+        if let Some((known, _)) = LOCKDOWN_FLAGS.into_iter().find(|(known, _)| *known == name) {
+            flags.push((known, value.to_owned()));
+        }
+    }
+    flags
+}
