@@ -7,6 +7,7 @@ use controller::Diagnosis;
 use repository::setup::{Route, SetupOptions};
 
 use crate::args::SetupArgs;
+use crate::escape;
 use crate::output::{self, Colour};
 
 pub fn setup(args: SetupArgs) -> Result<()> {
@@ -15,9 +16,9 @@ pub fn setup(args: SetupArgs) -> Result<()> {
         image: args.image,
         mutating_policy: args.mutating_policy,
     })?;
-    output::print(
-        setup.written.iter().map(|path| format!("wrote {}\n", path.display())).collect::<String>().as_bytes(),
-    )?;
+    for path in &setup.written {
+        output::print(format!("wrote {}\n", escape::line(&path.to_string_lossy())).as_bytes())?;
+    }
     output::note(match setup.route {
         _ if setup.written.is_empty() => "nothing is new",
         Route::Bootstrap => "commit and push that, then run `flux-sops doctor`",
@@ -39,6 +40,7 @@ pub async fn doctor() -> Result<ExitCode> {
             Diagnosis::Notice(notice) => (Colour::Yellow, '!', notice),
             Diagnosis::Problem(problem) => (Colour::Red, '✗', problem),
         };
+        let text = escape::line(text);
         output::print(format!("{} {text}\n", colour.paint(&std::io::stdout(), sign)).as_bytes())?;
     }
     let has_problem = diagnoses.iter().any(|diagnosis| matches!(diagnosis, Diagnosis::Problem(_)));
