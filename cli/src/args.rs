@@ -290,6 +290,9 @@ pub struct SetupArgs {
     /// Add the policy that writes our valuesFrom entry, in the version that the cluster serves
     #[arg(long, value_name = "VERSION", value_parser = ["v1", "v1beta1"])]
     pub mutating_policy: Option<String>,
+    /// Leave Flux's HelmRelease CRD as it is; our fields then go in the annotation flux-sops/values
+    #[arg(long)]
+    pub no_crd_patch: bool,
 }
 
 #[derive(Subcommand)]

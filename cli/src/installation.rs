@@ -15,12 +15,16 @@ pub fn setup(args: SetupArgs) -> Result<()> {
         folder: args.folder,
         image: args.image,
         mutating_policy: args.mutating_policy,
+        no_crd_patch: args.no_crd_patch,
     })?;
     for path in &setup.written {
         output::print(format!("wrote {}\n", escape::line(&path.to_string_lossy())).as_bytes())?;
     }
     output::note(match setup.route {
         _ if setup.written.is_empty() => "nothing is new",
+        _ if !setup.patches_crd => {
+            "commit and push that, then run `flux-sops doctor`; write our fields in the annotation flux-sops/values"
+        }
         Route::Bootstrap => "commit and push that, then run `flux-sops doctor`",
         Route::Operator => {
             "merge the output of `flux-sops crd patch --require-reference -o flux-instance` into the FluxInstance, and commit both"

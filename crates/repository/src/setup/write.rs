@@ -15,10 +15,13 @@ pub struct SetupOptions {
     pub image: String,
     /// The version in which the cluster serves MutatingAdmissionPolicy. Once given, it is kept.
     pub mutating_policy: Option<String>,
+    /// Leave Flux's CRD as it is. Once given, it is kept.
+    pub no_crd_patch: bool,
 }
 
 pub struct Setup {
     pub route: Route,
+    pub patches_crd: bool,
     /// Empty if nothing was new.
     pub written: Vec<PathBuf>,
 }
@@ -28,7 +31,7 @@ pub fn setup(options: &SetupOptions) -> Result<Setup> {
     let folder = if inner.is_dir() { &inner } else { &options.folder };
     let own = folder.join(FOLDER);
     let flux = Flux::read(folder)?;
-    let choices = choose(options, &own);
+    let choices = choose(options, &own, flux.route)?;
 
     let own_folder = OwnFolder { flux: &flux, image: &options.image, choices: &choices };
     let mut wanted: BTreeMap<PathBuf, String> =
@@ -39,14 +42,26 @@ pub fn setup(options: &SetupOptions) -> Result<Setup> {
     for (path, text) in &wanted {
         write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
     }
-    Ok(Setup { route: flux.route, written: wanted.into_keys().collect() })
+    Ok(Setup { route: flux.route, patches_crd: choices.patches_crd, written: wanted.into_keys().collect() })
 }
 
 /// What is asked for now, and what an earlier run was asked for.
-fn choose(options: &SetupOptions, own: &Path) -> Choices {
+fn choose(options: &SetupOptions, own: &Path, route: Route) -> Result<Choices> {
     let earlier = Choices::read(own);
+    let patched_earlier = earlier.as_ref().map(|earlier| earlier.patches_crd);
+    if options.no_crd_patch && patched_earlier == Some(true) && route == Route::Bootstrap {
+        bail!(
+            "{} has the CRD patch, and without it every HelmRelease would lose our fields; uninstall flux-sops \
+             first, or delete that folder if it was never applied",
+            own.display()
+        );
+    }
+    let patches_crd = !options.no_crd_patch && patched_earlier != Some(false);
+    if options.mutating_policy.is_some() && !patches_crd {
+        bail!("without the CRD patch no policy adds our valuesFrom entry; leave out --mutating-policy, and write the entry in Git");
+    }
     let earlier_policy = earlier.and_then(|earlier| earlier.mutating_policy);
-    Choices { mutating_policy: options.mutating_policy.clone().or(earlier_policy) }
+    Ok(Choices { mutating_policy: options.mutating_policy.clone().or(earlier_policy), patches_crd })
 }
 
 /// With our folder listed. Where there is none, Flux finds our folder by itself.
