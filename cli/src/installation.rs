@@ -20,6 +20,12 @@ pub fn setup(args: SetupArgs) -> Result<()> {
     for path in &setup.written {
         output::print(format!("wrote {}\n", escape::line(&path.to_string_lossy())).as_bytes())?;
     }
+    if !setup.has_health_check && !setup.written.is_empty() {
+        output::warning(
+            "no Kustomization or FluxInstance in the folder syncs it from Git, so Flux will not show an outage of \
+             flux-sops; put that manifest there and run this again, or alert on our metrics",
+        );
+    }
     output::note(match setup.route {
         _ if setup.written.is_empty() => "nothing is new",
         _ if !setup.patches_crd => {

@@ -1,6 +1,7 @@
 //! Test code only: a real control plane on loopback, a stand-in for source-controller, and tenants to act as.
 
 pub mod binding;
+pub mod bootstrap;
 pub mod cluster;
 pub mod control_plane;
 pub mod controller;

@@ -21,6 +21,7 @@ mod layouts;
 mod load;
 mod monorepo;
 mod operation;
+mod outage;
 mod real_flux;
 mod sops_secret;
 mod sources;
@@ -51,6 +52,7 @@ fn main() -> std::process::ExitCode {
         load::trials(),
         monorepo::trials(),
         operation::trials(),
+        outage::trials(),
         real_flux::trials(),
         sops_secret::trials(),
         sources::trials(),

@@ -35,6 +35,7 @@ pub(super) struct Flux {
     pub namespace: String,
     /// Those that are not at their defaults.
     pub lockdown_flags: BTreeMap<&'static str, String>,
+    pub manifests: Vec<Manifest>,
 }
 
 impl Flux {
@@ -55,7 +56,12 @@ impl Flux {
         let is_name = namespace.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
         ensure!(is_name, "{namespace:?} is no namespace's name");
 
-        Ok(Self { route, namespace, lockdown_flags: lockdown_flags(&manifests) })
+        Ok(Self { route, namespace, lockdown_flags: lockdown_flags(&manifests), manifests })
+    }
+
+    /// Whether a Kustomization that names no service account gets a tenant's.
+    pub fn has_default_account(&self) -> bool {
+        self.lockdown_flags.contains_key(DEFAULT_SERVICE_ACCOUNT)
     }
 }
 

@@ -1,6 +1,7 @@
 //! `setup`: adds flux-sops to the folder that Flux installs itself from.
 
 mod flux;
+mod health;
 mod listing;
 mod own_folder;
 mod write;

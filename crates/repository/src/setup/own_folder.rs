@@ -8,6 +8,7 @@ use document::{Map, Value};
 use serde_json::json;
 
 use super::flux::{Flux, Route, USUAL_NAMESPACE};
+use super::health::{EMPTY_FILE, EMPTY_KUSTOMIZATION};
 use crate::manifests::{self, read_values_file};
 
 /// The chart, rendered by `make generate` for the namespace `flux-system`.
@@ -49,6 +50,7 @@ pub(super) struct OwnFolder<'a> {
     pub flux: &'a Flux,
     pub image: &'a str,
     pub choices: &'a Choices,
+    pub health_check: Option<&'a str>,
 }
 
 impl OwnFolder<'_> {
@@ -59,12 +61,16 @@ impl OwnFolder<'_> {
         if !self.choices.patches_crd {
             objects.retain(|text| !text.contains(&format!("\n  name: {CRD_GUARD_POLICY}\n")));
         }
-        let manifests = objects.join(SEPARATOR).replace(USUAL_NAMESPACE, &self.flux.namespace);
+        let mut manifests = objects.join(SEPARATOR).replace(USUAL_NAMESPACE, &self.flux.namespace);
 
         let mut files = vec![(KUSTOMIZATION_FILE, self.kustomization())];
         if let Some(version) = &self.choices.mutating_policy {
             let policy = policy.join(SEPARATOR).replace("k8s.io/v1\n", &format!("k8s.io/{version}\n"));
             files.push((POLICY_FILE, policy));
+        }
+        if let Some(health_check) = self.health_check {
+            manifests += &format!("{SEPARATOR}{health_check}");
+            files.push((EMPTY_FILE, EMPTY_KUSTOMIZATION.to_owned()));
         }
         files.push((MANIFESTS_FILE, manifests));
         files

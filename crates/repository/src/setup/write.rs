@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::flux::{FOLDER, Flux, Route, USUAL_NAMESPACE};
+use super::health::health_check;
 use super::listing::with_our_folder;
 use super::own_folder::{Choices, OwnFolder};
 use crate::manifests::KUSTOMIZATION_FILES;
@@ -22,6 +23,8 @@ pub struct SetupOptions {
 pub struct Setup {
     pub route: Route,
     pub patches_crd: bool,
+    /// Whether Flux will show that no replica runs.
+    pub has_health_check: bool,
     /// Empty if nothing was new.
     pub written: Vec<PathBuf>,
 }
@@ -32,8 +35,10 @@ pub fn setup(options: &SetupOptions) -> Result<Setup> {
     let own = folder.join(FOLDER);
     let flux = Flux::read(folder)?;
     let choices = choose(options, &own, flux.route)?;
+    let health_check = health_check(&flux, folder);
 
-    let own_folder = OwnFolder { flux: &flux, image: &options.image, choices: &choices };
+    let own_folder =
+        OwnFolder { flux: &flux, image: &options.image, choices: &choices, health_check: health_check.as_deref() };
     let mut wanted: BTreeMap<PathBuf, String> =
         own_folder.files().into_iter().map(|(name, text)| (own.join(name), text)).collect();
     wanted.extend(users_kustomization(folder, flux.route)?);
@@ -42,7 +47,12 @@ pub fn setup(options: &SetupOptions) -> Result<Setup> {
     for (path, text) in &wanted {
         write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
     }
-    Ok(Setup { route: flux.route, patches_crd: choices.patches_crd, written: wanted.into_keys().collect() })
+    Ok(Setup {
+        route: flux.route,
+        patches_crd: choices.patches_crd,
+        has_health_check: health_check.is_some(),
+        written: wanted.into_keys().collect(),
+    })
 }
 
 /// What is asked for now, and what an earlier run was asked for.
