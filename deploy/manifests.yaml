@@ -8,7 +8,7 @@ metadata:
   labels:
     app.kubernetes.io/name: flux-sops
     app.kubernetes.io/instance: "flux-sops"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   podSelector:
     matchLabels:
@@ -30,7 +30,7 @@ metadata:
   labels:
     app.kubernetes.io/name: flux-sops
     app.kubernetes.io/instance: "flux-sops"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   maxUnavailable: 1
   selector:
@@ -46,7 +46,7 @@ metadata:
   labels:
     app.kubernetes.io/name: flux-sops
     app.kubernetes.io/instance: "flux-sops"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 # In each namespace that is watched.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -163,7 +163,7 @@ metadata:
   labels:
     app.kubernetes.io/name: flux-sops
     app.kubernetes.io/instance: "flux-sops"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     app.kubernetes.io/name: flux-sops
@@ -181,7 +181,7 @@ metadata:
   labels:
     app.kubernetes.io/name: flux-sops
     app.kubernetes.io/instance: "flux-sops"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   replicas: 2
   selector:
@@ -193,7 +193,7 @@ spec:
       labels:
         app.kubernetes.io/instance: flux-sops
         app.kubernetes.io/name: flux-sops
-        app.kubernetes.io/version: 0.1.0
+        app.kubernetes.io/version: 0.2.0
     spec:
       serviceAccountName: "flux-sops"
       # Longer than --graceful-shutdown-timeout, so that a running helm can finish.
@@ -207,7 +207,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: controller
-          image: "flux-sops:0.1.0"
+          image: "flux-sops:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - controller
@@ -266,7 +266,7 @@ metadata:
   labels:
     app.kubernetes.io/name: flux-sops
     app.kubernetes.io/instance: "flux-sops"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Ignore
   reinvocationPolicy: IfNeeded
@@ -312,7 +312,7 @@ metadata:
   labels:
     app.kubernetes.io/name: flux-sops
     app.kubernetes.io/instance: "flux-sops"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -342,7 +342,7 @@ metadata:
   labels:
     app.kubernetes.io/name: flux-sops
     app.kubernetes.io/instance: "flux-sops"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -387,7 +387,7 @@ metadata:
   labels:
     app.kubernetes.io/name: flux-sops
     app.kubernetes.io/instance: "flux-sops"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Ignore
   matchConstraints:
@@ -495,7 +495,7 @@ metadata:
   labels:
     app.kubernetes.io/name: flux-sops
     app.kubernetes.io/instance: "flux-sops"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -608,7 +608,7 @@ metadata:
   labels:
     app.kubernetes.io/name: flux-sops
     app.kubernetes.io/instance: "flux-sops"
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   failurePolicy: Ignore
   matchConstraints:

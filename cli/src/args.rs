@@ -71,7 +71,7 @@ Examples:
     /// Add flux-sops to the folder that Flux installs itself from, or upgrade it there
     #[command(after_help = "\
 Example:
-  flux-sops setup clusters/prod --image registry.example.com/flux-sops:0.1.0")]
+  flux-sops setup clusters/prod --image registry.example.com/flux-sops:0.2.0")]
     Setup(SetupArgs),
     /// Check the installation in the current kube context
     Doctor,

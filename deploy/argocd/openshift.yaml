@@ -7,7 +7,7 @@ spec:
   repo:
     sidecarContainers:
       - name: flux-sops
-        image: registry.example.com/flux-sops:0.1.0
+        image: registry.example.com/flux-sops:0.2.0
         command: [/var/run/argocd/argocd-cmp-server]
         envFrom:
           # SOPS_AGE_KEY, and the AVP_* and VAULT_* settings.
