@@ -10,8 +10,8 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::Runtime;
-use super::events::instance_name;
-use super::names::{random_hex, stable_hash};
+use super::kubernetes::events::instance_name;
+use super::kubernetes::names::{random_hex, stable_hash};
 
 const STANDBY_PAUSE: Duration = Duration::from_secs(2);
 

@@ -6,7 +6,8 @@ use k8s_openapi::api::core::v1::Secret;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::leader::Leadership;
-use super::{Kind, Reconciler, Runtime, server, watch};
+use super::cache::watch;
+use super::{Kind, Reconciler, Runtime, server};
 
 /// SIGTERM and SIGINT. They are caught from the very start, so that neither kills the process.
 pub(crate) struct Signals {

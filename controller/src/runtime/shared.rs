@@ -8,11 +8,11 @@ use kube::{Api, Client, Resource};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::epoch::Epochs;
-use super::events::Events;
+use super::cache::epoch::Epochs;
+use super::kubernetes::events::Events;
 use super::metrics::Metrics;
-use super::queue::Queue;
-use super::store::Store;
+use super::scheduling::queue::Queue;
+use super::cache::store::Store;
 use super::{Key, client_for, cluster_config};
 use crate::Options;
 

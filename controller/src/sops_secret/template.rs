@@ -8,7 +8,7 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::core::ObjectMeta;
 
-use crate::runtime::names::checked_name;
+use crate::runtime::kubernetes::names::checked_name;
 
 pub(super) fn secrets(spec: &Value) -> Result<Vec<Secret>, String> {
     let templates = spec.get("secretTemplates").and_then(Value::as_list).filter(|templates| !templates.is_empty());

@@ -15,7 +15,7 @@ use super::vault_leases::HeldLeases;
 use crate::helmrelease::object::reconciliation::Reconciliation;
 use crate::helmrelease::survey::Pairing;
 use crate::helmrelease::watched::inputs::{key_secret, key_source, settings_secret};
-use crate::runtime::names::short_hash;
+use crate::runtime::kubernetes::names::short_hash;
 use crate::runtime::{Failure, Key, Outcome};
 
 pub(crate) struct Decrypted {

@@ -8,7 +8,7 @@ use values::references::Leases;
 
 use crate::helmrelease::object::reconciliation::Reconciliation;
 use crate::helmrelease::object::secrets::Owned;
-use crate::runtime::events::Tone;
+use crate::runtime::kubernetes::events::Tone;
 use crate::runtime::{Failure, Outcome};
 
 const ENTRY: &str = "leases";

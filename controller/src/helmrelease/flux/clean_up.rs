@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::helmrelease::decryption::vault_leases::HeldLeases;
 use crate::helmrelease::object::reconciliation::Reconciliation;
 use crate::helmrelease::watched::changes::is_ready_ours;
-use crate::runtime::names::random_hex;
+use crate::runtime::kubernetes::names::random_hex;
 use crate::runtime::{Failure, Outcome};
 
 /// The annotations or the finalizer go last, so an interrupted clean-up is found again.

@@ -8,7 +8,7 @@ use api::names::{
 };
 use kube::ResourceExt;
 
-use crate::runtime::names::random_hex;
+use crate::runtime::kubernetes::names::random_hex;
 
 /// Those that are `None` are removed.
 pub(super) type Annotations = Vec<(&'static str, Option<String>)>;

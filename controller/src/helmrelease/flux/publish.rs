@@ -21,10 +21,10 @@ use crate::helmrelease::reporting::success::{Success, awaiting};
 use crate::helmrelease::survey::Pairing;
 use crate::helmrelease::watched::changes::is_ready_ours;
 use crate::helmrelease::watched::inputs::values_secret;
-use crate::runtime::conditions::{State, set_condition};
-use crate::runtime::events::Tone;
-use crate::runtime::secrets::write_secret;
-use crate::runtime::store::version_of;
+use crate::runtime::kubernetes::conditions::{State, set_condition};
+use crate::runtime::kubernetes::events::Tone;
+use crate::runtime::kubernetes::secrets::write_secret;
+use crate::runtime::cache::store::version_of;
 use crate::runtime::{Failure, Outcome};
 
 /// What a Secret holds.

@@ -14,8 +14,8 @@ use crate::helmrelease::object::reconciliation::{Audience, Reconciliation};
 use crate::helmrelease::object::status::state_of;
 use crate::helmrelease::reporting::alerts::alert;
 use crate::helmrelease::reporting::stall::Stall;
-use crate::runtime::conditions::State;
-use crate::runtime::events::Tone;
+use crate::runtime::kubernetes::conditions::State;
+use crate::runtime::kubernetes::events::Tone;
 use crate::runtime::{Failure, Outcome};
 
 /// How far helm-controller has come with the values that were bound last.

@@ -9,16 +9,16 @@ use tokio::sync::Notify;
 use super::desired::Desired;
 use super::leftovers::{Cleanup, Way};
 use super::plan::{Plan, Step, failures, plan};
-use super::progress::{record_queued, record_start, write_record};
-use super::requests::acknowledge_request;
+use super::status::progress::{record_queued, record_start, write_record};
+use super::status::requests::acknowledge_request;
 use super::runner::Actor;
 use super::storage::{Storage, owner_label};
 use crate::helmrelease::object::reconciliation::Reconciliation;
 use crate::helmrelease::object::record::Delivered;
 use crate::helmrelease::reporting::success::Success;
 use crate::helmrelease::object::status::Edit;
-use crate::runtime::conditions::State;
-use crate::runtime::events::Tone;
+use crate::runtime::kubernetes::conditions::State;
+use crate::runtime::kubernetes::events::Tone;
 use crate::runtime::{Failure, Outcome};
 
 pub(super) struct Attempt<'a> {

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::helmrelease::object::reconciliation::Reconciliation;
 use crate::helmrelease::watched::sources::{builds_same_chart, chart_key, check_access};
 use crate::runtime::Outcome;
-use crate::runtime::names::checked_name;
+use crate::runtime::kubernetes::names::checked_name;
 
 fn charts(reconciliation: &Reconciliation, namespace: &str) -> Outcome<Api<DynamicObject>> {
     let resource = ApiResource::erase::<Source>(&SourceKind::HelmChart);

@@ -9,8 +9,8 @@ use release::{Commands, storage_mismatch, unsupported_fields};
 
 use super::attempt::{Attempt, Ending};
 use super::places::Place;
-use super::progress::write_record;
-use super::requests::{acknowledge_request, pending_force, pending_reset};
+use super::status::progress::write_record;
+use super::status::requests::{acknowledge_request, pending_force, pending_reset};
 use super::runner::{Actor, Runner};
 use super::storage::{self, Storage};
 use super::{chart, desired, removal};
@@ -23,7 +23,7 @@ use crate::helmrelease::object::record::Delivered;
 use crate::helmrelease::object::status::Edit;
 use crate::helmrelease::reporting::success::{Success, awaiting};
 use crate::helmrelease::survey::{self, Pairing};
-use crate::runtime::names::checked_name;
+use crate::runtime::kubernetes::names::checked_name;
 use crate::runtime::{Failure, Kind, Outcome, hold_at_first};
 
 /// helm takes most memory while it reads the values. An attempt that takes longer is most likely waiting, and gives its share up.

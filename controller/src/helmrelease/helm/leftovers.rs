@@ -4,12 +4,12 @@ use api::conditions::Reason;
 use release::{Commands, HelmStatus};
 
 use super::desired::Desired;
-use super::progress::record_replacing;
+use super::status::progress::record_replacing;
 use super::removal;
 use super::runner::Actor;
 use super::storage::Storage;
 use crate::helmrelease::object::reconciliation::Reconciliation;
-use crate::runtime::events::Tone;
+use crate::runtime::kubernetes::events::Tone;
 use crate::runtime::{Failure, Outcome};
 
 pub(super) enum Way {

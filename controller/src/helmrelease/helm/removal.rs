@@ -12,8 +12,8 @@ use super::runner::{Actor, Runner, account_of};
 use super::storage::Storage;
 use crate::helmrelease::object::reconciliation::Reconciliation;
 use crate::helmrelease::decryption::vault_leases::HeldLeases;
-use crate::runtime::events::Tone;
-use crate::runtime::names::checked_name;
+use crate::runtime::kubernetes::events::Tone;
+use crate::runtime::kubernetes::names::checked_name;
 use crate::runtime::{Failure, Outcome};
 
 /// Uninstalls a release, but only one that this HelmRelease made.

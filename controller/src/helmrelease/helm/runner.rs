@@ -17,7 +17,7 @@ use values::mask::Mask;
 
 use super::places::{Place, Places};
 use crate::Options;
-use crate::runtime::names::checked_name;
+use crate::runtime::kubernetes::names::checked_name;
 use crate::runtime::{Failure, Outcome, Runtime, client_for, give_way, hold_at_first};
 
 const ACCOUNT_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";

@@ -6,7 +6,7 @@ use api::conditions::VALUES_DECRYPTED;
 use api::{EncryptedValuesStatus, Status};
 
 use crate::runtime::Failure;
-use crate::runtime::conditions::{State, set_condition};
+use crate::runtime::kubernetes::conditions::{State, set_condition};
 
 /// A status being edited.
 pub(crate) struct Edit<'a> {

@@ -9,9 +9,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use crate::helmrelease::object::reconciliation::{Audience, Reconciliation};
 use crate::runtime::Failure;
-use crate::runtime::conditions::State;
-use crate::runtime::events::Tone;
-use crate::runtime::names::short_hash;
+use crate::runtime::kubernetes::conditions::State;
+use crate::runtime::kubernetes::events::Tone;
+use crate::runtime::kubernetes::names::short_hash;
 
 /// A wait that lasts this long is worth an Event.
 const LASTING: Duration = Duration::from_secs(60);

@@ -15,7 +15,7 @@ use super::alerts::{age, time_in};
 use crate::helmrelease::object::reconciliation::{Audience, Reconciliation};
 use crate::helmrelease::object::status::{Edit, state_of};
 use crate::runtime::Failure;
-use crate::runtime::conditions::State;
+use crate::runtime::kubernetes::conditions::State;
 
 /// A failure may still pass by itself for this long. A health check looks every five seconds.
 const GRACE: Duration = Duration::from_secs(2);

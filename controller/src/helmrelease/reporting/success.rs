@@ -10,8 +10,8 @@ use crate::helmrelease::object::status::Edit;
 use crate::helmrelease::survey::{Pairing, Unpaired};
 use crate::helmrelease::watched::sources::{self, Resolved};
 use crate::runtime::Failure;
-use crate::runtime::conditions::State;
-use crate::runtime::events::Tone;
+use crate::runtime::kubernetes::conditions::State;
+use crate::runtime::kubernetes::events::Tone;
 
 const OUTDATED_CHART_WARNING: &str = "a commit has changed the chart's folder but not its version, so with \
     reconcileStrategy: ChartVersion that change is not released; change the version in Chart.yaml, or set \

@@ -14,9 +14,9 @@ use crate::helmrelease::pairing::{History, Whole};
 use crate::helmrelease::watched::context::Context;
 use crate::helmrelease::watched::kinds::{HELM_RELEASE, KUSTOMIZATION, secret_or_config_map, source_key};
 use crate::helmrelease::watched::sources;
-use crate::runtime::names::checked_name;
-use crate::runtime::objects::Seen;
-use crate::runtime::store::version_of;
+use crate::runtime::kubernetes::names::checked_name;
+use crate::runtime::cache::objects::Seen;
+use crate::runtime::cache::store::version_of;
 use crate::runtime::{Key, Outcome};
 
 /// A tenant can make any number of Kustomizations name each other.

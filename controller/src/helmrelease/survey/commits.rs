@@ -17,7 +17,7 @@ use crate::helmrelease::watched::changes::{Served, served_by};
 use crate::helmrelease::watched::memory::Reading;
 use crate::helmrelease::watched::sources::{self, Resolved};
 use crate::runtime::Failure;
-use crate::runtime::names::short_hash;
+use crate::runtime::kubernetes::names::short_hash;
 
 /// Larger files are downloaded again when their commit is released.
 const KEPT_BYTES: usize = 1 << 20;

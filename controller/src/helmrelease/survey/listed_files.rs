@@ -80,5 +80,5 @@ pub(crate) fn selection(release: &api::HelmRelease) -> String {
         parts.push(references.service_account_name.as_deref().unwrap_or_default());
         parts.extend(references.files.iter().map(String::as_str));
     }
-    crate::runtime::names::short_hash(parts)
+    crate::runtime::kubernetes::names::short_hash(parts)
 }

@@ -6,7 +6,7 @@ use release::HelmStatus;
 
 use crate::helmrelease::pairing::view::{Activity, Moment, Run, UNSEEN};
 use crate::helmrelease::watched::changes::spec_version;
-use crate::runtime::store::version_of;
+use crate::runtime::cache::store::version_of;
 
 pub(super) fn activity(parent: &HelmRelease) -> Activity {
     match find_condition(&parent.status.conditions, READY) {

@@ -7,7 +7,7 @@ use crate::helmrelease::pairing::view::commit_id;
 use crate::helmrelease::watched::changes::{SourceNotes, served_by};
 use crate::helmrelease::watched::kinds::source_kind;
 use crate::runtime::Key;
-use crate::runtime::objects::Seen;
+use crate::runtime::cache::objects::Seen;
 
 pub(super) type SeenSource = Seen<Source, SourceNotes>;
 
@@ -77,7 +77,7 @@ mod tests {
     use super::*;
     use crate::helmrelease::watched::changes::note_source;
     use crate::helmrelease::watched::kinds::source_key;
-    use crate::runtime::watch::Succession;
+    use crate::runtime::cache::watch::Succession;
 
     fn source(url: &str, reference: &Value, commits: &[&str]) -> SeenSource {
         let mut seen = None;

@@ -12,10 +12,10 @@ use crate::helmrelease::pairing::view::Moment;
 use super::observation::observe;
 use crate::helmrelease::pairing::History;
 use crate::runtime::Key;
-use crate::runtime::names::short_hash;
-use crate::runtime::objects::Seen;
-use crate::runtime::store::version_of;
-use crate::runtime::watch::Succession;
+use crate::runtime::kubernetes::names::short_hash;
+use crate::runtime::cache::objects::Seen;
+use crate::runtime::cache::store::version_of;
+use crate::runtime::cache::watch::Succession;
 
 /// A Kustomization can be this many commits behind its source, and still have its own released.
 const EARLIER_ARTIFACTS: usize = 16;

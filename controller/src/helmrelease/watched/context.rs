@@ -9,8 +9,8 @@ use super::changes::{Change, SourceNotes};
 use super::memory::Memory;
 use crate::helmrelease::pairing::History;
 use crate::runtime::Runtime;
-use crate::runtime::objects::Objects;
-use crate::runtime::tenant::Tenants;
+use crate::runtime::cache::objects::Objects;
+use crate::runtime::kubernetes::tenant::Tenants;
 
 pub(crate) struct Context {
     pub runtime: Arc<Runtime>,

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use values::pipeline::ValuesFile;
 
 use crate::runtime::Key;
-use crate::runtime::epoch::Epoch;
+use crate::runtime::cache::epoch::Epoch;
 
 const CIPHERTEXT_BYTES: u64 = 16 << 20;
 const CIPHERTEXT_TIME: Duration = Duration::from_secs(3600);

@@ -5,8 +5,8 @@ use api::conditions::{HEALTHY, READY, RECONCILING};
 use api::{Kustomization, find_condition, non_empty};
 
 use crate::helmrelease::pairing::{Observation, Phase};
-use crate::runtime::names::short_hash;
-use crate::runtime::store::version_of;
+use crate::runtime::kubernetes::names::short_hash;
+use crate::runtime::cache::store::version_of;
 
 /// The reasons of a failure that comes after every object has been applied.
 const FAILED_AFTER_APPLYING: [&str; 3] = ["HealthCheckFailed", "HealthCheckCanceled", "PruneFailed"];

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use kube::core::ObjectMeta;
 use parking_lot::Mutex;
 
-use super::{Key, Kind};
+use crate::runtime::{Key, Kind};
 
 pub(crate) fn version_of(meta: &ObjectMeta) -> u64 {
     meta.resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)

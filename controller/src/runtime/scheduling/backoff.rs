@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::Next;
+use crate::runtime::Next;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(750);
-pub(super) const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
+pub(crate) const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 const FIRST_PAUSE_WHEN_STALE: Duration = Duration::from_millis(10);
 /// Short enough that a Vault lease is still renewed in time.
 const LONGEST_PAUSE_WHEN_STALE: Duration = Duration::from_secs(1);
@@ -14,7 +14,7 @@ const STALE_READS_PER_WARNING: u32 = 30;
 
 /// How many reconciliations of one object in a row have ended badly.
 #[derive(Default)]
-pub(super) struct Streaks {
+pub(crate) struct Streaks {
     failures: u32,
     stale_reads: u32,
 }

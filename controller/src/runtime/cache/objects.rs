@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 use super::store::version_of;
-use super::{Key, Kind};
+use crate::runtime::{Key, Kind};
 
 /// Our own writes are put here too, so the watch's later echo of an older state is ignored.
 pub(crate) struct Objects<K, N> {

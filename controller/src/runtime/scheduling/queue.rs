@@ -17,9 +17,9 @@ use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
 use super::backoff::{LONGEST_BACKOFF, Streaks};
-use super::metrics::Metrics;
+use crate::runtime::metrics::Metrics;
 use super::turn::Turn;
-use super::{Key, Next, Reconciler};
+use crate::runtime::{Key, Next, Reconciler};
 
 /// Reconciliations that may be under way, most of them waiting, for each slot.
 const WAITING_PER_SLOT: usize = 32;

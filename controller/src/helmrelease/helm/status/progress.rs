@@ -3,18 +3,18 @@
 use api::conditions::{READY, RECONCILING, STALLED, TEST_SUCCESS, Reason};
 use api::names::{CONTROLLER_ANNOTATIONS, RECORD_ANNOTATION};
 
-use super::desired::Desired;
-use super::plan::{Plan, Round, Step, config_digest};
+use crate::helmrelease::helm::desired::Desired;
+use crate::helmrelease::helm::plan::{Plan, Round, Step, config_digest};
 use super::requests::{pending_force, pending_reset};
 use crate::helmrelease::object::reconciliation::Reconciliation;
 use crate::helmrelease::object::record::Record;
 use crate::helmrelease::reporting::success::Success;
 use crate::helmrelease::object::status::Edit;
 use crate::runtime::Outcome;
-use crate::runtime::conditions::State;
+use crate::runtime::kubernetes::conditions::State;
 
 /// Also removes what `flux` delivery has bound. It would be out of date if the release went back.
-pub(super) async fn write_record(reconciliation: &mut Reconciliation, record: &Record) -> Outcome<()> {
+pub(crate) async fn write_record(reconciliation: &mut Reconciliation, record: &Record) -> Outcome<()> {
     let value_of = |name| (name, (name == RECORD_ANNOTATION).then(|| record.to_json()));
     reconciliation.annotate(|_| CONTROLLER_ANNOTATIONS.map(value_of).into()).await
 }
@@ -39,7 +39,7 @@ async fn record_undelivered(
 }
 
 /// `Reconciling` and the last attempt stay as they are, since the next plan reads them.
-pub(super) async fn record_queued(reconciliation: &mut Reconciliation, success: &mut Success) -> Outcome<()> {
+pub(crate) async fn record_queued(reconciliation: &mut Reconciliation, success: &mut Success) -> Outcome<()> {
     let edit = |edit: &mut Edit<'_>| {
         edit.remove(&[STALLED]);
         edit.set(READY, State::Unknown, Reason::Progressing, "Waiting for the Helm actions of other releases");
@@ -48,7 +48,7 @@ pub(super) async fn record_queued(reconciliation: &mut Reconciliation, success: 
 }
 
 /// Fails as stale if the spec has changed, as by `suspend`.
-pub(super) async fn record_replacing(reconciliation: &mut Reconciliation) -> Outcome<()> {
+pub(crate) async fn record_replacing(reconciliation: &mut Reconciliation) -> Outcome<()> {
     let edit = |edit: &mut Edit<'_>| {
         edit.remove(&[STALLED]);
         edit.set(READY, State::Unknown, Reason::Progressing, "Running 'uninstall' action");
@@ -57,7 +57,7 @@ pub(super) async fn record_replacing(reconciliation: &mut Reconciliation) -> Out
 }
 
 /// helm may act on the plan only once this has succeeded.
-pub(super) async fn record_start(
+pub(crate) async fn record_start(
     reconciliation: &mut Reconciliation,
     success: &mut Success,
     plan: Plan,

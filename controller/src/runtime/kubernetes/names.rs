@@ -3,7 +3,7 @@
 use api::conditions::Reason;
 use aws_lc_rs::digest;
 
-use super::{Failure, Outcome};
+use crate::runtime::{Failure, Outcome};
 
 /// Lets a name from a user's spec through if it is valid. The client puts names into URLs as they are.
 pub(crate) fn checked_name(name: &str) -> Outcome<&str> {

@@ -6,11 +6,11 @@ use kube::ResourceExt;
 
 use crate::helmrelease::object::status::Edit;
 
-pub(super) fn pending_force(release: &HelmRelease) -> Option<&String> {
+pub(crate) fn pending_force(release: &HelmRelease) -> Option<&String> {
     pending_request(release, FORCE_ANNOTATION, &release.status.last_handled_force_at)
 }
 
-pub(super) fn pending_reset(release: &HelmRelease) -> Option<&String> {
+pub(crate) fn pending_reset(release: &HelmRelease) -> Option<&String> {
     pending_request(release, RESET_ANNOTATION, &release.status.last_handled_reset_at)
 }
 
@@ -20,7 +20,7 @@ fn pending_request<'a>(release: &'a HelmRelease, annotation: &str, handled: &Opt
     value.filter(|_| value != handled.as_ref() && value == release.annotations().get(RECONCILE_ANNOTATION))
 }
 
-pub(super) fn acknowledge_request(release: &HelmRelease, edit: &mut Edit<'_>) {
+pub(crate) fn acknowledge_request(release: &HelmRelease, edit: &mut Edit<'_>) {
     if let Some(requested) = release.annotations().get(RECONCILE_ANNOTATION) {
         edit.status.last_handled_reconcile_at = Some(requested.clone());
     }

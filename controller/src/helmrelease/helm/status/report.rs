@@ -10,8 +10,8 @@ use crate::helmrelease::reporting::alerts::alert;
 use crate::helmrelease::reporting::stall::Stall;
 use crate::helmrelease::object::reconciliation::{Audience, Reconciliation};
 use crate::helmrelease::object::status::Edit;
-use crate::runtime::conditions::State;
-use crate::runtime::events::Tone;
+use crate::runtime::kubernetes::conditions::State;
+use crate::runtime::kubernetes::events::Tone;
 use crate::runtime::{Failure, Outcome};
 
 /// Returns how soon the report has to be reviewed, if it has.

@@ -15,7 +15,7 @@ use sops::keys::{Credentials, Keyring};
 
 use super::names::checked_name;
 use super::secrets::read_secret;
-use super::{Failure, Key, Kind, Outcome, Runtime};
+use crate::runtime::{Failure, Key, Kind, Outcome, Runtime};
 
 /// The shortest that the API server issues.
 const TOKEN_SECONDS: i64 = 600;

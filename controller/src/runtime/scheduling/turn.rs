@@ -15,7 +15,7 @@ tokio::task_local! {
     static TURN: Arc<Turn>;
 }
 
-pub(super) struct Turn {
+pub(crate) struct Turn {
     /// The namespace's share, the reconciliations under way, and the slots. They are taken in this order.
     limits: [Arc<Semaphore>; 3],
     held: Mutex<[Option<OwnedSemaphorePermit>; 3]>,

@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 
 use super::objects::{Objects, Seen};
 use super::store::version_of;
-use super::{Key, Kind, Runtime};
+use crate::runtime::{Key, Kind, Runtime};
 
 /// How often a kind whose CRD is not installed is looked for.
 const ABSENT_KIND_PAUSE: Duration = Duration::from_secs(30);

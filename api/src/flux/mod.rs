@@ -1,0 +1,10 @@
+//! Flux's types, as far as we read them.
+
+pub mod applier;
+pub mod duration;
+pub mod kustomization;
+pub mod options;
+pub mod release;
+pub mod source;
+pub mod source_kind;
+pub mod status;

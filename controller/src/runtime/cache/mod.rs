@@ -1,0 +1,6 @@
+//! What the watches have seen.
+
+pub mod epoch;
+pub mod objects;
+pub mod store;
+pub mod watch;
