@@ -8,6 +8,7 @@ mod meta;
 pub mod names;
 pub mod schema;
 mod sops_secret;
+mod source_kind;
 mod values_annotation;
 
 pub use flux::applier::{ApplierRef, applier_of, is_skipped_by_kustomization, is_written_by_flux};
@@ -21,6 +22,6 @@ pub use flux::options::{ActionOptions, Remediation, ServerSideApply, TestFilter,
 pub use flux::release::{ChartTemplate, ChartTemplateMetadata, Dependency, HelmRelease, Spec, ValuesFrom, non_empty};
 pub use sops_secret::{SopsSecret, SopsSecretStatus, sops_secret_message};
 pub use flux::source::{ChartSpec, Source, SourceArtifact, SourceRef, SourceSpec, SourceStatus, Verify};
-pub use flux::source_kind::SourceKind;
+pub use source_kind::SourceKind;
 pub use flux::status::{HistoryEntry, Status, find_condition, is_condition_false, is_condition_true};
 pub use values_annotation::annotation_content;

@@ -6,5 +6,4 @@ pub mod kustomization;
 pub mod options;
 pub mod release;
 pub mod source;
-pub mod source_kind;
 pub mod status;
