@@ -237,3 +237,142 @@ pub(crate) fn is_blocked_by_health_check(view: &View, hold: &Hold) -> bool {
         Hold::ChartIsOutdated | Hold::Source(_) => false,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use api::conditions::Reason;
+
+    use super::super::view::{Applier, Chart, Run, Spec};
+    use super::*;
+
+    const APPS: usize = 0;
+    const PARENT: usize = 1;
+
+    fn commit(number: u64) -> Commit {
+        Commit {
+            revision: format!("main@sha1:{number}"),
+            artifact: number.to_string(),
+            files: Some(format!("files {number}")),
+            folders: [("parent".to_owned(), number.to_string())].into(),
+            ..Commit::default()
+        }
+    }
+
+    fn piece(name: &str, applier: Option<usize>) -> Piece {
+        Piece { name: name.into(), version: "1".into(), changed_at: 1, applier }
+    }
+
+    fn apply(view: &mut View, applier: usize, number: u64) {
+        let applier = &mut view.appliers[applier];
+        let began_at = 10 * number;
+        if let Some(last) = applier.runs.first_mut() {
+            last.followed_at = Some(began_at);
+        }
+        let spec = Some(applier.spec.version.clone());
+        applier.runs.insert(0, Run { revision: commit(number).revision, spec, began_at, followed_at: None });
+    }
+
+    /// Commit 1 is published, and the source has commit 2, which nobody has applied yet.
+    fn with_new_commit() -> View {
+        let applier = |name: &str, applied_by| Applier {
+            spec: piece(name, applied_by),
+            variables: Vec::new(),
+            reads_repository: true,
+            folder: Some(name.into()),
+            runs: Vec::new(),
+            activity: Activity::Idle,
+            checks_health: false,
+            source_revision: None,
+            is_foreign: false,
+        };
+        let mut view = View {
+            whole: None,
+            selection: String::new(),
+            commits: vec![commit(1)],
+            source_failure: None,
+            chart: Ok(Chart { name: "chart".into(), digest: "1".into(), origin: ChartOrigin::Elsewhere, fault: None }),
+            spec: Spec { piece: piece("release", Some(APPS)), applied_at: None, is_edited_by_hand: false },
+            objects: Vec::new(),
+            appliers: vec![applier("apps", Some(PARENT)), applier("parent", None)],
+            followed: Some(APPS),
+        };
+        apply(&mut view, APPS, 1);
+        apply(&mut view, PARENT, 1);
+        let Decision::Release(whole) = decide(&view) else { panic!("the first commit is whole") };
+        view.whole = Some(whole);
+        view.commits.insert(0, commit(2));
+        view
+    }
+
+    fn applied_by_all() -> View {
+        let mut view = with_new_commit();
+        apply(&mut view, APPS, 2);
+        apply(&mut view, PARENT, 2);
+        view
+    }
+
+    fn released_files(view: &View) -> String {
+        match decide(view) {
+            Decision::Release(whole) => whole.files,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn a_commit_is_released_when_the_last_applier_has_applied_it() {
+        let mut view = with_new_commit();
+        assert!(matches!(decide(&view), Decision::Keep(whole, Outlook::Settled) if whole.files == "files 1"));
+        apply(&mut view, APPS, 2);
+        assert_eq!(decide(&view), Decision::Hold(Hold::NotApplied { applier: PARENT }));
+        apply(&mut view, PARENT, 2);
+        assert_eq!(released_files(&view), "files 2");
+    }
+
+    #[test]
+    fn a_parent_with_nothing_new_is_not_waited_for() {
+        let mut view = with_new_commit();
+        view.commits[0].folders = commit(1).folders;
+        apply(&mut view, APPS, 2);
+        assert_eq!(released_files(&view), "files 2");
+    }
+
+    #[test]
+    fn a_child_runs_again_with_its_new_spec() {
+        let mut view = applied_by_all();
+        view.appliers[APPS].spec.version = "2".into();
+        assert_eq!(decide(&view), Decision::Hold(Hold::MustRunAgain { applier: APPS, variables: None }));
+    }
+
+    #[test]
+    fn a_newer_commit_in_the_source_does_not_hold_the_applied_one() {
+        let mut view = applied_by_all();
+        view.commits.insert(0, commit(3));
+        view.appliers[APPS].activity = Activity::Applying { failed_before: None };
+        assert_eq!(released_files(&view), "files 2");
+    }
+
+    #[test]
+    fn an_edit_by_hand_gets_the_files_that_were_last_applied() {
+        let mut view = with_new_commit();
+        view.spec.piece.version = "2".into();
+        view.spec.is_edited_by_hand = true;
+        assert_eq!(released_files(&view), "files 1");
+    }
+
+    #[test]
+    fn an_applied_commit_that_the_source_has_dropped_is_reported() {
+        let mut view = applied_by_all();
+        view.commits = vec![commit(3)];
+        let revision = commit(2).revision;
+        assert_eq!(decide(&view), Decision::Hold(Hold::NotServed { applier: APPS, revision }));
+    }
+
+    #[test]
+    fn files_that_cannot_be_read_hold_with_the_cause() {
+        let mut view = applied_by_all();
+        let missing = Failure::retry(Reason::FileNotFound, "no such file");
+        view.commits[0].files = None;
+        view.source_failure = Some(missing.clone());
+        assert_eq!(decide(&view), Decision::Hold(Hold::Source(missing)));
+    }
+}
