@@ -96,10 +96,10 @@ fn helm_controller(flux: &[Program]) -> Vec<Diagnosis> {
 
 fn faults_of(ours: &Program, flux: &[Program]) -> Vec<String> {
     let label = format!("{}/{}", ours.namespace, ours.name);
-    let mut problems = Vec::from_iter(
-        (!ours.is_available)
-            .then(|| format!("{label} has no available pod, so every change is held; see its log and its events")),
-    );
+    let mut problems = Vec::new();
+    if !ours.is_available {
+        problems.push(format!("{label} has no available pod, so every change is held; see its log and its events"));
+    }
     let Some(theirs) = flux.iter().find(|program| program.is_helm_controller()) else { return problems };
     if theirs.namespace != ours.namespace {
         problems.push(format!(

@@ -4,7 +4,8 @@ use api::conditions::{Reason, VALUES_DECRYPTED};
 use api::is_condition_false;
 use api::names::{FLUX_FINALIZER, LEASES_FINALIZER, UNINSTALL_FINALIZER};
 
-use super::publish::{Content, publish};
+use super::publish::publish;
+use super::secret_plan::Content;
 use super::{clean_up, gate};
 use crate::helmrelease::decryption::decrypt::{decrypt, keys_version};
 use crate::helmrelease::decryption::files;

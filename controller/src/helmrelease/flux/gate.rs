@@ -8,6 +8,7 @@ use api::names::{
 };
 use kube::ResourceExt;
 
+use crate::helmrelease::object::requests::{pending_force, pending_reset};
 use crate::runtime::kubernetes::names::random_hex;
 
 /// Those that are `None` are removed.
@@ -55,12 +56,8 @@ pub(super) fn closing(release: &HelmRelease) -> Annotations {
 pub(super) fn opening(release: &HelmRelease, chart: &str) -> Annotations {
     let token = random_hex::<8>();
     let request = format!("{OWN_REQUEST_PREFIX}{token}");
-    let is_pending = |annotation: &str, handled: &Option<String>| {
-        let value = release.annotations().get(annotation);
-        value.is_some() && value != handled.as_ref() && value == release.annotations().get(RECONCILE_ANNOTATION)
-    };
     // What a user has asked for with `--force` or `--reset` must outlive our request.
-    let resets = is_pending(RESET_ANNOTATION, &release.status.last_handled_reset_at);
+    let resets = pending_reset(release).is_some();
     let mut annotations = vec![
         (BOUND_SPEC_ANNOTATION, Some(spec_identity(release))),
         (BOUND_VALUES_ANNOTATION, release.annotations().get(VALUES_ANNOTATION).cloned()),
@@ -69,7 +66,7 @@ pub(super) fn opening(release: &HelmRelease, chart: &str) -> Annotations {
         (RECONCILE_ANNOTATION, Some(request.clone())),
         (TOKEN_ANNOTATION, Some(token)),
     ];
-    if is_pending(FORCE_ANNOTATION, &release.status.last_handled_force_at) {
+    if pending_force(release).is_some() {
         annotations.push((FORCE_ANNOTATION, Some(request)));
     }
     annotations

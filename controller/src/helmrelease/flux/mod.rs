@@ -7,6 +7,7 @@ mod delivery;
 mod gate;
 mod publish;
 mod report;
+mod secret_plan;
 
 pub(super) use delivery::reconcile;
 pub(crate) use gate::is_bound_to_its_spec;

@@ -1,51 +1,23 @@
 //! The steps of a publication: close the gate, write the Secret, write the status, open the gate.
 //! A closed gate marks unfinished work, so a restart after any step finishes it.
 
-use std::collections::BTreeMap;
 
 use api::conditions::{READY, RELEASED, REMEDIATED, Reason, STALLED, TEST_SUCCESS, VALUES_DECRYPTED};
-use api::names::{RECORD_ANNOTATION, VALUES_KEY};
+use api::names::RECORD_ANNOTATION;
 use api::{Status, find_condition};
-use document::Map;
-use k8s_openapi::ByteString;
-use k8s_openapi::api::core::v1::Secret;
-use values::mask::Mask;
 
+use super::secret_plan::{Content, plan_secret};
 use super::{chart_identity, gate};
-use crate::helmrelease::decryption::decrypt::Decrypted;
-use crate::helmrelease::decryption::files;
 use crate::helmrelease::object::reconciliation::Reconciliation;
-use crate::helmrelease::object::record::Delivered;
 use crate::helmrelease::object::status::Edit;
 use crate::helmrelease::reporting::success::{Success, awaiting};
 use crate::helmrelease::survey::Pairing;
 use crate::helmrelease::watched::changes::is_ready_ours;
-use crate::helmrelease::watched::inputs::values_secret;
 use crate::runtime::kubernetes::conditions::{State, set_condition};
 use crate::runtime::kubernetes::events::Tone;
 use crate::runtime::kubernetes::secrets::write_secret;
 use crate::runtime::cache::store::version_of;
 use crate::runtime::{Failure, Outcome};
-
-/// What a Secret holds.
-const VALUES_BYTES: usize = 1 << 20;
-
-/// What our Secret is to hold. `keys` is the version of the keys that opened the files.
-pub(super) enum Content {
-    AsPublished { keys: String },
-    Decrypted { decrypted: Decrypted, keys: String },
-}
-
-/// What is to become of our Secret.
-struct SecretPlan {
-    existing: Option<Secret>,
-    /// `None` if it is right as it is.
-    wanted: Option<Secret>,
-    has_new_values: bool,
-    /// `None` if they stay as they are.
-    warnings: Option<Vec<String>>,
-    delivered: Delivered,
-}
 
 pub(super) async fn publish(reconciliation: &mut Reconciliation, pairing: &Pairing, content: Content) -> Outcome<()> {
     let release = reconciliation.release.clone();
@@ -88,7 +60,9 @@ pub(super) async fn publish(reconciliation: &mut Reconciliation, pairing: &Pairi
     let is_as_attempted = !pairing.is_news && !plan.has_new_values;
     let showing = reconciliation.update_status_of_this_spec(|edit| match &pairing.incoming {
         Some(applier) if !binds => {
-            [VALUES_DECRYPTED, READY].iter().for_each(|type_| edit.set_failure(type_, &awaiting(applier)));
+            let wait = awaiting(applier);
+            edit.set_failure(VALUES_DECRYPTED, &wait);
+            edit.set_failure(READY, &wait);
             edit.remove(&[STALLED]);
         }
         _ => {
@@ -117,73 +91,6 @@ pub(super) async fn publish(reconciliation: &mut Reconciliation, pairing: &Pairi
         reconciliation.runtime().queue.enqueue(&reconciliation.key());
     }
     Ok(())
-}
-
-async fn plan_secret(reconciliation: &Reconciliation, pairing: &Pairing, content: Content) -> Outcome<SecretPlan> {
-    let release = &reconciliation.release;
-    let known_version = reconciliation.runtime().store.version(&values_secret(release));
-    let (decrypted, keys) = match content {
-        Content::Decrypted { decrypted, keys } => (decrypted, keys),
-        Content::AsPublished { keys } => {
-            let warnings = if pairing.is_news { Some(warnings_for_published(reconciliation, known_version).await?) } else { None };
-            let delivered = Delivered { keys, secret_version: known_version };
-            return Ok(SecretPlan { existing: None, wanted: None, has_new_values: false, warnings, delivered });
-        }
-    };
-    let data = BTreeMap::from([(VALUES_KEY.to_owned(), ByteString(as_yaml(&decrypted.values)?))]);
-    if release.spec.values_references.is_some() {
-        files::keep(reconciliation, pairing, &decrypted.files).await?;
-    }
-    let name = release.values_secret_name();
-    // Creating it fails if it exists after all, and the next reconciliation knows better.
-    let existing = if known_version.is_some() { reconciliation.own_secret(&name).await? } else { None };
-    let wanted = reconciliation.shape_secret(&name, existing.as_ref(), data);
-    let is_right = existing.as_ref() == Some(&wanted);
-    let has_new_values = existing.as_ref().is_none_or(|existing| existing.data != wanted.data);
-    let mut warnings = warnings_for(reconciliation, decrypted.values)?;
-    if !has_new_values && !pairing.is_news {
-        // One about the chart is given only when the values change, and holds until they do again.
-        warnings = reconciliation.record.as_ref().map(|record| record.warnings.clone()).filter(|known| !known.is_empty()).unwrap_or(warnings);
-    }
-    Ok(SecretPlan {
-        has_new_values,
-        wanted: (!is_right).then_some(wanted),
-        warnings: Some(warnings),
-        delivered: Delivered { keys, secret_version: existing.as_ref().map(|secret| version_of(&secret.metadata)) },
-        existing,
-    })
-}
-
-/// A new spec can hide other values than the last one did.
-async fn warnings_for_published(reconciliation: &Reconciliation, version: Option<u64>) -> Outcome<Vec<String>> {
-    let secret = reconciliation.own_secret(&reconciliation.release.values_secret_name()).await?;
-    let unchanged = secret.filter(|secret| Some(version_of(&secret.metadata)) == version);
-    let yaml = unchanged.and_then(|secret| secret.data?.remove(VALUES_KEY)).ok_or(Failure::Stale)?.0;
-    let _share = values::budget::share_for([yaml.as_slice()]).await;
-    warnings_for(reconciliation, document::parse_first_document(&yaml).unwrap_or_default())
-}
-
-/// helm-controller does the composing, but the warnings are ours to give.
-fn warnings_for(reconciliation: &Reconciliation, values: Map) -> Outcome<Vec<String>> {
-    Ok(release::compose(&reconciliation.release, values, BTreeMap::new(), &mut Mask::default())?.warnings)
-}
-
-fn as_yaml(values: &Map) -> Outcome<Vec<u8>> {
-    let too_large = |bytes: String| {
-        let message = format!(
-            "limit exceeded: the merged values take {bytes} bytes, and a Secret holds 1 MiB ({VALUES_BYTES}); make them smaller"
-        );
-        Failure::retry(Reason::ValuesError, message)
-    };
-    // Indentation alone can make deep values take hundreds of times their size.
-    if document::emit::least_yaml_size(values) > 2 * VALUES_BYTES {
-        return Err(too_large(format!("over {}", 2 * VALUES_BYTES)));
-    }
-    let yaml = document::emit::yaml(values).expose().as_bytes().to_vec();
-    if yaml.len() > VALUES_BYTES {
-        return Err(too_large(yaml.len().to_string()));
-    }
-    Ok(yaml)
 }
 
 /// `is_as_attempted`: helm-controller gets nothing that it has not tried already.

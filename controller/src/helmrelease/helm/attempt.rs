@@ -10,7 +10,7 @@ use super::desired::Desired;
 use super::leftovers::{Cleanup, Way};
 use super::plan::{Plan, Step, failures, plan};
 use super::status::progress::{record_queued, record_start, write_record};
-use super::status::requests::acknowledge_request;
+use crate::helmrelease::object::requests::acknowledge_request;
 use super::runner::Actor;
 use super::storage::{Storage, owner_label};
 use crate::helmrelease::object::reconciliation::Reconciliation;

@@ -10,7 +10,7 @@ use release::{Commands, storage_mismatch, unsupported_fields};
 use super::attempt::{Attempt, Ending};
 use super::places::Place;
 use super::status::progress::write_record;
-use super::status::requests::{acknowledge_request, pending_force, pending_reset};
+use crate::helmrelease::object::requests::{acknowledge_request, pending_force, pending_reset};
 use super::runner::{Actor, Runner};
 use super::storage::{self, Storage};
 use super::{chart, desired, removal};

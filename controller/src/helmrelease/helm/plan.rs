@@ -4,7 +4,7 @@ use api::conditions::{RECONCILING, TEST_SUCCESS, Reason};
 use api::{HelmRelease, Status, find_condition};
 use release::{Action, HelmStatus, Remediation};
 
-use super::status::requests::{pending_force, pending_reset};
+use crate::helmrelease::object::requests::{pending_force, pending_reset};
 use super::storage::Revision;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,5 +2,6 @@
 
 pub mod reconciliation;
 pub mod record;
+pub mod requests;
 pub mod secrets;
 pub mod status;

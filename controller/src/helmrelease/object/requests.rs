@@ -17,7 +17,8 @@ pub(crate) fn pending_reset(release: &HelmRelease) -> Option<&String> {
 /// As in Flux, `forceAt` and `resetAt` count only when they equal `requestedAt`, and only once.
 fn pending_request<'a>(release: &'a HelmRelease, annotation: &str, handled: &Option<String>) -> Option<&'a String> {
     let value = release.annotations().get(annotation);
-    value.filter(|_| value != handled.as_ref() && value == release.annotations().get(RECONCILE_ANNOTATION))
+    let is_current = value == release.annotations().get(RECONCILE_ANNOTATION);
+    if is_current && value != handled.as_ref() { value } else { None }
 }
 
 pub(crate) fn acknowledge_request(release: &HelmRelease, edit: &mut Edit<'_>) {

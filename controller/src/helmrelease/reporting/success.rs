@@ -7,7 +7,7 @@ use release::{CHART_VERSION_WARNING, keeps_old_files};
 use crate::helmrelease::object::reconciliation::Reconciliation;
 use crate::helmrelease::object::record::Record;
 use crate::helmrelease::object::status::Edit;
-use crate::helmrelease::survey::{Pairing, Unpaired};
+use crate::helmrelease::survey::Pairing;
 use crate::helmrelease::watched::sources::{self, Resolved};
 use crate::runtime::Failure;
 use crate::runtime::kubernetes::conditions::State;
@@ -67,7 +67,7 @@ impl Success {
         let mut parts = vec![summary.clone()];
         parts.extend(warnings.iter().map(|warning| format!("warning: {warning}")));
         parts.extend(pairing.unread.as_ref().map(|failure| format!("a newer commit cannot be read yet: {}", failure.message())));
-        parts.extend(pairing.unpaired.as_ref().map(|why| format!("{}{}", api::conditions::NOT_PAIRED, explain(why))));
+        parts.extend(pairing.unpaired.as_ref().map(|why| format!("{}{}", api::conditions::NOT_PAIRED, why.explain())));
 
         let source = sources::files_key(release);
         let whole = &record.whole;
@@ -120,22 +120,3 @@ pub(crate) fn awaiting(applier: &str) -> Failure {
     Failure::wait(Reason::KustomizationNotReady, format!("waiting for {applier} to apply a commit in full"))
 }
 
-fn explain(why: &Unpaired) -> String {
-    const LATEST: &str = "so it takes the latest files";
-    const KEPT: &str = "so it keeps the files of its last commit";
-    match why {
-        Unpaired::NoApplier => format!("no Kustomization applies this HelmRelease, {LATEST}"),
-        Unpaired::OutOfSight(applier) => format!("{applier} is not in this cluster, or not watched, {LATEST}"),
-        Unpaired::OtherRepository(applier) => format!("{applier} reads another source than the files', {LATEST}"),
-        Unpaired::NotListed(applier) => format!("{applier} does not apply this HelmRelease, {LATEST}"),
-        Unpaired::LeftBehind(applier) => format!("{applier} no longer applies this HelmRelease, {KEPT}"),
-        Unpaired::Skipped(applier) => format!("{applier} is told to skip this HelmRelease, {KEPT}"),
-        Unpaired::RunsAfterwards(applier) => {
-            format!("{applier} applies a part of this release but waits for its health, so that part comes separately")
-        }
-        Unpaired::AppliesChartLater(applier) => {
-            format!("{applier} applies the chart's source after this HelmRelease, so a new chart can come separately")
-        }
-        Unpaired::TooManyAppliers => "more than 32 Kustomizations and charts have a part in it".to_owned(),
-    }
-}

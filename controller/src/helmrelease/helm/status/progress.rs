@@ -5,7 +5,7 @@ use api::names::{CONTROLLER_ANNOTATIONS, RECORD_ANNOTATION};
 
 use crate::helmrelease::helm::desired::Desired;
 use crate::helmrelease::helm::plan::{Plan, Round, Step, config_digest};
-use super::requests::{pending_force, pending_reset};
+use crate::helmrelease::object::requests::{pending_force, pending_reset};
 use crate::helmrelease::object::reconciliation::Reconciliation;
 use crate::helmrelease::object::record::Record;
 use crate::helmrelease::reporting::success::Success;
@@ -15,7 +15,10 @@ use crate::runtime::kubernetes::conditions::State;
 
 /// Also removes what `flux` delivery has bound. It would be out of date if the release went back.
 pub(crate) async fn write_record(reconciliation: &mut Reconciliation, record: &Record) -> Outcome<()> {
-    let value_of = |name| (name, (name == RECORD_ANNOTATION).then(|| record.to_json()));
+    let value_of = |name| match name {
+        RECORD_ANNOTATION => (name, Some(record.to_json())),
+        _ => (name, None),
+    };
     reconciliation.annotate(|_| CONTROLLER_ANNOTATIONS.map(value_of).into()).await
 }
 

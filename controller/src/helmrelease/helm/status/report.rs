@@ -5,7 +5,7 @@ use std::time::Duration;
 use api::conditions::{READY, RECONCILING, RELEASED, STALLED, TEST_SUCCESS, VALUES_DECRYPTED, Reason};
 use api::find_condition;
 
-use super::requests::acknowledge_request;
+use crate::helmrelease::object::requests::acknowledge_request;
 use crate::helmrelease::reporting::alerts::alert;
 use crate::helmrelease::reporting::stall::Stall;
 use crate::helmrelease::object::reconciliation::{Audience, Reconciliation};
