@@ -74,11 +74,12 @@ fn a_child_that_waits_for_health_runs_again() {
     let mut shop = GitOps::with_layout("flux", Chart::Registry, layout);
     shop.install(&json!({"wait": true}));
     for number in 1..=3 {
-        shop.release_commit(Content::all(number));
+        // It takes no new commit while it checks the health of the last.
         wait_until("the parent", || {
             let parent = shop.team.get("Kustomization", "parent").unwrap();
             parent["status"]["lastAppliedRevision"] == format!("main@sha1:{}", shop.head())
         });
+        shop.release_commit(Content::all(number));
     }
     assert_eq!(shop.released(), [0, 1, 2, 3].map(Content::all));
 }
