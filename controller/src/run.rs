@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::helmrelease::HelmReleases;
-use crate::runtime::kubernetes::tenant::Tenants;
+use crate::runtime::tenant::Tenants;
 use crate::runtime::{Reconciler, Runtime, process};
 use crate::sops_secret::SopsSecrets;
 use crate::{Options, installation};

@@ -24,8 +24,8 @@ use crate::Delivery;
 use crate::runtime::kubernetes::conditions::State;
 use crate::runtime::cache::objects::Objects;
 use crate::runtime::cache::store::version_of;
-use crate::runtime::kubernetes::tenant::Tenants;
-use crate::runtime::cache::watch::{self, PAGE_SIZE, Watch};
+use crate::runtime::tenant::Tenants;
+use crate::runtime::watch::{self, PAGE_SIZE, Watch};
 use crate::runtime::{Failure, Key, Kind, Next, Outcome, Reconciler, Runtime};
 
 /// One HelmRelease can have a megabyte of values.

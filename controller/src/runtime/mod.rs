@@ -10,7 +10,10 @@ pub mod metrics;
 pub mod process;
 mod reconciler;
 mod server;
+pub mod secrets;
 mod shared;
+pub mod tenant;
+pub mod watch;
 
 pub(crate) use kubernetes::client::{client_for, cluster_config, kubeconfig, patch_params};
 pub(crate) use failure::{Failure, Outcome};

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Secret;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::leader::Leadership;
-use super::cache::watch;
+use super::watch;
 use super::{Kind, Reconciler, Runtime, server};
 
 /// SIGTERM and SIGINT. They are caught from the very start, so that neither kills the process.

@@ -14,8 +14,8 @@ use kube::{Resource, ResourceExt};
 use sops::EncryptedFile;
 
 use super::template;
-use crate::runtime::kubernetes::secrets::{delete_secret, validate_secret, write_secret};
-use crate::runtime::kubernetes::tenant::{KeySource, Tenants};
+use crate::runtime::secrets::{delete_secret, validate_secret, write_secret};
+use crate::runtime::tenant::{KeySource, Tenants};
 use crate::runtime::{Failure, Key, Kind, Outcome, Runtime};
 
 type Pairs = BTreeMap<String, String>;

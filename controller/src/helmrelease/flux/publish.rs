@@ -15,7 +15,7 @@ use crate::helmrelease::survey::Pairing;
 use crate::helmrelease::watched::changes::is_ready_ours;
 use crate::runtime::kubernetes::conditions::{State, set_condition};
 use crate::runtime::kubernetes::events::Tone;
-use crate::runtime::kubernetes::secrets::write_secret;
+use crate::runtime::secrets::write_secret;
 use crate::runtime::cache::store::version_of;
 use crate::runtime::{Failure, Outcome};
 

@@ -20,7 +20,7 @@ use crate::helmrelease::object::reconciliation::Reconciliation;
 use crate::helmrelease::watched::kinds::secret_or_config_map;
 use crate::helmrelease::watched::sources::Resolved;
 use crate::runtime::kubernetes::names::{checked_name, random_hex};
-use crate::runtime::kubernetes::secrets::read_secret;
+use crate::runtime::secrets::read_secret;
 use crate::runtime::{Failure, Key, Kind, Outcome, Runtime};
 
 const DIGEST_KEY_ENTRY: &str = "digestKey";

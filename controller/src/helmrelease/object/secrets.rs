@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use kube::core::ObjectMeta;
 
 use super::reconciliation::Reconciliation;
-use crate::runtime::kubernetes::secrets::{delete_secret, write_secret};
+use crate::runtime::secrets::{delete_secret, write_secret};
 use crate::runtime::{Failure, Outcome};
 
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";

@@ -77,7 +77,7 @@ mod tests {
     use super::*;
     use crate::helmrelease::watched::changes::note_source;
     use crate::helmrelease::watched::kinds::source_key;
-    use crate::runtime::cache::watch::Succession;
+    use crate::runtime::watch::Succession;
 
     fn source(url: &str, reference: &Value, commits: &[&str]) -> SeenSource {
         let mut seen = None;

@@ -15,7 +15,7 @@ use crate::runtime::Key;
 use crate::runtime::kubernetes::names::short_hash;
 use crate::runtime::cache::objects::Seen;
 use crate::runtime::cache::store::version_of;
-use crate::runtime::cache::watch::Succession;
+use crate::runtime::watch::Succession;
 
 /// A Kustomization can be this many commits behind its source, and still have its own released.
 const EARLIER_ARTIFACTS: usize = 16;

@@ -10,7 +10,7 @@ use super::memory::Memory;
 use crate::helmrelease::pairing::History;
 use crate::runtime::Runtime;
 use crate::runtime::cache::objects::Objects;
-use crate::runtime::kubernetes::tenant::Tenants;
+use crate::runtime::tenant::Tenants;
 
 pub(crate) struct Context {
     pub runtime: Arc<Runtime>,

@@ -5,7 +5,7 @@ use api::{HelmRelease, non_empty};
 use super::context::Context;
 use super::kinds::secret_or_config_map;
 use super::sources;
-use crate::runtime::kubernetes::tenant::KeySource;
+use crate::runtime::tenant::KeySource;
 use crate::runtime::{Key, Kind};
 
 pub(crate) fn key_source(release: &HelmRelease) -> Option<KeySource<'_>> {

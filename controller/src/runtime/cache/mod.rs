@@ -3,4 +3,3 @@
 pub mod epoch;
 pub mod objects;
 pub mod store;
-pub mod watch;

@@ -1,8 +1,6 @@
-//! Requests to the API server, as the controller and as a tenant.
+//! The client, and what goes into requests: conditions, Events and names.
 
 pub mod client;
 pub mod conditions;
 pub mod events;
 pub mod names;
-pub mod secrets;
-pub mod tenant;

@@ -13,9 +13,9 @@ use moka::future::Cache;
 use services::{Cluster, Remote, Scope, ServiceAccount, Settings, VaultInstance};
 use sops::keys::{Credentials, Keyring};
 
-use super::names::checked_name;
+use super::kubernetes::names::checked_name;
 use super::secrets::read_secret;
-use crate::runtime::{Failure, Key, Kind, Outcome, Runtime};
+use super::{Failure, Key, Kind, Outcome, Runtime};
 
 /// The shortest that the API server issues.
 const TOKEN_SECONDS: i64 = 600;

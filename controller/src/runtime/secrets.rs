@@ -9,8 +9,8 @@ use kube::ResourceExt;
 use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::core::ObjectMeta;
 
-use super::names::checked_name;
-use crate::runtime::{Failure, Key, Kind, Outcome, Runtime};
+use super::kubernetes::names::checked_name;
+use super::{Failure, Key, Kind, Outcome, Runtime};
 
 pub(crate) async fn read_secret(runtime: &Runtime, key: &Key) -> Outcome<Option<BTreeMap<String, SecretBytes>>> {
     let secret = runtime.secrets(&key.namespace).get_opt(checked_name(&key.name)?).await?;

@@ -13,9 +13,9 @@ use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
-use super::objects::{Objects, Seen};
-use super::store::version_of;
-use crate::runtime::{Key, Kind, Runtime};
+use super::cache::objects::{Objects, Seen};
+use super::cache::store::version_of;
+use super::{Key, Kind, Runtime};
 
 /// How often a kind whose CRD is not installed is looked for.
 const ABSENT_KIND_PAUSE: Duration = Duration::from_secs(30);
