@@ -26,7 +26,7 @@ bench:
 dist:
 	cargo build --profile dist --locked --package flux-sops
 	rm -rf dist/$(ARCHIVE) && mkdir -p dist/$(ARCHIVE)
-	cp -R $(TARGET)/dist/flux-sops README.md LICENSE docs dist/$(ARCHIVE)
+	cp -R $(TARGET)/dist/flux-sops README.md CHANGELOG.md LICENSE docs dist/$(ARCHIVE)
 	tar -C dist -czf dist/$(ARCHIVE).tar.gz $(ARCHIVE)
 	rm -r dist/$(ARCHIVE)
 
