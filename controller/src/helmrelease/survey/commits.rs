@@ -70,7 +70,10 @@ pub(super) async fn read(
         let artifact = Resolved { key: repository.key.clone(), source: source.object.clone(), artifact: one.artifact.clone() };
         let remembered = known.iter().find(|reading| reading.artifact == one.artifact.digest).cloned();
         let mut reading = remembered.or_else(|| question.answer_from_whole(steps, one));
-        if reading.is_none() && (age == 0 || is_applied(steps, one)) {
+        // With nothing to wait for but the chart, that may still be of the commit before.
+        let may_have_chart = steps.is_empty() && question.chart.is_some() && age == 1;
+        let is_needed = age == 0 || may_have_chart || is_applied(steps, one);
+        if reading.is_none() && is_needed {
             // A large download holds a place that the next may need.
             commits.fetched = None;
             match listed_files::fetch(&reconciliation.context, &artifact, &Root::Source, &question.listed).await {
@@ -108,7 +111,7 @@ fn is_artifact_of(served: &Served, whole: &Whole) -> bool {
 
 fn is_applied(steps: &[Step], served: &Served) -> bool {
     let mut runs = steps.iter().flat_map(|step| &step.applier.runs);
-    steps.is_empty() || runs.any(|run| commit_id(&run.revision) == commit_id(&served.artifact.revision))
+    runs.any(|run| commit_id(&run.revision) == commit_id(&served.artifact.revision))
 }
 
 /// Whether a run that names this artifact's revision may have applied another artifact.
