@@ -34,11 +34,12 @@ pub(crate) fn is_held_for_long(release: &HelmRelease) -> bool {
 ///
 /// Call it once the status is written, so that a refused write repeats no Event.
 pub(crate) fn alert(reconciliation: &Reconciliation, failure: &Failure) -> Option<Duration> {
+    if !failure.is_waiting() && is_new_fault(reconciliation, failure) {
+        reconciliation.announce(Tone::Error, failure.reason(), failure.message());
+        return None;
+    }
     tracing::debug!(reason = %failure.reason(), "{}", failure.message());
     if !failure.is_waiting() {
-        if is_new_fault(reconciliation, failure) {
-            reconciliation.announce(Tone::Error, failure.reason(), failure.message());
-        }
         return None;
     }
     let left = LASTING.saturating_sub(time_in(&reconciliation.latest, State::Unknown));
