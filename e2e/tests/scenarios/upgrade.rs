@@ -33,7 +33,9 @@ fn makes_no_helm_revision_and_holds_nothing() {
         world.controller.binary = binary.clone();
         let mut shop = GitOps::in_world(world, chart);
         shop.is_ours_first = true;
-        shop.install(&json!({"wait": true}));
+        // The earlier gate passes over `helm` delivery by this label.
+        let labels = json!({"flux-sops/delivery": delivery});
+        shop.install(&json!({"wait": true, "commonMetadata": {"labels": labels}}));
         shop
     });
     let assert_untouched = |shops: &[GitOps]| {
