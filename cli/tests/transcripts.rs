@@ -69,7 +69,8 @@ fn generated_files_are_current() {
 
 #[test]
 fn links_in_the_docs_lead_somewhere() {
-    for file in [vec!["README.md".into()], markdown_in("docs")].concat() {
+    let at_root = ["README.md", "CONTRIBUTING.md", "SECURITY.md"].map(String::from);
+    for file in [at_root.to_vec(), markdown_in("docs")].concat() {
         let (path, text) = (repository(&file), std::fs::read_to_string(repository(&file)).unwrap());
         for link in
             text.split("](").skip(1).filter_map(|rest| rest.split(')').next()).filter(|link| !link.contains("://"))
