@@ -26,10 +26,20 @@ pub struct Bootstrapped {
 impl Bootstrapped {
     /// `mutating` turns on MutatingAdmissionPolicy.
     pub fn start(mutating: bool) -> Self {
+        Self::with_components(mutating, &flux_crds())
+    }
+
+    /// As `flux install` leaves it: Flux syncs the repository, but its CRDs are not in Git.
+    pub fn start_installed(mutating: bool) -> Self {
+        Self::with_components(mutating, &[])
+    }
+
+    fn with_components(mutating: bool, components: &[Json]) -> Self {
         let plane = Arc::new(ControlPlane::start_bare(mutating));
         plane.install_flux_crds();
         let cluster = plane.cluster.clone();
         cluster.create_namespace(FLUX_SYSTEM);
+        cluster.apply(&helm_controller_deployment());
         // A `World` needs this account. The controller later gets the one that is installed.
         cluster.create_namespace(RUNTIME_NAMESPACE);
         let metadata = json!({"name": "flux", "namespace": RUNTIME_NAMESPACE});
@@ -47,7 +57,7 @@ impl Bootstrapped {
         let sync = sync_objects(&server.url);
         let clone = scratch("clone");
         let folder = clone.join(CLUSTER).join(FLUX_SYSTEM);
-        write_file(&folder.join("gotk-components.yaml"), documents(&flux_crds()));
+        write_file(&folder.join("gotk-components.yaml"), documents(components));
         write_file(&folder.join("gotk-sync.yaml"), documents(&sync));
         write_file(&folder.join("kustomization.yaml"), "resources: [gotk-components.yaml, gotk-sync.yaml]\n");
         commit_all(&clone);
@@ -81,6 +91,16 @@ impl Bootstrapped {
         self.cluster().request("GET", &deployment_path("flux-sops"), &Json::Null).ok()
     }
 
+    /// Stands in for the kubelet: starts the controller once its Deployment is there.
+    pub fn run_our_deployment(&mut self) {
+        if self.world.controller.has_run() || self.deployment().is_none() {
+            return;
+        }
+        self.world.controller.kubeconfig = self.cluster().kubeconfig_for(FLUX_SYSTEM, "flux-sops");
+        self.world.controller.start();
+        self.report_replicas("flux-sops", 2, "NewReplicaSetAvailable");
+    }
+
     /// Writes a Deployment's status, as kube-controller-manager would. `progress` is the reason of
     /// its condition `Progressing`.
     pub fn report_replicas(&self, name: &str, available: u32, progress: &str) {
@@ -89,6 +109,7 @@ impl Bootstrapped {
         deployment["status"] = json!({
             "observedGeneration": deployment["metadata"]["generation"],
             "replicas": 2,
+            "updatedReplicas": 2,
             "readyReplicas": available,
             "availableReplicas": available,
             "conditions": [{"type": "Progressing", "status": "True", "reason": progress}],
@@ -99,6 +120,21 @@ impl Bootstrapped {
 
 fn deployment_path(name: &str) -> String {
     format!("/apis/apps/v1/namespaces/{FLUX_SYSTEM}/deployments/{name}")
+}
+
+/// `doctor` looks for it. Nothing runs it.
+fn helm_controller_deployment() -> Json {
+    let labels = json!({"app.kubernetes.io/part-of": "flux"});
+    let container = json!({"name": "manager", "image": "helm-controller:v1.6.2"});
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": "helm-controller", "namespace": FLUX_SYSTEM, "labels": labels},
+        "spec": {
+            "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}, "spec": {"containers": [container]}},
+        },
+    })
 }
 
 fn sync_objects(git_server: &str) -> [Json; 2] {

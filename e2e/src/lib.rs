@@ -10,6 +10,7 @@ pub mod flux;
 pub mod gate;
 pub mod git;
 pub mod gitops;
+pub mod manual;
 pub mod monorepo;
 pub mod process;
 pub mod proxy;

@@ -19,6 +19,7 @@ mod installation;
 mod laptop;
 mod layouts;
 mod load;
+mod manual;
 mod monorepo;
 mod operation;
 mod outage;
@@ -50,6 +51,7 @@ fn main() -> std::process::ExitCode {
         laptop::trials(),
         layouts::trials(),
         load::trials(),
+        manual::trials(),
         monorepo::trials(),
         operation::trials(),
         outage::trials(),
