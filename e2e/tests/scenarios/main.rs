@@ -1,6 +1,7 @@
 //! The controller and the CLI against a real API server, real helm and real sops.
 
 mod admission;
+mod annotation_on_laptop;
 mod bad_input;
 mod busy_repository;
 mod chaos;
@@ -33,6 +34,7 @@ mod waiting_helms;
 fn main() -> std::process::ExitCode {
     let modules = [
         admission::trials(),
+        annotation_on_laptop::trials(),
         bad_input::trials(),
         busy_repository::trials(),
         chaos::trials(),
