@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use e2e::docs::transcript::{checkout, shell};
 use e2e::process::{output, run, run_failing, write_file};
-use e2e::transcript::{checkout, shell};
 use e2e::{assert_contains, json};
 
 /// A committed copy of the example repository.

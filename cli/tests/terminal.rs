@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::path::Path;
 
+use e2e::docs::transcript::{checkout, shell};
 use e2e::process::run;
-use e2e::transcript::{checkout, shell};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
 
 /// All that a script shows on a new terminal. `answer` is typed at each prompt.

@@ -1,9 +1,9 @@
 //! What users see, pinned. `FLUX_SOPS_BLESS=1` rewrites the transcripts; read the diff before you
 //! commit it.
 
+use e2e::docs::transcript::{checkout, code_blocks, replay, shell};
 use e2e::process::{files_under, run};
 use e2e::repository;
-use e2e::transcript::{checkout, code_blocks, replay, shell};
 
 /// Replays the `console` blocks of each Markdown file, in a committed copy of the example
 /// repository.

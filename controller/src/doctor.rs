@@ -32,7 +32,9 @@ pub async fn doctor() -> anyhow::Result<Vec<Diagnosis>> {
     let crd = read_crd(&client).await;
     diagnoses.push(match &crd {
         Ok(Crd::Patched { .. }) => Diagnosis::Fact("the HelmRelease CRD has our fields".into()),
-        Ok(Crd::Stock) => Diagnosis::Fact("the HelmRelease CRD is not patched, so our fields go in the annotation flux-sops/values".into()),
+        Ok(Crd::Stock) => Diagnosis::Fact(
+            "the HelmRelease CRD is not patched, so our fields go in the annotation flux-sops/values".into(),
+        ),
         Err(failure) => Diagnosis::Problem(failure.message().to_owned()),
     });
 
@@ -45,7 +47,8 @@ pub async fn doctor() -> anyhow::Result<Vec<Diagnosis>> {
         diagnoses.extend(all_or(problems, "the policies are in place"));
     }
     if ours.is_empty() {
-        let problem = "no Deployment runs flux-sops, so every change is held; run `flux-sops setup`, or install the chart";
+        let problem =
+            "no Deployment runs flux-sops, so every change is held; run `flux-sops setup`, or install the chart";
         diagnoses.push(Diagnosis::Problem(problem.into()));
     }
     for program in &ours {
@@ -73,7 +76,11 @@ fn refusal(error: kube::Error) -> anyhow::Error {
 }
 
 fn all_or(problems: Vec<String>, fact: &str) -> Vec<Diagnosis> {
-    if problems.is_empty() { vec![Diagnosis::Fact(fact.to_owned())] } else { problems.into_iter().map(Diagnosis::Problem).collect() }
+    if problems.is_empty() {
+        vec![Diagnosis::Fact(fact.to_owned())]
+    } else {
+        problems.into_iter().map(Diagnosis::Problem).collect()
+    }
 }
 
 async fn programs(client: &Client, selector: &str) -> anyhow::Result<Vec<Program>> {
@@ -83,7 +90,9 @@ async fn programs(client: &Client, selector: &str) -> anyhow::Result<Vec<Program
 
 fn helm_controller(flux: &[Program]) -> Vec<Diagnosis> {
     let Some(program) = flux.iter().find(|program| program.is_helm_controller()) else {
-        return vec![Diagnosis::Problem("no Deployment runs helm-controller; install Flux, or use helm delivery".into())];
+        return vec![Diagnosis::Problem(
+            "no Deployment runs helm-controller; install Flux, or use helm delivery".into(),
+        )];
     };
     let tag = program.image.split('@').next().and_then(|name| name.rsplit_once(":v")).map(|(_, tag)| tag);
     let numbers: Vec<u32> = tag.unwrap_or_default().split('.').map_while(|number| number.parse().ok()).collect();
@@ -119,7 +128,8 @@ fn faults_of(ours: &Program, flux: &[Program]) -> Vec<String> {
 }
 
 async fn releases(client: &Client) -> anyhow::Result<Vec<Diagnosis>> {
-    let mut releases = Api::<HelmRelease>::all(client.clone()).list(&ListParams::default()).await.map_err(refusal)?.items;
+    let mut releases =
+        Api::<HelmRelease>::all(client.clone()).list(&ListParams::default()).await.map_err(refusal)?.items;
     let was_ours = |release: &HelmRelease| release.annotations().contains_key(RECORD_ANNOTATION);
     releases.retain(|release| (release.spec.uses_our_fields() || was_ours(release)) && !release.spec.suspend);
     let problems = releases.iter().filter_map(problem_of).collect();
@@ -142,7 +152,9 @@ fn problem_of(release: &HelmRelease) -> Option<String> {
     // Only `flux` delivery has a token.
     let token = release.annotations().get(TOKEN_ANNOTATION);
     if token.is_some() && token == release.annotations().get(OVERRIDE_ANNOTATION) {
-        return Some(format!("{label} has {OVERRIDE_ANNOTATION} in force, so no guarantee holds; it ends when values are next published"));
+        return Some(format!(
+            "{label} has {OVERRIDE_ANNOTATION} in force, so no guarantee holds; it ends when values are next published"
+        ));
     }
     if !release.spec.uses_our_fields() {
         return Some(format!("{label} has lost our fields; put them back, and see that the CRD is patched"));

@@ -1,8 +1,8 @@
 //! `make demo`: an install and a rotation on a throwaway control plane. Whatever it starts ends with it.
 
-use e2e::cluster::secret_entry;
-use e2e::control_plane::ControlPlane;
 use e2e::json;
+use e2e::kubernetes::cluster::secret_entry;
+use e2e::kubernetes::control_plane::ControlPlane;
 use e2e::process::run;
 use e2e::tenant::{SECRETS, SHOP, Tenant, with_password};
 use e2e::world::World;

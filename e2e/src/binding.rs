@@ -14,4 +14,3 @@ pub fn is_open(release: &Json) -> bool {
         && annotation(release, "bound-values") == annotation(release, "values")
         && annotation(release, "bound-chart").is_string()
 }
-

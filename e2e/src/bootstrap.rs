@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::cluster::{Cluster, condition};
-use crate::control_plane::{ControlPlane, RUNTIME_NAMESPACE, flux_crds};
-use crate::git::{commit_all, git, serve_git};
+use crate::kubernetes::cluster::{Cluster, condition};
+use crate::kubernetes::control_plane::{ControlPlane, RUNTIME_NAMESPACE, flux_crds};
 use crate::process::{Process, scratch, write_file};
-use crate::server::Server;
+use crate::repositories::git::{commit_all, git, serve_git};
+use crate::stand_ins::server::Server;
 use crate::world::World;
 use crate::{Json, eventually, flux, json};
 

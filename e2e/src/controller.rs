@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use crate::cluster::Cluster;
-use crate::control_plane::RUNTIME_NAMESPACE;
-use crate::{Json, eventually};
+use crate::kubernetes::cluster::Cluster;
+use crate::kubernetes::control_plane::RUNTIME_NAMESPACE;
 use crate::process::{Process, command, flux_sops, free_port, peak_memory_of, scratch};
-use crate::server::request;
+use crate::stand_ins::server::request;
+use crate::{Json, eventually};
 
 pub struct Controller {
     pub binary: PathBuf,
@@ -98,7 +98,9 @@ impl Controller {
         let log = self.log();
         let ends = log.lines().rev().filter(|line| line.contains("resource_version"));
         let mut entries = ends.filter_map(|line| serde_json::from_str::<Json>(line).ok());
-        let last = entries.find(|entry| entry["span"]["object"] == metadata["name"] && entry["span"]["namespace"] == metadata["namespace"]);
+        let last = entries.find(|entry| {
+            entry["span"]["object"] == metadata["name"] && entry["span"]["namespace"] == metadata["namespace"]
+        });
         last.is_some_and(|last| last["resource_version"].as_u64().unwrap() >= version)
     }
 

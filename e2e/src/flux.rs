@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use axum::Router;
 use axum::http::{StatusCode, Uri};
 
-use crate::cluster::condition;
+use crate::kubernetes::cluster::condition;
 use crate::process::{Process, command, free_port, run, scratch, write_file};
-use crate::server::{Server, request};
-use crate::sources::sha256;
-use crate::tenant::{SHOP, Tenant};
-use crate::git::{commit_all, serve_git};
+use crate::repositories::git::{commit_all, serve_git};
 use crate::stage::{LOCKDOWN_FLAGS, Stage};
+use crate::stand_ins::server::{Server, request};
+use crate::stand_ins::sources::sha256;
+use crate::tenant::{SHOP, Tenant};
 use crate::{Json, eventually, json};
 
 /// The name of a tenant's Kustomization, and of the folder that it applies.
@@ -38,7 +38,7 @@ pub fn start_controller(stage: &Stage, variable: &str, arguments: &[String]) -> 
         controller.args(LOCKDOWN_FLAGS);
     }
     let process = Process::start(
-        controller.env("RUNTIME_NAMESPACE", crate::control_plane::RUNTIME_NAMESPACE),
+        controller.env("RUNTIME_NAMESPACE", crate::kubernetes::control_plane::RUNTIME_NAMESPACE),
         &folder.join("log"),
     );
     eventually(variable, || {

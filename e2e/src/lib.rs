@@ -2,24 +2,15 @@
 
 pub mod binding;
 pub mod bootstrap;
-pub mod cluster;
-pub mod control_plane;
 pub mod controller;
-pub mod fleet;
+pub mod docs;
 pub mod flux;
-pub mod gate;
-pub mod git;
-pub mod gitops;
-pub mod manual;
-pub mod monorepo;
+pub mod kubernetes;
 pub mod process;
-pub mod proxy;
-pub mod replay;
-pub mod server;
-pub mod sources;
+pub mod repositories;
 pub mod stage;
+pub mod stand_ins;
 pub mod tenant;
-pub mod transcript;
 pub mod world;
 
 use std::path::{Path, PathBuf};

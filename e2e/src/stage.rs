@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::control_plane::ControlPlane;
-use crate::sources::Artifacts;
+use crate::kubernetes::control_plane::ControlPlane;
+use crate::stand_ins::sources::Artifacts;
 use crate::{Json, json};
 
 /// Flux's flags for a cluster with tenants, which our controller takes too.
@@ -31,4 +31,3 @@ impl Stage {
         format!("--watch-label-selector={selector}")
     }
 }
-

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
 
-use crate::cluster::{Cluster, condition, secret_entry};
+use crate::kubernetes::cluster::{Cluster, condition, secret_entry};
 use crate::process::{command, copy_folder, run, run_with_input, scratch, unique, write_file};
-use crate::sources::{archive_folder, built, package_chart, set_artifact, sha256, source_spec};
 use crate::stage::Stage;
+use crate::stand_ins::sources::{archive_folder, built, package_chart, set_artifact, sha256, source_spec};
 use crate::{Json, eventually, json, merge, parse_yaml, repository, wait_until};
 
 /// The name of the GitRepository, the HelmRelease and the chart.
@@ -157,7 +157,7 @@ impl Tenant {
     /// The same, for the GitRepository of this name.
     pub fn commit_as(&self, source: &str) {
         let commit = match self.folder.join(".git").exists() {
-            true => crate::git::commit_all(&self.folder),
+            true => crate::repositories::git::commit_all(&self.folder),
             false => sha256(unique("commit").as_bytes())[..40].to_owned(),
         };
         self.publish("GitRepository", source, &format!("main@sha1:{commit}"), archive_folder(&self.folder));

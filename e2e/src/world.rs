@@ -5,14 +5,14 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
 
-use crate::cluster::Cluster;
-use crate::control_plane::ControlPlane;
-use crate::controller::Controller;
-use crate::process::{files_under, unique};
-use crate::sources::Artifacts;
-use crate::tenant::Tenant;
 use crate::CANARY;
+use crate::controller::Controller;
+use crate::kubernetes::cluster::Cluster;
+use crate::kubernetes::control_plane::ControlPlane;
+use crate::process::{files_under, unique};
 use crate::stage::{LOCKDOWN_FLAGS, Stage};
+use crate::stand_ins::sources::Artifacts;
+use crate::tenant::Tenant;
 
 /// When it is dropped, it checks that no [`CANARY`] has leaked.
 pub struct World {

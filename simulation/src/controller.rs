@@ -133,7 +133,8 @@ impl<'a> Controller<'a> {
             self.remembered = Some(whole.clone());
         }
         let secret: usize = whole.files.parse().unwrap();
-        let is_bound = flux.gate.bound == Some((self.objects.release.generation, self.chart)) && flux.gate.secret == secret;
+        let is_bound =
+            flux.gate.bound == Some((self.objects.release.generation, self.chart)) && flux.gate.secret == secret;
         if !is_news && is_bound && outlook != Outlook::Settled {
             self.writes += 1;
             self.shows_hold = true;
@@ -177,7 +178,9 @@ impl<'a> Controller<'a> {
     /// As `survey/freshness.rs` asks the API server.
     fn is_confirmed(&self, flux: &Flux) -> bool {
         let (known, fresh) = (&self.objects, &flux.objects);
-        let generations = |all: &Objects| [all.release.generation, all.config_map.generation, all.variables.generation, all.oci_repository.generation];
+        let generations = |all: &Objects| {
+            [all.release.generation, all.config_map.generation, all.variables.generation, all.oci_repository.generation]
+        };
         let has_seen_runs = |index: usize, changes: [Moment; 2]| {
             let moment = self.kustomization_moments[index];
             changes.iter().all(|changed_at| *changed_at <= moment) || moment == flux.kustomizations[index].status.moment
@@ -209,21 +212,41 @@ impl<'a> Controller<'a> {
         if layout.chart == ChartRoad::Sources {
             objects.push(piece("chart", oci_repository.generation, oci_repository.changed_at, SOURCES));
         }
-        let mut appliers: Vec<Applier> = (0..3).filter(|index| flux.is_in_use(*index)).map(|index| self.applier(flux, index)).collect();
+        let mut appliers: Vec<Applier> =
+            (0..3).filter(|index| flux.is_in_use(*index)).map(|index| self.applier(flux, index)).collect();
         if layout.has_parent {
             appliers[APPS].spec.applier = Some(place_of(PARENT));
         }
         if layout.has_variables {
             appliers[APPS].variables.push(piece("variables", variables.generation, variables.changed_at, SOURCES));
         }
-        let spec = Spec { piece: piece("release", release.generation, release.changed_at, APPS), applied_at: None, is_edited_by_hand: false };
-        View { whole, selection: String::new(), commits, source_failure: None, chart: self.chart(flux), spec, objects, appliers, followed: Some(APPS) }
+        let spec = Spec {
+            piece: piece("release", release.generation, release.changed_at, APPS),
+            applied_at: None,
+            is_edited_by_hand: false,
+        };
+        View {
+            whole,
+            selection: String::new(),
+            commits,
+            source_failure: None,
+            chart: self.chart(flux),
+            spec,
+            objects,
+            appliers,
+            followed: Some(APPS),
+        }
     }
 
     fn applier(&self, flux: &Flux, index: usize) -> Applier {
         let history = &self.histories[index];
         Applier {
-            spec: Piece { name: index.to_string(), version: history.spec().into(), changed_at: history.spec_changed_at, applier: None },
+            spec: Piece {
+                name: index.to_string(),
+                version: history.spec().into(),
+                changed_at: history.spec_changed_at,
+                applier: None,
+            },
             variables: Vec::new(),
             reads_repository: true,
             folder: Some(index.to_string()),

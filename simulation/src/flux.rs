@@ -305,7 +305,13 @@ impl Flux {
             (APPS, 0) => set(&mut self.objects.config_map, content.config_map, now),
             (APPS, _) => {
                 let chart = if self.layout.chart == ChartRoad::Registry { content.chart } else { 0 };
-                let spec = Content { inline: content.inline, patch: run.patch, variable: run.variable, chart, ..Content::default() };
+                let spec = Content {
+                    inline: content.inline,
+                    patch: run.patch,
+                    variable: run.variable,
+                    chart,
+                    ..Content::default()
+                };
                 set(&mut self.objects.release, spec, now);
             }
             (PARENT, 0) if self.kustomizations[APPS].patch != content.patch => {
@@ -353,7 +359,8 @@ impl Flux {
             return false;
         }
         let was_handled = std::mem::replace(&mut self.gate.handled_token, reading.token) == reading.token;
-        if self.attempted.replace((generation, chart, content)).is_none_or(|last| (last.1, last.2) != (chart, content)) {
+        if self.attempted.replace((generation, chart, content)).is_none_or(|last| (last.1, last.2) != (chart, content))
+        {
             self.revisions.push(content);
         }
         if !was_handled {

@@ -232,7 +232,8 @@ impl HelmRelease {
         let mut status = serde_json::json!(self.status);
         if self.metadata.annotations.as_ref().is_some_and(|all| all.contains_key(RECORD_ANNOTATION)) {
             // It only shows what the record has.
-            status["encryptedValues"] = serde_json::json!(self.status.encrypted_values.as_ref().map(|_| serde_json::Map::new()));
+            status["encryptedValues"] =
+                serde_json::json!(self.status.encrypted_values.as_ref().map(|_| serde_json::Map::new()));
         }
         let status = without_nulls(status);
         format!(r#"{{"metadata":{},"spec":{spec},"status":{status}}}"#, crate::meta::to_json(&self.metadata))

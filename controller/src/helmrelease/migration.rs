@@ -52,13 +52,15 @@ fn record_from_status(context: &Context, release: &HelmRelease) -> Option<Record
     let secret_version = observed_inputs.rsplit('-').next().and_then(|version| version.parse().ok());
 
     let source = sources::files_key(release).or_else(|| sources::chart_key(release))?.to_string();
-    let has_same_files = old.files == Some(release.spec.listed_files()) && old.source.as_ref().is_none_or(|old| *old == source);
+    let has_same_files =
+        old.files == Some(release.spec.listed_files()) && old.source.as_ref().is_none_or(|old| *old == source);
     let bound_generation = match &release.spec.values_binding {
         // The first binding had no generation, and held for all.
         Some(binding) => binding.generation.or(release.metadata.generation),
         None => release.status.last_attempted_generation,
     };
-    let was_whole = bound_generation == release.metadata.generation && is_condition_true(&release.status.conditions, VALUES_DECRYPTED);
+    let was_whole = bound_generation == release.metadata.generation
+        && is_condition_true(&release.status.conditions, VALUES_DECRYPTED);
     let are_files_in_source = release.spec.values_files_source_ref.is_some();
     let whole = Whole {
         revision: old.published_revision.clone().or(old.revision.clone())?,

@@ -21,9 +21,9 @@ use super::watched::kinds::{HELM_RELEASE, KUSTOMIZATION};
 use super::watched::{changes, inputs};
 use super::{flux, helm};
 use crate::Delivery;
-use crate::runtime::kubernetes::conditions::State;
 use crate::runtime::cache::objects::Objects;
 use crate::runtime::cache::store::version_of;
+use crate::runtime::kubernetes::conditions::State;
 use crate::runtime::tenant::Tenants;
 use crate::runtime::watch::{self, PAGE_SIZE, Watch};
 use crate::runtime::{Failure, Key, Kind, Next, Outcome, Reconciler, Runtime};
@@ -185,7 +185,9 @@ async fn handle_failure(reconciliation: &mut Reconciliation, failure: &Failure, 
             return Next::Backoff(pause);
         }
         Failure::Waiting(_) => {}
-        Failure::Outage(_) | Failure::Fault(_) | Failure::Stalled(_) => reconciliation.runtime().metrics.count_failure(reason),
+        Failure::Outage(_) | Failure::Fault(_) | Failure::Stalled(_) => {
+            reconciliation.runtime().metrics.count_failure(reason)
+        }
     }
     let pause = match report(reconciliation, failure).await {
         Ok(review_after) => review_after.map_or(pause, |review_after| review_after.min(pause)),
@@ -197,7 +199,9 @@ async fn handle_failure(reconciliation: &mut Reconciliation, failure: &Failure, 
     };
     match failure {
         Failure::Outage(_) | Failure::Fault(_) => Next::Backoff(pause),
-        _ if reason == Reason::DependencyNotReady => Next::After(pause.min(reconciliation.runtime().options.requeue_dependency)),
+        _ if reason == Reason::DependencyNotReady => {
+            Next::After(pause.min(reconciliation.runtime().options.requeue_dependency))
+        }
         _ => Next::After(pause),
     }
 }
@@ -205,7 +209,8 @@ async fn handle_failure(reconciliation: &mut Reconciliation, failure: &Failure, 
 /// Returns how soon the report has to be reviewed, if it has.
 async fn report(reconciliation: &mut Reconciliation, failure: &Failure) -> Outcome<Option<Duration>> {
     let release = &reconciliation.latest;
-    let is_uninstalling = reconciliation.has_finalizer(UNINSTALL_FINALIZER) && release.metadata.deletion_timestamp.is_some();
+    let is_uninstalling =
+        reconciliation.has_finalizer(UNINSTALL_FINALIZER) && release.metadata.deletion_timestamp.is_some();
     let has_lost_fields = failure.reason() == Reason::InvalidField;
     // Our condition would put a release that we are letting go back under the gate.
     let is_ours = release.spec.uses_our_fields() || has_lost_fields || is_uninstalling;

@@ -47,7 +47,9 @@ async fn report_problems(runtime: &Runtime, watched: &[ApiResource], known: &mut
         Ok(missing) => {
             problems.push(format!("the controller may not {}; install the chart's RBAC", missing.join(", ")))
         }
-        Err(error) => problems.push(format!("cannot check the controller's rights: {}", Failure::from(error).message())),
+        Err(error) => {
+            problems.push(format!("cannot check the controller's rights: {}", Failure::from(error).message()))
+        }
     }
     let is_usable = problems.is_empty();
     if runtime.options.delivery == Delivery::Flux {

@@ -72,6 +72,8 @@ pub(crate) async fn read_crd(client: &Client) -> Outcome<Crd> {
 pub(crate) async fn require_patched_crd(client: &Client) -> Outcome<()> {
     match read_crd(client).await? {
         Crd::Patched { .. } => Ok(()),
-        Crd::Stock => Err(Failure::retry(Reason::ApiError, format!("the HelmRelease CRD lacks our fields; {PATCH_REMEDY}"))),
+        Crd::Stock => {
+            Err(Failure::retry(Reason::ApiError, format!("the HelmRelease CRD lacks our fields; {PATCH_REMEDY}")))
+        }
     }
 }

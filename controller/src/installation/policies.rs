@@ -1,6 +1,8 @@
 //! Whether the admission policies are there.
 
-use api::names::{ADD_REFERENCE_POLICY, BINDING_POLICY, BOUND_CHART_ANNOTATION, CRD_GUARD_POLICY, GATE_POLICY, REFERENCE_POLICY};
+use api::names::{
+    ADD_REFERENCE_POLICY, BINDING_POLICY, BOUND_CHART_ANNOTATION, CRD_GUARD_POLICY, GATE_POLICY, REFERENCE_POLICY,
+};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, Client};
 
@@ -42,11 +44,15 @@ fn policies(client: &Client, version: &str, kind: &str) -> Api<DynamicObject> {
 
 async fn problem_with(client: &Client, kind: &str, name: &str, risk: &str) -> Option<String> {
     match policies(client, "v1", kind).get_opt(name).await {
-        Ok(Some(gate)) if (kind, name) == (POLICY, GATE_POLICY) && !gate.data.to_string().contains(BOUND_CHART_ANNOTATION) => {
+        Ok(Some(gate))
+            if (kind, name) == (POLICY, GATE_POLICY) && !gate.data.to_string().contains(BOUND_CHART_ANNOTATION) =>
+        {
             Some(format!("{kind} {name} is of an earlier version, so it holds every change; upgrade the policies"))
         }
         Ok(Some(_)) => None,
-        Ok(None) => Some(format!("{kind} {name} is missing, so {risk}; install the chart's policies, or run `flux-sops setup`")),
+        Ok(None) => {
+            Some(format!("{kind} {name} is missing, so {risk}; install the chart's policies, or run `flux-sops setup`"))
+        }
         Err(error) => Some(format!("cannot check {kind} {name}: {}", Failure::from(error).message())),
     }
 }

@@ -9,10 +9,10 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::cache::epoch::Epochs;
+use super::cache::store::Store;
 use super::kubernetes::events::Events;
 use super::metrics::Metrics;
 use super::scheduling::queue::Queue;
-use super::cache::store::Store;
 use super::{Key, client_for, cluster_config};
 use crate::Options;
 

@@ -11,9 +11,9 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::apply::{Apply, Fault};
+use crate::runtime::cache::objects::{Objects, Seen};
 use crate::runtime::kubernetes::conditions::{State, set_condition};
 use crate::runtime::kubernetes::events::Tone;
-use crate::runtime::cache::objects::{Objects, Seen};
 use crate::runtime::tenant::Tenants;
 use crate::runtime::watch::{PAGE_SIZE, Watch};
 use crate::runtime::{Failure, Key, Kind, Next, Outcome, Reconciler, Runtime, patch_params};

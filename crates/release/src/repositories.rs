@@ -25,8 +25,14 @@ fn address(spec: &SourceSpec) -> String {
 /// The field of `ref` that counts, with a branch or tag by its full name.
 fn reference(spec: &SourceSpec) -> String {
     let field = |name: &str| spec.reference.as_ref()?.get(name).filter(|text| !text.is_empty());
-    let by_precedence =
-        [("commit", ""), ("digest", ""), ("name", ""), ("semver", "semver:"), ("tag", "refs/tags/"), ("branch", "refs/heads/")];
+    let by_precedence = [
+        ("commit", ""),
+        ("digest", ""),
+        ("name", ""),
+        ("semver", "semver:"),
+        ("tag", "refs/tags/"),
+        ("branch", "refs/heads/"),
+    ];
     let named = by_precedence.iter().find_map(|(name, prefix)| Some(format!("{prefix}{}", field(name)?)));
     named.unwrap_or_else(|| "refs/heads/master".to_owned())
 }

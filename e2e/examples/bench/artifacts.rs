@@ -1,8 +1,8 @@
 //! What artifacts cost: sharing one, and streaming a large one.
 
-use e2e::control_plane::ControlPlane;
 use e2e::json;
-use e2e::sources::archive;
+use e2e::kubernetes::control_plane::ControlPlane;
+use e2e::stand_ins::sources::archive;
 use e2e::tenant::{SHOP, with_password};
 use e2e::world::World;
 

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
-use e2e::cluster::{Cluster, object_path, path};
-use e2e::control_plane::ControlPlane;
 use e2e::controller::Controller;
+use e2e::kubernetes::cluster::{Cluster, object_path, path};
+use e2e::kubernetes::control_plane::ControlPlane;
 use e2e::process::unique;
-use e2e::sources::{package_chart, set_artifact};
-use e2e::tenant::{SECRETS, SHOP, Tenant};
 use e2e::stage::SHARD_LABEL;
+use e2e::stand_ins::sources::{package_chart, set_artifact};
+use e2e::tenant::{SECRETS, SHOP, Tenant};
 use e2e::world::World;
 use e2e::{Json, RUNTIME, json, wait_until};
 use futures::StreamExt;
@@ -88,7 +88,10 @@ impl Writes {
     async fn repeat(&self, cluster: &Cluster, namespace: &str, name: &str, is_first: bool, is_whole: bool) {
         let (release, token) = (path("HelmRelease", namespace, name), unique("token"));
         let patch = async |url: &str, body: Json| {
-            cluster.send("PATCH", &format!("{url}?fieldManager=flux-sops"), "application/merge-patch+json", &body).await.unwrap()
+            cluster
+                .send("PATCH", &format!("{url}?fieldManager=flux-sops"), "application/merge-patch+json", &body)
+                .await
+                .unwrap()
         };
         let write = async |method: &str, url: String, like: &Json, name: &str| {
             let mut object = like.clone();
@@ -132,7 +135,7 @@ impl Fleet {
             team.set_secret("sops-keys", &keys);
             for index in 0..per_namespace {
                 let own = [("shop/release".to_owned(), format!("{}/{index}", team.namespace).into_bytes())];
-                let archive = e2e::sources::archive(&[&files[..], &own].concat());
+                let archive = e2e::stand_ins::sources::archive(&[&files[..], &own].concat());
                 team.publish("HelmChart", &format!("ours-{index}"), "1.0.0", archive);
             }
         }

@@ -1,7 +1,7 @@
 //! Commits to a monorepo that has a file for each of 1000 releases.
 
-use e2e::control_plane::ControlPlane;
-use e2e::sources::{archive, set_artifact};
+use e2e::kubernetes::control_plane::ControlPlane;
+use e2e::stand_ins::sources::{archive, set_artifact};
 use e2e::tenant::{SHOP, Tenant};
 use e2e::world::World;
 use e2e::{Json, json};
@@ -83,8 +83,9 @@ pub fn run() {
         let artifact = monorepo.next_artifact();
         let (team, name) = if side == 0 { place(index) } else { (&monorepo.owner, SHOP.to_owned()) };
         let token = e2e::binding::annotation(&team.release(&name), "token").clone();
-        let is_bound =
-            |release: &Json| release["metadata"]["name"] == name && *e2e::binding::annotation(release, "token") != token;
+        let is_bound = |release: &Json| {
+            release["metadata"]["name"] == name && *e2e::binding::annotation(release, "token") != token
+        };
         let time = time_until(
             cluster,
             "HelmRelease",

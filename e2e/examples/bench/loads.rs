@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use e2e::cluster::condition;
-use e2e::server::Server;
-use e2e::sources::{archive, set_artifact};
+use e2e::kubernetes::cluster::condition;
+use e2e::stand_ins::server::Server;
+use e2e::stand_ins::sources::{archive, set_artifact};
 use e2e::tenant::{SHOP, Tenant};
 use e2e::world::World;
 use e2e::{Json, json, wait_until};

@@ -4,8 +4,8 @@ use std::io::{BufRead, BufReader, Read};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use e2e::cluster::{Cluster, path};
 use e2e::controller::Controller;
+use e2e::kubernetes::cluster::{Cluster, path};
 use e2e::{Json, RUNTIME};
 use futures::{AsyncBufReadExt, StreamExt};
 

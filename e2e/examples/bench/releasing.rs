@@ -1,10 +1,10 @@
 //! From a change to a deployed release, against the ways to get there without flux-sops.
 
-use e2e::cluster::condition;
-use e2e::control_plane::ControlPlane;
 use e2e::flux;
+use e2e::kubernetes::cluster::condition;
+use e2e::kubernetes::control_plane::ControlPlane;
 use e2e::process::{command, run, scratch, write_file};
-use e2e::sources::set_artifact;
+use e2e::stand_ins::sources::set_artifact;
 use e2e::tenant::{SHOP, with_password};
 use e2e::world::World;
 use e2e::{Json, json, wait_until};
@@ -111,7 +111,7 @@ pub fn against_secret_generator() {
         let (team, password) = (&teams[side], e2e::process::unique("password"));
         let next = team.revisions(SHOP).last().unwrap()["version"].as_u64().unwrap() + 1;
         write(side, &password);
-        e2e::git::commit_all(&team.folder);
+        e2e::repositories::git::commit_all(&team.folder);
         let is_deployed = |secret: &Json| {
             let labels = &secret["metadata"]["labels"];
             labels["status"] == "deployed" && labels["version"] == next.to_string().as_str()

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use e2e::git::commit_all;
 use e2e::json;
 use e2e::process::{command, flux_sops, output, run, scratch, write_file};
+use e2e::repositories::git::commit_all;
 use e2e::tenant::AgeKey;
 
 use crate::measure::{medians, milliseconds, row, values_yaml};
@@ -44,7 +44,7 @@ fn generate(releases: usize) -> PathBuf {
 /// Of the command and all that it starts.
 fn cpu_milliseconds(folder: &Path, words: &str) -> f64 {
     let script = format!("TIMEFORMAT='%U %S'; time flux-sops {words} >/dev/null 2>&1");
-    let result = output(&mut e2e::transcript::shell(folder, &script), "");
+    let result = output(&mut e2e::docs::transcript::shell(folder, &script), "");
     assert!(result.status.success(), "{words} failed");
     String::from_utf8_lossy(&result.stderr)
         .split_whitespace()

@@ -1,6 +1,6 @@
 //! Bad input gives one message with the file, the cause and the remedy, and the last good values stay.
 
-use e2e::sources::{package_chart, ready, set_artifact};
+use e2e::stand_ins::sources::{package_chart, ready, set_artifact};
 use e2e::tenant::{AgeKey, SECRETS, SHOP, Tenant, with_password};
 use e2e::world::World;
 use e2e::{Trial, assert_contains, json, trials};
@@ -137,6 +137,6 @@ fn a_hostile_file_delays_no_other_tenant() {
     let _unanswered = e2e::eventually("the call to Vault", || vault.accept().map_err(|error| error.to_string()));
     team.push_password("CANARY-2");
     team.wait_for_password(SHOP, "CANARY-2");
-    assert_ne!(e2e::cluster::condition(&hostile.release("slow"), "ValuesDecrypted")["status"], "False");
+    assert_ne!(e2e::kubernetes::cluster::condition(&hostile.release("slow"), "ValuesDecrypted")["status"], "False");
     hostile.delete("HelmRelease", "nested");
 }

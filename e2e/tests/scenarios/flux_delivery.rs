@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use e2e::control_plane::ControlPlane;
-use e2e::server::Server;
-use parking_lot::Mutex;
 use e2e::binding::{annotation, is_open};
-use e2e::cluster::{condition, path, secret_entry};
+use e2e::kubernetes::cluster::{condition, path, secret_entry};
+use e2e::kubernetes::control_plane::ControlPlane;
 use e2e::process::run;
+use e2e::stand_ins::server::Server;
 use e2e::tenant::{SECRETS, SHOP, Tenant, move_fields_to_annotation, with_password};
 use e2e::world::World;
 use e2e::{Json, Trial, assert_contains, json, trials, wait_until};
+use parking_lot::Mutex;
 
 pub fn trials() -> Vec<Trial> {
     trials![
@@ -205,9 +205,10 @@ fn a_missing_source_or_a_namespace_that_goes_sends_no_alert() {
     let notifications = Server::start(axum::Router::new().fallback(record));
     let world = World::start("flux", &[&format!("--events-addr={}/", notifications.url)]);
     let team = world.tenant();
-    let files = json!({"valuesFilesSourceRef": {"kind": "GitRepository", "name": SHOP}, "valuesFilesEncrypted": [SECRETS]});
+    let files =
+        json!({"valuesFilesSourceRef": {"kind": "GitRepository", "name": SHOP}, "valuesFilesEncrypted": [SECRETS]});
     let chart = team.helm_chart(&team.apply_release(SHOP, &files));
-    let mut starting = e2e::sources::ready(false, "no artifact available");
+    let mut starting = e2e::stand_ins::sources::ready(false, "no artifact available");
     starting[0]["reason"] = "NoSourceArtifact".into();
     team.patch("HelmChart", &format!("{}/status", team.chart_name(SHOP)), &json!({"status": {"conditions": starting}}));
     team.wait_for(SHOP, "Ready", "SourceNotReady");
@@ -276,7 +277,7 @@ fn the_ends_of_the_guarantee_are_reported() {
             "HelmChart",
             SHOP,
             "1.0.0",
-            e2e::sources::package_chart(&team.folder.join("charts/shop"), "1.0.0"),
+            e2e::stand_ins::sources::package_chart(&team.folder.join("charts/shop"), "1.0.0"),
         );
     };
     let chart = json!({"chart": null, "chartRef": {"kind": "HelmChart", "name": SHOP}});

@@ -5,15 +5,16 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use axum::Router;
-use e2e::cluster::{condition, object_path};
-use e2e::control_plane::{ControlPlane, RUNTIME_NAMESPACE};
+use e2e::kubernetes::cluster::{condition, object_path};
+use e2e::kubernetes::control_plane::{ControlPlane, RUNTIME_NAMESPACE};
+use e2e::kubernetes::proxy::Proxy;
 use e2e::process::{command, flux_sops, peak_memory_of, run, scratch};
-use e2e::proxy::Proxy;
-use e2e::server::Server;
-use e2e::sources::{archive_folder, package_chart, set_artifact};
+use e2e::stand_ins::replay;
+use e2e::stand_ins::server::Server;
+use e2e::stand_ins::sources::{archive_folder, package_chart, set_artifact};
 use e2e::tenant::{SECRETS, SHOP, Tenant, with_password};
 use e2e::world::World;
-use e2e::{Json, Trial, json, replay, skip_if, trials, wait_until};
+use e2e::{Json, Trial, json, skip_if, trials, wait_until};
 
 pub fn trials() -> Vec<Trial> {
     let mut all = trials![
@@ -162,7 +163,7 @@ fn a_quota_is_one_event_and_quiet_retries() {
     let full = json!({"status": {"hard": {"secrets": "1"}, "used": {"secrets": "1"}}});
     world.cluster().request("PATCH", &(object_path(&quota) + "/status"), &full).unwrap();
     let probe = team.object("v1", "Secret", "probe", &json!({}));
-    let dry_run = e2e::cluster::path("Secret", &team.namespace, "") + "?dryRun=All";
+    let dry_run = e2e::kubernetes::cluster::path("Secret", &team.namespace, "") + "?dryRun=All";
     wait_until("the quota", || world.cluster().request("POST", &dry_run, &probe).is_err());
     team.write_encrypted(SECRETS, &with_password("CANARY"));
     team.deploy(SHOP, &json!({}));
@@ -265,7 +266,7 @@ fn large_releases_of_others_take_little_memory() {
     let mut world = World::new(ControlPlane::start(false), "flux", &[]);
     let team = world.tenant();
     let changes = json!({"valuesFilesEncrypted": null, "decryption": null, "values": {"large": "x".repeat(500_000)}});
-    let collection = e2e::cluster::path("HelmRelease", &team.namespace, "");
+    let collection = e2e::kubernetes::cluster::path("HelmRelease", &team.namespace, "");
     for number in 0..120 {
         world
             .cluster()

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use e2e::control_plane::{ControlPlane, RUNTIME_NAMESPACE};
 use e2e::controller::Controller;
-use e2e::server::Server;
-use e2e::tenant::{SECRETS, SHOP, with_password};
+use e2e::kubernetes::control_plane::{ControlPlane, RUNTIME_NAMESPACE};
 use e2e::stage::SHARD_LABEL;
+use e2e::stand_ins::server::Server;
+use e2e::tenant::{SECRETS, SHOP, with_password};
 use e2e::world::World;
 use e2e::{Json, Trial, assert_contains, json, trials, wait_until};
 use parking_lot::Mutex;
@@ -107,7 +107,7 @@ fn a_leader_that_is_cut_off_stops() {
         "flux",
         &["--enable-leader-election", "--leader-election-lease-duration=12s"],
     );
-    let proxy = e2e::proxy::Proxy::insert_into(&world.controller.kubeconfig);
+    let proxy = e2e::kubernetes::proxy::Proxy::insert_into(&world.controller.kubeconfig);
     world.controller.start();
     let (team, started) = (world.tenant(), std::time::Instant::now());
     wait_until("the first lease to be over", || started.elapsed().as_secs() > 13);

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use e2e::cluster::{condition, secret_entry};
-use e2e::control_plane::ControlPlane;
-use e2e::fleet::FleetTenant;
-use e2e::git::serve_git;
 use e2e::flux::{self, serve_folder, start_helm_controller, start_source_controller, upload};
+use e2e::kubernetes::cluster::{condition, secret_entry};
+use e2e::kubernetes::control_plane::ControlPlane;
 use e2e::process::{Process, command, run, scratch, write_file};
-use e2e::sources::package_chart;
+use e2e::repositories::fleet::FleetTenant;
+use e2e::repositories::git::serve_git;
+use e2e::stand_ins::sources::package_chart;
 use e2e::tenant::{AgeKey, SECRETS, SHOP, Tenant, with_password};
 use e2e::world::World;
 use e2e::{Json, Trial, assert_contains, json, setting, skip_if, trials, wait_until};
@@ -17,7 +17,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rustix::process::Signal;
 
-use crate::helm_delivery::BREAKS;
+use crate::helm::helm_delivery::BREAKS;
 
 pub fn trials() -> Vec<Trial> {
     let all = trials![

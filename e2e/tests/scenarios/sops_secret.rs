@@ -1,7 +1,7 @@
 //! SopsSecrets, encrypted by the real sops as sops-secrets-operator's users do it.
 
-use e2e::cluster::{condition, object_path, secret_entry};
-use e2e::control_plane::{ControlPlane, RUNTIME_NAMESPACE};
+use e2e::kubernetes::cluster::{condition, object_path, secret_entry};
+use e2e::kubernetes::control_plane::{ControlPlane, RUNTIME_NAMESPACE};
 use e2e::process::{command, unique};
 use e2e::tenant::{AgeKey, SECRETS, SHOP, Tenant, sops_encrypt};
 use e2e::world::World;

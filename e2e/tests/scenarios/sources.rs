@@ -1,8 +1,8 @@
 //! Every kind of source and every spelling of a path gives the same values.
 
 use e2e::binding::is_open;
-use e2e::gate::attempt_with;
-use e2e::sources::{archive_folder, built, package_chart, ready, set_artifact, sha256};
+use e2e::stand_ins::gate::attempt_with;
+use e2e::stand_ins::sources::{archive_folder, built, package_chart, ready, set_artifact, sha256};
 use e2e::tenant::{SECRETS, SHOP, with_password};
 use e2e::world::World;
 use e2e::{Trial, assert_contains, json, trials};

@@ -80,7 +80,7 @@ fn in_helm_delivery() {
 }
 
 fn in_template() {
-    let world = World::new(e2e::control_plane::ControlPlane::shared(), "flux", &[]);
+    let world = World::new(e2e::kubernetes::control_plane::ControlPlane::shared(), "flux", &[]);
     let team = world.tenant();
     let releases = releases(&team);
     let config_map = team.get("ConfigMap", "more").unwrap();
@@ -91,7 +91,8 @@ fn in_template() {
         template.current_dir(&team.folder).args(["template", "--filename=release.yaml", "--key=key.txt"]);
         let rendered = parse_yaml(&run(&mut template));
         let secret = rendered.iter().find(|object| object["kind"] == "Secret").unwrap();
-        let values: Json = serde_json::from_str(&e2e::cluster::secret_entry(secret, "values.json").unwrap()).unwrap();
+        let values: Json =
+            serde_json::from_str(&e2e::kubernetes::cluster::secret_entry(secret, "values.json").unwrap()).unwrap();
         assert_eq!(&values[name(release)], expected, "{} of {SHOP}", name(release));
     }
 }

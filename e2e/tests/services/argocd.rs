@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use e2e::cluster::secret_entry;
+use e2e::kubernetes::cluster::secret_entry;
 use e2e::process::{command, copy_folder, flux_sops, run, run_failing, scratch, unique, write_file};
 use e2e::tenant::{AgeKey, with_password};
 use e2e::{Json, Trial, assert_contains, json, parse_yaml, repository, trials};

@@ -2,11 +2,11 @@
 
 use std::process::Command;
 
-use e2e::cluster::secret_entry;
 use e2e::flux::{serve_folder, upload};
-use e2e::git::{commit_all, serve_git};
+use e2e::kubernetes::cluster::secret_entry;
 use e2e::process::{command, copy_folder, run, scratch, write_file};
-use e2e::sources::package_chart;
+use e2e::repositories::git::{commit_all, serve_git};
+use e2e::stand_ins::sources::package_chart;
 use e2e::tenant::{AgeKey, sops_encrypt};
 use e2e::{Json, Trial, json, parse_yaml, repository, trials};
 

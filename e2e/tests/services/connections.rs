@@ -1,6 +1,6 @@
 //! Proxies, certificates, and the faults of each.
 
-use e2e::control_plane::ControlPlane;
+use e2e::kubernetes::control_plane::ControlPlane;
 use e2e::process::{command, flux_sops, free_port, run};
 use e2e::{Trial, json, parse_yaml, trials};
 

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use e2e::control_plane::ControlPlane;
 use e2e::flux::{self, start_helm_controller, start_kustomize_controller};
+use e2e::kubernetes::control_plane::ControlPlane;
+use e2e::kubernetes::proxy::Proxy;
 use e2e::process::{Process, command, run, scratch};
-use e2e::proxy::Proxy;
 use e2e::tenant::{SHOP, Tenant};
 use e2e::world::World;
 use e2e::{Json, Trial, eventually, json, setting, skip_if, trials, wait_until};
@@ -122,7 +122,7 @@ fn spec() -> Json {
 }
 
 fn pending_revisions(team: &Tenant) -> usize {
-    let path = e2e::cluster::path("Secret", &team.namespace, "");
+    let path = e2e::kubernetes::cluster::path("Secret", &team.namespace, "");
     let selector = "?labelSelector=status+in+(pending-install,pending-upgrade,pending-rollback)";
     let listed =
         eventually("the revisions", || team.cluster().request("GET", &format!("{path}{selector}"), &Json::Null));
@@ -279,7 +279,7 @@ fn fill_quota(team: &Tenant, time: Duration) {
     let none = json!({"secrets": "0"});
     team.apply("v1", "ResourceQuota", "full", &json!({"spec": {"hard": none}}));
     team.patch("ResourceQuota", "full/status", &json!({"status": {"hard": none, "used": none}}));
-    let published = e2e::cluster::path("Secret", &team.namespace, "shop-decrypted-values");
+    let published = e2e::kubernetes::cluster::path("Secret", &team.namespace, "shop-decrypted-values");
     // `helm` delivery has none.
     let _ = team.cluster().request("DELETE", &published, &Json::Null);
     std::thread::sleep(time);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use e2e::cluster::condition;
+use e2e::kubernetes::cluster::condition;
 use e2e::tenant::{SHOP, Tenant};
 use e2e::world::World;
 use e2e::{Json, Trial, eventually, flux, json, skip_if, trials, wait_until};
@@ -64,7 +64,7 @@ type Moment = (Option<Account>, Option<String>);
 impl Scene {
     fn start(delivery: &'static str, lifetime: &str) -> Self {
         let postgres = Postgres::shared();
-        let mut world = World::new(e2e::control_plane::ControlPlane::shared(), delivery, &[]);
+        let mut world = World::new(e2e::kubernetes::control_plane::ControlPlane::shared(), delivery, &[]);
         let (tenant, at_revocation) = (Arc::new(world.tenant()), Arc::<Mutex<Vec<Moment>>>::default());
         let (watched, moments) = (tenant.clone(), at_revocation.clone());
         let faults = Arc::<Mutex<Vec<(&str, u16)>>>::default();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use e2e::cluster::condition;
+use e2e::kubernetes::cluster::condition;
 use e2e::tenant::with_password;
 use e2e::{Trial, json, trials, wait_until};
 use parking_lot::RwLock;

@@ -4,7 +4,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use e2e::control_plane::ControlPlane;
+use e2e::kubernetes::control_plane::ControlPlane;
 use e2e::process::{command, flux_sops, run, run_failing, scratch, write_file};
 use e2e::tenant::{Tenant, sops_encrypt, with_password};
 use e2e::world::World;

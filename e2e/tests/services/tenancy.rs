@@ -2,7 +2,7 @@
 
 use axum::response::{IntoResponse, Redirect};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use e2e::control_plane::RUNTIME_NAMESPACE;
+use e2e::kubernetes::control_plane::RUNTIME_NAMESPACE;
 use e2e::process::{scratch, unique};
 use e2e::tenant::{AgeKey, with_password};
 use e2e::{Json, Trial, json, trials};

@@ -50,7 +50,9 @@ pub(crate) async fn decrypt(
     };
     match outcome {
         Ok(decrypted) => Ok(decrypted),
-        Err(failure) if scopes.iter().any(Scope::has_met_outage) => Err(with_origin(reconciliation, pairing, failure.into_outage())),
+        Err(failure) if scopes.iter().any(Scope::has_met_outage) => {
+            Err(with_origin(reconciliation, pairing, failure.into_outage()))
+        }
         Err(failure) => Err(with_origin(reconciliation, pairing, failure)),
     }
 }
@@ -100,7 +102,8 @@ async fn merge(
         return Ok(Decrypted { values, fetched: Mask::default(), share, files: listed });
     };
     let default_account = context.runtime.options.default_service_account.as_deref();
-    let account = non_empty(&references.service_account_name).or(non_empty(&spec.service_account_name)).or(default_account);
+    let account =
+        non_empty(&references.service_account_name).or(non_empty(&spec.service_account_name)).or(default_account);
     let scope = context.tenants.scope(release.namespace(), account);
     scopes.push(scope.clone());
     let mut resolver = Resolver::new(scope, context.tenants.reference_settings(&settings).await?, held.leases.clone());

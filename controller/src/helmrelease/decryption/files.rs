@@ -65,5 +65,6 @@ pub(crate) async fn keep(reconciliation: &Reconciliation, pairing: &Pairing, fil
 /// Whether these are the files that were last published.
 pub(crate) fn are_recorded(reconciliation: &Reconciliation, pairing: &Pairing) -> bool {
     let recorded = reconciliation.record.as_ref().map(|record| &record.whole);
-    recorded.is_some_and(|recorded| recorded.selection == pairing.whole.selection && recorded.files == pairing.whole.files)
+    recorded
+        .is_some_and(|recorded| recorded.selection == pairing.whole.selection && recorded.files == pairing.whole.files)
 }

@@ -34,7 +34,11 @@ pub(super) async fn identify(reconciliation: &Reconciliation, chart: &Resolved) 
 
 /// For new values. The gate cannot tell apart two charts of one identity, so it cannot give each its
 /// own. Returns a warning if the values are released all the same.
-pub(super) fn check_distinct(reconciliation: &Reconciliation, chart: &Resolved, identity: &str) -> Outcome<Option<String>> {
+pub(super) fn check_distinct(
+    reconciliation: &Reconciliation,
+    chart: &Resolved,
+    identity: &str,
+) -> Outcome<Option<String>> {
     let Some(record) = &reconciliation.record else { return Ok(None) };
     if record.whole.chart == chart.artifact.digest || record.chart_identity.as_deref() != Some(identity) {
         return Ok(None);

@@ -26,7 +26,9 @@ pub(super) async fn clean_up(reconciliation: &mut Reconciliation, held: &mut Hel
         return Err(Failure::stall(Reason::InvalidField, message));
     }
     reconciliation.refresh().await?;
-    if reconciliation.latest.metadata.generation != release.metadata.generation || reconciliation.latest.spec.uses_our_fields() {
+    if reconciliation.latest.metadata.generation != release.metadata.generation
+        || reconciliation.latest.spec.uses_our_fields()
+    {
         return Err(Failure::Stale);
     }
     reconciliation.delete_own_secret(&release.values_secret_name()).await?;

@@ -1,7 +1,6 @@
 //! The steps of a publication: close the gate, write the Secret, write the status, open the gate.
 //! A closed gate marks unfinished work, so a restart after any step finishes it.
 
-
 use api::conditions::{READY, RELEASED, REMEDIATED, Reason, STALLED, TEST_SUCCESS, VALUES_DECRYPTED};
 use api::names::RECORD_ANNOTATION;
 use api::{Status, find_condition};
@@ -13,10 +12,10 @@ use crate::helmrelease::object::status::Edit;
 use crate::helmrelease::reporting::success::{Success, awaiting};
 use crate::helmrelease::survey::Pairing;
 use crate::helmrelease::watched::changes::is_ready_ours;
+use crate::runtime::cache::store::version_of;
 use crate::runtime::kubernetes::conditions::{State, set_condition};
 use crate::runtime::kubernetes::events::Tone;
 use crate::runtime::secrets::write_secret;
-use crate::runtime::cache::store::version_of;
 use crate::runtime::{Failure, Outcome};
 
 pub(super) async fn publish(reconciliation: &mut Reconciliation, pairing: &Pairing, content: Content) -> Outcome<()> {

@@ -43,8 +43,10 @@ pub(crate) async fn report(reconciliation: &mut Reconciliation, failure: &Failur
         Progress::NotReleased if !leaves_ready_alone => Stall::decide(reconciliation, failure),
         _ => Stall::NO,
     };
-    let override_notice = format!("{OVERRIDE_ANNOTATION} is in force, so changes are released with the last good values");
-    let message = if is_overridden { format!("{override_notice}; {}", failure.message()) } else { failure.message().to_owned() };
+    let override_notice =
+        format!("{OVERRIDE_ANNOTATION} is in force, so changes are released with the last good values");
+    let message =
+        if is_overridden { format!("{override_notice}; {}", failure.message()) } else { failure.message().to_owned() };
     let shown = find_condition(&release.status.conditions, VALUES_DECRYPTED);
     let was_notice_shown = shown.is_some_and(|shown| shown.message.starts_with(&override_notice));
 

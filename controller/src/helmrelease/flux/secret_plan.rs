@@ -1,12 +1,5 @@
 //! What our Secret is to hold, and whether it has to be written.
 
-use std::collections::BTreeMap;
-use api::conditions::Reason;
-use api::names::VALUES_KEY;
-use document::Map;
-use k8s_openapi::ByteString;
-use k8s_openapi::api::core::v1::Secret;
-use values::mask::Mask;
 use crate::helmrelease::decryption::decrypt::Decrypted;
 use crate::helmrelease::decryption::files;
 use crate::helmrelease::object::reconciliation::Reconciliation;
@@ -15,6 +8,13 @@ use crate::helmrelease::survey::Pairing;
 use crate::helmrelease::watched::inputs::values_secret;
 use crate::runtime::cache::store::version_of;
 use crate::runtime::{Failure, Outcome};
+use api::conditions::Reason;
+use api::names::VALUES_KEY;
+use document::Map;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use std::collections::BTreeMap;
+use values::mask::Mask;
 
 /// What a Secret holds.
 const VALUES_BYTES: usize = 1 << 20;
@@ -36,13 +36,18 @@ pub(super) struct SecretPlan {
     pub delivered: Delivered,
 }
 
-pub(super) async fn plan_secret(reconciliation: &Reconciliation, pairing: &Pairing, content: Content) -> Outcome<SecretPlan> {
+pub(super) async fn plan_secret(
+    reconciliation: &Reconciliation,
+    pairing: &Pairing,
+    content: Content,
+) -> Outcome<SecretPlan> {
     let release = &reconciliation.release;
     let known_version = reconciliation.runtime().store.version(&values_secret(release));
     let (decrypted, keys) = match content {
         Content::Decrypted { decrypted, keys } => (decrypted, keys),
         Content::AsPublished { keys } => {
-            let warnings = if pairing.is_news { Some(warnings_for_published(reconciliation, known_version).await?) } else { None };
+            let warnings =
+                if pairing.is_news { Some(warnings_for_published(reconciliation, known_version).await?) } else { None };
             let delivered = Delivered { keys, secret_version: known_version };
             return Ok(SecretPlan { existing: None, wanted: None, has_new_values: false, warnings, delivered });
         }
@@ -105,4 +110,3 @@ fn as_yaml(values: &Map) -> Outcome<Vec<u8>> {
     }
     Ok(yaml)
 }
-

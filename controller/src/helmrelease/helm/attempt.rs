@@ -1,6 +1,6 @@
 //! Carries out a plan: install or upgrade, test, and remediation.
 
-use api::conditions::{READY, RECONCILING, RELEASED, REMEDIATED, STALLED, TEST_SUCCESS, Reason};
+use api::conditions::{READY, RECONCILING, RELEASED, REMEDIATED, Reason, STALLED, TEST_SUCCESS};
 use api::find_condition;
 use api::names::{DIGEST_LABEL, OWNER_LABEL};
 use release::{Action, Commands, Remediation, Strategy};
@@ -9,14 +9,14 @@ use tokio::sync::Notify;
 use super::desired::Desired;
 use super::leftovers::{Cleanup, Way};
 use super::plan::{Plan, Step, failures, plan};
-use super::status::progress::{record_queued, record_start, write_record};
-use crate::helmrelease::object::requests::acknowledge_request;
 use super::runner::Actor;
+use super::status::progress::{record_queued, record_start, write_record};
 use super::storage::{Storage, owner_label};
 use crate::helmrelease::object::reconciliation::Reconciliation;
 use crate::helmrelease::object::record::Delivered;
-use crate::helmrelease::reporting::success::Success;
+use crate::helmrelease::object::requests::acknowledge_request;
 use crate::helmrelease::object::status::Edit;
+use crate::helmrelease::reporting::success::Success;
 use crate::runtime::kubernetes::conditions::State;
 use crate::runtime::kubernetes::events::Tone;
 use crate::runtime::{Failure, Outcome};

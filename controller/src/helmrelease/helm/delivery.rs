@@ -9,9 +9,8 @@ use release::{Commands, storage_mismatch, unsupported_fields};
 
 use super::attempt::{Attempt, Ending};
 use super::places::Place;
-use super::status::progress::write_record;
-use crate::helmrelease::object::requests::{acknowledge_request, pending_force, pending_reset};
 use super::runner::{Actor, Runner};
+use super::status::progress::write_record;
 use super::storage::{self, Storage};
 use super::{chart, desired, removal};
 use crate::helmrelease::decryption::decrypt::{Decrypted, decrypt, keys_version};
@@ -20,6 +19,7 @@ use crate::helmrelease::decryption::vault_leases::HeldLeases;
 use crate::helmrelease::migration::migrate;
 use crate::helmrelease::object::reconciliation::Reconciliation;
 use crate::helmrelease::object::record::Delivered;
+use crate::helmrelease::object::requests::{acknowledge_request, pending_force, pending_reset};
 use crate::helmrelease::object::status::Edit;
 use crate::helmrelease::reporting::success::{Success, awaiting};
 use crate::helmrelease::survey::{self, Pairing};
@@ -229,10 +229,7 @@ async fn check_dependencies(reconciliation: &Reconciliation) -> Outcome<()> {
             reconciliation.runtime().api::<HelmRelease>(checked_name(namespace)?).get_opt(checked_name(name)?).await?;
         if !found.as_ref().is_some_and(HelmRelease::is_ready) {
             let state = if found.is_some() { "is not ready" } else { "does not exist" };
-            return Err(Failure::wait(
-                Reason::DependencyNotReady,
-                format!("dependency '{namespace}/{name}' {state}"),
-            ));
+            return Err(Failure::wait(Reason::DependencyNotReady, format!("dependency '{namespace}/{name}' {state}")));
         }
     }
     Ok(())

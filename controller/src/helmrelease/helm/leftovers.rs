@@ -4,9 +4,9 @@ use api::conditions::Reason;
 use release::{Commands, HelmStatus};
 
 use super::desired::Desired;
-use super::status::progress::record_replacing;
 use super::removal;
 use super::runner::Actor;
+use super::status::progress::record_replacing;
 use super::storage::Storage;
 use crate::helmrelease::object::reconciliation::Reconciliation;
 use crate::runtime::kubernetes::events::Tone;

@@ -1,6 +1,5 @@
 //! `helm` delivery: the controller runs helm itself, where helm-controller is absent or sharded away.
 
-mod status;
 mod attempt;
 mod chart;
 mod delivery;
@@ -10,8 +9,9 @@ mod places;
 mod plan;
 mod removal;
 mod runner;
+mod status;
 mod storage;
 
 pub(super) use delivery::reconcile;
-pub(super) use status::report::report;
 pub(super) use runner::Runner;
+pub(super) use status::report::report;

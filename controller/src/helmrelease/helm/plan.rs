@@ -1,11 +1,11 @@
 //! What `helm` delivery does next with a release. No request is made here.
 
-use api::conditions::{RECONCILING, TEST_SUCCESS, Reason};
+use api::conditions::{RECONCILING, Reason, TEST_SUCCESS};
 use api::{HelmRelease, Status, find_condition};
 use release::{Action, HelmStatus, Remediation};
 
-use crate::helmrelease::object::requests::{pending_force, pending_reset};
 use super::storage::Revision;
+use crate::helmrelease::object::requests::{pending_force, pending_reset};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Step {

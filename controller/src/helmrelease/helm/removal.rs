@@ -1,6 +1,6 @@
 //! The end of a release: deletion, a new name, or the removal of our fields.
 
-use api::conditions::{READY, RECONCILING, RELEASED, REMEDIATED, STALLED, TEST_SUCCESS, Reason};
+use api::conditions::{READY, RECONCILING, RELEASED, REMEDIATED, Reason, STALLED, TEST_SUCCESS};
 use api::names::{CONTROLLER_ANNOTATIONS, UNINSTALL_FINALIZER};
 use k8s_openapi::api::core::v1::ServiceAccount;
 use release::{Commands, release_name};
@@ -10,8 +10,8 @@ use super::chart;
 use super::places::Place;
 use super::runner::{Actor, Runner, account_of};
 use super::storage::Storage;
-use crate::helmrelease::object::reconciliation::Reconciliation;
 use crate::helmrelease::decryption::vault_leases::HeldLeases;
+use crate::helmrelease::object::reconciliation::Reconciliation;
 use crate::runtime::kubernetes::events::Tone;
 use crate::runtime::kubernetes::names::checked_name;
 use crate::runtime::{Failure, Outcome};

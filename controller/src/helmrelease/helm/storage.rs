@@ -18,8 +18,8 @@ use serde_json::value::{RawValue, to_raw_value};
 use values::mask::Mask;
 
 use super::runner::Actor;
-use crate::runtime::kubernetes::names::{checked_name, stable_hash};
 use crate::runtime::cache::store::version_of;
+use crate::runtime::kubernetes::names::{checked_name, stable_hash};
 use crate::runtime::{Failure, Outcome};
 
 /// A tenant can write these Secrets, so what one may inflate to is bounded.

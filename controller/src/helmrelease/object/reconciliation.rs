@@ -16,8 +16,8 @@ use crate::helmrelease::watched::changes::{has_finalizer, release_changed};
 use crate::helmrelease::watched::context::Context;
 use crate::helmrelease::watched::kinds::HELM_RELEASE;
 use crate::helmrelease::watched::memory::Remembered;
-use crate::runtime::kubernetes::conditions::merge_patch;
 use crate::runtime::cache::epoch::Epoch;
+use crate::runtime::kubernetes::conditions::merge_patch;
 use crate::runtime::kubernetes::events::Tone;
 use crate::runtime::{Failure, Key, Outcome, Runtime, patch_params};
 

@@ -20,7 +20,9 @@ pub(crate) enum Outlook {
     Settled,
     /// This applier is applying a commit that changes the release, and will then check its health.
     /// If it found the release ready before we have acted, it would pass too early.
-    Incoming { applier: usize },
+    Incoming {
+        applier: usize,
+    },
     /// A newer commit is applied, and the source is out of reach. It was there when we started, and
     /// a commit that changes nothing leaves no record, so it is most likely one of those.
     Unread(Failure),
@@ -205,7 +207,8 @@ fn incoming(view: &View, whole: &Whole, newest: &Commit) -> Outlook {
     let Activity::Applying { failed_before } = &followed.activity else { return Outlook::Settled };
     // A commit that has failed before will most likely fail again.
     let is_retry = failed_before.as_deref().map(commit_id) == Some(newest.id());
-    let is_incoming = followed.checks_health && !is_retry && newest.files.is_some() && changes_release(view, whole, newest);
+    let is_incoming =
+        followed.checks_health && !is_retry && newest.files.is_some() && changes_release(view, whole, newest);
     if is_incoming { Outlook::Incoming { applier } } else { Outlook::Settled }
 }
 

@@ -92,7 +92,8 @@ fn new_files_meet_no_outdated_chart(view: &View, commit: &Commit) -> Result<(), 
 fn appliers_with_work<'a>(view: &'a View, commit: &'a Commit) -> impl Iterator<Item = (usize, &'a Applier)> {
     let has_nothing_new = move |index: usize, applier: &Applier| {
         let before = view.whole.as_ref().and_then(|whole| applier.folder_in(&whole.folders));
-        let has_same_folder = !applier.reads_repository || is_known_and_equal(before, applier.folder_in(&commit.folders));
+        let has_same_folder =
+            !applier.reads_repository || is_known_and_equal(before, applier.folder_in(&commit.folders));
         let mut pieces = applier.inputs().chain(view.pieces_applied_by(index));
         has_same_folder && pieces.all(|piece| view.is_unchanged(piece))
     };

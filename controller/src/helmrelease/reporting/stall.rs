@@ -50,11 +50,14 @@ impl Stall {
 
     fn for_flux_cli(release: &HelmRelease, failure: &Failure) -> Self {
         let status = &release.status;
-        let is_requested = users_request(release).is_some_and(|request| Some(request) != status.last_handled_reconcile_at.as_ref());
+        let is_requested =
+            users_request(release).is_some_and(|request| Some(request) != status.last_handled_reconcile_at.as_ref());
         // `flux resume` changes the spec.
-        let reported_for = find_condition(&status.conditions, VALUES_DECRYPTED).and_then(|ours| ours.observed_generation);
+        let reported_for =
+            find_condition(&status.conditions, VALUES_DECRYPTED).and_then(|ours| ours.observed_generation);
         let is_new_spec = reported_for != release.metadata.generation;
-        let answer = find_condition(&status.conditions, STALLED).filter(|stalled| failure.reason().is_reason_of(stalled));
+        let answer =
+            find_condition(&status.conditions, STALLED).filter(|stalled| failure.reason().is_reason_of(stalled));
         let left = if is_requested || is_new_spec {
             ANSWER_TIME
         } else {

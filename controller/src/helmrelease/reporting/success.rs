@@ -31,7 +31,12 @@ pub(crate) struct Success {
 
 impl Success {
     /// `warnings` are those about the values. `None` keeps the recorded ones.
-    pub fn new(reconciliation: &Reconciliation, pairing: &Pairing, chart: &Resolved, warnings: Option<Vec<String>>) -> Self {
+    pub fn new(
+        reconciliation: &Reconciliation,
+        pairing: &Pairing,
+        chart: &Resolved,
+        warnings: Option<Vec<String>>,
+    ) -> Self {
         let release = &reconciliation.release;
         let earlier = reconciliation.record.clone().unwrap_or_default();
         let record = Record {
@@ -66,7 +71,9 @@ impl Success {
         let summary = format!("decrypted {} {noun} for chart revision {}", files.len(), record.chart_revision);
         let mut parts = vec![summary.clone()];
         parts.extend(warnings.iter().map(|warning| format!("warning: {warning}")));
-        parts.extend(pairing.unread.as_ref().map(|failure| format!("a newer commit cannot be read yet: {}", failure.message())));
+        parts.extend(
+            pairing.unread.as_ref().map(|failure| format!("a newer commit cannot be read yet: {}", failure.message())),
+        );
         parts.extend(pairing.unpaired.as_ref().map(|why| format!("{}{}", api::conditions::NOT_PAIRED, why.explain())));
 
         let source = sources::files_key(release);
@@ -119,4 +126,3 @@ impl Success {
 pub(crate) fn awaiting(applier: &str) -> Failure {
     Failure::wait(Reason::KustomizationNotReady, format!("waiting for {applier} to apply a commit in full"))
 }
-

@@ -5,8 +5,8 @@ use super::commits::{self, Commits, Question};
 use super::listed_files::{self};
 use super::repository::Repository;
 use crate::helmrelease::object::reconciliation::Reconciliation;
-use crate::helmrelease::pairing::view::{ChartOrigin, Commit, commit_id};
 use crate::helmrelease::pairing::Whole;
+use crate::helmrelease::pairing::view::{ChartOrigin, Commit, commit_id};
 use crate::helmrelease::watched::sources::{self, Resolved};
 use crate::runtime::Outcome;
 
@@ -27,7 +27,9 @@ pub(super) async fn read_commits(
             ChartOrigin::Commit(sources::commit_in_version(version).unwrap_or(version).to_owned())
         }
         (Ok(chart), Some(_)) => ChartOrigin::Version(chart.artifact.revision.clone()),
-        (Ok(chart), None) if chart.key == repository.key => ChartOrigin::Commit(commit_id(&chart.artifact.revision).to_owned()),
+        (Ok(chart), None) if chart.key == repository.key => {
+            ChartOrigin::Commit(commit_id(&chart.artifact.revision).to_owned())
+        }
         _ => ChartOrigin::Elsewhere,
     };
 
@@ -71,10 +73,11 @@ pub(super) async fn read_commits(
 fn chart_as_commit(repository: &Repository, chart: &Resolved) -> (Commits, ChartOrigin) {
     let version = &chart.artifact.revision;
     let in_source = repository.source.as_ref().and_then(|source| source.object.status.artifact.as_ref());
-    let is_built_from = |revision: &str| sources::commit_in_version(version).is_some_and(|hash| commit_id(revision).starts_with(hash));
-    let revision = in_source.map(|artifact| &artifact.revision).filter(|revision| is_built_from(revision)).unwrap_or(version);
+    let is_built_from =
+        |revision: &str| sources::commit_in_version(version).is_some_and(|hash| commit_id(revision).starts_with(hash));
+    let revision =
+        in_source.map(|artifact| &artifact.revision).filter(|revision| is_built_from(revision)).unwrap_or(version);
     let commit = Commit { revision: revision.clone(), artifact: chart.artifact.digest.clone(), ..Commit::default() };
     let origin = ChartOrigin::Commit(commit.id().to_owned());
     (Commits { all: vec![commit], ..Commits::default() }, origin)
 }
-

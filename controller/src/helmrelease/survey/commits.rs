@@ -55,7 +55,8 @@ pub(super) async fn read(
     let Some(source) = &repository.source else {
         return Commits { failure: Some(sources::missing(&repository.key)), ..Commits::default() };
     };
-    let mut commits = Commits { failure: sources::current_of(&repository.key, &source.object).err(), ..Commits::default() };
+    let mut commits =
+        Commits { failure: sources::current_of(&repository.key, &source.object).err(), ..Commits::default() };
     if commits.failure.is_some() {
         return commits;
     }
@@ -67,7 +68,8 @@ pub(super) async fn read(
     let mut readings = Vec::new();
     // Oldest first, so that the download which is kept is the newest.
     for (age, one) in served.iter().enumerate().rev() {
-        let artifact = Resolved { key: repository.key.clone(), source: source.object.clone(), artifact: one.artifact.clone() };
+        let artifact =
+            Resolved { key: repository.key.clone(), source: source.object.clone(), artifact: one.artifact.clone() };
         let remembered = known.iter().find(|reading| reading.artifact == one.artifact.digest).cloned();
         let mut reading = remembered.or_else(|| question.answer_from_whole(steps, one));
         // With nothing to wait for but the chart, that may still be of the commit before.
@@ -117,7 +119,9 @@ fn is_applied(steps: &[Step], served: &Served) -> bool {
 /// Whether a run that names this artifact's revision may have applied another artifact.
 fn shares_revision(source: &SeenSource, one: &Served, served: &[Served], whole: Option<&Whole>) -> bool {
     let artifact = &one.artifact;
-    let Some(whole) = whole.filter(|whole| !is_artifact_of(one, whole) && !whole.artifact.is_empty()) else { return false };
+    let Some(whole) = whole.filter(|whole| !is_artifact_of(one, whole) && !whole.artifact.is_empty()) else {
+        return false;
+    };
     let is_older_twin = |other: &Served| other.artifact.revision == artifact.revision && other.since < one.since;
     let may_have_unseen_twin = one.was_there_at_start && source.object.spec.has_includes();
     whole.revision == artifact.revision || served.iter().any(is_older_twin) || may_have_unseen_twin
@@ -186,9 +190,11 @@ impl Question<'_> {
 
     fn answer(&self, steps: &[Step], served: &Served, fetched: &Fetched) -> Reading {
         let folders = fetched.snapshot.folders();
-        let built_by = |step: &Step| Some((step.applier.folder.clone()?, in_hex(folders.digest_with_references(&step.paths)?)));
+        let built_by =
+            |step: &Step| Some((step.applier.folder.clone()?, in_hex(folders.digest_with_references(&step.paths)?)));
         let charts = self.chart.into_iter().chain(steps.iter().filter_map(|step| step.chart.as_ref()));
-        let version_of = |chart: &ChartSpec| Some((chart.chart.clone(), folders.chart_version(&chart.chart)?.to_owned()));
+        let version_of =
+            |chart: &ChartSpec| Some((chart.chart.clone(), folders.chart_version(&chart.chart)?.to_owned()));
         Reading {
             artifact: served.artifact.digest.clone(),
             question: self.id(steps),

@@ -12,8 +12,8 @@ use kube::core::ObjectMeta;
 use crate::helmrelease::object::reconciliation::Reconciliation;
 use crate::helmrelease::watched::changes::spec_version;
 use crate::helmrelease::watched::kinds::{HELM_RELEASE, KUSTOMIZATION, source_kind};
-use crate::runtime::kubernetes::names::checked_name;
 use crate::runtime::cache::store::version_of;
+use crate::runtime::kubernetes::names::checked_name;
 use crate::runtime::{Failure, Key, Kind, Outcome};
 
 /// kustomize-controller announces its health check in one write, and its inventory in the next.

@@ -52,7 +52,8 @@ pub(crate) fn download_failure(source: &Resolved, wanted: &[String], error: valu
 }
 
 pub(crate) fn no_longer_served(source: String, revision: &str) -> Failure {
-    let message = format!("waiting for the Kustomization to apply a newer commit: {source} no longer serves {revision}");
+    let message =
+        format!("waiting for the Kustomization to apply a newer commit: {source} no longer serves {revision}");
     Failure::wait(Reason::RevisionSuperseded, message)
 }
 

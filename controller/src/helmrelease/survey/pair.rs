@@ -4,12 +4,12 @@ use api::HelmRelease;
 use values::paths::Root;
 
 use super::appliers::{self, Chain};
-use super::unpaired::Unpaired;
 use super::candidates::read_commits;
 use super::commits::Commits;
 use super::freshness::{Doubts, Expected, require_one_epoch};
 use super::listed_files::{self, Fetched};
 use super::repository::Repository;
+use super::unpaired::Unpaired;
 use crate::helmrelease::object::reconciliation::{Audience, Reconciliation};
 use crate::helmrelease::pairing::view::{Activity, Chart, View, commit_id};
 use crate::helmrelease::pairing::{Decision, Outlook, Whole, decide, is_blocked_by_health_check};
@@ -195,11 +195,18 @@ fn audience(view: &View, decision: &Decision, nearest: &Activity) -> Audience {
     }
 }
 
-fn files_of(release: &HelmRelease, chart: &Outcome<Resolved>, commits: &Commits, whole: &Whole) -> (Outcome<Resolved>, Root) {
+fn files_of(
+    release: &HelmRelease,
+    chart: &Outcome<Resolved>,
+    commits: &Commits,
+    whole: &Whole,
+) -> (Outcome<Resolved>, Root) {
     let Some(source) = sources::files_key(release) else {
         return (chart.clone(), chart.as_ref().map_or(Root::Chart { folder: None }, Resolved::root));
     };
     let served = commits.artifacts.iter().find(|served| served.artifact.digest == whole.artifact);
-    let why_not = || commits.failure.clone().unwrap_or_else(|| listed_files::no_longer_served(source.to_string(), &whole.revision));
+    let why_not = || {
+        commits.failure.clone().unwrap_or_else(|| listed_files::no_longer_served(source.to_string(), &whole.revision))
+    };
     (served.cloned().ok_or_else(why_not), Root::Source)
 }

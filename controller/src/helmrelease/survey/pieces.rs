@@ -93,7 +93,9 @@ pub(crate) fn direct_versions(context: &Context, release: &HelmRelease) -> BTree
 }
 
 pub(super) fn spec_of(release: &HelmRelease, piece: Piece) -> Spec {
-    let writes = || release.managed_fields().iter().filter_map(|entry| Some((entry.manager.as_deref()?, entry.time.as_ref()?.0)));
+    let writes = || {
+        release.managed_fields().iter().filter_map(|entry| Some((entry.manager.as_deref()?, entry.time.as_ref()?.0)))
+    };
     let applies = writes().filter(|(writer, _)| *writer == KUSTOMIZE_MANAGER);
     let applied_at: Option<Timestamp> = applies.map(|(_, time)| time).max();
     let is_later_edit = |(writer, time): (&str, Timestamp)| {

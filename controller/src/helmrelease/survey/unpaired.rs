@@ -22,23 +22,27 @@ pub(crate) enum Unpaired {
 }
 
 impl Unpaired {
-pub fn explain(&self) -> String {
-    const LATEST: &str = "so it takes the latest files";
-    const KEPT: &str = "so it keeps the files of its last commit";
-    match self {
-        Self::NoApplier => format!("no Kustomization applies this HelmRelease, {LATEST}"),
-        Self::OutOfSight(applier) => format!("{applier} is not in this cluster, or not watched, {LATEST}"),
-        Self::OtherRepository(applier) => format!("{applier} reads another source than the files', {LATEST}"),
-        Self::NotListed(applier) => format!("{applier} does not apply this HelmRelease, {LATEST}"),
-        Self::LeftBehind(applier) => format!("{applier} no longer applies this HelmRelease, {KEPT}"),
-        Self::Skipped(applier) => format!("{applier} is told to skip this HelmRelease, {KEPT}"),
-        Self::RunsAfterwards(applier) => {
-            format!("{applier} applies a part of this release but waits for its health, so that part comes separately")
+    pub fn explain(&self) -> String {
+        const LATEST: &str = "so it takes the latest files";
+        const KEPT: &str = "so it keeps the files of its last commit";
+        match self {
+            Self::NoApplier => format!("no Kustomization applies this HelmRelease, {LATEST}"),
+            Self::OutOfSight(applier) => format!("{applier} is not in this cluster, or not watched, {LATEST}"),
+            Self::OtherRepository(applier) => format!("{applier} reads another source than the files', {LATEST}"),
+            Self::NotListed(applier) => format!("{applier} does not apply this HelmRelease, {LATEST}"),
+            Self::LeftBehind(applier) => format!("{applier} no longer applies this HelmRelease, {KEPT}"),
+            Self::Skipped(applier) => format!("{applier} is told to skip this HelmRelease, {KEPT}"),
+            Self::RunsAfterwards(applier) => {
+                format!(
+                    "{applier} applies a part of this release but waits for its health, so that part comes separately"
+                )
+            }
+            Self::AppliesChartLater(applier) => {
+                format!(
+                    "{applier} applies the chart's source after this HelmRelease, so a new chart can come separately"
+                )
+            }
+            Self::TooManyAppliers => "more than 32 Kustomizations and charts have a part in it".to_owned(),
         }
-        Self::AppliesChartLater(applier) => {
-            format!("{applier} applies the chart's source after this HelmRelease, so a new chart can come separately")
-        }
-        Self::TooManyAppliers => "more than 32 Kustomizations and charts have a part in it".to_owned(),
     }
-}
 }

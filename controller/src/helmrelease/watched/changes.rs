@@ -8,13 +8,13 @@ use api::{HelmRelease, Kustomization, Source, SourceArtifact, Status, find_condi
 use kube::ResourceExt;
 use kube::core::ObjectMeta;
 
-use crate::helmrelease::pairing::view::Moment;
 use super::observation::observe;
 use crate::helmrelease::pairing::History;
+use crate::helmrelease::pairing::view::Moment;
 use crate::runtime::Key;
-use crate::runtime::kubernetes::names::short_hash;
 use crate::runtime::cache::objects::Seen;
 use crate::runtime::cache::store::version_of;
+use crate::runtime::kubernetes::names::short_hash;
 use crate::runtime::watch::Succession;
 
 /// A Kustomization can be this many commits behind its source, and still have its own released.
@@ -70,7 +70,8 @@ pub(crate) fn note_release(old: Option<&Seen<HelmRelease, Change>>, new: &HelmRe
 }
 
 pub(crate) fn release_changed(old: &HelmRelease, new: &HelmRelease) -> bool {
-    let differs = |type_: &str| find_condition(&old.status.conditions, type_) != find_condition(&new.status.conditions, type_);
+    let differs =
+        |type_: &str| find_condition(&old.status.conditions, type_) != find_condition(&new.status.conditions, type_);
     let has_condition = |release: &HelmRelease| find_condition(&release.status.conditions, VALUES_DECRYPTED).is_some();
     let is_edited = old.metadata.generation != new.metadata.generation
         || old.metadata.annotations != new.metadata.annotations
@@ -122,13 +123,19 @@ pub(crate) fn served_by(source: &Seen<Source, SourceNotes>) -> Vec<Served> {
     current.into_iter().chain(notes.earlier.iter().cloned()).collect()
 }
 
-pub(crate) fn note_source(old: Option<&Seen<Source, SourceNotes>>, new: &Source, succession: Succession) -> SourceNotes {
+pub(crate) fn note_source(
+    old: Option<&Seen<Source, SourceNotes>>,
+    new: &Source,
+    succession: Succession,
+) -> SourceNotes {
     // After etcd is restored, what we have seen lies in a future that was lost.
     let old = old.filter(|old| version_of(&old.object.metadata) <= version_of(&new.metadata));
     let mut earlier = old.map(served_by).unwrap_or_default();
     let is_current = |served: &mut Served| {
         let current = new.status.artifact.as_ref();
-        current.is_some_and(|current| current.revision == served.artifact.revision && current.digest == served.artifact.digest)
+        current.is_some_and(|current| {
+            current.revision == served.artifact.revision && current.digest == served.artifact.digest
+        })
     };
     let known = earlier.extract_if(.., is_current).last();
     // A HelmChart's old artifact is of no use: helm-controller takes only the current one.
@@ -149,7 +156,11 @@ pub(crate) fn source_changed(old: &Seen<Source, SourceNotes>, new: &Seen<Source,
 
 type SeenKustomization = Seen<Kustomization, Arc<History>>;
 
-pub(crate) fn note_kustomization(old: Option<&SeenKustomization>, new: &Kustomization, succession: Succession) -> Arc<History> {
+pub(crate) fn note_kustomization(
+    old: Option<&SeenKustomization>,
+    new: &Kustomization,
+    succession: Succession,
+) -> Arc<History> {
     let now = observe(new);
     match old {
         Some(old) if old.object.resource_version() == new.resource_version() => old.notes.clone(),

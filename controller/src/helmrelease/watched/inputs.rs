@@ -33,7 +33,8 @@ pub(crate) fn values_secret(release: &HelmRelease) -> Key {
 
 /// What `valuesFrom` names, besides our own Secret.
 pub(crate) fn values_objects(release: &HelmRelease) -> impl Iterator<Item = Key> {
-    release::other_entries(release).map(|(_, entry)| secret_or_config_map(&entry.kind, release.namespace(), &entry.name))
+    release::other_entries(release)
+        .map(|(_, entry)| secret_or_config_map(&entry.kind, release.namespace(), &entry.name))
 }
 
 pub(crate) fn all(context: &Context, release: &HelmRelease) -> Vec<Key> {

@@ -58,7 +58,8 @@ pub(crate) struct Memory {
 
 impl Default for Memory {
     fn default() -> Self {
-        let weigh = |_: &_, files: &Arc<Vec<ValuesFile>>| files.iter().map(|file| file.content.len() as u32 + 256).sum();
+        let weigh =
+            |_: &_, files: &Arc<Vec<ValuesFile>>| files.iter().map(|file| file.content.len() as u32 + 256).sum();
         let cache = Cache::builder().max_capacity(CIPHERTEXT_BYTES).weigher(weigh);
         Self { releases: Mutex::default(), ciphertext: cache.time_to_live(CIPHERTEXT_TIME).build() }
     }

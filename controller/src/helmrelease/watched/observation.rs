@@ -5,40 +5,40 @@ use api::conditions::{HEALTHY, READY, RECONCILING};
 use api::{Kustomization, find_condition, non_empty};
 
 use crate::helmrelease::pairing::{Observation, Phase};
-use crate::runtime::kubernetes::names::short_hash;
 use crate::runtime::cache::store::version_of;
+use crate::runtime::kubernetes::names::short_hash;
 
 /// The reasons of a failure that comes after every object has been applied.
 const FAILED_AFTER_APPLYING: [&str; 3] = ["HealthCheckFailed", "HealthCheckCanceled", "PruneFailed"];
 
-    pub(super) fn observe(kustomization: &Kustomization) -> Observation {
-        let status = &kustomization.status;
-        let ready = find_condition(&status.conditions, READY);
-        let step = find_condition(&status.conditions, RECONCILING).map(|reconciling| &reconciling.message);
-        // `Healthy` alone can be left from a run that was killed.
-        let is_checking_health = find_condition(&status.conditions, HEALTHY)
-            .is_some_and(|healthy| healthy.status == "Unknown" && Some(&healthy.message) == step);
-        let phase = match ready.map(|ready| (ready.status.as_str(), ready.reason.as_str())) {
-            None => Phase::New,
-            Some(("True", _)) => Phase::Succeeded,
-            Some(("False", reason)) if FAILED_AFTER_APPLYING.contains(&reason) => Phase::FailedAfterApplying,
-            Some(("False", reason)) => Phase::Failed(reason.to_owned()),
-            Some(_) if is_checking_health => Phase::CheckingHealth,
-            Some(_) => Phase::Running,
-        };
-        Observation {
-            moment: version_of(&kustomization.metadata),
-            generation: kustomization.metadata.generation,
-            spec: short_hash([kustomization.spec.build_settings.as_str()]),
-            is_suspended: kustomization.spec.suspend,
-            phase,
-            ready_generation: ready.and_then(|ready| ready.observed_generation),
-            step: step.cloned(),
-            attempted_revision: non_empty(&status.last_attempted_revision).map(str::to_owned),
-            succeeded_revision: non_empty(&status.last_applied_revision).map(str::to_owned),
-            succeeded_generation: status.observed_generation,
-        }
+pub(super) fn observe(kustomization: &Kustomization) -> Observation {
+    let status = &kustomization.status;
+    let ready = find_condition(&status.conditions, READY);
+    let step = find_condition(&status.conditions, RECONCILING).map(|reconciling| &reconciling.message);
+    // `Healthy` alone can be left from a run that was killed.
+    let is_checking_health = find_condition(&status.conditions, HEALTHY)
+        .is_some_and(|healthy| healthy.status == "Unknown" && Some(&healthy.message) == step);
+    let phase = match ready.map(|ready| (ready.status.as_str(), ready.reason.as_str())) {
+        None => Phase::New,
+        Some(("True", _)) => Phase::Succeeded,
+        Some(("False", reason)) if FAILED_AFTER_APPLYING.contains(&reason) => Phase::FailedAfterApplying,
+        Some(("False", reason)) => Phase::Failed(reason.to_owned()),
+        Some(_) if is_checking_health => Phase::CheckingHealth,
+        Some(_) => Phase::Running,
+    };
+    Observation {
+        moment: version_of(&kustomization.metadata),
+        generation: kustomization.metadata.generation,
+        spec: short_hash([kustomization.spec.build_settings.as_str()]),
+        is_suspended: kustomization.spec.suspend,
+        phase,
+        ready_generation: ready.and_then(|ready| ready.observed_generation),
+        step: step.cloned(),
+        attempted_revision: non_empty(&status.last_attempted_revision).map(str::to_owned),
+        succeeded_revision: non_empty(&status.last_applied_revision).map(str::to_owned),
+        succeeded_generation: status.observed_generation,
     }
+}
 
 #[cfg(test)]
 mod tests {
@@ -72,7 +72,8 @@ mod tests {
             let mut conditions = vec![condition(READY, *ready, "")];
             conditions.extend((!step.is_empty()).then(|| condition(RECONCILING, "True", step)));
             conditions.extend((!health.is_empty()).then(|| condition(HEALTHY, "Unknown", health)));
-            let status = json!({"conditions": conditions, "lastAttemptedRevision": attempted, "lastAppliedRevision": applied});
+            let status =
+                json!({"conditions": conditions, "lastAttemptedRevision": attempted, "lastAppliedRevision": applied});
             let object = json!({"metadata": {"resourceVersion": (index + 1).to_string()}, "status": status});
             observe(&serde_json::from_value(object).unwrap())
         };

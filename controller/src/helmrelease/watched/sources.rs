@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use api::conditions::{READY, STALLED, Reason};
+use api::conditions::{READY, Reason, STALLED};
 use api::{ChartSpec, HelmRelease, Source, SourceArtifact, SourceKind, is_condition_true, non_empty};
 use values::artifact::Artifact;
 use values::paths::Root;
@@ -52,9 +52,7 @@ pub(crate) fn chart_key(release: &HelmRelease) -> Option<Key> {
             let namespace = non_empty(&template.spec.source_ref.namespace).unwrap_or(own);
             Some(source_key(SourceKind::HelmChart, namespace, &format!("{own}-{}", release.name())))
         }
-        (None, Some(named)) => {
-            Some(source_key(named.kind, non_empty(&named.namespace).unwrap_or(own), &named.name))
-        }
+        (None, Some(named)) => Some(source_key(named.kind, non_empty(&named.namespace).unwrap_or(own), &named.name)),
         (None, None) => None,
     }
 }
@@ -106,7 +104,9 @@ pub(crate) fn current_chart(context: &Context, release: &HelmRelease) -> Outcome
     if let Some(template) = &release.spec.chart {
         let waiting_for = match &source {
             None => Some("be created"),
-            Some(chart) if !builds_same_chart(&template.spec, &chart.spec.chart) => Some("follow the change to spec.chart"),
+            Some(chart) if !builds_same_chart(&template.spec, &chart.spec.chart) => {
+                Some("follow the change to spec.chart")
+            }
             Some(_) => None,
         };
         if let Some(step) = waiting_for {
@@ -123,7 +123,9 @@ pub(crate) fn current_of(key: &Key, source: &Arc<Source>) -> Outcome<Resolved> {
         || source.status.observed_generation == source.metadata.generation;
     let is_stalled = is_condition_true(&source.status.conditions, STALLED);
     match (source.status.artifact.clone(), fault_of(key, source)) {
-        (Some(artifact), _) if is_current && !is_stalled => Ok(Resolved { key: key.clone(), source: source.clone(), artifact }),
+        (Some(artifact), _) if is_current && !is_stalled => {
+            Ok(Resolved { key: key.clone(), source: source.clone(), artifact })
+        }
         // What its spec asks for cannot be had, which is more than an outage.
         (Some(_), Some(fault)) => Err(fault),
         _ => Err(no_artifact(key, source)),
@@ -150,7 +152,10 @@ pub(crate) fn fault_of(key: &Key, source: &Source) -> Option<Failure> {
             && condition.observed_generation.is_none_or(|generation| Some(generation) == source.metadata.generation)
     })?;
     if STARTING_REASONS.contains(&cause.reason.as_str()) {
-        return Some(Failure::wait(Reason::SourceNotReady, format!("waiting for the source of {key}: {}", cause.message)));
+        return Some(Failure::wait(
+            Reason::SourceNotReady,
+            format!("waiting for the source of {key}: {}", cause.message),
+        ));
     }
     let message = format!("{key} is not ready, so its files cannot be read; fix the source: {}", cause.message);
     Some(Failure::retry(Reason::SourceNotReady, message))

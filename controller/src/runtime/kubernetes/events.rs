@@ -149,7 +149,11 @@ impl Sinks {
         tracing::debug!("cannot record an Event: {error}");
         let kube::Error::Api(status) = error else { return Namespace::Active };
         let mut causes = status.details.iter().flat_map(|details| &details.causes);
-        if causes.any(|cause| cause.reason == "NamespaceTerminating") { Namespace::Terminating } else { Namespace::Active }
+        if causes.any(|cause| cause.reason == "NamespaceTerminating") {
+            Namespace::Terminating
+        } else {
+            Namespace::Active
+        }
     }
 
     async fn notify(&self, report: &Report) {

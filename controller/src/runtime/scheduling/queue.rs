@@ -17,8 +17,8 @@ use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
 use super::backoff::{LONGEST_BACKOFF, Streaks};
-use crate::runtime::metrics::Metrics;
 use super::turn::Turn;
+use crate::runtime::metrics::Metrics;
 use crate::runtime::{Key, Next, Reconciler};
 
 /// Reconciliations that may be under way, most of them waiting, for each slot.

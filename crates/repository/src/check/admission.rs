@@ -24,7 +24,8 @@ pub(super) struct Admission {
 impl Admission {
     pub fn of(inventory: &Inventory) -> Self {
         let find = |kind: &str, name: &str| inventory.iter().find(|one| one.kind() == kind && one.name() == name);
-        let requires_entry = |crd: &Manifest| api::crd::requires_reference(&Value::Map(crd.fields.clone()).expose_json());
+        let requires_entry =
+            |crd: &Manifest| api::crd::requires_reference(&Value::Map(crd.fields.clone()).expose_json());
         let covers_all = |policy: &Manifest| {
             let selector = policy.value(&["spec", "matchConstraints", "objectSelector"]).and_then(Value::as_map);
             selector.is_none_or(|selector| selector.is_empty())

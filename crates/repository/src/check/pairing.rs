@@ -37,13 +37,21 @@ pub(super) fn check_pairing(workspace: &Workspace, release: &Release, report: &m
     let is_paired = read.iter().any(|other| other.as_ref().is_none_or(|other| may_be_one(inventory, source, other)));
     if !is_paired && let Some(Some(nearest)) = read.first() {
         let cause = format!("the files come from {source} and the HelmRelease from {nearest}");
-        let field = ["valuesFilesSourceRef", "chart", "chartRef"].into_iter().find(|field| manifest.value(&["spec", field]).is_some());
+        let field = ["valuesFilesSourceRef", "chart", "chartRef"]
+            .into_iter()
+            .find(|field| manifest.value(&["spec", field]).is_some());
         let path = ["spec", field.unwrap_or_default()];
         return match holder {
-            Holder::Package(_) => add(Severity::Notice, &path, format!("{cause}, so it takes the files of its latest chart")),
+            Holder::Package(_) => {
+                add(Severity::Notice, &path, format!("{cause}, so it takes the files of its latest chart"))
+            }
             Holder::Repository(_) => {
                 let remedy = "take both from one repository and ref";
-                add(Severity::Warning, &path, format!("{cause}, so a commit that changes both is not released whole; {remedy}"))
+                add(
+                    Severity::Warning,
+                    &path,
+                    format!("{cause}, so a commit that changes both is not released whole; {remedy}"),
+                )
             }
         };
     }
@@ -133,7 +141,8 @@ fn may_be_one(inventory: &Inventory, one: &ObjectId, other: &ObjectId) -> bool {
 /// A Kustomization that applies something which shapes the release, and runs only once the release
 /// is healthy.
 fn runs_afterwards(inventory: &Inventory, release: &Release, above: &[&Manifest]) -> Option<ObjectId> {
-    let checks_health = |one: &&Manifest| one.is_true(&["spec", "wait"]) || !one.list(&["spec", "healthChecks"]).is_empty();
+    let checks_health =
+        |one: &&Manifest| one.is_true(&["spec", "wait"]) || !one.list(&["spec", "healthChecks"]).is_empty();
     let waiting: Vec<&Manifest> = above.iter().copied().filter(checks_health).collect();
 
     let manifest = &release.manifest;
@@ -142,7 +151,9 @@ fn runs_afterwards(inventory: &Inventory, release: &Release, above: &[&Manifest]
     pieces.extend(above.iter().flat_map(|applier| variables_of(inventory, applier)));
     let mut visited = above.to_vec();
     while let Some(piece) = pieces.pop() {
-        let Some(applier) = applier_of(inventory, piece).filter(|applier| !contains(&visited, applier)) else { continue };
+        let Some(applier) = applier_of(inventory, piece).filter(|applier| !contains(&visited, applier)) else {
+            continue;
+        };
         if dependencies_of(inventory, applier).iter().any(|dependency| contains(&waiting, dependency)) {
             return Some(inventory.id_of(applier));
         }

@@ -93,7 +93,9 @@ fn annotation_faults(manifest: &Manifest) -> Vec<values::Error> {
     }
     let is_in_spec = |field: &&str| manifest.fields.get("spec").is_some_and(|spec| spec.get(field).is_some());
     if let Some(field) = OUR_FIELDS.into_iter().find(is_in_spec) {
-        let message = format!("spec.{field} stands beside the annotation {VALUES_ANNOTATION}; write our fields in one of the two");
+        let message = format!(
+            "spec.{field} stands beside the annotation {VALUES_ANNOTATION}; write our fields in one of the two"
+        );
         return vec![manifest.error_at(&["spec", field], message)];
     }
     let known = || OURS.keys().filter(|name| OUR_FIELDS.contains(&name.as_str()));
@@ -110,8 +112,9 @@ fn annotation_faults(manifest: &Manifest) -> Vec<values::Error> {
 }
 
 fn check(manifest: &Manifest, path: &[&str], value: &Value, schema: &Json, faults: &mut Vec<values::Error>) {
-    let mut fault =
-        |path: &[&str], message: String| faults.push(manifest.error_at(path, format!("{} {message}", manifest.name_of(path))));
+    let mut fault = |path: &[&str], message: String| {
+        faults.push(manifest.error_at(path, format!("{} {message}", manifest.name_of(path))))
+    };
     match (schema["type"].as_str().unwrap_or_default(), value) {
         (_, Value::Null) => {}
         ("object", Value::Map(fields)) => {

@@ -212,7 +212,14 @@ fn our_fields(release: &Release, source: &ObjectId, key_secret: &ObjectId, gener
 
 /// Our entry takes the place of the generated Secrets' entries. In the spec, our fields go before
 /// `valuesFrom`.
-fn edit_release(path: &Path, line: u32, indices: &[usize], our_secret: &str, fields: &[String], form: Form) -> Result<Edits> {
+fn edit_release(
+    path: &Path,
+    line: u32,
+    indices: &[usize],
+    our_secret: &str,
+    fields: &[String],
+    form: Form,
+) -> Result<Edits> {
     let text = read_text(path)?;
     let lines = Lines::new(&text);
     let documents = manifests::parse(&read_values_file(path)?).unwrap_or_default();

@@ -15,7 +15,8 @@ use crate::manifests::{self, Manifest};
 pub(super) fn with_our_folder(file: &Path, field: &str) -> Result<String> {
     let name = file.display().to_string();
     let text = std::fs::read_to_string(file).with_context(|| format!("{name} cannot be read as UTF-8"))?;
-    let parse = |text: &str| manifests::parse(&ValuesFile { name: name.clone(), content: text.as_bytes().to_vec().into() });
+    let parse =
+        |text: &str| manifests::parse(&ValuesFile { name: name.clone(), content: text.as_bytes().to_vec().into() });
     let kustomization = parse(&text)?.pop().with_context(|| format!("{name} is empty"))?;
     if lists_our_folder(&kustomization, field) {
         return Ok(text);

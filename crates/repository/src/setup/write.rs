@@ -68,7 +68,9 @@ fn choose(options: &SetupOptions, own: &Path, route: Route) -> Result<Choices> {
     }
     let patches_crd = !options.no_crd_patch && patched_earlier != Some(false);
     if options.mutating_policy.is_some() && !patches_crd {
-        bail!("without the CRD patch no policy adds our valuesFrom entry; leave out --mutating-policy, and write the entry in Git");
+        bail!(
+            "without the CRD patch no policy adds our valuesFrom entry; leave out --mutating-policy, and write the entry in Git"
+        );
     }
     let earlier_policy = earlier.and_then(|earlier| earlier.mutating_policy);
     Ok(Choices { mutating_policy: options.mutating_policy.clone().or(earlier_policy), patches_crd })

@@ -217,7 +217,12 @@ mod tests {
     fn a_build_reaches_its_bases_and_nothing_else() {
         assert_eq!(
             files_that_count(|folders| folders.digest_with_references(&["./clusters/prod/".into()])),
-            ["clusters/prod/kustomization.yaml", "base/kustomization.yaml", "base/deep/object.yaml", "my envs/prod.env"]
+            [
+                "clusters/prod/kustomization.yaml",
+                "base/kustomization.yaml",
+                "base/deep/object.yaml",
+                "my envs/prod.env"
+            ]
         );
         assert_eq!(
             files_that_count(|folders| folders.digest_with_references(&["charts/shop".into()])),

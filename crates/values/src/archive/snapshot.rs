@@ -6,8 +6,8 @@ use std::io::{self, Read};
 use document::limits::FILE_BYTES;
 
 use super::allowance::Allowance;
-use super::folders::{Folders, READ_FILE_BYTES};
 use super::entries::{Kind, damaged, for_each_entry};
+use super::folders::{Folders, READ_FILE_BYTES};
 use crate::Error;
 use crate::paths::Root;
 

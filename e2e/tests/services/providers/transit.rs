@@ -1,6 +1,6 @@
 //! Vault's transit engine, and files with keys of several kinds.
 
-use e2e::control_plane::VAULT_CONFIG_MAP;
+use e2e::kubernetes::control_plane::VAULT_CONFIG_MAP;
 use e2e::process::{command, run, scratch, write_file};
 use e2e::tenant::{AgeKey, sops_encrypt, with_password};
 use e2e::{Trial, json, trials};

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 
 use axum::response::{IntoResponse, Response};
 use e2e::process::{Process, command, free_port, scratch};
-use e2e::server::request;
+use e2e::stand_ins::server::request;
 use e2e::tenant::with_password;
 use e2e::{Json, RUNTIME, eventually, json};
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use e2e::process::{Process, command, free_port, run, scratch};
-use e2e::server::request;
+use e2e::stand_ins::server::request;
 use e2e::{Json, RUNTIME, eventually, json};
 
 const ADMIN_PASSWORD: &str = "CANARY-admin";

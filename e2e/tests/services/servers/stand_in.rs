@@ -7,7 +7,7 @@ use axum::Router;
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use e2e::Json;
-use e2e::server::{Server, request};
+use e2e::stand_ins::server::{Server, request};
 use parking_lot::Mutex;
 
 #[derive(Clone, Debug)]

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use aws_lc_rs::signature::{KeyPair, RSA_PKCS1_2048_8192_SHA256, RsaKeyPair, UnparsedPublicKey};
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
-use e2e::control_plane::ControlPlane;
+use e2e::kubernetes::control_plane::ControlPlane;
 use e2e::process::{command, run, scratch, unique};
 use e2e::{Json, json};
 use parking_lot::Mutex;

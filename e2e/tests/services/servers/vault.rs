@@ -4,9 +4,9 @@ use std::ffi::OsStr;
 use std::sync::{LazyLock, Once};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use e2e::control_plane::{ControlPlane, RUNTIME_NAMESPACE, VAULT_CONFIG_MAP};
+use e2e::kubernetes::control_plane::{ControlPlane, RUNTIME_NAMESPACE, VAULT_CONFIG_MAP};
 use e2e::process::{Process, command, free_port, scratch, unique};
-use e2e::server::request;
+use e2e::stand_ins::server::request;
 use e2e::tenant::{Tenant, with_password};
 use e2e::{Json, eventually, json, parse_yaml};
 

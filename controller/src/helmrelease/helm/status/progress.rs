@@ -1,15 +1,15 @@
 //! What the status says before helm has run.
 
-use api::conditions::{READY, RECONCILING, STALLED, TEST_SUCCESS, Reason};
+use api::conditions::{READY, RECONCILING, Reason, STALLED, TEST_SUCCESS};
 use api::names::{CONTROLLER_ANNOTATIONS, RECORD_ANNOTATION};
 
 use crate::helmrelease::helm::desired::Desired;
 use crate::helmrelease::helm::plan::{Plan, Round, Step, config_digest};
-use crate::helmrelease::object::requests::{pending_force, pending_reset};
 use crate::helmrelease::object::reconciliation::Reconciliation;
 use crate::helmrelease::object::record::Record;
-use crate::helmrelease::reporting::success::Success;
+use crate::helmrelease::object::requests::{pending_force, pending_reset};
 use crate::helmrelease::object::status::Edit;
+use crate::helmrelease::reporting::success::Success;
 use crate::runtime::Outcome;
 use crate::runtime::kubernetes::conditions::State;
 

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use api::conditions::{READY, RECONCILING, RELEASED, STALLED, TEST_SUCCESS, VALUES_DECRYPTED, Reason};
+use api::conditions::{READY, RECONCILING, RELEASED, Reason, STALLED, TEST_SUCCESS, VALUES_DECRYPTED};
 use api::find_condition;
 
+use crate::helmrelease::object::reconciliation::{Audience, Reconciliation};
 use crate::helmrelease::object::requests::acknowledge_request;
+use crate::helmrelease::object::status::Edit;
 use crate::helmrelease::reporting::alerts::alert;
 use crate::helmrelease::reporting::stall::Stall;
-use crate::helmrelease::object::reconciliation::{Audience, Reconciliation};
-use crate::helmrelease::object::status::Edit;
 use crate::runtime::kubernetes::conditions::State;
 use crate::runtime::kubernetes::events::Tone;
 use crate::runtime::{Failure, Outcome};
@@ -25,7 +25,8 @@ pub(crate) async fn report(reconciliation: &mut Reconciliation, failure: &Failur
 /// The values are not there, and so helm is not run.
 async fn report_hold(reconciliation: &mut Reconciliation, failure: &Failure) -> Outcome<Option<Duration>> {
     let release = reconciliation.latest.clone();
-    let awaits_published_commit = reconciliation.audience == Audience::BlockedHealthCheck { is_for_published_commit: true };
+    let awaits_published_commit =
+        reconciliation.audience == Audience::BlockedHealthCheck { is_for_published_commit: true };
     if awaits_published_commit && release.is_ready() {
         // The health check is about the commit that is released.
         return Ok(None);
@@ -56,8 +57,8 @@ async fn report_release(reconciliation: &mut Reconciliation, failure: &Failure) 
     let release = reconciliation.release.clone();
     let is_given_up = failure.reason() == Reason::RetriesExceeded;
     let known = find_condition(&reconciliation.status().conditions, if is_given_up { STALLED } else { READY });
-    let is_news =
-        known.is_none_or(|known| !failure.reason().is_reason_of(known) || !failure.message().starts_with(&known.message));
+    let is_news = known
+        .is_none_or(|known| !failure.reason().is_reason_of(known) || !failure.message().starts_with(&known.message));
     let writing = reconciliation.update_status(|edit| {
         let mut causes =
             [RELEASED, TEST_SUCCESS].into_iter().filter_map(|type_| find_condition(&edit.status.conditions, type_));

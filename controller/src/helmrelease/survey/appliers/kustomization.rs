@@ -1,16 +1,16 @@
 //! A Kustomization as an applier.
 
 use super::walk::{MOST_APPLIERS, Start, Step, Walk};
-use std::sync::Arc;
-use api::{Kustomization, SourceKind, non_empty};
+use crate::helmrelease::pairing::History;
+use crate::helmrelease::pairing::view::Applier;
 use crate::helmrelease::survey::freshness::Expected;
 use crate::helmrelease::survey::pieces::{self, Found};
 use crate::helmrelease::survey::unpaired::Unpaired;
-use crate::helmrelease::pairing::view::Applier;
-use crate::helmrelease::pairing::History;
 use crate::helmrelease::watched::kinds::{KUSTOMIZATION, secret_or_config_map, source_key};
-use crate::runtime::cache::objects::Seen;
 use crate::runtime::Key;
+use crate::runtime::cache::objects::Seen;
+use api::{Kustomization, SourceKind, non_empty};
+use std::sync::Arc;
 
 impl Walk<'_> {
     pub(super) fn start_kustomization(&mut self, key: &Key, seen: &Seen<Kustomization, Arc<History>>) -> Option<Start> {
@@ -25,7 +25,8 @@ impl Walk<'_> {
         }
 
         let source_namespace = non_empty(&spec.source_ref.namespace).unwrap_or(&key.namespace);
-        let source_key = source_key(SourceKind::from_name(&spec.source_ref.kind)?, source_namespace, &spec.source_ref.name);
+        let source_key =
+            source_key(SourceKind::from_name(&spec.source_ref.kind)?, source_namespace, &spec.source_ref.name);
         self.depend_on(&source_key);
         let source = self.context.sources.get_with_notes(&source_key);
         if source.is_none() && self.can_see(&source_key) {
@@ -81,5 +82,4 @@ impl Walk<'_> {
         }
         dependencies.iter().any(|dependency| self.waiting_for_us.contains(dependency))
     }
-
 }

@@ -4,15 +4,15 @@ use api::conditions::READY;
 use api::{HelmRelease, find_condition, non_empty};
 use release::HelmStatus;
 
-use crate::helmrelease::pairing::view::{Activity, Moment, Run, UNSEEN};
-use crate::helmrelease::watched::changes::spec_version;
-use crate::runtime::cache::store::version_of;
 use super::walk::{Start, Step, Walk};
 use crate::helmrelease::pairing::view::Applier;
+use crate::helmrelease::pairing::view::{Activity, Moment, Run, UNSEEN};
 use crate::helmrelease::survey::pieces::Found;
 use crate::helmrelease::survey::unpaired::Unpaired;
+use crate::helmrelease::watched::changes::spec_version;
 use crate::helmrelease::watched::kinds::HELM_RELEASE;
 use crate::helmrelease::watched::sources;
+use crate::runtime::cache::store::version_of;
 use crate::runtime::{Key, Outcome};
 
 impl Walk<'_> {
@@ -64,7 +64,8 @@ impl Walk<'_> {
         self.depend_on(key);
         let parent = self.context.runtime.api::<HelmRelease>(&key.namespace).get_opt(&key.name).await?;
         // A tenant can write the labels, and must not learn of any release that it cares to name.
-        let may_look = |parent: &HelmRelease| !self.is_foreign(key) || parent.target_namespace() == applied.key.namespace;
+        let may_look =
+            |parent: &HelmRelease| !self.is_foreign(key) || parent.target_namespace() == applied.key.namespace;
         Ok(parent.filter(may_look))
     }
 }
@@ -90,7 +91,8 @@ fn last_run(parent: &HelmRelease, child_changed_at: Option<Moment>) -> Option<Ru
             && last.chart_version == revision
             && Some(&last.config_digest) == status.last_attempted_config_digest.as_ref()
     });
-    let has_applied_child = activity(parent) == Activity::Upgrading && child_changed_at > Some(version_of(&parent.metadata));
+    let has_applied_child =
+        activity(parent) == Activity::Upgrading && child_changed_at > Some(version_of(&parent.metadata));
     if !is_deployed && !has_applied_child {
         return None;
     }

@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use api::{ChartSpec, HelmRelease, Kustomization};
 
+use crate::helmrelease::pairing::view::{Activity, Applier, Piece, Spec};
+use crate::helmrelease::pairing::{History, Whole};
 use crate::helmrelease::survey::freshness::{Doubts, Expected};
 use crate::helmrelease::survey::pieces::{self, Found};
 use crate::helmrelease::survey::repository::Repository;
 use crate::helmrelease::survey::unpaired::Unpaired;
-use crate::helmrelease::pairing::view::{Activity, Applier, Piece, Spec};
-use crate::helmrelease::pairing::{History, Whole};
 use crate::helmrelease::watched::context::Context;
 use crate::helmrelease::watched::kinds::{HELM_RELEASE, KUSTOMIZATION};
-use crate::runtime::kubernetes::names::checked_name;
 use crate::runtime::cache::objects::Seen;
 use crate::runtime::cache::store::version_of;
+use crate::runtime::kubernetes::names::checked_name;
 use crate::runtime::{Key, Outcome};
 
 /// A tenant can make any number of Kustomizations name each other.
@@ -179,7 +179,8 @@ impl Walk<'_> {
         let Some(key) = found.applier.clone() else { return Ok(found.into_piece(None)) };
         let kustomization = self.kustomization(&key, &found);
         let exists = found.expected != Some(Expected::Absent);
-        let is_orphan = |seen: &Seen<Kustomization, Arc<History>>| seen.notes.is_at_rest() && !lists(&seen.object, &found.key);
+        let is_orphan =
+            |seen: &Seen<Kustomization, Arc<History>>| seen.notes.is_at_rest() && !lists(&seen.object, &found.key);
         if exists && kustomization.as_ref().is_some_and(is_orphan) {
             return Ok(found.into_piece(None));
         }
@@ -253,7 +254,6 @@ impl Walk<'_> {
         }
         Ok(Some(index))
     }
-
 }
 
 fn lists(kustomization: &Kustomization, key: &Key) -> bool {

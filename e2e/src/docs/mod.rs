@@ -1,0 +1,4 @@
+//! Runs the commands that the docs show.
+
+pub mod manual;
+pub mod transcript;

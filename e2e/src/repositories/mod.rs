@@ -1,0 +1,6 @@
+//! The Git repositories that scenarios deploy from.
+
+pub mod fleet;
+pub mod git;
+pub mod gitops;
+pub mod monorepo;
