@@ -4,7 +4,8 @@ use std::fmt;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
-/// Whether our files were decrypted for the current spec and chart. While they are not, `Ready` says the same.
+/// Whether our files were decrypted for the current spec and chart. While they are not, `Ready`
+/// says the same.
 pub const VALUES_DECRYPTED: &str = "ValuesDecrypted";
 pub const READY: &str = "Ready";
 pub const RECONCILING: &str = "Reconciling";
@@ -28,7 +29,8 @@ pub enum Reason {
     SourceNotReady,
     /// The Kustomization that the release follows has not finished applying a commit.
     KustomizationNotReady,
-    /// The source no longer serves the chart or the files of the commit that the Kustomization applied.
+    /// The source no longer serves the chart or the files of the commit that the Kustomization
+    /// applied.
     RevisionSuperseded,
     /// The artifact could not be downloaded or read.
     ArtifactFailed,

@@ -11,15 +11,17 @@ use crate::SourceKind;
 #[derive(JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SpecExtension {
-    /// SOPS-encrypted values files (YAML or JSON), merged in order. Paths start at the chart root, or at the root
-    /// of valuesFilesSourceRef. They stand where their Secret stands in valuesFrom, or first.
+    /// SOPS-encrypted values files (YAML or JSON), merged in order. Paths start at the chart root,
+    /// or at the root of valuesFilesSourceRef. They stand where their Secret stands in valuesFrom,
+    /// or first.
     #[schemars(with = "Vec<FilePath>", length(min = 1, max = 64))]
     pub values_files_encrypted: Vec<String>,
     /// The source that holds the files, when they are not in the chart.
     pub values_files_source_ref: Option<FilesSourceRef>,
     /// The keys that decrypt the files, as on a Kustomization.
     pub decryption: Option<Decryption>,
-    /// Values files whose `<path:...>` placeholders are resolved. Merged after valuesFilesEncrypted.
+    /// Values files whose `<path:...>` placeholders are resolved. Merged after
+    /// valuesFilesEncrypted.
     pub values_references: Option<ValuesReferences>,
     /// Written by flux-sops 0.1. Later versions remove it.
     pub values_binding: Option<ValuesBinding>,
@@ -68,7 +70,8 @@ pub struct FilesSourceRef {
 pub struct Decryption {
     #[schemars(extend("enum" = ["sops"]))]
     pub provider: String,
-    /// A Secret in the HelmRelease's namespace, with keys (`*.agekey`, `*.asc`) or credentials (`sops.*`).
+    /// A Secret in the HelmRelease's namespace, with keys (`*.agekey`, `*.asc`) or credentials
+    /// (`sops.*`).
     pub secret_ref: Option<LocalRef>,
     /// A ServiceAccount whose token is exchanged with AWS, GCP, Azure or Vault.
     #[schemars(length(min = 1, max = 253))]
@@ -87,7 +90,8 @@ pub struct ValuesReferences {
     /// Plain or SOPS-encrypted values files, merged in order.
     #[schemars(with = "Vec<FilePath>", length(min = 1, max = 64))]
     pub files: Vec<String>,
-    /// A Secret in the HelmRelease's namespace, with argocd-vault-plugin's settings (AVP_TYPE and the rest).
+    /// A Secret in the HelmRelease's namespace, with argocd-vault-plugin's settings (AVP_TYPE and
+    /// the rest).
     pub secret_ref: LocalRef,
     /// The ServiceAccount that logs in. Defaults to the HelmRelease's serviceAccountName.
     #[schemars(length(min = 1, max = 253))]
@@ -123,7 +127,8 @@ pub struct EncryptedValuesStatus {
     pub artifact_digest: Option<String>,
     /// A hash of the files as the artifact has them, which is encrypted.
     pub files_digest: Option<String>,
-    /// The Kustomization whose commits the release follows, as NAMESPACE/NAME. Absent if it follows none.
+    /// The Kustomization whose commits the release follows, as NAMESPACE/NAME. Absent if it follows
+    /// none.
     pub kustomization: Option<String>,
     /// The commit, or other source revision, at which the release last changed.
     pub published_revision: Option<String>,

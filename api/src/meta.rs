@@ -1,4 +1,5 @@
-//! Object metadata without what is large and unused: the sets of managed fields, and kubectl's copy of the object.
+//! Object metadata without what is large and unused: the sets of managed fields, and kubectl's copy
+//! of the object.
 
 use std::collections::BTreeMap;
 
@@ -22,8 +23,16 @@ struct ManagedParts {
 
 /// Keeps only who has written to the spec, and when.
 fn spec_writers(managers: Vec<Manager>) -> Vec<ManagedFieldsEntry> {
-    let writers = managers.into_iter().filter(|entry| entry.fields.spec.is_some());
-    writers.map(|entry| ManagedFieldsEntry { manager: entry.manager, time: entry.time, ..Default::default() }).collect()
+    let writers = managers
+        .into_iter()
+        .filter(|entry| entry.fields.spec.is_some());
+    writers
+        .map(|entry| ManagedFieldsEntry {
+            manager: entry.manager,
+            time: entry.time,
+            ..Default::default()
+        })
+        .collect()
 }
 
 pub(crate) fn lean<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
@@ -63,7 +72,12 @@ pub(crate) fn lean<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectM
 /// What [`lean`] reads back as this.
 pub(crate) fn to_json(metadata: &ObjectMeta) -> serde_json::Value {
     let mut json = serde_json::json!(metadata);
-    for writer in json.get_mut("managedFields").and_then(|writers| writers.as_array_mut()).into_iter().flatten() {
+    for writer in json
+        .get_mut("managedFields")
+        .and_then(|writers| writers.as_array_mut())
+        .into_iter()
+        .flatten()
+    {
         writer["fieldsV1"] = serde_json::json!({"f:spec": {}});
     }
     json
@@ -72,13 +86,15 @@ pub(crate) fn to_json(metadata: &ObjectMeta) -> serde_json::Value {
 pub(crate) fn without_nulls(mut json: serde_json::Value) -> serde_json::Value {
     if let Some(fields) = json.as_object_mut() {
         fields.retain(|_, value| !value.is_null());
-        fields.values_mut().for_each(|value| *value = without_nulls(value.take()));
+        fields
+            .values_mut()
+            .for_each(|value| *value = without_nulls(value.take()));
     }
     json
 }
 
-/// Implements `kube::Resource` for a type with a `metadata` field. kube's derive of that name only copies the names
-/// of a type that has them already, and there is none for Flux's kinds.
+/// Implements `kube::Resource` for a type with a `metadata` field. kube's derive of that name only
+/// copies the names of a type that has them already, and there is none for Flux's kinds.
 macro_rules! resource {
     ($type:ty, $scope:ident, $dynamic:ty, $group:expr, $version:expr, $kind:expr, $plural:expr) => {
         impl kube::Resource for $type {

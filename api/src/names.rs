@@ -23,8 +23,13 @@ pub const TOKEN_ANNOTATION: &str = "flux-sops/token";
 /// On a HelmRelease: what was last published, as JSON.
 pub const RECORD_ANNOTATION: &str = "flux-sops/record";
 /// The annotations that only the controller may write.
-pub const CONTROLLER_ANNOTATIONS: [&str; 5] =
-    [BOUND_SPEC_ANNOTATION, BOUND_VALUES_ANNOTATION, BOUND_CHART_ANNOTATION, TOKEN_ANNOTATION, RECORD_ANNOTATION];
+pub const CONTROLLER_ANNOTATIONS: [&str; 5] = [
+    BOUND_SPEC_ANNOTATION,
+    BOUND_VALUES_ANNOTATION,
+    BOUND_CHART_ANNOTATION,
+    TOKEN_ANNOTATION,
+    RECORD_ANNOTATION,
+];
 
 /// After the HelmRelease's name, the Secret that holds its leases and its digest key.
 pub const STATE_SECRET_SUFFIX: &str = "-values-state";
@@ -69,7 +74,8 @@ pub const KEY_ACCOUNT_ANNOTATION: &str = "flux-sops/decryption-service-account";
 /// On a Secret: a SopsSecret may adopt it.
 pub const ADOPT_ANNOTATION: &str = "sopssecret/managed";
 
-/// The validating admission policies that `flux` delivery relies on; each has a binding of the same name.
+/// The validating admission policies that `flux` delivery relies on; each has a binding of the same
+/// name.
 pub const GATE_POLICY: &str = "flux-sops-gate";
 pub const BINDING_POLICY: &str = "flux-sops-binding";
 pub const REFERENCE_POLICY: &str = "flux-sops-reference";

@@ -2,11 +2,13 @@
 
 use serde_json::{Value, json};
 
-/// With the schema from Flux's CRD it refuses any unknown field. Without, it checks ours and lets the others pass.
+/// With the schema from Flux's CRD it refuses any unknown field. Without, it checks ours and lets
+/// the others pass.
 pub fn helm_release(flux: Option<Value>) -> Value {
     let is_complete = flux.is_some();
-    let mut schema =
-        flux.unwrap_or_else(|| json!({"type": "object", "properties": {"spec": {"type": "object", "properties": {}}}}));
+    let mut schema = flux.unwrap_or_else(
+        || json!({"type": "object", "properties": {"spec": {"type": "object", "properties": {}}}}),
+    );
     if is_complete {
         close(&mut schema);
     }
@@ -20,12 +22,20 @@ pub fn helm_release(flux: Option<Value>) -> Value {
 
 /// Refuses the fields that the API server would drop.
 fn close(schema: &mut Value) {
-    let Some(keywords) = schema.as_object_mut() else { return };
+    let Some(keywords) = schema.as_object_mut() else {
+        return;
+    };
     if keywords.remove("nullable") == Some(true.into()) {
-        keywords.entry("type").and_modify(|type_| *type_ = json!([type_, "null"]));
+        keywords
+            .entry("type")
+            .and_modify(|type_| *type_ = json!([type_, "null"]));
     }
-    if keywords.contains_key("properties") && !keywords.contains_key("x-kubernetes-preserve-unknown-fields") {
-        keywords.entry("additionalProperties").or_insert(false.into());
+    if keywords.contains_key("properties")
+        && !keywords.contains_key("x-kubernetes-preserve-unknown-fields")
+    {
+        keywords
+            .entry("additionalProperties")
+            .or_insert(false.into());
     }
     keywords
         .get_mut("properties")

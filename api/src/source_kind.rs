@@ -17,11 +17,18 @@ pub enum SourceKind {
 
 impl SourceKind {
     /// The kinds whose artifacts we read.
-    pub const WITH_ARTIFACT: [Self; 5] =
-        [Self::GitRepository, Self::Bucket, Self::OCIRepository, Self::ExternalArtifact, Self::HelmChart];
+    pub const WITH_ARTIFACT: [Self; 5] = [
+        Self::GitRepository,
+        Self::Bucket,
+        Self::OCIRepository,
+        Self::ExternalArtifact,
+        Self::HelmChart,
+    ];
 
     pub fn from_name(name: &str) -> Option<Self> {
-        Self::WITH_ARTIFACT.into_iter().find(|kind| kind.name() == name)
+        Self::WITH_ARTIFACT
+            .into_iter()
+            .find(|kind| kind.name() == name)
     }
 
     pub fn name(&self) -> &'static str {

@@ -49,14 +49,19 @@ pub(crate) fn parse(yaml: &str) -> Result<Fields, String> {
     Ok(fields)
 }
 
-fn field<T: DeserializeOwned>(written: &Map<String, Value>, name: &str) -> Result<Option<T>, String> {
+fn field<T: DeserializeOwned>(
+    written: &Map<String, Value>,
+    name: &str,
+) -> Result<Option<T>, String> {
     let value = written.get(name).cloned().unwrap_or_default();
     serde_json::from_value(value).map_err(|error| format!("{name}: {error}"))
 }
 
 fn unknown_field(written: &Map<String, Value>, schemas: &Map<String, Value>) -> Option<String> {
     written.iter().find_map(|(name, value)| {
-        let Some(schema) = schemas.get(name) else { return Some(name.clone()) };
+        let Some(schema) = schemas.get(name) else {
+            return Some(name.clone());
+        };
         let inner = unknown_field(value.as_object()?, schema["properties"].as_object()?)?;
         Some(format!("{name}.{inner}"))
     })

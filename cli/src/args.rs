@@ -140,8 +140,14 @@ fn named(text: &str) -> Result<Named, std::convert::Infallible> {
     // A path can have a `=` of its own.
     let is_path = std::path::Path::new(text).exists();
     Ok(match text.split_once('=') {
-        Some((name, path)) if !is_path => Named { name: Some(name.to_owned()), path: path.into() },
-        _ => Named { name: None, path: text.into() },
+        Some((name, path)) if !is_path => Named {
+            name: Some(name.to_owned()),
+            path: path.into(),
+        },
+        _ => Named {
+            name: None,
+            path: text.into(),
+        },
     })
 }
 
@@ -151,7 +157,12 @@ pub struct WorkspaceArgs {
     #[arg(long, value_name = "DIR")]
     pub cluster: Option<PathBuf>,
     /// A file or folder of manifests; - is standard input
-    #[arg(short, long = "filename", value_name = "PATH", required_unless_present = "cluster")]
+    #[arg(
+        short,
+        long = "filename",
+        value_name = "PATH",
+        required_unless_present = "cluster"
+    )]
     pub filenames: Vec<PathBuf>,
     /// The checkout that the source would serve; NAME=DIR for the source of that name [default: the
     /// current folder, or the repository of --cluster]
@@ -180,7 +191,13 @@ pub struct WorkspaceArgs {
 #[derive(Args, Clone)]
 pub struct KustomizeArgs {
     /// The kustomize or kubectl program [default: the first of them on PATH]
-    #[arg(id = "kustomize", long, value_name = "PROGRAM", env = "FLUX_SOPS_KUSTOMIZE", hide_env_values = true)]
+    #[arg(
+        id = "kustomize",
+        long,
+        value_name = "PROGRAM",
+        env = "FLUX_SOPS_KUSTOMIZE",
+        hide_env_values = true
+    )]
     pub program: Option<PathBuf>,
 }
 

@@ -7,14 +7,24 @@ use crate::args::DiffFormat;
 use crate::escape;
 use crate::output::Colour;
 
-pub fn render(by_release: &[(String, ReleaseChanges)], format: DiffFormat, shows_values: bool) -> String {
+pub fn render(
+    by_release: &[(String, ReleaseChanges)],
+    format: DiffFormat,
+    shows_values: bool,
+) -> String {
     let releases = by_release.iter();
     match format {
-        DiffFormat::Text => releases.map(|(name, changes)| text(name, &lines(changes, shows_values))).collect(),
+        DiffFormat::Text => releases
+            .map(|(name, changes)| text(name, &lines(changes, shows_values)))
+            .collect(),
         DiffFormat::Markdown if by_release.is_empty() => "No HelmRelease changes.\n".into(),
-        DiffFormat::Markdown => releases.map(|(name, changes)| markdown(name, &lines(changes, shows_values))).collect(),
+        DiffFormat::Markdown => releases
+            .map(|(name, changes)| markdown(name, &lines(changes, shows_values)))
+            .collect(),
         DiffFormat::Json => {
-            let releases: Vec<Json> = releases.map(|(name, changes)| as_json(name, changes, shows_values)).collect();
+            let releases: Vec<Json> = releases
+                .map(|(name, changes)| as_json(name, changes, shows_values))
+                .collect();
             escape::json(&json!({"releases": releases}))
         }
     }
@@ -32,15 +42,33 @@ fn kind_of(change: &Change) -> (char, &'static str) {
 
 fn describe(change: &Change, shows_values: bool) -> String {
     let line = format!("{} {}", kind_of(change).0, change.path);
-    let values: Vec<String> =
-        change.before.iter().chain(&change.after).map(|value| value.expose_json().to_string()).collect();
-    if shows_values { format!("{line}: {}", values.join(" -> ")) } else { line }
+    let values: Vec<String> = change
+        .before
+        .iter()
+        .chain(&change.after)
+        .map(|value| value.expose_json().to_string())
+        .collect();
+    if shows_values {
+        format!("{line}: {}", values.join(" -> "))
+    } else {
+        line
+    }
 }
 
 fn recipient_lines(file: &str, change: &RecipientChange) -> Vec<String> {
     let mut lines = Vec::new();
-    lines.extend(change.removed.iter().map(|recipient| format!("{file} is no longer for {recipient}")));
-    lines.extend(change.added.iter().map(|recipient| format!("{file} is now also for {recipient}")));
+    lines.extend(
+        change
+            .removed
+            .iter()
+            .map(|recipient| format!("{file} is no longer for {recipient}")),
+    );
+    lines.extend(
+        change
+            .added
+            .iter()
+            .map(|recipient| format!("{file} is now also for {recipient}")),
+    );
     if change.removed.is_empty() {
         return lines;
     }
@@ -49,7 +77,9 @@ fn recipient_lines(file: &str, change: &RecipientChange) -> Vec<String> {
             "warning: {file} keeps its data key, so the removed keys still open it; \
              run `sops rotate --in-place` on it, and only then change its secrets"
         )),
-        DataKey::Unknown => lines.push(format!("only a key tells whether the removed keys still open {file}")),
+        DataKey::Unknown => lines.push(format!(
+            "only a key tells whether the removed keys still open {file}"
+        )),
         DataKey::New => {}
     }
     lines
@@ -61,19 +91,36 @@ fn lines(changes: &ReleaseChanges, shows_values: bool) -> Vec<String> {
         lines.push(format!("chart: {old} -> {new}"));
     }
     if let Some([old, new]) = &changes.files {
-        lines.push(format!("files: [{}] -> [{}]", old.join(", "), new.join(", ")));
+        lines.push(format!(
+            "files: [{}] -> [{}]",
+            old.join(", "),
+            new.join(", ")
+        ));
     }
     for (file, change) in &changes.recipients {
         lines.extend(recipient_lines(file, change));
     }
     for file in &changes.rotated {
         // A file whose values have all changed since `sops updatekeys` looks like a rotated one.
-        let has_lost_recipient =
-            changes.recipients.iter().any(|(name, change)| name == file && !change.removed.is_empty());
-        let has = if has_lost_recipient { "may have" } else { "has" };
-        lines.push(format!("{file} {has} a new data key, so only a key tells whether a `?` has changed"));
+        let has_lost_recipient = changes
+            .recipients
+            .iter()
+            .any(|(name, change)| name == file && !change.removed.is_empty());
+        let has = if has_lost_recipient {
+            "may have"
+        } else {
+            "has"
+        };
+        lines.push(format!(
+            "{file} {has} a new data key, so only a key tells whether a `?` has changed"
+        ));
     }
-    lines.extend(changes.values.iter().map(|change| describe(change, shows_values)));
+    lines.extend(
+        changes
+            .values
+            .iter()
+            .map(|change| describe(change, shows_values)),
+    );
     if !changes.objects.is_empty() {
         lines.push("objects:".to_owned());
     }
@@ -90,14 +137,22 @@ fn text(release: &str, lines: &[String]) -> String {
         };
         format!("  {}\n", colour.paint(&std::io::stdout(), line))
     };
-    format!("{}\n{}", escape::line(release), lines.iter().map(paint).collect::<String>())
+    format!(
+        "{}\n{}",
+        escape::line(release),
+        lines.iter().map(paint).collect::<String>()
+    )
 }
 
 /// Everything of the user's is in a code block, whose fence is longer than any run of backticks in
 /// it.
 fn markdown(release: &str, lines: &[String]) -> String {
     let body = format!("@@ {} @@\n{}\n", escape::line(release), lines.join("\n"));
-    let longest_run = body.split(|character| character != '`').map(str::len).max().unwrap_or(0);
+    let longest_run = body
+        .split(|character| character != '`')
+        .map(str::len)
+        .max()
+        .unwrap_or(0);
     let fence = "`".repeat(longest_run.max(2) + 1);
     format!("{fence}diff\n{body}{fence}\n\n")
 }

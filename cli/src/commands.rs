@@ -17,8 +17,8 @@ use repository::{Programs, WorkspaceOptions, argocd, slow};
 use values::pipeline::merge_files;
 
 use crate::args::{
-    ArgocdCommand, CheckArgs, Cli, Command, DiffArgs, InstallArgs, KeyArgs, KustomizingArgs, MigrateArgs, TemplateArgs,
-    ValuesArgs, ValuesFormat, WorkspaceArgs,
+    ArgocdCommand, CheckArgs, Cli, Command, DiffArgs, InstallArgs, KeyArgs, KustomizingArgs,
+    MigrateArgs, TemplateArgs, ValuesArgs, ValuesFormat, WorkspaceArgs,
 };
 use crate::output::{self, Terminal};
 use crate::{changes, crd, escape, findings, installation, serve};
@@ -38,7 +38,11 @@ pub async fn run(command: Command) -> Result<ExitCode> {
         Command::PostRender(kustomize) => {
             let mut manifests = Vec::new();
             std::io::stdin().read_to_end(&mut manifests)?;
-            output::print(post_render::apply(manifests.into(), kustomize.program).await?.expose())?;
+            output::print(
+                post_render::apply(manifests.into(), kustomize.program)
+                    .await?
+                    .expose(),
+            )?;
         }
         Command::Setup(args) => installation::setup(args)?,
         Command::Doctor => return Box::pin(installation::doctor()).await,
@@ -56,15 +60,31 @@ pub async fn run(command: Command) -> Result<ExitCode> {
 
 impl From<KeyArgs> for KeyOptions {
     fn from(args: KeyArgs) -> Self {
-        Self { files: args.files, allowed_endpoints: args.allow_endpoint }
+        Self {
+            files: args.files,
+            allowed_endpoints: args.allow_endpoint,
+        }
     }
 }
 
 impl From<WorkspaceArgs> for WorkspaceOptions {
     fn from(args: WorkspaceArgs) -> Self {
-        let WorkspaceArgs { cluster, filenames, sources, charts, release, namespace, offline, keys, helm, kustomize } =
-            args;
-        let programs = Programs { helm: helm.program, kustomize: kustomize.program };
+        let WorkspaceArgs {
+            cluster,
+            filenames,
+            sources,
+            charts,
+            release,
+            namespace,
+            offline,
+            keys,
+            helm,
+            kustomize,
+        } = args;
+        let programs = Programs {
+            helm: helm.program,
+            kustomize: kustomize.program,
+        };
         Self {
             cluster,
             filenames,
@@ -81,7 +101,9 @@ impl From<WorkspaceArgs> for WorkspaceOptions {
 }
 
 async fn run_plugin(command: ArgocdCommand) -> Result<()> {
-    let allowed = |args: KustomizingArgs| argocd::Kustomizing { enable_helm: args.enable_helm };
+    let allowed = |args: KustomizingArgs| argocd::Kustomizing {
+        enable_helm: args.enable_helm,
+    };
     let printed = match command {
         ArgocdCommand::Discover { helm, kustomizing } => {
             if !argocd::discover(&helm.program, allowed(kustomizing))? {
@@ -89,18 +111,27 @@ async fn run_plugin(command: ArgocdCommand) -> Result<()> {
             }
             b"flux-sops\n"[..].into()
         }
-        ArgocdCommand::Generate { path: Some(path), keys, .. } => {
-            argocd::generate_from(&path, &keys.into(), &Terminal).await?
-        }
-        ArgocdCommand::Generate { path: None, keys, helm, kustomizing } => {
-            argocd::generate(&keys.into(), &helm.program, allowed(kustomizing), &Terminal).await?
-        }
+        ArgocdCommand::Generate {
+            path: Some(path),
+            keys,
+            ..
+        } => argocd::generate_from(&path, &keys.into(), &Terminal).await?,
+        ArgocdCommand::Generate {
+            path: None,
+            keys,
+            helm,
+            kustomizing,
+        } => argocd::generate(&keys.into(), &helm.program, allowed(kustomizing), &Terminal).await?,
     };
     output::print(printed.expose())
 }
 
 async fn print_values(args: ValuesArgs) -> Result<()> {
-    let files = args.files.iter().map(|path| read_values_file(path)).collect::<Result<Vec<_>>>()?;
+    let files = args
+        .files
+        .iter()
+        .map(|path| read_values_file(path))
+        .collect::<Result<Vec<_>>>()?;
     let keys = Keys::load(&args.keys.into(), Reach::Everything)?;
     let merged = if args.resolve {
         let mut resolver = keys.resolver(None);
@@ -108,7 +139,12 @@ async fn print_values(args: ValuesArgs) -> Result<()> {
         warn_of_leases(&resolver, &Terminal);
         merged?
     } else {
-        slow(&Terminal, "decrypting", merge_files(&files, None, &keys.keyring)).await?
+        slow(
+            &Terminal,
+            "decrypting",
+            merge_files(&files, None, &keys.keyring),
+        )
+        .await?
     };
     let text = match args.output {
         ValuesFormat::Yaml if document::emit::least_yaml_size(&merged) > LARGEST_INDENTED_BYTES => {
@@ -136,12 +172,19 @@ async fn check(args: CheckArgs) -> Result<ExitCode> {
         report.releases, report.verified_files, report.locked_files
     ));
     let has_failed = errors > 0 || (args.strict && warnings > 0);
-    Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok(if has_failed {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
 }
 
 async fn template(args: TemplateArgs) -> Result<()> {
     let options = args.workspace.into();
-    let capabilities = Capabilities { kube_version: args.kube_version, api_versions: args.api_versions };
+    let capabilities = Capabilities {
+        kube_version: args.kube_version,
+        api_versions: args.api_versions,
+    };
     for manifests in releasing::template(&options, &capabilities).await? {
         output::print(manifests.expose())?;
     }
@@ -156,7 +199,11 @@ async fn install(args: InstallArgs) -> Result<()> {
         create_namespace: args.create_namespace,
     };
     let print_result = |target: &str, action: Action| {
-        let done = if action == Action::Install { "installed" } else { "upgraded" };
+        let done = if action == Action::Install {
+            "installed"
+        } else {
+            "upgraded"
+        };
         let target = escape::line(&output::without_secrets(target));
         output::print(format!("{target} {done}\n").as_bytes())
     };
@@ -180,15 +227,25 @@ async fn diff(args: DiffArgs) -> Result<()> {
 }
 
 async fn migrate(args: MigrateArgs) -> Result<()> {
-    ensure!(args.workspace.cluster.is_some(), "migrate has to see what Flux applies; pass --cluster");
-    let form = if args.no_crd_patch { Form::Annotation } else { Form::Spec };
+    ensure!(
+        args.workspace.cluster.is_some(),
+        "migrate has to see what Flux applies; pass --cluster"
+    );
+    let form = if args.no_crd_patch {
+        Form::Annotation
+    } else {
+        Form::Spec
+    };
     let migration = migrate::plan(&args.workspace.into(), form).await?;
     output::print(migration.patch().as_bytes())?;
     for (release, reason) in &migration.left {
         output::warning(format_args!("{release} is left as it is: {reason}"));
     }
     for precondition in &migration.preconditions {
-        output::note(format_args!("before you push: {}", output::without_secrets(precondition)));
+        output::note(format_args!(
+            "before you push: {}",
+            output::without_secrets(precondition)
+        ));
     }
     let count = migration.converted.len();
     if args.write {
@@ -196,12 +253,12 @@ async fn migrate(args: MigrateArgs) -> Result<()> {
     }
     match &migration.proof {
         _ if count == 0 => output::note("no HelmRelease to convert"),
-        Proof::Same if args.write => {
-            output::note(format_args!("converted {count} HelmRelease(s); their values are the same"))
-        }
-        Proof::Same => {
-            output::note(format_args!("{count} HelmRelease(s) would keep their values; pass --write to convert them"))
-        }
+        Proof::Same if args.write => output::note(format_args!(
+            "converted {count} HelmRelease(s); their values are the same"
+        )),
+        Proof::Same => output::note(format_args!(
+            "{count} HelmRelease(s) would keep their values; pass --write to convert them"
+        )),
         Proof::NoKey(release) => output::note(format_args!(
             "{count} HelmRelease(s) to convert; --write needs a key, and there is none for {}",
             output::without_secrets(release)

@@ -12,14 +12,19 @@ use crate::output;
 
 pub async fn run(command: CrdCommand) -> Result<()> {
     match command {
-        CrdCommand::Patch { output: format, options } => output::print(patch_text(format, options.into()).as_bytes()),
+        CrdCommand::Patch {
+            output: format,
+            options,
+        } => output::print(patch_text(format, options.into()).as_bytes()),
         CrdCommand::Schema { crd } => {
             let schema = api::schema::helm_release(crd.as_deref().map(flux_schema).transpose()?);
             output::print(format!("{schema:#}\n").as_bytes())
         }
         CrdCommand::Apply(options) => {
             controller::installation::apply_crd_patch(options.into()).await?;
-            output::note(format_args!("{HELM_RELEASE_CRD} has the fields of flux-sops"));
+            output::note(format_args!(
+                "{HELM_RELEASE_CRD} has the fields of flux-sops"
+            ));
             Ok(())
         }
     }
@@ -27,13 +32,19 @@ pub async fn run(command: CrdCommand) -> Result<()> {
 
 impl From<PatchArgs> for PatchOptions {
     fn from(args: PatchArgs) -> Self {
-        Self { require_reference: args.require_reference }
+        Self {
+            require_reference: args.require_reference,
+        }
     }
 }
 
 fn patch_text(format: PatchFormat, options: PatchOptions) -> String {
     let patch = api::crd::patch(options);
-    let flags = if options.require_reference { " --require-reference" } else { "" };
+    let flags = if options.require_reference {
+        " --require-reference"
+    } else {
+        ""
+    };
     match format {
         PatchFormat::Json => format!("{patch:#}\n"),
         PatchFormat::Kustomize => format!(
@@ -51,15 +62,22 @@ fn patch_text(format: PatchFormat, options: PatchOptions) -> String {
 
 fn patches(patch: &serde_json::Value, indent: usize) -> String {
     let entry = repository::setup::patch_entry("CustomResourceDefinition", HELM_RELEASE_CRD, patch);
-    format!("patches:\n{entry}").lines().map(|line| format!("{:indent$}{line}\n", "")).collect()
+    format!("patches:\n{entry}")
+        .lines()
+        .map(|line| format!("{:indent$}{line}\n", ""))
+        .collect()
 }
 
 /// The schema of `v2` in Flux's HelmRelease CRD, from a file that has it among other manifests.
 fn flux_schema(file: &Path) -> Result<serde_json::Value> {
     let manifests = manifests::parse(&manifests::read_values_file(file)?)?;
-    let crd = manifests.iter().find(|manifest| manifest.name() == HELM_RELEASE_CRD);
+    let crd = manifests
+        .iter()
+        .find(|manifest| manifest.name() == HELM_RELEASE_CRD);
     let version = crd.and_then(|crd| {
-        crd.list(&["spec", "versions"]).iter().find(|version| version.get("name") == Some(&"v2".into()))
+        crd.list(&["spec", "versions"])
+            .iter()
+            .find(|version| version.get("name") == Some(&"v2".into()))
     });
     let schema = version.and_then(|version| version.get("schema")?.get("openAPIV3Schema"));
     Ok(schema

@@ -49,6 +49,9 @@ mod tests {
         let value = serde_json::json!({"path": "a\u{9b}\u{202e}\n\\##[b]"});
         let escaped = super::json(&value);
         assert!(escaped.is_ascii() && !escaped.contains("##["), "{escaped}");
-        assert_eq!(serde_json::from_str::<serde_json::Value>(&escaped).unwrap(), value);
+        assert_eq!(
+            serde_json::from_str::<serde_json::Value>(&escaped).unwrap(),
+            value
+        );
     }
 }

@@ -36,7 +36,9 @@ fn as_annotation(finding: &Finding) -> String {
     let (label, _) = label_of(finding.severity);
     // The runner decodes the message and writes it to its log, line by line.
     let encode = |text: &str| escape::lines(text).replace('%', "%25").replace('\n', "%0A");
-    let file = encode(&finding.file).replace(':', "%3A").replace(',', "%2C");
+    let file = encode(&finding.file)
+        .replace(':', "%3A")
+        .replace(',', "%2C");
     let message = encode(&finding.message);
     format!("::{label} file={file},line={line},title=flux-sops {code}::{message}\n")
 }

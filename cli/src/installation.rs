@@ -53,6 +53,12 @@ pub async fn doctor() -> Result<ExitCode> {
         let text = escape::line(text);
         output::print(format!("{} {text}\n", colour.paint(&std::io::stdout(), sign)).as_bytes())?;
     }
-    let has_problem = diagnoses.iter().any(|diagnosis| matches!(diagnosis, Diagnosis::Problem(_)));
-    Ok(if has_problem { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    let has_problem = diagnoses
+        .iter()
+        .any(|diagnosis| matches!(diagnosis, Diagnosis::Problem(_)));
+    Ok(if has_problem {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    })
 }

@@ -20,7 +20,11 @@ impl Colour {
     pub fn paint(self, stream: &impl IsTerminal, text: impl Display) -> String {
         let is_off = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
             || std::env::var_os("TERM").is_some_and(|terminal| terminal == "dumb");
-        if stream.is_terminal() && !is_off { format!("\x1b[{}m{text}\x1b[0m", self as u8) } else { text.to_string() }
+        if stream.is_terminal() && !is_off {
+            format!("\x1b[{}m{text}\x1b[0m", self as u8)
+        } else {
+            text.to_string()
+        }
     }
 }
 
@@ -59,7 +63,11 @@ pub fn error(message: impl Display) {
 
 fn labelled(colour: Colour, label: &str, message: impl Display) {
     let label = colour.paint(&io::stderr(), label);
-    let _ = writeln!(io::stderr(), "{label}: {}", escape::lines(&without_secrets(message)));
+    let _ = writeln!(
+        io::stderr(),
+        "{label}: {}",
+        escape::lines(&without_secrets(message))
+    );
 }
 
 pub struct Terminal;

@@ -140,8 +140,13 @@ fn listen_address(text: &str) -> Result<ListenAddress, String> {
         Some(port) => format!("0.0.0.0:{port}"),
         None => text.to_owned(),
     };
-    let found = address.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
-    found.map(|address| ListenAddress(Some(address))).ok_or_else(|| "write HOST:PORT or :PORT".into())
+    let found = address
+        .to_socket_addrs()
+        .ok()
+        .and_then(|mut addresses| addresses.next());
+    found
+        .map(|address| ListenAddress(Some(address)))
+        .ok_or_else(|| "write HOST:PORT or :PORT".into())
 }
 
 fn start_log(level: LogLevel, encoding: LogEncoding) {
@@ -153,10 +158,15 @@ fn start_log(level: LogLevel, encoding: LogEncoding) {
         LogLevel::Error => Level::WARN,
     };
     // Our crates only: client libraries log request and reply bodies.
-    let registry = tracing_subscriber::registry().with(Targets::new().with_target("flux_sops", level));
-    let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let registry =
+        tracing_subscriber::registry().with(Targets::new().with_target("flux_sops", level));
+    let layer = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false);
     match encoding {
-        LogEncoding::Json => registry.with(layer.json().flatten_event(true).with_span_list(false)).init(),
+        LogEncoding::Json => registry
+            .with(layer.json().flatten_event(true).with_span_list(false))
+            .init(),
         LogEncoding::Console => registry.with(layer).init(),
     }
 }
@@ -184,7 +194,11 @@ pub async fn run(args: ControllerArgs) -> ExitCode {
         key_services: Config {
             allowed: args.allow_endpoint,
             environment: Settings::from_environment(),
-            ambient: if switches.allow_ambient_credentials { Ambient::Everything } else { Ambient::Off },
+            ambient: if switches.allow_ambient_credentials {
+                Ambient::Everything
+            } else {
+                Ambient::Off
+            },
             deadline: args.key_service_timeout.0,
             cache_time: args.key_cache_ttl.0,
             ..Config::default()

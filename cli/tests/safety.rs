@@ -8,8 +8,12 @@ use e2e::{assert_contains, json};
 
 /// A committed copy of the example repository.
 fn monorepo() -> PathBuf {
-    let folder = checkout(&["fixtures/fleet", "fixtures/keys", "fixtures/monorepo"]).join("fixtures/monorepo");
-    run(&mut shell(&folder, "git init -q -b main && git add . && git commit -q -m start"));
+    let folder = checkout(&["fixtures/fleet", "fixtures/keys", "fixtures/monorepo"])
+        .join("fixtures/monorepo");
+    run(&mut shell(
+        &folder,
+        "git init -q -b main && git add . && git commit -q -m start",
+    ));
     folder
 }
 
@@ -28,7 +32,14 @@ fn a_hook_stops_plaintext_in_a_linked_worktree() {
         git commit -q --allow-empty -m harmless && echo harmless: committed
         echo 'password: plain' >apps/shop/staging/secrets.enc.yaml
         git commit -qam plaintext || echo plaintext: stopped"#;
-    assert_contains(&printed(&monorepo(), script), &["harmless: committed", "[not-encrypted]", "plaintext: stopped"]);
+    assert_contains(
+        &printed(&monorepo(), script),
+        &[
+            "harmless: committed",
+            "[not-encrypted]",
+            "plaintext: stopped",
+        ],
+    );
 }
 
 /// Team B can read the staging file in the last commit, and `.sops.yaml` no longer lists it.
@@ -44,8 +55,18 @@ fn with_a_leaver() -> PathBuf {
 
 #[test]
 fn check_says_to_rotate_when_a_recipient_has_to_go() {
-    let findings = printed(&with_a_leaver(), "flux-sops check --cluster clusters/staging");
-    assert_contains(&findings, &["still has age", "`sops updatekeys`", "`sops rotate --in-place`"]);
+    let findings = printed(
+        &with_a_leaver(),
+        "flux-sops check --cluster clusters/staging",
+    );
+    assert_contains(
+        &findings,
+        &[
+            "still has age",
+            "`sops updatekeys`",
+            "`sops rotate --in-place`",
+        ],
+    );
 }
 
 #[test]
@@ -55,10 +76,17 @@ fn diff_warns_when_a_recipient_goes_and_the_data_key_stays() {
         let script = format!("FILE=apps/shop/staging/secrets.enc.yaml; sops {arguments}");
         run(shell(&folder, &script).env("SOPS_AGE_KEY_FILE", "../keys/team-a.agekey"));
     };
-    let diff =
-        |flags: &str| printed(&folder, &format!("flux-sops diff --cluster clusters/staging --base HEAD {flags}"));
+    let diff = |flags: &str| {
+        printed(
+            &folder,
+            &format!("flux-sops diff --cluster clusters/staging --base HEAD {flags}"),
+        )
+    };
     let with_key = "--key ../keys/team-a.agekey";
-    let warning = ["warning: apps/shop/staging/secrets.enc.yaml keeps its data key", "`sops rotate --in-place`"];
+    let warning = [
+        "warning: apps/shop/staging/secrets.enc.yaml keeps its data key",
+        "`sops rotate --in-place`",
+    ];
 
     sops("updatekeys --yes $FILE");
     for flags in ["", with_key, "-o markdown"] {
@@ -69,7 +97,13 @@ fn diff_warns_when_a_recipient_goes_and_the_data_key_stays() {
     // With its only value changed too, the file shares no ciphertext with the last commit.
     sops(r#"set $FILE '["db"]["password"]' '"next"'"#);
     assert_contains(&diff(with_key), &warning);
-    assert_contains(&diff(""), &["only a key tells whether the removed keys still open", "may have a new data key"]);
+    assert_contains(
+        &diff(""),
+        &[
+            "only a key tells whether the removed keys still open",
+            "may have a new data key",
+        ],
+    );
 
     sops("rotate --in-place $FILE");
     let after_rotation = diff(with_key);
@@ -88,9 +122,15 @@ fn post_renderers_are_not_in_helms_environment() {
             perl -pi -e 's/immutable/type/; s/value: false/value: CANARY/' apps/shop/production/release.yaml
             flux-sops template --cluster clusters/production --release shop --chart ../fleet/charts/shop \
                 --key ../keys/team-a.agekey --helm ../recording-helm"#;
-        assert_contains(&run(shell(&folder, script).env("REAL_HELM", helm)), &["type: CANARY"]);
+        assert_contains(
+            &run(shell(&folder, script).env("REAL_HELM", helm)),
+            &["type: CANARY"],
+        );
         let seen = std::fs::read_to_string(folder.join("../seen")).unwrap();
-        assert!(seen.contains("--post-renderer") && !seen.contains("CANARY"), "{seen}");
+        assert!(
+            seen.contains("--post-renderer") && !seen.contains("CANARY"),
+            "{seen}"
+        );
     }
 }
 
@@ -105,7 +145,10 @@ fn an_encrypted_post_renderer_is_not_quoted_in_an_error() {
     // Helm 4 drops what a post-renderer prints.
     let helm_3 = std::env::var("FLUX_SOPS_HELM3").expect("`make test` sets FLUX_SOPS_HELM3");
     let message = run_failing(shell(&monorepo(), script).env("HELM_3", helm_3));
-    assert!(message.contains("kustomize failed") && !message.contains("CANARY"), "{message}");
+    assert!(
+        message.contains("kustomize failed") && !message.contains("CANARY"),
+        "{message}"
+    );
 }
 
 #[test]
@@ -120,9 +163,18 @@ fn a_secret_variable_in_a_path_is_not_printed() {
     let flags = "--cluster clusters/production --release shop --chart ../fleet/charts/shop --key ../keys/team-a.agekey";
     // First the file is missing, then it is not encrypted.
     for change in ["true", "echo 'a: b' >apps/shop/CANARY-1.enc.yaml"] {
-        for command in ["template", "install --kube-context none", "check", "check -o json", "diff --base HEAD"] {
+        for command in [
+            "template",
+            "install --kube-context none",
+            "check",
+            "check -o json",
+            "diff --base HEAD",
+        ] {
             let message = printed(&folder, &format!("{change}; flux-sops {command} {flags}"));
-            assert!(message.contains("apps/shop/***.enc.yaml") && !message.contains("CANARY"), "{command}: {message}");
+            assert!(
+                message.contains("apps/shop/***.enc.yaml") && !message.contains("CANARY"),
+                "{command}: {message}"
+            );
         }
     }
 }
@@ -139,7 +191,10 @@ fn a_path_is_printed_as_text() {
             "decryption": {"provider": "sops"},
         });
         let release = json!({"kind": "HelmRelease", "metadata": {"name": "shop"}, "spec": spec});
-        write_file(&folder.join("release.json"), release.to_string().replace('\u{9b}', "\\u009b"));
+        write_file(
+            &folder.join("release.json"),
+            release.to_string().replace('\u{9b}', "\\u009b"),
+        );
     };
     write_release(&["apps/shop/base/secrets.enc.yaml"]);
     run(&mut shell(&folder, "git add . && git commit -qm release"));
@@ -147,11 +202,23 @@ fn a_path_is_printed_as_text() {
     let assert_text = |command: &str, expected: &str| {
         let shown = printed(&folder, &format!("flux-sops {command} -f release.json"));
         assert_contains(&shown, &["c.yaml", expected]);
-        assert!(!shown.contains(['\u{1b}', '\u{9b}', '\r']) && !shown.contains("##["), "{command}: {shown:?}");
-        assert!(!shown.lines().any(|line| line.trim_start().starts_with("::notice::")), "{command}: {shown:?}");
+        assert!(
+            !shown.contains(['\u{1b}', '\u{9b}', '\r']) && !shown.contains("##["),
+            "{command}: {shown:?}"
+        );
+        assert!(
+            !shown
+                .lines()
+                .any(|line| line.trim_start().starts_with("::notice::")),
+            "{command}: {shown:?}"
+        );
     };
     let checks = ["check", "check -o github", "check -o json"];
-    let diffs = ["diff --base HEAD", "diff --base HEAD -o json", "diff --base HEAD -o markdown"];
+    let diffs = [
+        "diff --base HEAD",
+        "diff --base HEAD -o json",
+        "diff --base HEAD -o markdown",
+    ];
 
     for command in [checks, diffs].concat() {
         assert_text(command, "not found");
@@ -160,7 +227,11 @@ fn a_path_is_printed_as_text() {
     for command in checks {
         assert_text(command, "not-encrypted");
     }
-    std::fs::copy(folder.join("apps/shop/staging/secrets.enc.yaml"), folder.join(name)).unwrap();
+    std::fs::copy(
+        folder.join("apps/shop/staging/secrets.enc.yaml"),
+        folder.join(name),
+    )
+    .unwrap();
     for command in diffs {
         assert_text(command, "files");
     }
@@ -169,8 +240,10 @@ fn a_path_is_printed_as_text() {
 #[test]
 fn install_refuses_a_chart_whose_signature_flux_would_verify() {
     let verify = "verify: {provider: cosign}";
-    let source = "{apiVersion: source.toolkit.fluxcd.io/v1, kind: OCIRepository, metadata: {name: shop}";
-    let release = "{apiVersion: helm.toolkit.fluxcd.io/v2, kind: HelmRelease, metadata: {name: shop}";
+    let source =
+        "{apiVersion: source.toolkit.fluxcd.io/v1, kind: OCIRepository, metadata: {name: shop}";
+    let release =
+        "{apiVersion: helm.toolkit.fluxcd.io/v2, kind: HelmRelease, metadata: {name: shop}";
     for manifests in [
         format!(
             "{release}, spec: {{chart: {{spec: {{chart: shop, sourceRef: {{kind: HelmRepository, name: a}}, {verify}}}}}}}}}"
@@ -182,7 +255,10 @@ fn install_refuses_a_chart_whose_signature_flux_would_verify() {
         let folder = monorepo();
         write_file(&folder.join("signed.yaml"), manifests);
         let script = "flux-sops install -f signed.yaml --release shop --chart ../fleet/charts/shop --kube-context none";
-        assert_contains(&printed(&folder, script), &["`verify`", "--ignore-unsupported"]);
+        assert_contains(
+            &printed(&folder, script),
+            &["`verify`", "--ignore-unsupported"],
+        );
     }
 }
 
@@ -197,5 +273,8 @@ fn migrate_quotes_a_path_as_git_does() {
         grep -q valuesFilesEncrypted apps/outlet/$'\e[2J.yaml'
         cat ../patch"#;
     let patch = run(&mut shell(&folder, script));
-    assert!(patch.contains("[2J.yaml") && !patch.contains('\u{1b}'), "{patch:?}");
+    assert!(
+        patch.contains("[2J.yaml") && !patch.contains('\u{1b}'),
+        "{patch:?}"
+    );
 }

@@ -40,19 +40,24 @@ pub async fn doctor() -> anyhow::Result<Vec<Diagnosis>> {
 
     let flux = programs(&client, "app.kubernetes.io/part-of=flux").await?;
     let ours = programs(&client, "app.kubernetes.io/name=flux-sops").await?;
-    let needs_flux = ours.is_empty() || ours.iter().any(|program| program.flag("delivery") != Some("helm"));
+    let needs_flux = ours.is_empty()
+        || ours
+            .iter()
+            .any(|program| program.flag("delivery") != Some("helm"));
     if needs_flux {
         diagnoses.extend(helm_controller(&flux));
         let problems = policy_problems(&client, crd.clone().unwrap_or(Crd::Stock)).await;
         diagnoses.extend(all_or(problems, "the policies are in place"));
     }
     if ours.is_empty() {
-        let problem =
-            "no Deployment runs flux-sops, so every change is held; run `flux-sops setup`, or install the chart";
+        let problem = "no Deployment runs flux-sops, so every change is held; run `flux-sops setup`, or install the chart";
         diagnoses.push(Diagnosis::Problem(problem.into()));
     }
     for program in &ours {
-        let fact = format!("{}/{} runs {}", program.namespace, program.name, program.image);
+        let fact = format!(
+            "{}/{} runs {}",
+            program.namespace, program.name, program.image
+        );
         diagnoses.extend(all_or(faults_of(program, &flux), &fact));
     }
     if crd.is_ok() {
@@ -62,11 +67,21 @@ pub async fn doctor() -> anyhow::Result<Vec<Diagnosis>> {
 }
 
 async fn kubernetes(client: &Client) -> anyhow::Result<Diagnosis> {
-    let version = client.apiserver_version().await.map_err(refusal).context("cannot reach the cluster")?;
-    let minor: u32 = version.minor.trim_end_matches('+').parse().unwrap_or_default();
+    let version = client
+        .apiserver_version()
+        .await
+        .map_err(refusal)
+        .context("cannot reach the cluster")?;
+    let minor: u32 = version
+        .minor
+        .trim_end_matches('+')
+        .parse()
+        .unwrap_or_default();
     let kubernetes = format!("Kubernetes {}", version.git_version);
     if minor < OLDEST_KUBERNETES_MINOR {
-        return Ok(Diagnosis::Problem(format!("{kubernetes} is too old for the policies; upgrade to 1.30")));
+        return Ok(Diagnosis::Problem(format!(
+            "{kubernetes} is too old for the policies; upgrade to 1.30"
+        )));
     }
     Ok(Diagnosis::Fact(kubernetes))
 }
@@ -84,8 +99,15 @@ fn all_or(problems: Vec<String>, fact: &str) -> Vec<Diagnosis> {
 }
 
 async fn programs(client: &Client, selector: &str) -> anyhow::Result<Vec<Program>> {
-    let listed = Api::<Deployment>::all(client.clone()).list(&ListParams::default().labels(selector)).await;
-    Ok(listed.map_err(refusal).context("cannot list Deployments")?.iter().filter_map(Program::of).collect())
+    let listed = Api::<Deployment>::all(client.clone())
+        .list(&ListParams::default().labels(selector))
+        .await;
+    Ok(listed
+        .map_err(refusal)
+        .context("cannot list Deployments")?
+        .iter()
+        .filter_map(Program::of)
+        .collect())
 }
 
 fn helm_controller(flux: &[Program]) -> Vec<Diagnosis> {
@@ -94,31 +116,52 @@ fn helm_controller(flux: &[Program]) -> Vec<Diagnosis> {
             "no Deployment runs helm-controller; install Flux, or use helm delivery".into(),
         )];
     };
-    let tag = program.image.split('@').next().and_then(|name| name.rsplit_once(":v")).map(|(_, tag)| tag);
-    let numbers: Vec<u32> = tag.unwrap_or_default().split('.').map_while(|number| number.parse().ok()).collect();
-    let mut problems: Vec<String> = flux.iter().filter_map(Program::stale_secret_cache).collect();
+    let tag = program
+        .image
+        .split('@')
+        .next()
+        .and_then(|name| name.rsplit_once(":v"))
+        .map(|(_, tag)| tag);
+    let numbers: Vec<u32> = tag
+        .unwrap_or_default()
+        .split('.')
+        .map_while(|number| number.parse().ok())
+        .collect();
+    let mut problems: Vec<String> = flux
+        .iter()
+        .filter_map(Program::stale_secret_cache)
+        .collect();
     if matches!(numbers[..], [major, minor, ..] if (major, minor) < OLDEST_HELM_CONTROLLER) {
         problems.push(format!("{} is too old; upgrade to Flux 2.8", program.image));
     }
-    all_or(problems, &format!("helm-controller {}", tag.unwrap_or("of an unknown version")))
+    all_or(
+        problems,
+        &format!("helm-controller {}", tag.unwrap_or("of an unknown version")),
+    )
 }
 
 fn faults_of(ours: &Program, flux: &[Program]) -> Vec<String> {
     let label = format!("{}/{}", ours.namespace, ours.name);
     let mut problems = Vec::new();
     if !ours.is_available {
-        problems.push(format!("{label} has no available pod, so every change is held; see its log and its events"));
+        problems.push(format!(
+            "{label} has no available pod, so every change is held; see its log and its events"
+        ));
     }
-    let Some(theirs) = flux.iter().find(|program| program.is_helm_controller()) else { return problems };
+    let Some(theirs) = flux.iter().find(|program| program.is_helm_controller()) else {
+        return problems;
+    };
     if theirs.namespace != ours.namespace {
         problems.push(format!(
             "{label} is outside Flux's namespace, whose NetworkPolicy keeps it from the artifacts; move it to {}",
             theirs.namespace
         ));
     }
-    for (flag, default) in
-        [("no-cross-namespace-refs", "false"), ("default-service-account", ""), ("watch-all-namespaces", "true")]
-    {
+    for (flag, default) in [
+        ("no-cross-namespace-refs", "false"),
+        ("default-service-account", ""),
+        ("watch-all-namespaces", "true"),
+    ] {
         let wanted = theirs.flag(flag).unwrap_or(default);
         if wanted != default && ours.flag(flag) != Some(wanted) {
             problems.push(format!("helm-controller has --{flag}={wanted} and {label} has not; run `flux-sops setup` again, or set the chart's value"));
@@ -128,16 +171,28 @@ fn faults_of(ours: &Program, flux: &[Program]) -> Vec<String> {
 }
 
 async fn releases(client: &Client) -> anyhow::Result<Vec<Diagnosis>> {
-    let mut releases =
-        Api::<HelmRelease>::all(client.clone()).list(&ListParams::default()).await.map_err(refusal)?.items;
+    let mut releases = Api::<HelmRelease>::all(client.clone())
+        .list(&ListParams::default())
+        .await
+        .map_err(refusal)?
+        .items;
     let was_ours = |release: &HelmRelease| release.annotations().contains_key(RECORD_ANNOTATION);
-    releases.retain(|release| (release.spec.uses_our_fields() || was_ours(release)) && !release.spec.suspend);
+    releases.retain(|release| {
+        (release.spec.uses_our_fields() || was_ours(release)) && !release.spec.suspend
+    });
     let problems = releases.iter().filter_map(problem_of).collect();
-    let mut diagnoses = all_or(problems, &format!("{} HelmRelease(s) have their values", releases.len()));
+    let mut diagnoses = all_or(
+        problems,
+        &format!("{} HelmRelease(s) have their values", releases.len()),
+    );
     for release in &releases {
-        let message = find_condition(&release.status.conditions, VALUES_DECRYPTED).map(|ours| &ours.message);
+        let message =
+            find_condition(&release.status.conditions, VALUES_DECRYPTED).map(|ours| &ours.message);
         if let Some((_, why)) = message.and_then(|message| message.split_once(NOT_PAIRED)) {
-            diagnoses.push(Diagnosis::Notice(format!("{} is {NOT_PAIRED}{why}", label_of(release))));
+            diagnoses.push(Diagnosis::Notice(format!(
+                "{} is {NOT_PAIRED}{why}",
+                label_of(release)
+            )));
         }
     }
     Ok(diagnoses)
@@ -157,12 +212,18 @@ fn problem_of(release: &HelmRelease) -> Option<String> {
         ));
     }
     if !release.spec.uses_our_fields() {
-        return Some(format!("{label} has lost our fields; put them back, and see that the CRD is patched"));
+        return Some(format!(
+            "{label} has lost our fields; put them back, and see that the CRD is patched"
+        ));
     }
     let why = match find_condition(&release.status.conditions, VALUES_DECRYPTED) {
-        Some(condition) if condition.status != "True" => condition.message.lines().next().unwrap_or_default(),
+        Some(condition) if condition.status != "True" => {
+            condition.message.lines().next().unwrap_or_default()
+        }
         Some(_) if token.is_none() || is_bound_to_its_spec(release) => return None,
-        _ => "no controller has looked at its spec; check that one runs, and its --watch-label-selector",
+        _ => {
+            "no controller has looked at its spec; check that one runs, and its --watch-label-selector"
+        }
     };
     Some(format!("{label} is held: {why}"))
 }

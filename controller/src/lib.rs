@@ -1,5 +1,5 @@
-//! The flux-sops controller: a runtime, and the reconcilers of HelmReleases and SopsSecrets that run
-//! on it.
+//! The flux-sops controller: a runtime, and the reconcilers of HelmReleases and SopsSecrets that
+//! run on it.
 
 mod doctor;
 mod helmrelease;

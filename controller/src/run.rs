@@ -13,10 +13,20 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let signals = process::Signals::catch()?;
     let runtime = Arc::new(Runtime::new(options).await?);
     let tenants = Arc::new(Tenants::new(runtime.clone()));
-    let mut reconcilers: Vec<Arc<dyn Reconciler>> = vec![Arc::new(HelmReleases::new(&runtime, &tenants).await?)];
+    let mut reconcilers: Vec<Arc<dyn Reconciler>> =
+        vec![Arc::new(HelmReleases::new(&runtime, &tenants).await?)];
     if runtime.options.enable_sops_secrets {
         reconcilers.push(Arc::new(SopsSecrets::new(&runtime, &tenants)));
     }
-    let watched = reconcilers.iter().flat_map(|reconciler| reconciler.watched_resources()).collect();
-    process::run(&runtime, reconcilers, installation::wait_until_usable(&runtime, watched), signals).await
+    let watched = reconcilers
+        .iter()
+        .flat_map(|reconciler| reconciler.watched_resources())
+        .collect();
+    process::run(
+        &runtime,
+        reconcilers,
+        installation::wait_until_usable(&runtime, watched),
+        signals,
+    )
+    .await
 }

@@ -1,4 +1,5 @@
-//! `make demo`: an install and a rotation on a throwaway control plane. Whatever it starts ends with it.
+//! `make demo`: an install and a rotation on a throwaway control plane. Whatever it starts ends
+//! with it.
 
 use e2e::json;
 use e2e::kubernetes::cluster::secret_entry;
@@ -15,7 +16,11 @@ fn show(team: &Tenant, program: &str, arguments: &str) {
     println!("$ {program} {arguments}");
     print!(
         "{}",
-        run(team.cluster().command(program).args(arguments.split(' ')).args(["--namespace", &team.namespace]))
+        run(team
+            .cluster()
+            .command(program)
+            .args(arguments.split(' '))
+            .args(["--namespace", &team.namespace]))
     );
 }
 
@@ -23,7 +28,10 @@ fn show_release(team: &Tenant) {
     show(team, "flux", "get helmreleases");
     show(team, "helm", "get values shop");
     let secret = team.get("Secret", "shop-db").unwrap();
-    println!("The chart's Secret holds the password {}", secret_entry(&secret, "password").unwrap());
+    println!(
+        "The chart's Secret holds the password {}",
+        secret_entry(&secret, "password").unwrap()
+    );
 }
 
 fn main() {
@@ -35,7 +43,10 @@ fn main() {
 
     step(&format!("Encrypting {SECRETS} with sops and a new age key"));
     team.write_encrypted(SECRETS, &with_password("correct-horse"));
-    team.read(SECRETS).lines().take(2).for_each(|line| println!("{line}"));
+    team.read(SECRETS)
+        .lines()
+        .take(2)
+        .for_each(|line| println!("{line}"));
 
     step("Applying the HelmRelease");
     let mut manifest = team.release_manifest(SHOP, &json!({"chart": {"metadata": null}}));

@@ -9,7 +9,11 @@ pub fn annotation<'a>(release: &'a Json, name: &str) -> &'a Json {
 
 pub fn is_open(release: &Json) -> bool {
     let metadata = &release["metadata"];
-    let spec = format!("{}/{}", metadata["uid"].as_str().unwrap_or_default(), metadata["generation"]);
+    let spec = format!(
+        "{}/{}",
+        metadata["uid"].as_str().unwrap_or_default(),
+        metadata["generation"]
+    );
     *annotation(release, "bound-spec") == spec
         && annotation(release, "bound-values") == annotation(release, "values")
         && annotation(release, "bound-chart").is_string()

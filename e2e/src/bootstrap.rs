@@ -52,22 +52,39 @@ impl Bootstrapped {
         ];
 
         let origin = scratch("origin");
-        git(&origin, &["init", "--quiet", "--bare", "--initial-branch=main"]);
+        git(
+            &origin,
+            &["init", "--quiet", "--bare", "--initial-branch=main"],
+        );
         let server = serve_git(origin.clone());
         let sync = sync_objects(&server.url);
         let clone = scratch("clone");
         let folder = clone.join(CLUSTER).join(FLUX_SYSTEM);
         write_file(&folder.join("gotk-components.yaml"), documents(components));
         write_file(&folder.join("gotk-sync.yaml"), documents(&sync));
-        write_file(&folder.join("kustomization.yaml"), "resources: [gotk-components.yaml, gotk-sync.yaml]\n");
+        write_file(
+            &folder.join("kustomization.yaml"),
+            "resources: [gotk-components.yaml, gotk-sync.yaml]\n",
+        );
         commit_all(&clone);
-        git(&clone, &["remote", "add", "origin", origin.to_str().unwrap()]);
-        git(&clone, &["push", "--quiet", "--set-upstream", "origin", "main"]);
+        git(
+            &clone,
+            &["remote", "add", "origin", origin.to_str().unwrap()],
+        );
+        git(
+            &clone,
+            &["push", "--quiet", "--set-upstream", "origin", "main"],
+        );
         for object in &sync {
             cluster.apply(object);
         }
 
-        let bootstrapped = Self { _flux: flux, world, clone, _git: server };
+        let bootstrapped = Self {
+            _flux: flux,
+            world,
+            clone,
+            _git: server,
+        };
         bootstrapped.wait_for_kustomization(FLUX_SYSTEM, "True");
         bootstrapped
     }
@@ -79,16 +96,28 @@ impl Bootstrapped {
     /// Waits until a Kustomization's `Ready` has this status, and returns the condition.
     #[track_caller]
     pub fn wait_for_kustomization(&self, name: &str, status: &str) -> Json {
-        eventually(&format!("the Kustomization {name} to have Ready={status}"), || {
-            let kustomization = self.cluster().get("Kustomization", FLUX_SYSTEM, name).unwrap_or_default();
-            let ready = condition(&kustomization, "Ready");
-            if ready["status"] == status { Ok(ready.clone()) } else { Err(ready.to_string()) }
-        })
+        eventually(
+            &format!("the Kustomization {name} to have Ready={status}"),
+            || {
+                let kustomization = self
+                    .cluster()
+                    .get("Kustomization", FLUX_SYSTEM, name)
+                    .unwrap_or_default();
+                let ready = condition(&kustomization, "Ready");
+                if ready["status"] == status {
+                    Ok(ready.clone())
+                } else {
+                    Err(ready.to_string())
+                }
+            },
+        )
     }
 
     /// Our Deployment, if it is installed.
     pub fn deployment(&self) -> Option<Json> {
-        self.cluster().request("GET", &deployment_path("flux-sops"), &Json::Null).ok()
+        self.cluster()
+            .request("GET", &deployment_path("flux-sops"), &Json::Null)
+            .ok()
     }
 
     /// Stands in for the kubelet: starts the controller once its Deployment is there.
@@ -114,7 +143,9 @@ impl Bootstrapped {
             "availableReplicas": available,
             "conditions": [{"type": "Progressing", "status": "True", "reason": progress}],
         });
-        self.cluster().request("PUT", &format!("{path}/status"), &deployment).unwrap();
+        self.cluster()
+            .request("PUT", &format!("{path}/status"), &deployment)
+            .unwrap();
     }
 }
 
@@ -149,5 +180,8 @@ fn sync_objects(git_server: &str) -> [Json; 2] {
 }
 
 fn documents(objects: &[Json]) -> String {
-    objects.iter().map(|object| format!("---\n{object}\n")).collect()
+    objects
+        .iter()
+        .map(|object| format!("---\n{object}\n"))
+        .collect()
 }

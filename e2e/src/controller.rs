@@ -49,7 +49,9 @@ impl Controller {
         self.kill();
         self.has_run = true;
         let mut controller = command(&self.binary);
-        controller.args(["controller", "--log-level=debug"]).args(&self.arguments);
+        controller
+            .args(["controller", "--log-level=debug"])
+            .args(&self.arguments);
         controller
             .arg(format!("--metrics-addr=127.0.0.1:{}", self.ports[0]))
             .arg(format!("--health-addr=127.0.0.1:{}", self.ports[1]));
@@ -57,13 +59,22 @@ impl Controller {
             .env("KUBECONFIG", &self.kubeconfig)
             .env("RUNTIME_NAMESPACE", RUNTIME_NAMESPACE)
             .env("TMPDIR", self.folder.join("tmp"));
-        self.process = Some(Process::start(controller.envs(self.environment.clone()), &self.folder.join("log")));
+        self.process = Some(Process::start(
+            controller.envs(self.environment.clone()),
+            &self.folder.join("log"),
+        ));
     }
 
     /// As `spawn`, and waits until it is ready.
     pub fn start(&mut self) {
         self.spawn();
-        eventually("the controller", || if self.health("readyz") == Some(200) { Ok(()) } else { Err(self.log()) });
+        eventually("the controller", || {
+            if self.health("readyz") == Some(200) {
+                Ok(())
+            } else {
+                Err(self.log())
+            }
+        });
     }
 
     pub fn kill(&mut self) {
@@ -84,22 +95,37 @@ impl Controller {
     }
 
     pub fn health(&self, endpoint: &str) -> Option<u16> {
-        request("GET", &format!("http://127.0.0.1:{}/{endpoint}", self.ports[1]), &[], None).map(|(status, _)| status)
+        request(
+            "GET",
+            &format!("http://127.0.0.1:{}/{endpoint}", self.ports[1]),
+            &[],
+            None,
+        )
+        .map(|(status, _)| status)
     }
 
     pub fn has_run(&self) -> bool {
         self.has_run
     }
 
-    /// Whether a reconciliation has ended that began with this state of a HelmRelease, or a later one.
+    /// Whether a reconciliation has ended that began with this state of a HelmRelease, or a later
+    /// one.
     pub fn has_reconciled(&self, release: &Json) -> bool {
         let metadata = &release["metadata"];
-        let version: u64 = metadata["resourceVersion"].as_str().unwrap().parse().unwrap();
+        let version: u64 = metadata["resourceVersion"]
+            .as_str()
+            .unwrap()
+            .parse()
+            .unwrap();
         let log = self.log();
-        let ends = log.lines().rev().filter(|line| line.contains("resource_version"));
+        let ends = log
+            .lines()
+            .rev()
+            .filter(|line| line.contains("resource_version"));
         let mut entries = ends.filter_map(|line| serde_json::from_str::<Json>(line).ok());
         let last = entries.find(|entry| {
-            entry["span"]["object"] == metadata["name"] && entry["span"]["namespace"] == metadata["namespace"]
+            entry["span"]["object"] == metadata["name"]
+                && entry["span"]["namespace"] == metadata["namespace"]
         });
         last.is_some_and(|last| last["resource_version"].as_u64().unwrap() >= version)
     }
@@ -110,17 +136,26 @@ impl Controller {
     }
 
     pub fn metrics(&self) -> String {
-        request("GET", &format!("http://127.0.0.1:{}/metrics", self.ports[0]), &[], None)
-            .map(|(_, text)| text)
-            .unwrap_or_default()
+        request(
+            "GET",
+            &format!("http://127.0.0.1:{}/metrics", self.ports[0]),
+            &[],
+            None,
+        )
+        .map(|(_, text)| text)
+        .unwrap_or_default()
     }
 
     /// The sum of the series whose name, without `flux_sops_`, starts with `series`.
     pub fn metric(&self, series: &str) -> u64 {
         let text = self.metrics();
         assert!(!text.is_empty(), "the controller serves no metrics");
-        let lines = text.lines().filter(|line| line.starts_with(&format!("flux_sops_{series}")));
-        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+        let lines = text
+            .lines()
+            .filter(|line| line.starts_with(&format!("flux_sops_{series}")));
+        lines
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap())
+            .sum()
     }
 
     /// In MiB, so far. It needs Linux.

@@ -1,4 +1,5 @@
-//! Flux's real controllers, when environment variables give their paths, and real repositories for them to read.
+//! Flux's real controllers, when environment variables give their paths, and real repositories for
+//! them to read.
 
 use std::path::{Path, PathBuf};
 
@@ -24,25 +25,47 @@ pub const KUSTOMIZE_CONTROLLER: &str = "FLUX_KUSTOMIZE_CONTROLLER";
 /// Why the real controllers cannot run, if they cannot.
 pub fn missing() -> Option<String> {
     let variables = [SOURCE_CONTROLLER, KUSTOMIZE_CONTROLLER, HELM_CONTROLLER];
-    let is_given = variables.iter().all(|name| std::env::var_os(name).is_some());
+    let is_given = variables
+        .iter()
+        .all(|name| std::env::var_os(name).is_some());
     (!is_given).then(|| format!("set {}", variables.join(", ")))
 }
 
 /// One of Flux's controllers, on loopback and for the scenario's shard only.
 pub fn start_controller(stage: &Stage, variable: &str, arguments: &[String]) -> Process {
     let (folder, health) = (scratch("flux"), free_port());
-    let mut controller = stage.plane.cluster.command(std::env::var_os(variable).unwrap());
-    controller.args(["--metrics-addr=0", "--min-retry-delay=50ms", "--max-retry-delay=2s", &stage.selector_flag()]);
-    controller.arg(format!("--health-addr=127.0.0.1:{health}")).args(arguments).env("TMPDIR", &folder);
+    let mut controller = stage
+        .plane
+        .cluster
+        .command(std::env::var_os(variable).unwrap());
+    controller.args([
+        "--metrics-addr=0",
+        "--min-retry-delay=50ms",
+        "--max-retry-delay=2s",
+        &stage.selector_flag(),
+    ]);
+    controller
+        .arg(format!("--health-addr=127.0.0.1:{health}"))
+        .args(arguments)
+        .env("TMPDIR", &folder);
     if stage.is_locked_down && variable != SOURCE_CONTROLLER {
         controller.args(LOCKDOWN_FLAGS);
     }
     let process = Process::start(
-        controller.env("RUNTIME_NAMESPACE", crate::kubernetes::control_plane::RUNTIME_NAMESPACE),
+        controller.env(
+            "RUNTIME_NAMESPACE",
+            crate::kubernetes::control_plane::RUNTIME_NAMESPACE,
+        ),
         &folder.join("log"),
     );
     eventually(variable, || {
-        request("GET", &format!("http://127.0.0.1:{health}/readyz"), &[], None).ok_or_else(|| process.log())
+        request(
+            "GET",
+            &format!("http://127.0.0.1:{health}/readyz"),
+            &[],
+            None,
+        )
+        .ok_or_else(|| process.log())
     });
     process
 }
@@ -66,18 +89,32 @@ pub fn start_helm_controller(stage: &Stage) -> Process {
     start_controller(
         stage,
         HELM_CONTROLLER,
-        &["--requeue-dependency=1s", "--feature-gates=ExternalArtifact=true", "--http-retry=0"].map(String::from),
+        &[
+            "--requeue-dependency=1s",
+            "--feature-gates=ExternalArtifact=true",
+            "--http-retry=0",
+        ]
+        .map(String::from),
     )
 }
 
 pub fn start_kustomize_controller(stage: &Stage) -> Process {
-    start_controller(stage, KUSTOMIZE_CONTROLLER, &["--requeue-dependency=1s", "--http-retry=0"].map(String::from))
+    start_controller(
+        stage,
+        KUSTOMIZE_CONTROLLER,
+        &["--requeue-dependency=1s", "--http-retry=0"].map(String::from),
+    )
 }
 
-/// Serves a folder's files: enough for a Helm repository, and for the reading side of an OCI registry.
+/// Serves a folder's files: enough for a Helm repository, and for the reading side of an OCI
+/// registry.
 pub fn serve_folder(folder: PathBuf) -> Server {
     Server::start(Router::new().fallback(move |uri: Uri| async move {
-        let content = if uri.path() == "/v2/" { Ok(Vec::new()) } else { std::fs::read(folder.join(&uri.path()[1..])) };
+        let content = if uri.path() == "/v2/" {
+            Ok(Vec::new())
+        } else {
+            std::fs::read(folder.join(&uri.path()[1..]))
+        };
         let content = content.map_err(|_| StatusCode::NOT_FOUND)?;
         let digest = format!("sha256:{}", sha256(&content));
         let kind = if uri.path().contains("/manifests/") {
@@ -85,14 +122,22 @@ pub fn serve_folder(folder: PathBuf) -> Server {
         } else {
             "application/octet-stream"
         };
-        Ok::<_, StatusCode>(([("content-type", kind.to_owned()), ("docker-content-digest", digest)], content))
+        Ok::<_, StatusCode>((
+            [
+                ("content-type", kind.to_owned()),
+                ("docker-content-digest", digest),
+            ],
+            content,
+        ))
     }))
 }
 
 /// Puts a chart where a Helm repository and an OCI registry that serve `folder` have it.
 pub fn upload(folder: &Path, url: &str, version: &str, chart: &[u8]) {
     write_file(&folder.join(format!("shop-{version}.tgz")), chart);
-    run(command("helm").args(["repo", "index", "--url", url]).arg(folder));
+    run(command("helm")
+        .args(["repo", "index", "--url", url])
+        .arg(folder));
     let blob = |kind: &str, content: &[u8]| {
         let digest = format!("sha256:{}", sha256(content));
         write_file(&folder.join("v2/shop/blobs").join(&digest), content);
@@ -105,44 +150,70 @@ pub fn upload(folder: &Path, url: &str, version: &str, chart: &[u8]) {
     })
     .to_string();
     let tags = folder.join("v2/shop/tags/list");
-    let mut listed: Json =
-        std::fs::read(&tags).map_or(json!({"tags": []}), |json| serde_json::from_slice(&json).unwrap());
+    let mut listed: Json = std::fs::read(&tags).map_or(json!({"tags": []}), |json| {
+        serde_json::from_slice(&json).unwrap()
+    });
     listed["tags"].as_array_mut().unwrap().push(version.into());
     write_file(&tags, listed.to_string());
-    for reference in ["latest".to_owned(), version.to_owned(), format!("sha256:{}", sha256(manifest.as_bytes()))] {
+    for reference in [
+        "latest".to_owned(),
+        version.to_owned(),
+        format!("sha256:{}", sha256(manifest.as_bytes())),
+    ] {
         write_file(&folder.join("v2/shop/manifests").join(reference), &manifest);
     }
 }
 
 impl Tenant {
-    /// Commits the working copy, serves it, and points a GitRepository at it for the real source-controller.
+    /// Commits the working copy, serves it, and points a GitRepository at it for the real
+    /// source-controller.
     pub fn serve_repository(&self) -> Server {
         commit_all(&self.folder);
         let server = serve_git(self.folder.clone());
         let spec = json!({"interval": "1h", "url": format!("{}/shop.git", server.url), "ref": {"branch": "main"}});
-        self.apply("source.toolkit.fluxcd.io/v1", "GitRepository", SHOP, &json!({"spec": spec}));
+        self.apply(
+            "source.toolkit.fluxcd.io/v1",
+            "GitRepository",
+            SHOP,
+            &json!({"spec": spec}),
+        );
         server
     }
 
-    /// A Kustomization, [`APPS`], that applies the folder of that name. `changes` is merged into its spec.
+    /// A Kustomization, [`APPS`], that applies the folder of that name. `changes` is merged into
+    /// its spec.
     pub fn apply_kustomization(&self, changes: &Json) -> Json {
         let source = json!({"kind": "GitRepository", "name": SHOP});
         let mut spec = json!({"interval": "1h", "timeout": "10m", "path": APPS, "prune": true, "sourceRef": source});
         crate::merge(&mut spec, changes);
-        self.apply("kustomize.toolkit.fluxcd.io/v1", "Kustomization", APPS, &json!({"spec": spec}))
+        self.apply(
+            "kustomize.toolkit.fluxcd.io/v1",
+            "Kustomization",
+            APPS,
+            &json!({"spec": spec}),
+        )
     }
 
-    /// Waits until the Kustomization's attempt at a commit has ended with this reason, and `part` in its message.
+    /// Waits until the Kustomization's attempt at a commit has ended with this reason, and `part`
+    /// in its message.
     #[track_caller]
     pub fn wait_for_kustomization(&self, commit: &str, reason: &str, part: &str) {
-        eventually(&format!("the Kustomization to end in {reason} and {part:?}"), || {
-            let kustomization = self.get("Kustomization", APPS).unwrap();
-            let ready = condition(&kustomization, "Ready");
-            let is_it = kustomization["status"]["lastAttemptedRevision"] == format!("main@sha1:{commit}")
-                && ready["reason"] == reason
-                && ready["message"].as_str().is_some_and(|message| message.contains(part));
-            is_it.then_some(()).ok_or_else(|| kustomization["status"]["conditions"].to_string())
-        });
+        eventually(
+            &format!("the Kustomization to end in {reason} and {part:?}"),
+            || {
+                let kustomization = self.get("Kustomization", APPS).unwrap();
+                let ready = condition(&kustomization, "Ready");
+                let is_it = kustomization["status"]["lastAttemptedRevision"]
+                    == format!("main@sha1:{commit}")
+                    && ready["reason"] == reason
+                    && ready["message"]
+                        .as_str()
+                        .is_some_and(|message| message.contains(part));
+                is_it
+                    .then_some(())
+                    .ok_or_else(|| kustomization["status"]["conditions"].to_string())
+            },
+        );
     }
 
     /// What a webhook does.

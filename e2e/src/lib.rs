@@ -1,4 +1,5 @@
-//! Test code only: a real control plane on loopback, a stand-in for source-controller, and tenants to act as.
+//! Test code only: a real control plane on loopback, a stand-in for source-controller, and tenants
+//! to act as.
 
 pub mod binding;
 pub mod bootstrap;
@@ -22,11 +23,17 @@ pub use serde_json::{Value as Json, json};
 
 /// Every secret in a test starts with this, so that one search finds any leak.
 pub const CANARY: &str = "CANARY";
-/// How long a condition may take to come true. Generous: tests assert order and counts, never speed.
+/// How long a condition may take to come true. Generous: tests assert order and counts, never
+/// speed.
 const PATIENCE_SECONDS: u64 = 90;
 
-pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =
-    LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap());
+pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| {
+    tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()
+        .unwrap()
+});
 
 /// A path in the repository.
 pub fn repository(path: &str) -> PathBuf {
@@ -47,16 +54,23 @@ pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Result<T, String>) -
         match check() {
             Ok(found) => return found,
             Err(seen) => {
-                assert!(started.elapsed().as_secs() < patience, "gave up waiting for {what}; last saw: {seen}")
+                assert!(
+                    started.elapsed().as_secs() < patience,
+                    "gave up waiting for {what}; last saw: {seen}"
+                )
             }
         }
-        std::thread::sleep((started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(250)));
+        std::thread::sleep(
+            (started.elapsed() / 10).clamp(Duration::from_millis(20), Duration::from_millis(250)),
+        );
     }
 }
 
 #[track_caller]
 pub fn wait_until(what: &str, mut check: impl FnMut() -> bool) {
-    eventually(what, || check().then_some(()).ok_or_else(|| "not yet".into()));
+    eventually(what, || {
+        check().then_some(()).ok_or_else(|| "not yet".into())
+    });
 }
 
 #[track_caller]
@@ -68,7 +82,9 @@ pub fn assert_contains(text: &str, parts: &[&str]) {
 
 /// RFC 7386: null removes.
 pub fn merge(base: &mut Json, patch: &Json) {
-    let (Some(fields), true) = (patch.as_object(), base.is_object()) else { return *base = patch.clone() };
+    let (Some(fields), true) = (patch.as_object(), base.is_object()) else {
+        return *base = patch.clone();
+    };
     for (name, value) in fields {
         if value.is_null() {
             base.as_object_mut().unwrap().remove(name);
@@ -79,7 +95,11 @@ pub fn merge(base: &mut Json, patch: &Json) {
 }
 
 pub fn parse_yaml(text: &str) -> Vec<Json> {
-    serde_saphyr::from_multiple::<Json>(text).unwrap().into_iter().filter(|document| !document.is_null()).collect()
+    serde_saphyr::from_multiple::<Json>(text)
+        .unwrap()
+        .into_iter()
+        .filter(|document| !document.is_null())
+        .collect()
 }
 
 /// The trials for some `fn()`s of the calling module.
@@ -96,7 +116,14 @@ macro_rules! trials {
 /// Reports the trials as ignored, with the reason, if there is one.
 pub fn skip_if(reason: Option<String>, trials: Vec<Trial>) -> Vec<Trial> {
     let Some(reason) = reason else { return trials };
-    trials.into_iter().map(|trial| trial.with_ignored_flag(true).with_kind(format!("skipped: {reason}"))).collect()
+    trials
+        .into_iter()
+        .map(|trial| {
+            trial
+                .with_ignored_flag(true)
+                .with_kind(format!("skipped: {reason}"))
+        })
+        .collect()
 }
 
 pub fn run_trials(trials: Vec<Trial>) -> std::process::ExitCode {

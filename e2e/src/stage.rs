@@ -7,7 +7,10 @@ use crate::stand_ins::sources::Artifacts;
 use crate::{Json, json};
 
 /// Flux's flags for a cluster with tenants, which our controller takes too.
-pub const LOCKDOWN_FLAGS: [&str; 2] = ["--no-cross-namespace-refs=true", "--default-service-account=deployer"];
+pub const LOCKDOWN_FLAGS: [&str; 2] = [
+    "--no-cross-namespace-refs=true",
+    "--default-service-account=deployer",
+];
 pub const SHARD_LABEL: &str = "sharding.fluxcd.io/key";
 
 pub struct Stage {
@@ -26,8 +29,11 @@ impl Stage {
     }
 
     pub fn selector_flag(&self) -> String {
-        let selector =
-            if self.shard.is_empty() { "!unwatched".to_owned() } else { format!("{SHARD_LABEL}={}", self.shard) };
+        let selector = if self.shard.is_empty() {
+            "!unwatched".to_owned()
+        } else {
+            format!("{SHARD_LABEL}={}", self.shard)
+        };
         format!("--watch-label-selector={selector}")
     }
 }

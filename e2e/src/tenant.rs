@@ -9,7 +9,9 @@ use parking_lot::Mutex;
 use crate::kubernetes::cluster::{Cluster, condition, secret_entry};
 use crate::process::{command, copy_folder, run, run_with_input, scratch, unique, write_file};
 use crate::stage::Stage;
-use crate::stand_ins::sources::{archive_folder, built, package_chart, set_artifact, sha256, source_spec};
+use crate::stand_ins::sources::{
+    archive_folder, built, package_chart, set_artifact, sha256, source_spec,
+};
 use crate::{Json, eventually, json, merge, parse_yaml, repository, wait_until};
 
 /// The name of the GitRepository, the HelmRelease and the chart.
@@ -25,12 +27,22 @@ pub struct AgeKey {
 impl AgeKey {
     pub fn generate() -> Self {
         let identity = run(&mut command("age-keygen"));
-        let recipient = identity.lines().find_map(|line| line.strip_prefix("# public key: ")).unwrap().to_owned();
-        Self { identity, recipient }
+        let recipient = identity
+            .lines()
+            .find_map(|line| line.strip_prefix("# public key: "))
+            .unwrap()
+            .to_owned();
+        Self {
+            identity,
+            recipient,
+        }
     }
 
     pub fn encrypt(&self, yaml: &str) -> String {
-        sops_encrypt(command("sops").args(["encrypt", "--age", &self.recipient]), yaml)
+        sops_encrypt(
+            command("sops").args(["encrypt", "--age", &self.recipient]),
+            yaml,
+        )
     }
 }
 
@@ -47,14 +59,27 @@ pub fn with_password(password: &str) -> String {
 /// Writes a HelmRelease as for a CRD that is not patched.
 pub fn move_fields_to_annotation(release: &mut Json) {
     let spec = release["spec"].as_object_mut().unwrap();
-    let names = ["valuesFilesEncrypted", "valuesFilesSourceRef", "decryption", "valuesReferences"];
-    let fields: Json = names.iter().filter_map(|name| spec.remove_entry(*name)).collect();
+    let names = [
+        "valuesFilesEncrypted",
+        "valuesFilesSourceRef",
+        "decryption",
+        "valuesReferences",
+    ];
+    let fields: Json = names
+        .iter()
+        .filter_map(|name| spec.remove_entry(*name))
+        .collect();
     release["metadata"]["annotations"]["flux-sops/values"] = fields.to_string().into();
 }
 
 fn decode_revision(secret: &Json) -> Json {
-    let gzipped = BASE64_STANDARD.decode(secret_entry(secret, "release").unwrap()).unwrap();
-    serde_json::from_reader(std::io::BufReader::new(flate2::read::GzDecoder::new(gzipped.as_slice()))).unwrap()
+    let gzipped = BASE64_STANDARD
+        .decode(secret_entry(secret, "release").unwrap())
+        .unwrap();
+    serde_json::from_reader(std::io::BufReader::new(flate2::read::GzDecoder::new(
+        gzipped.as_slice(),
+    )))
+    .unwrap()
 }
 
 pub struct Tenant {
@@ -67,7 +92,8 @@ pub struct Tenant {
 }
 
 impl Tenant {
-    /// Comes with the Secret `sops-keys`, and the service account `deployer`, which may do anything in the namespace.
+    /// Comes with the Secret `sops-keys`, and the service account `deployer`, which may do anything
+    /// in the namespace.
     pub(crate) fn create(stage: Arc<Stage>, namespace: &str) -> Self {
         let tenant = Self {
             stage,
@@ -76,7 +102,10 @@ impl Tenant {
             folder: scratch("repository"),
             commit: Mutex::default(),
         };
-        copy_folder(&repository("fixtures/fleet/charts/shop"), &tenant.folder.join("charts/shop"));
+        copy_folder(
+            &repository("fixtures/fleet/charts/shop"),
+            &tenant.folder.join("charts/shop"),
+        );
         tenant.cluster().create_namespace(namespace);
         tenant.set_secret("sops-keys", &json!({"age.agekey": tenant.key.identity}));
         tenant.apply("v1", "ServiceAccount", "deployer", &json!({}));
@@ -104,7 +133,8 @@ impl Tenant {
 
     #[track_caller]
     pub fn apply(&self, version: &str, kind: &str, name: &str, fields: &Json) -> Json {
-        self.cluster().apply(&self.object(version, kind, name, fields))
+        self.cluster()
+            .apply(&self.object(version, kind, name, fields))
     }
 
     pub fn get(&self, kind: &str, name: &str) -> Option<Json> {
@@ -113,7 +143,9 @@ impl Tenant {
 
     #[track_caller]
     pub fn patch(&self, kind: &str, name: &str, patch: &Json) -> Json {
-        self.cluster().patch(kind, &self.namespace, name, patch).unwrap()
+        self.cluster()
+            .patch(kind, &self.namespace, name, patch)
+            .unwrap()
     }
 
     pub fn delete(&self, kind: &str, name: &str) {
@@ -127,7 +159,12 @@ impl Tenant {
             .unwrap()
             .iter()
             .map(|(key, text)| (key.clone(), BASE64_STANDARD.encode(text.as_str().unwrap())));
-        self.apply("v1", "Secret", name, &json!({"data": encoded.collect::<Json>()}));
+        self.apply(
+            "v1",
+            "Secret",
+            name,
+            &json!({"data": encoded.collect::<Json>()}),
+        );
     }
 
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
@@ -145,8 +182,18 @@ impl Tenant {
 
     /// Creates a source of any kind if need be, and gives it an artifact.
     pub fn publish(&self, kind: &str, name: &str, revision: &str, content: Vec<u8>) {
-        let source = self.apply("source.toolkit.fluxcd.io/v1", kind, name, &json!({"spec": source_spec(kind)}));
-        set_artifact(self.cluster(), &source, &self.stage.artifacts.serve(revision, content), &json!({}));
+        let source = self.apply(
+            "source.toolkit.fluxcd.io/v1",
+            kind,
+            name,
+            &json!({"spec": source_spec(kind)}),
+        );
+        set_artifact(
+            self.cluster(),
+            &source,
+            &self.stage.artifacts.serve(revision, content),
+            &json!({}),
+        );
     }
 
     /// Makes the working copy the GitRepository's artifact, and builds no chart.
@@ -160,14 +207,22 @@ impl Tenant {
             true => crate::repositories::git::commit_all(&self.folder),
             false => sha256(unique("commit").as_bytes())[..40].to_owned(),
         };
-        self.publish("GitRepository", source, &format!("main@sha1:{commit}"), archive_folder(&self.folder));
+        self.publish(
+            "GitRepository",
+            source,
+            &format!("main@sha1:{commit}"),
+            archive_folder(&self.folder),
+        );
         *self.commit.lock() = commit;
     }
 
     /// Commits, and builds every HelmChart of the namespace.
     pub fn push(&self) {
         self.commit();
-        self.cluster().list("HelmChart", &self.namespace).iter().for_each(|chart| self.build(chart));
+        self.cluster()
+            .list("HelmChart", &self.namespace)
+            .iter()
+            .for_each(|chart| self.build(chart));
     }
 
     pub fn push_password(&self, password: &str) {
@@ -175,39 +230,59 @@ impl Tenant {
         self.push();
     }
 
-    /// As source-controller: a new artifact only for a new version, which under `Revision` has the commit in it.
+    /// As source-controller: a new artifact only for a new version, which under `Revision` has the
+    /// commit in it.
     pub fn build(&self, chart: &Json) {
-        let (mut folder, commit) =
-            (self.folder.join(chart["spec"]["chart"].as_str().unwrap()), self.commit.lock().clone());
-        let fields = parse_yaml(&std::fs::read_to_string(folder.join("Chart.yaml")).unwrap()).remove(0);
+        let (mut folder, commit) = (
+            self.folder.join(chart["spec"]["chart"].as_str().unwrap()),
+            self.commit.lock().clone(),
+        );
+        let fields =
+            parse_yaml(&std::fs::read_to_string(folder.join("Chart.yaml")).unwrap()).remove(0);
         let mut version = fields["version"].as_str().unwrap().to_owned();
         if chart["spec"]["reconcileStrategy"] == "Revision" {
             version = format!("{version}+{}", &commit[..12]);
         }
-        if let Some(listed) = chart["spec"]["valuesFiles"].as_array().filter(|listed| !listed.is_empty()) {
+        if let Some(listed) = chart["spec"]["valuesFiles"]
+            .as_array()
+            .filter(|listed| !listed.is_empty())
+        {
             let separator = if version.contains('+') { '.' } else { '+' };
             version = format!("{version}{separator}{}", chart["metadata"]["generation"]);
             let (mut defaults, copy) = (json!({}), scratch("chart"));
-            listed.iter().for_each(|path| merge(&mut defaults, &parse_yaml(&self.read(path.as_str().unwrap()))[0]));
+            listed.iter().for_each(|path| {
+                merge(
+                    &mut defaults,
+                    &parse_yaml(&self.read(path.as_str().unwrap()))[0],
+                )
+            });
             copy_folder(&folder, &copy);
             write_file(&copy.join("values.yaml"), defaults.to_string());
             folder = copy;
         }
         let artifact = match &chart["status"]["artifact"] {
             known if known["revision"] == version => known.clone(),
-            _ => self.stage.artifacts.serve(&version, package_chart(&folder, &version)),
+            _ => self
+                .stage
+                .artifacts
+                .serve(&version, package_chart(&folder, &version)),
         };
         let observed = json!({
             "observedSourceArtifactRevision": format!("main@sha1:{commit}"),
             "observedChartName": fields["name"],
             "conditions": built(&version),
         });
-        let chart =
-            self.object("source.toolkit.fluxcd.io/v1", "HelmChart", "", &json!({"metadata": chart["metadata"]}));
+        let chart = self.object(
+            "source.toolkit.fluxcd.io/v1",
+            "HelmChart",
+            "",
+            &json!({"metadata": chart["metadata"]}),
+        );
         set_artifact(self.cluster(), &chart, &artifact, &observed);
     }
 
-    /// A HelmRelease of the example chart that lists [`SECRETS`]. `changes` is merged into its spec; null removes.
+    /// A HelmRelease of the example chart that lists [`SECRETS`]. `changes` is merged into its
+    /// spec; null removes.
     pub fn release_manifest(&self, name: &str, changes: &Json) -> Json {
         let mut spec = json!({
             "interval": "1h",
@@ -220,7 +295,12 @@ impl Tenant {
             "decryption": {"provider": "sops", "secretRef": {"name": "sops-keys"}},
         });
         merge(&mut spec, changes);
-        self.object("helm.toolkit.fluxcd.io/v2", "HelmRelease", name, &json!({"spec": spec}))
+        self.object(
+            "helm.toolkit.fluxcd.io/v2",
+            "HelmRelease",
+            name,
+            &json!({"spec": spec}),
+        )
     }
 
     #[track_caller]
@@ -238,13 +318,20 @@ impl Tenant {
         if self.stage.delivery == "flux" {
             let mut spec = release["spec"]["chart"]["spec"].clone();
             spec["interval"] = "1h".into();
-            self.apply("source.toolkit.fluxcd.io/v1", "HelmChart", &name, &json!({"spec": spec}));
+            self.apply(
+                "source.toolkit.fluxcd.io/v1",
+                "HelmChart",
+                &name,
+                &json!({"spec": spec}),
+            );
         }
-        eventually("the HelmChart", || self.get("HelmChart", &name).ok_or_else(|| "none".into()))
+        eventually("the HelmChart", || {
+            self.get("HelmChart", &name).ok_or_else(|| "none".into())
+        })
     }
 
-    /// Changes chart and secret together, so that [`Self::mixed_pairs`] can tell which belong to each other.
-    /// `encrypt` turns a password into the file.
+    /// Changes chart and secret together, so that [`Self::mixed_pairs`] can tell which belong to
+    /// each other. `encrypt` turns a password into the file.
     pub fn write_pair(&self, number: u64, encrypt: impl Fn(&str) -> String) {
         self.write(
             "charts/shop/Chart.yaml",
@@ -256,13 +343,20 @@ impl Tenant {
     /// The revisions of [`SHOP`] whose chart and password were not written together.
     pub fn mixed_pairs(&self) -> Vec<u64> {
         let is_mixed = |revision: &&Json| {
-            let chart = revision["chart"]["metadata"]["appVersion"].as_str().unwrap();
+            let chart = revision["chart"]["metadata"]["appVersion"]
+                .as_str()
+                .unwrap();
             revision["config"]["db"]["password"] != format!("CANARY-{chart}")
         };
-        self.revisions(SHOP).iter().filter(is_mixed).map(|revision| revision["version"].as_u64().unwrap()).collect()
+        self.revisions(SHOP)
+            .iter()
+            .filter(is_mixed)
+            .map(|revision| revision["version"].as_u64().unwrap())
+            .collect()
     }
 
-    /// Commits the working copy if it never was, applies a HelmRelease and builds its chart. Does not wait.
+    /// Commits the working copy if it never was, applies a HelmRelease and builds its chart. Does
+    /// not wait.
     pub fn deploy(&self, name: &str, changes: &Json) {
         if self.commit.lock().is_empty() {
             self.commit();
@@ -291,37 +385,68 @@ impl Tenant {
     /// The same, for a message that contains `part`.
     #[track_caller]
     pub fn wait_for_message(&self, name: &str, type_: &str, reason: &str, part: &str) -> String {
-        eventually(&format!("{type_} with reason {reason} and {part:?}"), || {
-            let release = self.release(name);
-            let found = condition(&release, type_);
-            let is_it = found["reason"] == reason && found["observedGeneration"] == release["metadata"]["generation"];
-            let message = found["message"].as_str().filter(|message| is_it && message.contains(part));
-            message.map(str::to_owned).ok_or_else(|| release["status"]["conditions"].to_string())
-        })
+        eventually(
+            &format!("{type_} with reason {reason} and {part:?}"),
+            || {
+                let release = self.release(name);
+                let found = condition(&release, type_);
+                let is_it = found["reason"] == reason
+                    && found["observedGeneration"] == release["metadata"]["generation"];
+                let message = found["message"]
+                    .as_str()
+                    .filter(|message| is_it && message.contains(part));
+                message
+                    .map(str::to_owned)
+                    .ok_or_else(|| release["status"]["conditions"].to_string())
+            },
+        )
     }
 
     /// The values in the Secret that the example chart installs.
     pub fn installed_values(&self, release: &str) -> Option<Json> {
-        serde_json::from_str(&secret_entry(&self.get("Secret", &format!("{release}-db"))?, "values.json")?).ok()
+        serde_json::from_str(&secret_entry(
+            &self.get("Secret", &format!("{release}-db"))?,
+            "values.json",
+        )?)
+        .ok()
     }
 
     /// The values in the Secret that `flux` delivery publishes.
     pub fn published_values(&self, release: &str) -> Option<Json> {
-        parse_yaml(&secret_entry(&self.get("Secret", &format!("{release}-decrypted-values"))?, "values.yaml")?).pop()
+        parse_yaml(&secret_entry(
+            &self.get("Secret", &format!("{release}-decrypted-values"))?,
+            "values.yaml",
+        )?)
+        .pop()
     }
 
     /// Installed in `helm` delivery, published in `flux` delivery.
     pub fn delivered_values(&self, release: &str) -> Option<Json> {
-        if self.stage.delivery == "helm" { self.installed_values(release) } else { self.published_values(release) }
+        if self.stage.delivery == "helm" {
+            self.installed_values(release)
+        } else {
+            self.published_values(release)
+        }
     }
 
     /// Waits until `db.password` is delivered and the status says so.
     #[track_caller]
     pub fn wait_for_password(&self, name: &str, password: &str) {
         eventually(&format!("the password {password}"), || {
-            let (values, release) = (self.delivered_values(name).unwrap_or_default(), self.release(name));
-            let found = condition(&release, if self.stage.delivery == "helm" { "Ready" } else { "ValuesDecrypted" });
-            let is_done = found["status"] == "True" && found["observedGeneration"] == release["metadata"]["generation"];
+            let (values, release) = (
+                self.delivered_values(name).unwrap_or_default(),
+                self.release(name),
+            );
+            let found = condition(
+                &release,
+                if self.stage.delivery == "helm" {
+                    "Ready"
+                } else {
+                    "ValuesDecrypted"
+                },
+            );
+            let is_done = found["status"] == "True"
+                && found["observedGeneration"] == release["metadata"]["generation"];
             // The gate is closed while the Secret is written, so an open one is for these values.
             let is_bound = self.stage.delivery == "helm" || crate::binding::is_open(&release);
             if is_done && is_bound && values["db"]["password"] == password {
@@ -339,10 +464,12 @@ impl Tenant {
             let values = self.installed_values(name).unwrap_or_default();
             let release = self.get("HelmRelease", name).unwrap_or_default();
             let ready = condition(&release, "Ready");
-            let is_ready =
-                ready["status"] == "True" && ready["observedGeneration"] == release["metadata"]["generation"];
+            let is_ready = ready["status"] == "True"
+                && ready["observedGeneration"] == release["metadata"]["generation"];
             let is_done = is_ready && values["db"]["password"] == password;
-            is_done.then_some(()).ok_or_else(|| format!("{values} {}", release["status"]["conditions"]))
+            is_done
+                .then_some(())
+                .ok_or_else(|| format!("{values} {}", release["status"]["conditions"]))
         });
     }
 
@@ -350,7 +477,8 @@ impl Tenant {
     pub fn revisions(&self, release: &str) -> Vec<Json> {
         let secrets = self.cluster().list("Secret", &self.namespace);
         let stored = secrets.iter().filter(|secret| {
-            secret["metadata"]["labels"]["owner"] == "helm" && secret["metadata"]["labels"]["name"] == release
+            secret["metadata"]["labels"]["owner"] == "helm"
+                && secret["metadata"]["labels"]["name"] == release
         });
         let mut revisions: Vec<Json> = stored.map(decode_revision).collect();
         revisions.sort_by_key(|revision| revision["version"].as_i64());
@@ -358,11 +486,19 @@ impl Tenant {
     }
 
     pub fn revision(&self, release: &str, version: u64) -> Option<Json> {
-        self.get("Secret", &format!("sh.helm.release.v1.{release}.v{version}")).as_ref().map(decode_revision)
+        self.get(
+            "Secret",
+            &format!("sh.helm.release.v1.{release}.v{version}"),
+        )
+        .as_ref()
+        .map(decode_revision)
     }
 
     pub fn revision_states(&self, release: &str) -> Vec<String> {
-        self.revisions(release).iter().map(|revision| revision["info"]["status"].as_str().unwrap().to_owned()).collect()
+        self.revisions(release)
+            .iter()
+            .map(|revision| revision["info"]["status"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     /// Waits for an Event with this reason, and returns the messages of all such.
@@ -375,22 +511,43 @@ impl Tenant {
                 .filter(|event| event["reason"] == reason)
                 .filter_map(|event| event["message"].as_str())
                 .collect();
-            if messages.is_empty() { Err("none".into()) } else { Ok(messages.join("\n")) }
+            if messages.is_empty() {
+                Err("none".into())
+            } else {
+                Ok(messages.join("\n"))
+            }
         })
     }
 
     /// The reasons of the warnings that we have sent in this namespace, in order.
     pub fn warnings(&self) -> Vec<String> {
         let mut events = self.cluster().list("Event", &self.namespace);
-        events.retain(|event| event["type"] == "Warning" && event["source"]["component"] == "flux-sops");
-        events.sort_by_key(|event| event["metadata"]["resourceVersion"].as_str().unwrap().parse::<u64>().unwrap());
-        events.iter().map(|event| event["reason"].as_str().unwrap().to_owned()).collect()
+        events.retain(|event| {
+            event["type"] == "Warning" && event["source"]["component"] == "flux-sops"
+        });
+        events.sort_by_key(|event| {
+            event["metadata"]["resourceVersion"]
+                .as_str()
+                .unwrap()
+                .parse::<u64>()
+                .unwrap()
+        });
+        events
+            .iter()
+            .map(|event| event["reason"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     /// Requests a reconcile as the flux CLI does, and waits until the controller has made it.
     pub fn reconcile(&self, controller: &crate::controller::Controller, name: &str) {
         let request = json!({"reconcile.fluxcd.io/requestedAt": unique("request")});
-        let requested = self.patch("HelmRelease", name, &json!({"metadata": {"annotations": request}}));
-        wait_until("the reconciliation", || controller.has_reconciled(&requested));
+        let requested = self.patch(
+            "HelmRelease",
+            name,
+            &json!({"metadata": {"annotations": request}}),
+        );
+        wait_until("the reconciliation", || {
+            controller.has_reconciled(&requested)
+        });
     }
 }

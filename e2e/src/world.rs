@@ -39,12 +39,30 @@ impl World {
         Self::in_shard(plane, delivery, String::new(), &[])
     }
 
-    fn in_shard(plane: Arc<ControlPlane>, delivery: &'static str, shard: String, arguments: &[&str]) -> Self {
+    fn in_shard(
+        plane: Arc<ControlPlane>,
+        delivery: &'static str,
+        shard: String,
+        arguments: &[&str],
+    ) -> Self {
         let is_locked_down = arguments.ends_with(&LOCKDOWN_FLAGS);
-        let stage = Stage { plane, artifacts: Artifacts::default(), delivery, shard, is_locked_down };
-        let controller =
-            Controller::new(&stage.plane.cluster, delivery, &[&[&*stage.selector_flag()], arguments].concat());
-        Self { stage: Arc::new(stage), controller, namespaces: Mutex::default() }
+        let stage = Stage {
+            plane,
+            artifacts: Artifacts::default(),
+            delivery,
+            shard,
+            is_locked_down,
+        };
+        let controller = Controller::new(
+            &stage.plane.cluster,
+            delivery,
+            &[&[&*stage.selector_flag()], arguments].concat(),
+        );
+        Self {
+            stage: Arc::new(stage),
+            controller,
+            namespaces: Mutex::default(),
+        }
     }
 
     pub fn cluster(&self) -> &Cluster {
@@ -63,8 +81,15 @@ impl World {
     /// The places that hold a canary and should not.
     pub fn leaks(&self) -> Vec<String> {
         let log = self.controller.log();
-        assert_eq!(self.controller.has_run(), !log.is_empty(), "the log is not where the search looks");
-        let mut places = vec![("the log".to_owned(), log), ("the metrics".to_owned(), self.controller.all_metrics())];
+        assert_eq!(
+            self.controller.has_run(),
+            !log.is_empty(),
+            "the log is not where the search looks"
+        );
+        let mut places = vec![
+            ("the log".to_owned(), log),
+            ("the metrics".to_owned(), self.controller.all_metrics()),
+        ];
         places.extend(
             files_under(&self.controller.folder.join("tmp"))
                 .into_iter()
@@ -74,13 +99,23 @@ impl World {
             for kind in ["Event", "HelmRelease", "HelmChart", "SopsSecret"] {
                 let listed = self.cluster().get(kind, namespace, "");
                 // Only that CRD is optional.
-                assert!(listed.is_some() || kind == "SopsSecret", "no {kind} can be searched");
-                let objects = listed.iter().flat_map(|list| list["items"].as_array().unwrap());
+                assert!(
+                    listed.is_some() || kind == "SopsSecret",
+                    "no {kind} can be searched"
+                );
+                let objects = listed
+                    .iter()
+                    .flat_map(|list| list["items"].as_array().unwrap());
                 places.extend(objects.map(|object| (kind.to_owned(), object.to_string())));
             }
         }
-        let leaking = places.iter().flat_map(|(place, text)| text.lines().map(move |line| (place, line)));
-        leaking.filter(|(_, line)| holds_canary(line)).map(|(place, line)| format!("{place}: {line}")).collect()
+        let leaking = places
+            .iter()
+            .flat_map(|(place, text)| text.lines().map(move |line| (place, line)));
+        leaking
+            .filter(|(_, line)| holds_canary(line))
+            .map(|(place, line)| format!("{place}: {line}"))
+            .collect()
     }
 }
 
@@ -99,7 +134,10 @@ impl Drop for World {
         if std::thread::panicking() {
             let log = self.controller.log();
             let lines: Vec<&str> = log.lines().collect();
-            return eprintln!("the controller's log ends with:\n{}", lines[lines.len().saturating_sub(8)..].join("\n"));
+            return eprintln!(
+                "the controller's log ends with:\n{}",
+                lines[lines.len().saturating_sub(8)..].join("\n")
+            );
         }
         assert_eq!(self.leaks(), Vec::<String>::new(), "a secret leaked");
     }

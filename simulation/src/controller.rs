@@ -58,7 +58,10 @@ impl<'a> Controller<'a> {
 
     pub fn restart(&mut self, flux: &mut Flux) {
         flux.events.clear();
-        self.histories = flux.kustomizations.each_ref().map(|one| History::starting_at(one.status.clone()));
+        self.histories = flux
+            .kustomizations
+            .each_ref()
+            .map(|one| History::starting_at(one.status.clone()));
         self.kustomization_moments = flux.kustomizations.each_ref().map(|one| one.status.moment);
         self.objects = flux.objects;
         // A list tells only of an object's last write, which may have been to its status.
@@ -85,18 +88,23 @@ impl<'a> Controller<'a> {
                 let has_events = !flux.events.is_empty();
                 for (index, observation) in flux.events.drain(..) {
                     self.kustomization_moments[index] = observation.moment;
-                    self.histories[index] = std::mem::take(&mut self.histories[index]).followed_by(observation);
+                    self.histories[index] =
+                        std::mem::take(&mut self.histories[index]).followed_by(observation);
                 }
                 has_events
             }
             1 => catch_up(&mut self.objects.release, flux.objects.release),
             2 => {
-                let has_new_values = catch_up(&mut self.objects.config_map, flux.objects.config_map);
+                let has_new_values =
+                    catch_up(&mut self.objects.config_map, flux.objects.config_map);
                 catch_up(&mut self.objects.variables, flux.objects.variables) || has_new_values
             }
             3 => {
                 let has_new_chart = std::mem::replace(&mut self.chart, flux.chart) != flux.chart;
-                catch_up(&mut self.objects.oci_repository, flux.objects.oci_repository) || has_new_chart
+                catch_up(
+                    &mut self.objects.oci_repository,
+                    flux.objects.oci_repository,
+                ) || has_new_chart
             }
             _ => self.note_commit(flux),
         };
@@ -125,7 +133,14 @@ impl<'a> Controller<'a> {
             Decision::Hold(hold) => {
                 let is_blocked = is_blocked_by_health_check(&view, &hold);
                 let is_red = !hold.into_failure(&view).is_waiting();
-                self.hold(flux, if is_blocked || is_red { Health::Stalled } else { Health::Waiting });
+                self.hold(
+                    flux,
+                    if is_blocked || is_red {
+                        Health::Stalled
+                    } else {
+                        Health::Waiting
+                    },
+                );
                 return true;
             }
         };
@@ -133,8 +148,8 @@ impl<'a> Controller<'a> {
             self.remembered = Some(whole.clone());
         }
         let secret: usize = whole.files.parse().unwrap();
-        let is_bound =
-            flux.gate.bound == Some((self.objects.release.generation, self.chart)) && flux.gate.secret == secret;
+        let is_bound = flux.gate.bound == Some((self.objects.release.generation, self.chart))
+            && flux.gate.secret == secret;
         if !is_news && is_bound && outlook != Outlook::Settled {
             self.writes += 1;
             self.shows_hold = true;
@@ -179,15 +194,27 @@ impl<'a> Controller<'a> {
     fn is_confirmed(&self, flux: &Flux) -> bool {
         let (known, fresh) = (&self.objects, &flux.objects);
         let generations = |all: &Objects| {
-            [all.release.generation, all.config_map.generation, all.variables.generation, all.oci_repository.generation]
+            [
+                all.release.generation,
+                all.config_map.generation,
+                all.variables.generation,
+                all.oci_repository.generation,
+            ]
         };
         let has_seen_runs = |index: usize, changes: [Moment; 2]| {
             let moment = self.kustomization_moments[index];
-            changes.iter().all(|changed_at| *changed_at <= moment) || moment == flux.kustomizations[index].status.moment
+            changes.iter().all(|changed_at| *changed_at <= moment)
+                || moment == flux.kustomizations[index].status.moment
         };
         generations(known) == generations(fresh)
-            && has_seen_runs(APPS, [known.release.changed_at, known.config_map.changed_at])
-            && has_seen_runs(SOURCES, [known.variables.changed_at, known.oci_repository.changed_at])
+            && has_seen_runs(
+                APPS,
+                [known.release.changed_at, known.config_map.changed_at],
+            )
+            && has_seen_runs(
+                SOURCES,
+                [known.variables.changed_at, known.oci_repository.changed_at],
+            )
     }
 
     fn view(&self, flux: &Flux) -> View {
@@ -196,29 +223,58 @@ impl<'a> Controller<'a> {
         let mut commits = Vec::new();
         for commit in self.served.iter().rev() {
             commits.push(self.commit(flux, *commit));
-            if whole.as_ref().is_some_and(|whole| whole.revision == revision(*commit)) {
+            if whole
+                .as_ref()
+                .is_some_and(|whole| whole.revision == revision(*commit))
+            {
                 break;
             }
         }
-        let place_of = |index: usize| (0..index).filter(|earlier| flux.is_in_use(*earlier)).count();
+        let place_of = |index: usize| {
+            (0..index)
+                .filter(|earlier| flux.is_in_use(*earlier))
+                .count()
+        };
         let piece = |name: &str, generation: i64, changed_at, applier: usize| Piece {
             name: name.into(),
             version: generation.to_string(),
             changed_at,
             applier: Some(place_of(applier)),
         };
-        let Objects { release, config_map, variables, oci_repository } = self.objects;
-        let mut objects = vec![piece("values", config_map.generation, config_map.changed_at, APPS)];
+        let Objects {
+            release,
+            config_map,
+            variables,
+            oci_repository,
+        } = self.objects;
+        let mut objects = vec![piece(
+            "values",
+            config_map.generation,
+            config_map.changed_at,
+            APPS,
+        )];
         if layout.chart == ChartRoad::Sources {
-            objects.push(piece("chart", oci_repository.generation, oci_repository.changed_at, SOURCES));
+            objects.push(piece(
+                "chart",
+                oci_repository.generation,
+                oci_repository.changed_at,
+                SOURCES,
+            ));
         }
-        let mut appliers: Vec<Applier> =
-            (0..3).filter(|index| flux.is_in_use(*index)).map(|index| self.applier(flux, index)).collect();
+        let mut appliers: Vec<Applier> = (0..3)
+            .filter(|index| flux.is_in_use(*index))
+            .map(|index| self.applier(flux, index))
+            .collect();
         if layout.has_parent {
             appliers[APPS].spec.applier = Some(place_of(PARENT));
         }
         if layout.has_variables {
-            appliers[APPS].variables.push(piece("variables", variables.generation, variables.changed_at, SOURCES));
+            appliers[APPS].variables.push(piece(
+                "variables",
+                variables.generation,
+                variables.changed_at,
+                SOURCES,
+            ));
         }
         let spec = Spec {
             piece: piece("release", release.generation, release.changed_at, APPS),
@@ -261,18 +317,33 @@ impl<'a> Controller<'a> {
     fn commit(&self, flux: &Flux, number: usize) -> view::Commit {
         let commit = &flux.commits[number];
         let content = commit.content;
-        let chart_in_sources = if flux.layout.chart == ChartRoad::Sources { content.chart } else { 0 };
+        let chart_in_sources = if flux.layout.chart == ChartRoad::Sources {
+            content.chart
+        } else {
+            0
+        };
         let folders = [
             (APPS, number),
             (PARENT, content.patch.max(commit.other_manifests)),
-            (SOURCES, content.variable.max(chart_in_sources).max(commit.other_manifests)),
+            (
+                SOURCES,
+                content
+                    .variable
+                    .max(chart_in_sources)
+                    .max(commit.other_manifests),
+            ),
         ];
-        let is_in_git = matches!(flux.layout.chart, ChartRoad::GitRevision | ChartRoad::GitVersion);
+        let is_in_git = matches!(
+            flux.layout.chart,
+            ChartRoad::GitRevision | ChartRoad::GitVersion
+        );
         view::Commit {
             revision: revision(number),
             artifact: number.to_string(),
             files: Some(content.secret.to_string()),
-            folders: BTreeMap::from(folders.map(|(index, digest)| (index.to_string(), digest.to_string()))),
+            folders: BTreeMap::from(
+                folders.map(|(index, digest)| (index.to_string(), digest.to_string())),
+            ),
             chart_version: is_in_git.then(|| commit.chart_version.to_string()),
             chart_folder: is_in_git.then(|| content.chart.to_string()),
             ..view::Commit::default()
@@ -281,12 +352,23 @@ impl<'a> Controller<'a> {
 
     fn chart(&self, flux: &Flux) -> Result<view::Chart, Failure> {
         let origin = match flux.layout.chart {
-            ChartRoad::Registry if self.chart.version == self.objects.release.content.chart => ChartOrigin::Elsewhere,
-            ChartRoad::Sources if self.chart.version == self.objects.oci_repository.content => ChartOrigin::Elsewhere,
-            ChartRoad::Registry | ChartRoad::Sources => return Err(Failure::wait(Reason::SourceNotReady, "")),
+            ChartRoad::Registry if self.chart.version == self.objects.release.content.chart => {
+                ChartOrigin::Elsewhere
+            }
+            ChartRoad::Sources if self.chart.version == self.objects.oci_repository.content => {
+                ChartOrigin::Elsewhere
+            }
+            ChartRoad::Registry | ChartRoad::Sources => {
+                return Err(Failure::wait(Reason::SourceNotReady, ""));
+            }
             ChartRoad::GitRevision => ChartOrigin::Commit(format!("{}.", self.chart.identity)),
             ChartRoad::GitVersion => ChartOrigin::Version(self.chart.version.to_string()),
         };
-        Ok(view::Chart { name: String::new(), digest: self.chart.identity.to_string(), origin, fault: None })
+        Ok(view::Chart {
+            name: String::new(),
+            digest: self.chart.identity.to_string(),
+            origin,
+            fault: None,
+        })
     }
 }

@@ -115,20 +115,31 @@ pub struct Flux {
 
 fn set<T: PartialEq>(object: &mut Object<T>, content: T, now: Moment) {
     if object.content != content || object.generation == 0 {
-        *object = Object { content, generation: object.generation + 1, changed_at: now };
+        *object = Object {
+            content,
+            generation: object.generation + 1,
+            changed_at: now,
+        };
     }
 }
 
 impl Flux {
     pub fn new(layout: Layout) -> Self {
-        let status = Observation { generation: Some(1), spec: "0".into(), ..Observation::default() };
+        let status = Observation {
+            generation: Some(1),
+            spec: "0".into(),
+            ..Observation::default()
+        };
         Self {
             layout,
             now: 1,
             commits: vec![Commit::default()],
             fetched: 0,
             own_fetched: 0,
-            kustomizations: [(); 3].map(|()| Kustomization { status: status.clone(), ..Kustomization::default() }),
+            kustomizations: [(); 3].map(|()| Kustomization {
+                status: status.clone(),
+                ..Kustomization::default()
+            }),
             events: Vec::new(),
             objects: Objects::default(),
             chart: Chart::default(),
@@ -168,9 +179,17 @@ impl Flux {
 
     /// The chart that the spec and the sources ask for.
     pub fn wanted_chart(&self) -> Chart {
-        let tagged = |tag| Chart { identity: tag, version: tag, content: tag };
+        let tagged = |tag| Chart {
+            identity: tag,
+            version: tag,
+            content: tag,
+        };
         let commit = &self.commits[self.own_fetched];
-        let built = Chart { identity: self.own_fetched, version: commit.chart_version, content: commit.content.chart };
+        let built = Chart {
+            identity: self.own_fetched,
+            version: commit.chart_version,
+            content: commit.content.chart,
+        };
         match self.layout.chart {
             ChartRoad::Registry => tagged(self.objects.release.content.chart),
             ChartRoad::Sources => tagged(self.objects.oci_repository.content),
@@ -206,19 +225,25 @@ impl Flux {
 
     /// The run has begun, and has applied nothing yet.
     pub fn is_building(&self, index: usize) -> bool {
-        self.kustomizations[index].run.is_some_and(|run| run.stage == Stage::Building)
+        self.kustomizations[index]
+            .run
+            .is_some_and(|run| run.stage == Stage::Building)
     }
 
     /// With `trouble`, an apply can fail and a health check can run into its timeout.
     pub fn step_kustomization(&mut self, index: usize, trouble: Option<&mut StdRng>) -> bool {
-        let Some(mut run) = self.kustomizations[index].run else { return self.begin_run(index) };
+        let Some(mut run) = self.kustomizations[index].run else {
+            return self.begin_run(index);
+        };
         let has_trouble = trouble.is_some_and(|random| random.random_ratio(1, 20));
         let commit = self.commits[run.commit];
         let step = |name: &str| Some(format!("{name} {}", run.commit));
         run.stage = match run.stage {
             Stage::Fetching => {
                 self.write(index, |status| status.step = step("build"));
-                self.write(index, |status| status.attempted_revision = Some(revision(run.commit)));
+                self.write(index, |status| {
+                    status.attempted_revision = Some(revision(run.commit))
+                });
                 Stage::Building
             }
             Stage::Building if index == APPS && commit.damage == Damage::Unbuildable => {
@@ -237,7 +262,9 @@ impl Flux {
                 Stage::Applying(count + 1)
             }
             Stage::Applying(_) if index == APPS && self.layout.waits => {
-                self.write(index, |status| (status.phase, status.step) = (Phase::CheckingHealth, step("check")));
+                self.write(index, |status| {
+                    (status.phase, status.step) = (Phase::CheckingHealth, step("check"))
+                });
                 Stage::CheckingHealth
             }
             Stage::CheckingHealth if has_trouble || self.health == Health::Stalled => {
@@ -246,7 +273,8 @@ impl Flux {
             Stage::CheckingHealth if self.health == Health::Waiting => return false,
             Stage::Applying(_) | Stage::CheckingHealth => {
                 self.write(index, |status| {
-                    (status.phase, status.step, status.ready_generation) = (Phase::Succeeded, None, status.generation);
+                    (status.phase, status.step, status.ready_generation) =
+                        (Phase::Succeeded, None, status.generation);
                 });
                 Stage::Finishing
             }
@@ -270,7 +298,13 @@ impl Flux {
         if !self.is_in_use(index) || kustomization.handled == Some((commit, generation)) {
             return false;
         }
-        let run = Run { commit, generation, patch: kustomization.patch, variable: 0, stage: Stage::Fetching };
+        let run = Run {
+            commit,
+            generation,
+            patch: kustomization.patch,
+            variable: 0,
+            stage: Stage::Fetching,
+        };
         self.kustomizations[index].run = Some(run);
         self.write(index, |status| {
             (status.phase, status.ready_generation) = (Phase::Running, Some(generation));
@@ -283,7 +317,9 @@ impl Flux {
         // A condition takes the generation that the object has when it is written. With a new one
         // the next run follows at once, so no restart of ours comes in between.
         let is_spec_newer = self.kustomizations[index].status.generation != Some(run.generation);
-        self.write(index, |status| (status.phase, status.ready_generation) = (phase, status.generation));
+        self.write(index, |status| {
+            (status.phase, status.ready_generation) = (phase, status.generation)
+        });
         self.kustomizations[index].handled = Some((run.commit, run.generation));
         self.kustomizations[index].run = None;
         if is_spec_newer {
@@ -304,7 +340,11 @@ impl Flux {
         match (index, position) {
             (APPS, 0) => set(&mut self.objects.config_map, content.config_map, now),
             (APPS, _) => {
-                let chart = if self.layout.chart == ChartRoad::Registry { content.chart } else { 0 };
+                let chart = if self.layout.chart == ChartRoad::Registry {
+                    content.chart
+                } else {
+                    0
+                };
                 let spec = Content {
                     inline: content.inline,
                     patch: run.patch,
@@ -331,7 +371,12 @@ impl Flux {
     pub fn step_helm_controller(&mut self) -> bool {
         let Some(reading) = &mut self.reading else {
             let release = self.objects.release;
-            self.reading = Some(Reading { release, token: self.gate.token, chart: None, values: None });
+            self.reading = Some(Reading {
+                release,
+                token: self.gate.token,
+                chart: None,
+                values: None,
+            });
             return true;
         };
         match (reading.chart, reading.values) {
@@ -339,7 +384,12 @@ impl Flux {
             (_, None) => reading.values = Some((self.gate.secret, self.objects.config_map.content)),
             (Some(chart), Some((secret, config_map))) => {
                 let reading = self.reading.take().unwrap();
-                let content = Content { secret, config_map, chart: chart.content, ..reading.release.content };
+                let content = Content {
+                    secret,
+                    config_map,
+                    chart: chart.content,
+                    ..reading.release.content
+                };
                 return self.attempt(&reading, chart, content) || reading.token != self.gate.token;
             }
         }
@@ -349,8 +399,13 @@ impl Flux {
     /// The rules of `policy-gate.yaml`.
     fn attempt(&mut self, reading: &Reading, chart: Chart, content: Content) -> bool {
         let generation = reading.release.generation;
-        let values = |content: Content| Content { chart: 0, ..content };
-        let has_same_values = self.attempted.is_some_and(|(_, _, last)| values(last) == values(content));
+        let values = |content: Content| Content {
+            chart: 0,
+            ..content
+        };
+        let has_same_values = self
+            .attempted
+            .is_some_and(|(_, _, last)| values(last) == values(content));
         let is_admitted = generation == self.objects.release.generation
             && self.gate.bound == Some((generation, chart))
             && reading.token == self.gate.token
@@ -358,8 +413,12 @@ impl Flux {
         if !is_admitted {
             return false;
         }
-        let was_handled = std::mem::replace(&mut self.gate.handled_token, reading.token) == reading.token;
-        if self.attempted.replace((generation, chart, content)).is_none_or(|last| (last.1, last.2) != (chart, content))
+        let was_handled =
+            std::mem::replace(&mut self.gate.handled_token, reading.token) == reading.token;
+        if self
+            .attempted
+            .replace((generation, chart, content))
+            .is_none_or(|last| (last.1, last.2) != (chart, content))
         {
             self.revisions.push(content);
         }

@@ -10,7 +10,8 @@ use crate::repository::{ChartRoad, Commit, Damage, Layout};
 
 const HISTORIES: u64 = 100_000;
 const COMMITS: usize = 4;
-/// The Kustomizations, the two sources, the chart, helm-controller, our reconciliation, our watches.
+/// The Kustomizations, the two sources, the chart, helm-controller, our reconciliation, our
+/// watches.
 const ACTORS: usize = 8 + WATCHES;
 
 struct Scene<'a> {
@@ -27,13 +28,21 @@ impl<'a> Scene<'a> {
         change(&mut layout);
         let mut flux = Flux::new(layout);
         let controller = Controller::new(rules, &mut flux);
-        let mut scene = Self { flux, controller, random };
+        let mut scene = Self {
+            flux,
+            controller,
+            random,
+        };
         scene.settle();
         scene
     }
 
     fn act(&mut self, actor: usize, has_faults: bool) -> bool {
-        let Self { flux, controller, random } = self;
+        let Self {
+            flux,
+            controller,
+            random,
+        } = self;
         match actor {
             0..3 => flux.step_kustomization(actor, has_faults.then_some(random)),
             3 | 4 => flux.fetch(actor == 4),
@@ -83,7 +92,8 @@ impl<'a> Scene<'a> {
     fn settle(&mut self) {
         self.run_until_quiet();
         for kustomization in (0..3).rev() {
-            if self.flux.revisions.last() != self.flux.commits.last().map(|commit| &commit.content) {
+            if self.flux.revisions.last() != self.flux.commits.last().map(|commit| &commit.content)
+            {
                 self.flux.let_interval_pass(kustomization);
                 self.run_until_quiet();
             }
@@ -93,10 +103,17 @@ impl<'a> Scene<'a> {
     fn commit(&mut self, may_damage: bool) {
         let before = *self.flux.commits.last().unwrap();
         let number = self.flux.commits.len();
-        let mut commit = Commit::after(&before, number, self.flux.layout, may_damage, &mut self.random);
-        // If we never saw the commit that brought a chart's version, we cannot tell that a later one
-        // has changed its folder. That is where the guarantee ends.
-        let has_released_version = self.flux.revisions.last().unwrap().chart == before.chart_version;
+        let mut commit = Commit::after(
+            &before,
+            number,
+            self.flux.layout,
+            may_damage,
+            &mut self.random,
+        );
+        // If we never saw the commit that brought a chart's version, we cannot tell that a later
+        // one has changed its folder. That is where the guarantee ends.
+        let has_released_version =
+            self.flux.revisions.last().unwrap().chart == before.chart_version;
         if commit.damage == Damage::Unversioned && !has_released_version {
             commit = Commit::after(&before, number, self.flux.layout, false, &mut self.random);
         }
@@ -104,17 +121,35 @@ impl<'a> Scene<'a> {
     }
 
     fn verdict(&self) -> Result<(), String> {
-        let Flux { commits, revisions, layout, .. } = &self.flux;
+        let Flux {
+            commits,
+            revisions,
+            layout,
+            ..
+        } = &self.flux;
         // A commit that cannot be built has good content, which a later commit may bring.
-        let is_good = |commit: &&Commit| matches!(commit.damage, Damage::None | Damage::Unbuildable);
-        let is_whole = |revision| commits.iter().filter(is_good).any(|commit| commit.content == revision);
-        let last_good = commits.iter().rfind(|commit| commit.damage == Damage::None).unwrap();
+        let is_good =
+            |commit: &&Commit| matches!(commit.damage, Damage::None | Damage::Unbuildable);
+        let is_whole = |revision| {
+            commits
+                .iter()
+                .filter(is_good)
+                .any(|commit| commit.content == revision)
+        };
+        let last_good = commits
+            .iter()
+            .rfind(|commit| commit.damage == Damage::None)
+            .unwrap();
         let fault = match revisions.iter().find(|revision| !is_whole(**revision)) {
             Some(mixed) => format!("no commit had {mixed:?}"),
-            None if revisions.last() != Some(&last_good.content) => "the last good commit is not released".into(),
+            None if revisions.last() != Some(&last_good.content) => {
+                "the last good commit is not released".into()
+            }
             None => return Ok(()),
         };
-        Err(format!("{fault}\n{layout:?}\ncommits: {commits:#?}\nrevisions: {revisions:?}"))
+        Err(format!(
+            "{fault}\n{layout:?}\ncommits: {commits:#?}\nrevisions: {revisions:?}"
+        ))
     }
 }
 
@@ -161,7 +196,8 @@ fn without_any_one_rule_a_history_mixes_two_commits() {
     for left_out in 0..RULES.len() {
         let mut rules = RULES.to_vec();
         rules.remove(left_out);
-        let mixes = |seed| play(&rules, seed).is_err_and(|fault| fault.starts_with("no commit had"));
+        let mixes =
+            |seed| play(&rules, seed).is_err_and(|fault| fault.starts_with("no commit had"));
         assert!(seeds(HISTORIES).any(mixes), "nothing needs rule {left_out}");
     }
 }
@@ -174,19 +210,34 @@ fn an_unrelated_commit_leaves_no_trace() {
         if scene.flux.layout.chart == ChartRoad::GitRevision {
             continue;
         }
-        let before = (scene.controller.writes, scene.flux.gate, scene.flux.revisions.len());
+        let before = (
+            scene.controller.writes,
+            scene.flux.gate,
+            scene.flux.revisions.len(),
+        );
         for number in 1..=COMMITS {
             let other_manifests = if scene.random.random() { number } else { 0 };
-            scene.flux.commits.push(Commit { other_manifests, ..Commit::default() });
+            scene.flux.commits.push(Commit {
+                other_manifests,
+                ..Commit::default()
+            });
             scene.run_at_random(150, false);
         }
         scene.run_until_quiet();
-        assert_eq!((scene.controller.writes, scene.flux.gate, scene.flux.revisions.len()), before, "history {seed}");
+        assert_eq!(
+            (
+                scene.controller.writes,
+                scene.flux.gate,
+                scene.flux.revisions.len()
+            ),
+            before,
+            "history {seed}"
+        );
     }
 }
 
-/// The source is always a commit ahead, and we look only when the next run has begun. The parent and
-/// `sources` stand still, which is no matter: no commit gives them anything to do.
+/// The source is always a commit ahead, and we look only when the next run has begun. The parent
+/// and `sources` stand still, which is no matter: no commit gives them anything to do.
 #[test]
 fn an_applied_commit_is_released_however_fast_newer_ones_arrive() {
     for seed in seeds(200) {
@@ -200,9 +251,15 @@ fn an_applied_commit_is_released_however_fast_newer_ones_arrive() {
             scene.flux.commits.push(commit);
             (3..6).for_each(|source| _ = scene.act(source, false));
             while scene.act(APPS, false) && !scene.flux.is_building(APPS) {}
-            (7..ACTORS).rev().for_each(|ours| _ = scene.act(ours, false));
+            (7..ACTORS)
+                .rev()
+                .for_each(|ours| _ = scene.act(ours, false));
             while scene.flux.step_helm_controller() {}
-            assert_eq!(scene.flux.revisions.last(), Some(&scene.flux.commits[number - 1].content), "history {seed}");
+            assert_eq!(
+                scene.flux.revisions.last(),
+                Some(&scene.flux.commits[number - 1].content),
+                "history {seed}"
+            );
         }
     }
 }

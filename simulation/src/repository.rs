@@ -29,7 +29,12 @@ pub struct Layout {
 
 impl Layout {
     pub fn random(random: &mut StdRng) -> Self {
-        let roads = [ChartRoad::Registry, ChartRoad::Sources, ChartRoad::GitRevision, ChartRoad::GitVersion];
+        let roads = [
+            ChartRoad::Registry,
+            ChartRoad::Sources,
+            ChartRoad::GitRevision,
+            ChartRoad::GitVersion,
+        ];
         Self {
             chart: roads[random.random_range(0..roads.len())],
             has_parent: random.random(),
@@ -73,7 +78,13 @@ pub struct Commit {
 
 impl Commit {
     /// Any mix of changes, or none. It mends whatever the commit before has damaged.
-    pub fn after(before: &Self, number: usize, layout: Layout, may_damage: bool, random: &mut StdRng) -> Self {
+    pub fn after(
+        before: &Self,
+        number: usize,
+        layout: Layout,
+        may_damage: bool,
+        random: &mut StdRng,
+    ) -> Self {
         let damage = match random.random_range(0..12) {
             _ if !may_damage => Damage::None,
             0 => Damage::Undecryptable,
@@ -95,7 +106,10 @@ impl Commit {
         change(&mut content.variable, layout.has_variables);
         change(&mut content.chart, true);
         change(&mut commit.other_manifests, true);
-        if [damage, before.damage].iter().any(|damage| matches!(damage, Damage::Undecryptable | Damage::Unversioned)) {
+        if [damage, before.damage]
+            .iter()
+            .any(|damage| matches!(damage, Damage::Undecryptable | Damage::Unversioned))
+        {
             content.secret = number;
         }
         if [damage, before.damage].contains(&Damage::Unversioned) {

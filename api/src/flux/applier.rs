@@ -18,14 +18,32 @@ pub struct ApplierRef<'a> {
 pub fn applier_of(meta: &ObjectMeta) -> Option<ApplierRef<'_>> {
     let labels = meta.labels.as_ref()?;
     let named = |kind, namespace_label, name_label| {
-        Some(ApplierRef { kind, namespace: labels.get(namespace_label)?, name: labels.get(name_label)? })
+        Some(ApplierRef {
+            kind,
+            namespace: labels.get(namespace_label)?,
+            name: labels.get(name_label)?,
+        })
     };
-    named("Kustomization", KUSTOMIZATION_NAMESPACE_LABEL, KUSTOMIZATION_NAME_LABEL)
-        .or_else(|| named("HelmRelease", HELM_RELEASE_NAMESPACE_LABEL, HELM_RELEASE_NAME_LABEL))
+    named(
+        "Kustomization",
+        KUSTOMIZATION_NAMESPACE_LABEL,
+        KUSTOMIZATION_NAME_LABEL,
+    )
+    .or_else(|| {
+        named(
+            "HelmRelease",
+            HELM_RELEASE_NAMESPACE_LABEL,
+            HELM_RELEASE_NAME_LABEL,
+        )
+    })
 }
 
 pub fn is_written_by_flux(meta: &ObjectMeta) -> bool {
-    let mut managers = meta.managed_fields.iter().flatten().filter_map(|entry| entry.manager.as_deref());
+    let mut managers = meta
+        .managed_fields
+        .iter()
+        .flatten()
+        .filter_map(|entry| entry.manager.as_deref());
     managers.any(|manager| [KUSTOMIZE_MANAGER, HELM_MANAGER].contains(&manager))
 }
 
@@ -38,5 +56,9 @@ pub fn is_skipped_by_kustomization(meta: &ObjectMeta) -> bool {
         ("kustomize.toolkit.fluxcd.io/ssa", "IfNotPresent"),
     ];
     let mut pairs = meta.annotations.iter().chain(&meta.labels).flatten();
-    pairs.any(|(name, value)| MARKS.iter().any(|mark| name == mark.0 && value.eq_ignore_ascii_case(mark.1)))
+    pairs.any(|(name, value)| {
+        MARKS
+            .iter()
+            .any(|mark| name == mark.0 && value.eq_ignore_ascii_case(mark.1))
+    })
 }

@@ -63,13 +63,18 @@ const RUN_SETTINGS: [&str; 11] = [
     "wait",
 ];
 
-fn with_build_settings<'de, D: Deserializer<'de>>(deserializer: D) -> Result<KustomizationSpec, D::Error> {
+fn with_build_settings<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<KustomizationSpec, D::Error> {
     let mut fields = serde_json::Map::deserialize(deserializer)?;
     let spec = KustomizationSpec::deserialize(&fields).map_err(D::Error::custom)?;
     fields.retain(|name, _| !RUN_SETTINGS.contains(&name.as_str()));
     let mut fields = serde_json::Value::from(fields);
     fields.sort_all_objects();
-    Ok(KustomizationSpec { build_settings: fields.to_string(), ..spec })
+    Ok(KustomizationSpec {
+        build_settings: fields.to_string(),
+        ..spec
+    })
 }
 
 impl KustomizationSpec {
@@ -120,7 +125,9 @@ pub struct Inventory {
 
 impl Inventory {
     pub fn lists(&self, kind: &str, namespace: &str, name: &str) -> bool {
-        self.objects.binary_search(&object_hash(kind, namespace, name)).is_ok()
+        self.objects
+            .binary_search(&object_hash(kind, namespace, name))
+            .is_ok()
     }
 }
 
@@ -140,7 +147,10 @@ impl<'de> Deserialize<'de> for Inventory {
             id: String,
         }
         let mut objects = Vec::new();
-        for entry in Listed::deserialize(deserializer)?.entries.unwrap_or_default() {
+        for entry in Listed::deserialize(deserializer)?
+            .entries
+            .unwrap_or_default()
+        {
             if let [namespace, name, _group, kind] = entry.id.split('_').collect::<Vec<_>>()[..] {
                 objects.push(object_hash(kind, namespace, name));
             }

@@ -4,7 +4,8 @@ use serde::Deserialize;
 
 use crate::GoDuration;
 
-/// `spec.install`, `spec.upgrade`, `spec.rollback` and `spec.uninstall`. The CRD decides which field goes where.
+/// `spec.install`, `spec.upgrade`, `spec.rollback` and `spec.uninstall`. The CRD decides which
+/// field goes where.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ActionOptions {

@@ -10,8 +10,8 @@ use serde_json::value::RawValue;
 use crate::meta::without_nulls;
 use crate::names::{RECORD_ANNOTATION, VALUES_ANNOTATION, VALUES_KEY, VALUES_SECRET_SUFFIX};
 use crate::{
-    ActionOptions, ChartSpec, Decryption, FilesSourceRef, GoDuration, SourceRef, Status, TestOptions, ValuesBinding,
-    ValuesReferences, WaitStrategy,
+    ActionOptions, ChartSpec, Decryption, FilesSourceRef, GoDuration, SourceRef, Status,
+    TestOptions, ValuesBinding, ValuesReferences, WaitStrategy,
 };
 
 #[derive(Clone, Debug, Deserialize)]
@@ -34,14 +34,28 @@ struct Written {
 }
 
 impl From<Written> for HelmRelease {
-    fn from(Written { metadata, mut spec, status }: Written) -> Self {
-        if let Some(yaml) = metadata.annotations.as_ref().and_then(|all| all.get(VALUES_ANNOTATION)) {
+    fn from(
+        Written {
+            metadata,
+            mut spec,
+            status,
+        }: Written,
+    ) -> Self {
+        if let Some(yaml) = metadata
+            .annotations
+            .as_ref()
+            .and_then(|all| all.get(VALUES_ANNOTATION))
+        {
             spec.is_from_annotation = true;
             if let Err(cause) = spec.take_fields_from(yaml) {
                 spec.unreadable = Some(format!("the annotation {VALUES_ANNOTATION}: {cause}"));
             }
         }
-        Self { metadata, spec, status }
+        Self {
+            metadata,
+            spec,
+            status,
+        }
     }
 }
 
@@ -77,7 +91,8 @@ pub struct Spec {
     pub max_history: Option<i64>,
     pub depends_on: Vec<Dependency>,
     pub values_from: Vec<ValuesFrom>,
-    /// Left as text: it may nest deeper than the JSON parser goes, and must not break the watch for everyone.
+    /// Left as text: it may nest deeper than the JSON parser goes, and must not break the watch for
+    /// everyone.
     pub values: Option<Box<RawValue>>,
     pub install: ActionOptions,
     pub upgrade: ActionOptions,
@@ -107,7 +122,8 @@ fn null_as_empty<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Strin
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
-/// One HelmRelease must not break the watch for all, so a field that does not fit is left out and noted.
+/// One HelmRelease must not break the watch for all, so a field that does not fit is left out and
+/// noted.
 fn spec_with_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Box<Spec>, D::Error> {
     let text: Box<str> = Box::<RawValue>::deserialize(deserializer)?.into();
     let mut spec = match serde_json::from_str::<Fields<'_>>(&text) {
@@ -119,7 +135,10 @@ fn spec_with_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Box<Spec
                 ..serde_json::from_str(&text).unwrap_or_else(|_| readable_part(&fields))
             }
         }
-        Err(error) => Spec { unreadable: Some(format!("spec: {error}")), ..Spec::default() },
+        Err(error) => Spec {
+            unreadable: Some(format!("spec: {error}")),
+            ..Spec::default()
+        },
     };
     spec.text = text;
     Ok(Box::new(spec))
@@ -136,11 +155,17 @@ fn readable_part(fields: &Fields<'_>) -> Spec {
             Ok(_) => _ = readable.insert(name.clone(), value),
             Err(error) => {
                 let position = format!(" at line {} column {}", error.line(), error.column());
-                unreadable.get_or_insert(format!("spec.{name}: {}", error.to_string().trim_end_matches(&position)));
+                unreadable.get_or_insert(format!(
+                    "spec.{name}: {}",
+                    error.to_string().trim_end_matches(&position)
+                ));
             }
         }
     }
-    Spec { unreadable, ..read(&readable).unwrap_or_default() }
+    Spec {
+        unreadable,
+        ..read(&readable).unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -188,7 +213,9 @@ impl ValuesFrom {
 impl Spec {
     /// A HelmRelease without our fields is never touched.
     pub fn uses_our_fields(&self) -> bool {
-        let is_named = self.has_values_files_encrypted || self.has_values_references || self.is_from_annotation;
+        let is_named = self.has_values_files_encrypted
+            || self.has_values_references
+            || self.is_from_annotation;
         is_named || !self.values_files_encrypted.is_empty() || self.values_references.is_some()
     }
 
@@ -211,7 +238,9 @@ impl Spec {
     }
 
     pub fn reference_files(&self) -> &[String] {
-        self.values_references.as_ref().map_or(&[], |references| &references.files)
+        self.values_references
+            .as_ref()
+            .map_or(&[], |references| &references.files)
     }
 
     /// All our files, in the order they are merged.
@@ -221,22 +250,40 @@ impl Spec {
 
     /// Never under a second, so that no object can keep the controller spinning.
     pub fn interval(&self) -> Duration {
-        self.interval.map_or(Duration::from_secs(600), |interval| interval.0).max(Duration::from_secs(1))
+        self.interval
+            .map_or(Duration::from_secs(600), |interval| interval.0)
+            .max(Duration::from_secs(1))
     }
 }
 
 impl HelmRelease {
     /// JSON that reads back as all that the controller needs of this object.
     pub fn to_compact_json(&self) -> String {
-        let spec = if self.spec.text.is_empty() { "{}" } else { &self.spec.text };
+        let spec = if self.spec.text.is_empty() {
+            "{}"
+        } else {
+            &self.spec.text
+        };
         let mut status = serde_json::json!(self.status);
-        if self.metadata.annotations.as_ref().is_some_and(|all| all.contains_key(RECORD_ANNOTATION)) {
+        if self
+            .metadata
+            .annotations
+            .as_ref()
+            .is_some_and(|all| all.contains_key(RECORD_ANNOTATION))
+        {
             // It only shows what the record has.
-            status["encryptedValues"] =
-                serde_json::json!(self.status.encrypted_values.as_ref().map(|_| serde_json::Map::new()));
+            status["encryptedValues"] = serde_json::json!(
+                self.status
+                    .encrypted_values
+                    .as_ref()
+                    .map(|_| serde_json::Map::new())
+            );
         }
         let status = without_nulls(status);
-        format!(r#"{{"metadata":{},"spec":{spec},"status":{status}}}"#, crate::meta::to_json(&self.metadata))
+        format!(
+            r#"{{"metadata":{},"spec":{spec},"status":{status}}}"#,
+            crate::meta::to_json(&self.metadata)
+        )
     }
 
     pub fn name(&self) -> &str {
@@ -276,11 +323,17 @@ impl HelmRelease {
 
     /// Whether `valuesFrom` names that Secret in any way.
     pub fn lists_our_secret(&self) -> bool {
-        self.spec.values_from.iter().any(|entry| self.is_our_secret(entry))
+        self.spec
+            .values_from
+            .iter()
+            .any(|entry| self.is_our_secret(entry))
     }
 
     pub fn has_our_reference(&self) -> bool {
-        self.spec.values_from.iter().any(|entry| self.is_our_reference(entry))
+        self.spec
+            .values_from
+            .iter()
+            .any(|entry| self.is_our_reference(entry))
     }
 }
 
@@ -299,10 +352,16 @@ mod tests {
     fn the_annotation_does_what_the_fields_do() {
         let yaml = "valuesFilesEncrypted: [a.yaml]\r\ndecryption: {provider: sops, secretRef: {name: keys}}\r\n";
         let spec = annotated(yaml, serde_json::json!({}));
-        assert_eq!((&spec.unreadable, spec.listed_files()), (&None, vec!["a.yaml".to_owned()]));
+        assert_eq!(
+            (&spec.unreadable, spec.listed_files()),
+            (&None, vec!["a.yaml".to_owned()])
+        );
         assert_eq!(spec.decryption.unwrap().secret_ref.unwrap().name, "keys");
 
-        let both = annotated(yaml, serde_json::json!({"decryption": {"provider": "sops"}}));
+        let both = annotated(
+            yaml,
+            serde_json::json!({"decryption": {"provider": "sops"}}),
+        );
         assert!(both.unreadable.unwrap().contains("only one of the two"));
     }
 
@@ -310,18 +369,42 @@ mod tests {
     fn a_mistake_in_the_annotation_is_named() {
         for (yaml, cause) in [
             ("", "neither valuesFilesEncrypted nor"),
-            ("decryption: {provider: sops}", "neither valuesFilesEncrypted nor"),
+            (
+                "decryption: {provider: sops}",
+                "neither valuesFilesEncrypted nor",
+            ),
             ("[a.yaml]", "must be a map"),
             ("valuesFilesEncrypted: [a", "not valid YAML"),
-            ("valuesFilesEncrypted: [a]\nvaluesFilesEncrypted: [b]", "not valid YAML"),
-            ("valuesFilesEncrypted: [a]\n---\nvaluesFilesEncrypted: [b]", "not valid YAML"),
-            ("valuesFilesEncrypted: a.yaml", "valuesFilesEncrypted: invalid type"),
-            ("valueFilesEncrypted: [a]", "unknown field valueFilesEncrypted"),
-            ("{valuesFilesEncrypted: [a], valuesBinding: {}}", "unknown field valuesBinding"),
-            ("decryption: {provider: sops, secretref: {name: a}}", "unknown field decryption.secretref"),
+            (
+                "valuesFilesEncrypted: [a]\nvaluesFilesEncrypted: [b]",
+                "not valid YAML",
+            ),
+            (
+                "valuesFilesEncrypted: [a]\n---\nvaluesFilesEncrypted: [b]",
+                "not valid YAML",
+            ),
+            (
+                "valuesFilesEncrypted: a.yaml",
+                "valuesFilesEncrypted: invalid type",
+            ),
+            (
+                "valueFilesEncrypted: [a]",
+                "unknown field valueFilesEncrypted",
+            ),
+            (
+                "{valuesFilesEncrypted: [a], valuesBinding: {}}",
+                "unknown field valuesBinding",
+            ),
+            (
+                "decryption: {provider: sops, secretref: {name: a}}",
+                "unknown field decryption.secretref",
+            ),
         ] {
             let message = annotated(yaml, serde_json::json!({})).unreadable.unwrap();
-            assert!(message.contains(cause) && message.contains(VALUES_ANNOTATION), "{yaml}: {message}");
+            assert!(
+                message.contains(cause) && message.contains(VALUES_ANNOTATION),
+                "{yaml}: {message}"
+            );
         }
     }
 
@@ -343,7 +426,10 @@ mod tests {
         });
         let release: HelmRelease = serde_json::from_str(&text.to_string()).unwrap();
         let again: HelmRelease = serde_json::from_str(&release.to_compact_json()).unwrap();
-        assert_eq!(release.metadata.managed_fields.as_ref().map(Vec::len), Some(1));
+        assert_eq!(
+            release.metadata.managed_fields.as_ref().map(Vec::len),
+            Some(1)
+        );
         assert_eq!(format!("{again:?}"), format!("{release:?}"));
     }
 }

@@ -42,8 +42,13 @@ impl Source {
     }
 }
 
-fn without_writers<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
-    Ok(ObjectMeta { managed_fields: None, ..crate::meta::lean(deserializer)? })
+fn without_writers<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<ObjectMeta, D::Error> {
+    Ok(ObjectMeta {
+        managed_fields: None,
+        ..crate::meta::lean(deserializer)?
+    })
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -71,7 +76,9 @@ pub struct SourceSpec {
 impl SourceSpec {
     /// Whether the artifact holds other repositories too, and so can change under one revision.
     pub fn has_includes(&self) -> bool {
-        self.include.as_ref().is_some_and(|included| !included.is_empty())
+        self.include
+            .as_ref()
+            .is_some_and(|included| !included.is_empty())
     }
 
     /// Whether both pack the same files of a commit.
@@ -109,7 +116,10 @@ fn chart_source<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Sou
 
 impl ChartSpec {
     pub fn version(&self) -> &str {
-        self.version.as_deref().filter(|version| !version.is_empty()).unwrap_or("*")
+        self.version
+            .as_deref()
+            .filter(|version| !version.is_empty())
+            .unwrap_or("*")
     }
 
     /// Whether every new commit builds a new chart.

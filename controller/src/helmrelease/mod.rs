@@ -2,8 +2,8 @@
 //!
 //! One reconciliation ([`reconcile`]) takes a [`survey`] of what is [`watched`], and [`pairing`]
 //! decides from it which commit the release gets. Then comes [`decryption`], and one of the two
-//! deliveries, [`flux`] or [`helm`], hands the values over. Every write goes through [`object`], and
-//! [`reporting`] says what the status and the Events show.
+//! deliveries, [`flux`] or [`helm`], hands the values over. Every write goes through [`object`],
+//! and [`reporting`] says what the status and the Events show.
 
 mod decryption;
 mod flux;

@@ -52,10 +52,17 @@ impl HelmReleases {
             memory: Default::default(),
             downloader: Downloader::new(helm.is_some())?,
         };
-        Ok(Self { context: Arc::new(context), helm })
+        Ok(Self {
+            context: Arc::new(context),
+            helm,
+        })
     }
 
-    async fn deliver(&self, reconciliation: &mut Reconciliation, held: &mut HeldLeases) -> Outcome<()> {
+    async fn deliver(
+        &self,
+        reconciliation: &mut Reconciliation,
+        held: &mut HeldLeases,
+    ) -> Outcome<()> {
         *held = HeldLeases::load_and_renew(reconciliation).await?;
         match &self.helm {
             Some(runner) => Box::pin(helm::reconcile(reconciliation, runner, held)).await,
@@ -96,7 +103,11 @@ impl Reconciler for HelmReleases {
             ApiResource::erase::<Kustomization>(&()),
             ApiResource::erase::<ConfigMap>(&()),
         ];
-        resources.extend(SourceKind::WITH_ARTIFACT.iter().map(ApiResource::erase::<Source>));
+        resources.extend(
+            SourceKind::WITH_ARTIFACT
+                .iter()
+                .map(ApiResource::erase::<Source>),
+        );
         resources
     }
 
@@ -104,7 +115,8 @@ impl Reconciler for HelmReleases {
     async fn start_watches(&self) {
         let runtime = &self.context.runtime;
         watch::versions::<ConfigMap>(runtime, Kind::CONFIG_MAP).await;
-        futures::future::join_all(SourceKind::WITH_ARTIFACT.map(|kind| self.watch_source(kind))).await;
+        futures::future::join_all(SourceKind::WITH_ARTIFACT.map(|kind| self.watch_source(kind)))
+            .await;
         let kustomizations = Watch {
             kind: KUSTOMIZATION,
             api: runtime.watched(),
@@ -136,7 +148,9 @@ impl Reconciler for HelmReleases {
             self.context.memory.forget(key);
             return Next::Never;
         };
-        runtime.store.depend_also(key, &inputs::all(&self.context, &release));
+        runtime
+            .store
+            .depend_also(key, &inputs::all(&self.context, &release));
         let mut pause = release.spec.interval();
         let mut reconciliation = Reconciliation::new(self.context.clone(), release);
         let mut held = HeldLeases::default();
@@ -152,31 +166,46 @@ impl Reconciler for HelmReleases {
             Err(failure) => handle_failure(&mut reconciliation, &failure, pause).await,
         };
         if !matches!(next, Next::Again) {
-            tracing::debug!(resource_version = version_of(&reconciliation.release.metadata), "reconciled");
+            tracing::debug!(
+                resource_version = version_of(&reconciliation.release.metadata),
+                "reconciled"
+            );
         }
         next
     }
 
     fn update_metrics(&self) {
         let metrics = &self.context.runtime.metrics;
-        metrics.downloads.inc_by(self.context.downloader.downloads() - metrics.downloads.get());
+        metrics
+            .downloads
+            .inc_by(self.context.downloader.downloads() - metrics.downloads.get());
         let mut held = 0;
-        let mut by_state = [State::True, State::False, State::Unknown].map(|state| (state.name(), 0));
+        let mut by_state =
+            [State::True, State::False, State::Unknown].map(|state| (state.name(), 0));
         for release in self.context.releases.all() {
             held += i64::from(is_held_for_long(&release));
             let decrypted = find_condition(&release.status.conditions, VALUES_DECRYPTED);
             let state = decrypted.map_or(State::Unknown.name(), |condition| &condition.status);
-            by_state.iter_mut().for_each(|(name, count)| *count += i64::from(*name == state));
+            by_state
+                .iter_mut()
+                .for_each(|(name, count)| *count += i64::from(*name == state));
         }
         metrics.held_releases.set(held);
         for (state, count) in by_state {
-            metrics.releases.get_or_create(&[("decrypted", state)]).set(count);
+            metrics
+                .releases
+                .get_or_create(&[("decrypted", state)])
+                .set(count);
         }
     }
 }
 
 /// `pause` is how long the HelmRelease may be left alone at most.
-async fn handle_failure(reconciliation: &mut Reconciliation, failure: &Failure, pause: Duration) -> Next {
+async fn handle_failure(
+    reconciliation: &mut Reconciliation,
+    failure: &Failure,
+    pause: Duration,
+) -> Next {
     let reason = failure.reason();
     match failure {
         Failure::Stale => return Next::Again,
@@ -207,10 +236,13 @@ async fn handle_failure(reconciliation: &mut Reconciliation, failure: &Failure, 
 }
 
 /// Returns how soon the report has to be reviewed, if it has.
-async fn report(reconciliation: &mut Reconciliation, failure: &Failure) -> Outcome<Option<Duration>> {
+async fn report(
+    reconciliation: &mut Reconciliation,
+    failure: &Failure,
+) -> Outcome<Option<Duration>> {
     let release = &reconciliation.latest;
-    let is_uninstalling =
-        reconciliation.has_finalizer(UNINSTALL_FINALIZER) && release.metadata.deletion_timestamp.is_some();
+    let is_uninstalling = reconciliation.has_finalizer(UNINSTALL_FINALIZER)
+        && release.metadata.deletion_timestamp.is_some();
     let has_lost_fields = failure.reason() == Reason::InvalidField;
     // Our condition would put a release that we are letting go back under the gate.
     let is_ours = release.spec.uses_our_fields() || has_lost_fields || is_uninstalling;

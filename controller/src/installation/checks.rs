@@ -17,8 +17,9 @@ use crate::runtime::{Failure, Runtime};
 const RECHECK: Duration = Duration::from_secs(60);
 const RECHECK_WHILE_UNUSABLE: Duration = Duration::from_secs(2);
 
-/// Returns once the CRD is usable and the controller may watch. All faults are reported, now and whenever they appear
-/// later. Leading plays no part in readiness, or a rolling update would wait for the standby forever.
+/// Returns once the CRD is usable and the controller may watch. All faults are reported, now and
+/// whenever they appear later. Leading plays no part in readiness, or a rolling update would wait
+/// for the standby forever.
 pub(crate) async fn wait_until_usable(runtime: &Arc<Runtime>, watched: Vec<ApiResource>) {
     let mut known = Vec::new();
     while !report_problems(runtime, &watched, &mut known).await {
@@ -39,17 +40,27 @@ pub(crate) async fn wait_until_usable(runtime: &Arc<Runtime>, watched: Vec<ApiRe
 }
 
 /// Whether the controller can work.
-async fn report_problems(runtime: &Runtime, watched: &[ApiResource], known: &mut Vec<String>) -> bool {
+async fn report_problems(
+    runtime: &Runtime,
+    watched: &[ApiResource],
+    known: &mut Vec<String>,
+) -> bool {
     let crd = read_crd(&runtime.client).await;
-    let mut problems = Vec::from_iter(crd.as_ref().err().map(|failure| failure.message().to_owned()));
+    let mut problems = Vec::from_iter(
+        crd.as_ref()
+            .err()
+            .map(|failure| failure.message().to_owned()),
+    );
     match missing_rights(runtime, watched).await {
         Ok(missing) if missing.is_empty() => {}
-        Ok(missing) => {
-            problems.push(format!("the controller may not {}; install the chart's RBAC", missing.join(", ")))
-        }
-        Err(error) => {
-            problems.push(format!("cannot check the controller's rights: {}", Failure::from(error).message()))
-        }
+        Ok(missing) => problems.push(format!(
+            "the controller may not {}; install the chart's RBAC",
+            missing.join(", ")
+        )),
+        Err(error) => problems.push(format!(
+            "cannot check the controller's rights: {}",
+            Failure::from(error).message()
+        )),
     }
     let is_usable = problems.is_empty();
     if runtime.options.delivery == Delivery::Flux {
@@ -65,6 +76,13 @@ async fn report_problems(runtime: &Runtime, watched: &[ApiResource], known: &mut
 }
 
 async fn stale_secret_cache(runtime: &Runtime) -> Option<String> {
-    let deployments = runtime.api::<Deployment>(&runtime.namespace).list(&ListParams::default()).await.ok()?;
-    deployments.iter().filter_map(Program::of).find_map(|program| program.stale_secret_cache())
+    let deployments = runtime
+        .api::<Deployment>(&runtime.namespace)
+        .list(&ListParams::default())
+        .await
+        .ok()?;
+    deployments
+        .iter()
+        .filter_map(Program::of)
+        .find_map(|program| program.stale_secret_cache())
 }

@@ -54,26 +54,41 @@ pub(crate) enum Crd {
 
 /// Fails if the CRD is missing, or has only some of our fields.
 pub(crate) async fn read_crd(client: &Client) -> Outcome<Crd> {
-    let Some(crd) = Api::<CustomResourceDefinition>::all(client.clone()).get_opt(HELM_RELEASE_CRD).await? else {
-        return Err(Failure::retry(Reason::ApiError, "the cluster has no HelmRelease CRD; install Flux first"));
+    let Some(crd) = Api::<CustomResourceDefinition>::all(client.clone())
+        .get_opt(HELM_RELEASE_CRD)
+        .await?
+    else {
+        return Err(Failure::retry(
+            Reason::ApiError,
+            "the cluster has no HelmRelease CRD; install Flux first",
+        ));
     };
     let crd = json!(crd);
     let missing = api::crd::missing_fields(&crd);
     if missing.is_empty() {
-        return Ok(Crd::Patched { requires_reference: api::crd::requires_reference(&crd) });
+        return Ok(Crd::Patched {
+            requires_reference: api::crd::requires_reference(&crd),
+        });
     }
     if api::crd::is_stock(&crd) {
         return Ok(Crd::Stock);
     }
-    Err(Failure::retry(Reason::ApiError, format!("the HelmRelease CRD lacks {}; {PATCH_REMEDY}", missing.join(", "))))
+    Err(Failure::retry(
+        Reason::ApiError,
+        format!(
+            "the HelmRelease CRD lacks {}; {PATCH_REMEDY}",
+            missing.join(", ")
+        ),
+    ))
 }
 
 /// Without the patch, every HelmRelease that had our fields looks as if its user had removed them.
 pub(crate) async fn require_patched_crd(client: &Client) -> Outcome<()> {
     match read_crd(client).await? {
         Crd::Patched { .. } => Ok(()),
-        Crd::Stock => {
-            Err(Failure::retry(Reason::ApiError, format!("the HelmRelease CRD lacks our fields; {PATCH_REMEDY}")))
-        }
+        Crd::Stock => Err(Failure::retry(
+            Reason::ApiError,
+            format!("the HelmRelease CRD lacks our fields; {PATCH_REMEDY}"),
+        )),
     }
 }

@@ -13,7 +13,14 @@ pub(crate) struct Program {
 
 impl Program {
     pub fn of(deployment: &Deployment) -> Option<Self> {
-        let container = deployment.spec.as_ref()?.template.spec.as_ref()?.containers.first()?;
+        let container = deployment
+            .spec
+            .as_ref()?
+            .template
+            .spec
+            .as_ref()?
+            .containers
+            .first()?;
         Some(Self {
             namespace: deployment.namespace()?,
             name: deployment.name_any(),
@@ -29,19 +36,32 @@ impl Program {
 
     /// The last value of a flag. One without a value is `true`.
     pub fn flag(&self, name: &str) -> Option<&str> {
-        let mut rests =
-            self.arguments.iter().rev().filter_map(|argument| argument.strip_prefix("--")?.strip_prefix(name));
-        rests.find_map(|rest| if rest.is_empty() { Some("true") } else { rest.strip_prefix('=') })
+        let mut rests = self
+            .arguments
+            .iter()
+            .rev()
+            .filter_map(|argument| argument.strip_prefix("--")?.strip_prefix(name));
+        rests.find_map(|rest| {
+            if rest.is_empty() {
+                Some("true")
+            } else {
+                rest.strip_prefix('=')
+            }
+        })
     }
 
     pub fn is_helm_controller(&self) -> bool {
         self.image.contains("helm-controller")
     }
 
-    /// With that feature gate, helm-controller can pass our gate with an outdated copy of the Secret.
+    /// With that feature gate, helm-controller can pass our gate with an outdated copy of the
+    /// Secret.
     pub fn stale_secret_cache(&self) -> Option<String> {
         let caches = self.is_helm_controller()
-            && self.arguments.iter().any(|argument| argument.contains("CacheSecretsAndConfigMaps=true"));
+            && self
+                .arguments
+                .iter()
+                .any(|argument| argument.contains("CacheSecretsAndConfigMaps=true"));
         caches.then(|| "helm-controller runs with CacheSecretsAndConfigMaps=true, so it can release a chart with outdated values; turn that feature gate off".into())
     }
 }

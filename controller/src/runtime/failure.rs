@@ -31,15 +31,24 @@ pub(crate) type Outcome<T> = Result<T, Failure>;
 
 impl Failure {
     pub fn wait(reason: Reason, message: impl Into<String>) -> Self {
-        Self::Waiting(Cause { reason, message: message.into() })
+        Self::Waiting(Cause {
+            reason,
+            message: message.into(),
+        })
     }
 
     pub fn retry(reason: Reason, message: impl Into<String>) -> Self {
-        Self::Fault(Cause { reason, message: message.into() })
+        Self::Fault(Cause {
+            reason,
+            message: message.into(),
+        })
     }
 
     pub fn stall(reason: Reason, message: impl Into<String>) -> Self {
-        Self::Stalled(Cause { reason, message: message.into() })
+        Self::Stalled(Cause {
+            reason,
+            message: message.into(),
+        })
     }
 
     fn cause(&self) -> Option<&Cause> {
@@ -54,11 +63,13 @@ impl Failure {
     }
 
     pub fn reason(&self) -> Reason {
-        self.cause().map_or(Reason::Progressing, |cause| cause.reason)
+        self.cause()
+            .map_or(Reason::Progressing, |cause| cause.reason)
     }
 
     pub fn message(&self) -> &str {
-        self.cause().map_or("the object changed meanwhile", |cause| &cause.message)
+        self.cause()
+            .map_or("the object changed meanwhile", |cause| &cause.message)
     }
 
     pub fn is_waiting(&self) -> bool {

@@ -20,11 +20,18 @@ impl Kind {
     pub const CONFIG_MAP: Self = Self("ConfigMap");
 
     pub fn key(self, namespace: &str, name: &str) -> Key {
-        Key { kind: self, namespace: namespace.to_owned(), name: name.to_owned() }
+        Key {
+            kind: self,
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+        }
     }
 
     pub fn key_of(self, meta: &ObjectMeta) -> Key {
-        self.key(meta.namespace.as_deref().unwrap_or_default(), meta.name.as_deref().unwrap_or_default())
+        self.key(
+            meta.namespace.as_deref().unwrap_or_default(),
+            meta.name.as_deref().unwrap_or_default(),
+        )
     }
 
     pub fn name(self) -> &'static str {

@@ -42,15 +42,27 @@ impl Leadership {
         let duration = Duration::from_secs(seconds);
         tracing::info!(lease = name, "waiting to lead");
         // The manager would sleep until the Lease expires, even if the leader has given it up.
-        while leases.get_opt(&name).await.is_ok_and(|lease| lease.is_some_and(|lease| is_held(&lease))) {
+        while leases
+            .get_opt(&name)
+            .await
+            .is_ok_and(|lease| lease.is_some_and(|lease| is_held(&lease)))
+        {
             sleep(STANDBY_PAUSE).await;
         }
         let (mut is_leader, keeper) = manager.await?.watch().await;
         is_leader.wait_for(|is_leader| *is_leader).await?;
-        Ok(Self { is_leader, leases, name, identity, duration, keeper })
+        Ok(Self {
+            is_leader,
+            leases,
+            name,
+            identity,
+            duration,
+            keeper,
+        })
     }
 
-    /// The manager reports a loss only once it can read the Lease again. By then a standby may be at work.
+    /// The manager reports a loss only once it can read the Lease again. By then a standby may be
+    /// at work.
     pub async fn lost(&self) {
         let mut is_leader = self.is_leader.clone();
         tokio::select! {
@@ -67,10 +79,20 @@ impl Leadership {
         loop {
             let read = async {
                 sleep(self.duration / 10).await;
-                (Instant::now(), timeout(self.duration / 5, self.leases.get(&self.name)).await)
+                (
+                    Instant::now(),
+                    timeout(self.duration / 5, self.leases.get(&self.name)).await,
+                )
             };
-            let Ok((asked_at, answer)) = timeout_at(valid_until, read).await else { return };
-            let Ok(Ok(Lease { spec: Some(spec), .. })) = answer else { continue };
+            let Ok((asked_at, answer)) = timeout_at(valid_until, read).await else {
+                return;
+            };
+            let Ok(Ok(Lease {
+                spec: Some(spec), ..
+            })) = answer
+            else {
+                continue;
+            };
             if spec.holder_identity.as_ref() != Some(&self.identity) {
                 return;
             }
@@ -90,17 +112,23 @@ impl Leadership {
     }
 }
 
-/// An old and a new version must contend for the same Lease during an upgrade, so this never changes.
+/// An old and a new version must contend for the same Lease during an upgrade, so this never
+/// changes.
 fn lease_name(selector: Option<&str>) -> String {
     let shard = selector.map(|selector| format!("-{:.10}", stable_hash([selector])));
     format!("flux-sops-leader-election{}", shard.unwrap_or_default())
 }
 
 fn is_held(lease: &Lease) -> bool {
-    let Some(spec) = &lease.spec else { return false };
-    let end =
-        spec.renew_time.as_ref().map(|time| time.0.as_second() + i64::from(spec.lease_duration_seconds.unwrap_or(0)));
-    api::non_empty(&spec.holder_identity).is_some() && end > Some(jiff::Timestamp::now().as_second())
+    let Some(spec) = &lease.spec else {
+        return false;
+    };
+    let end = spec
+        .renew_time
+        .as_ref()
+        .map(|time| time.0.as_second() + i64::from(spec.lease_duration_seconds.unwrap_or(0)));
+    api::non_empty(&spec.holder_identity).is_some()
+        && end > Some(jiff::Timestamp::now().as_second())
 }
 
 #[cfg(test)]
@@ -110,6 +138,9 @@ mod tests {
     #[test]
     fn lease_names_are_those_of_the_first_release() {
         assert_eq!(lease_name(None), "flux-sops-leader-election");
-        assert_eq!(lease_name(Some("sharding.fluxcd.io/key=shard1")), "flux-sops-leader-election-26e4d994bd");
+        assert_eq!(
+            lease_name(Some("sharding.fluxcd.io/key=shard1")),
+            "flux-sops-leader-election-26e4d994bd"
+        );
     }
 }

@@ -32,7 +32,9 @@ impl Metrics {
     pub fn new() -> Self {
         let metrics = Self {
             registry: Mutex::new(Registry::with_prefix("flux_sops")),
-            durations: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 10))),
+            durations: Family::new_with_constructor(|| {
+                Histogram::new(exponential_buckets(0.001, 4.0, 10))
+            }),
             failures: Family::default(),
             helm_runs: Family::default(),
             releases: Family::default(),
@@ -48,16 +50,36 @@ impl Metrics {
                 "Time of a reconciliation, by kind",
                 metrics.durations.clone(),
             );
-            registry.register("reconcile_failures", "Reconciliations that failed, by reason", metrics.failures.clone());
-            registry.register("helm_runs", "Runs of helm, by command", metrics.helm_runs.clone());
-            registry.register("releases", "HelmReleases, by the status of ValuesDecrypted", metrics.releases.clone());
+            registry.register(
+                "reconcile_failures",
+                "Reconciliations that failed, by reason",
+                metrics.failures.clone(),
+            );
+            registry.register(
+                "helm_runs",
+                "Runs of helm, by command",
+                metrics.helm_runs.clone(),
+            );
+            registry.register(
+                "releases",
+                "HelmReleases, by the status of ValuesDecrypted",
+                metrics.releases.clone(),
+            );
             registry.register(
                 "held_releases",
                 "HelmReleases that have waited for over a minute",
                 metrics.held_releases.clone(),
             );
-            registry.register("artifact_downloads", "Artifacts downloaded", metrics.downloads.clone());
-            registry.register("setup_problems", "Faults found in the CRD and policies", metrics.setup_problems.clone());
+            registry.register(
+                "artifact_downloads",
+                "Artifacts downloaded",
+                metrics.downloads.clone(),
+            );
+            registry.register(
+                "setup_problems",
+                "Faults found in the CRD and policies",
+                metrics.setup_problems.clone(),
+            );
         }
         metrics
     }
@@ -72,11 +94,15 @@ impl Metrics {
     }
 
     pub fn observe_reconciliation(&self, kind: Kind, took: Duration) {
-        self.durations.get_or_create(&[("kind", kind.name())]).observe(took.as_secs_f64());
+        self.durations
+            .get_or_create(&[("kind", kind.name())])
+            .observe(took.as_secs_f64());
     }
 
     pub fn count_failure(&self, reason: Reason) {
-        self.failures.get_or_create(&[("reason", reason.to_string())]).inc();
+        self.failures
+            .get_or_create(&[("reason", reason.to_string())])
+            .inc();
     }
 
     pub fn count_helm_run(&self, command: &'static str) {

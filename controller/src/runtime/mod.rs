@@ -1,4 +1,5 @@
-//! What any controller needs: a queue, a store, watches, a leader, Events and metrics. It knows no reconciler.
+//! What any controller needs: a queue, a store, watches, a leader, Events and metrics. It knows no
+//! reconciler.
 
 pub mod cache;
 mod failure;

@@ -17,7 +17,10 @@ pub(crate) struct Signals {
 
 impl Signals {
     pub fn catch() -> std::io::Result<Self> {
-        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
     }
 }
 
@@ -49,16 +52,29 @@ pub(crate) async fn run(
 async fn reconcile_forever(runtime: &Arc<Runtime>, reconcilers: Vec<Arc<dyn Reconciler>>) {
     runtime.queue.start(reconcilers.clone());
     watch::versions::<Secret>(runtime, Kind::SECRET).await;
-    futures::future::join_all(reconcilers.iter().map(|reconciler| reconciler.start_watches())).await;
-    tracing::info!(delivery = runtime.options.delivery.name(), "controller started");
+    futures::future::join_all(
+        reconcilers
+            .iter()
+            .map(|reconciler| reconciler.start_watches()),
+    )
+    .await;
+    tracing::info!(
+        delivery = runtime.options.delivery.name(),
+        "controller started"
+    );
     std::future::pending().await
 }
 
 async fn shut_down(runtime: &Runtime, leadership: Option<Leadership>) -> anyhow::Result<()> {
     tracing::info!("shutting down");
-    let drain = tokio::time::timeout(runtime.options.graceful_shutdown_timeout, runtime.queue.drain());
+    let drain = tokio::time::timeout(
+        runtime.options.graceful_shutdown_timeout,
+        runtime.queue.drain(),
+    );
     if while_leading(leadership.as_ref(), drain).await?.is_err() {
-        tracing::warn!("work was still running at the end of --graceful-shutdown-timeout; the next start resumes it");
+        tracing::warn!(
+            "work was still running at the end of --graceful-shutdown-timeout; the next start resumes it"
+        );
         // Its helm may still run, so the Lease is left to expire. Dropping it would release it.
         std::mem::forget(leadership);
         return Ok(());
@@ -70,8 +86,13 @@ async fn shut_down(runtime: &Runtime, leadership: Option<Leadership>) -> anyhow:
     Ok(())
 }
 
-async fn while_leading<T>(leadership: Option<&Leadership>, work: impl Future<Output = T>) -> anyhow::Result<T> {
-    let Some(leadership) = leadership else { return Ok(work.await) };
+async fn while_leading<T>(
+    leadership: Option<&Leadership>,
+    work: impl Future<Output = T>,
+) -> anyhow::Result<T> {
+    let Some(leadership) = leadership else {
+        return Ok(work.await);
+    };
     tokio::select! {
         outcome = work => Ok(outcome),
         () = leadership.lost() => anyhow::bail!("leadership was lost; exiting so that only one controller writes"),

@@ -39,7 +39,10 @@ impl Runtime {
         let client = client_for(config.clone(), options.request_timeout)?;
         let metrics = Arc::new(Metrics::new());
         Ok(Self {
-            namespace: options.runtime_namespace.clone().unwrap_or_else(|| config.default_namespace.clone()),
+            namespace: options
+                .runtime_namespace
+                .clone()
+                .unwrap_or_else(|| config.default_namespace.clone()),
             store: Store::default(),
             epochs: Epochs::default(),
             queue: Arc::new(Queue::new(options.concurrent, metrics.clone())),
@@ -53,13 +56,20 @@ impl Runtime {
         })
     }
 
-    pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self, namespace: &str) -> Api<K> {
+    pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
+        &self,
+        namespace: &str,
+    ) -> Api<K> {
         Api::namespaced(self.client.clone(), namespace)
     }
 
     /// For all the namespaces that are watched.
     pub fn watched<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
-        if self.options.watch_all_namespaces { Api::all(self.client.clone()) } else { self.api(&self.namespace) }
+        if self.options.watch_all_namespaces {
+            Api::all(self.client.clone())
+        } else {
+            self.api(&self.namespace)
+        }
     }
 
     pub fn secrets(&self, namespace: &str) -> Api<Secret> {

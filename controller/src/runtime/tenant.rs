@@ -52,9 +52,15 @@ pub(crate) struct Tenants {
 
 impl Tenants {
     pub fn new(runtime: Arc<Runtime>) -> Self {
-        let cache = Cache::builder().max_capacity(CACHE_BYTES).weigher(|_, keys: &ParsedKeys| keys.bytes);
+        let cache = Cache::builder()
+            .max_capacity(CACHE_BYTES)
+            .weigher(|_, keys: &ParsedKeys| keys.bytes);
         let parsed_keys = cache.time_to_live(CACHE_TIME).build();
-        Self { remote: Remote::new(runtime.options.key_services.clone()), parsed_keys, runtime }
+        Self {
+            remote: Remote::new(runtime.options.key_services.clone()),
+            parsed_keys,
+            runtime,
+        }
     }
 
     /// The tenant's Secret; the cluster-wide one only if the tenant names none.
@@ -68,20 +74,32 @@ impl Tenants {
 
     /// Whom the key services take the object for.
     pub fn decryption_scope(&self, source: KeySource<'_>) -> Scope {
-        let account = source.service_account.or(self.runtime.options.default_decryption_service_account.as_deref());
+        let account = source.service_account.or(self
+            .runtime
+            .options
+            .default_decryption_service_account
+            .as_deref());
         self.scope(source.namespace, account)
     }
 
     pub async fn keyring(&self, source: KeySource<'_>, scope: &Scope) -> Outcome<Keyring> {
         let Some(key) = self.key_secret(source) else {
             let mut keyring = Credentials::default().keyring(scope);
-            keyring.note("no key Secret is named, and the controller has no --sops-age-secret".into());
+            keyring
+                .note("no key Secret is named, and the controller has no --sops-age-secret".into());
             return Ok(keyring);
         };
-        let secret = KeySecret { version: self.runtime.store.version(&key), is_shared: source.secret.is_none(), key };
+        let secret = KeySecret {
+            version: self.runtime.store.version(&key),
+            is_shared: source.secret.is_none(),
+            key,
+        };
         let load = Box::pin(self.load_keys(&secret));
         let keys = if secret.version.is_some() {
-            self.parsed_keys.try_get_with(secret.clone(), load).await.map_err(|failure| Failure::clone(&failure))?
+            self.parsed_keys
+                .try_get_with(secret.clone(), load)
+                .await
+                .map_err(|failure| Failure::clone(&failure))?
         } else {
             load.await?
         };
@@ -91,22 +109,39 @@ impl Tenants {
     async fn load_keys(&self, secret: &KeySecret) -> Outcome<ParsedKeys> {
         let key = &secret.key;
         let Some(mut entries) = read_secret(&self.runtime, key).await? else {
-            let message = format!("{key} does not exist; create it with the keys, such as an age.agekey entry");
+            let message = format!(
+                "{key} does not exist; create it with the keys, such as an age.agekey entry"
+            );
             return Err(Failure::retry(Reason::KeysInvalid, message));
         };
         if secret.is_shared {
-            // Flux takes only the age keys of this Secret, so a PGP key beside them may be meant for one Kustomization.
+            // Flux takes only the age keys of this Secret, so a PGP key beside them may be meant
+            // for one Kustomization.
             let has_age_key = entries.keys().any(|name| name.ends_with(".agekey"));
             let pgp_ending = if has_age_key { ".shared.asc" } else { ".asc" };
             entries.retain(|name, _| name.ends_with(".agekey") || name.ends_with(pgp_ending));
         }
-        let bytes = entries.values().map(|content| content.expose().len() as u32).sum::<u32>() + 2048;
-        let parse =
-            move || Credentials::from_secret(entries.iter().map(|(name, content)| (name.as_str(), content.expose())));
-        let parsed =
-            sops::compute(parse).await.unwrap_or_else(|| Err(services::Error::new("it could not be processed")));
-        let credentials = parsed.map_err(|error| Failure::retry(Reason::KeysInvalid, format!("{key}: {error}")))?;
-        Ok(ParsedKeys { credentials: Arc::new(credentials), bytes })
+        let bytes = entries
+            .values()
+            .map(|content| content.expose().len() as u32)
+            .sum::<u32>()
+            + 2048;
+        let parse = move || {
+            Credentials::from_secret(
+                entries
+                    .iter()
+                    .map(|(name, content)| (name.as_str(), content.expose())),
+            )
+        };
+        let parsed = sops::compute(parse)
+            .await
+            .unwrap_or_else(|| Err(services::Error::new("it could not be processed")));
+        let credentials = parsed
+            .map_err(|error| Failure::retry(Reason::KeysInvalid, format!("{key}: {error}")))?;
+        Ok(ParsedKeys {
+            credentials: Arc::new(credentials),
+            bytes,
+        })
     }
 
     /// The `AVP_*` settings of `valuesReferences`.
@@ -117,9 +152,15 @@ impl Tenants {
         };
         // A value made with `echo` ends in a line break, which is never part of a setting.
         let text = |content: &SecretBytes| {
-            SecretText::from_bytes_lossy(content.expose()).expose().trim_end_matches(['\r', '\n']).into()
+            SecretText::from_bytes_lossy(content.expose())
+                .expose()
+                .trim_end_matches(['\r', '\n'])
+                .into()
         };
-        Ok(entries.iter().map(|(name, content)| (name.clone(), text(content))).collect())
+        Ok(entries
+            .iter()
+            .map(|(name, content)| (name.clone(), text(content)))
+            .collect())
     }
 
     pub fn scope(&self, namespace: &str, account: Option<&str>) -> Scope {
@@ -145,9 +186,14 @@ fn service_error(failure: impl Into<Failure>) -> services::Error {
 #[async_trait]
 impl Cluster for Tenant {
     async fn service_account(&self) -> Result<Option<ServiceAccount>, services::Error> {
-        let Some(name) = &self.account else { return Ok(None) };
+        let Some(name) = &self.account else {
+            return Ok(None);
+        };
         let accounts = self.runtime.api::<core::ServiceAccount>(&self.namespace);
-        let account = accounts.get(checked_name(name).map_err(service_error)?).await.map_err(service_error)?;
+        let account = accounts
+            .get(checked_name(name).map_err(service_error)?)
+            .await
+            .map_err(service_error)?;
         Ok(Some(ServiceAccount {
             namespace: self.namespace.clone(),
             name: name.clone(),
@@ -157,32 +203,56 @@ impl Cluster for Tenant {
     }
 
     async fn token(&self, audience: &str) -> Result<SecretText, services::Error> {
-        let name = checked_name(self.account.as_deref().unwrap_or_default()).map_err(service_error)?;
+        let name =
+            checked_name(self.account.as_deref().unwrap_or_default()).map_err(service_error)?;
         let spec = TokenRequestSpec {
             audiences: vec![audience.into()],
             expiration_seconds: Some(TOKEN_SECONDS),
             ..Default::default()
         };
         let accounts = self.runtime.api::<core::ServiceAccount>(&self.namespace);
-        let request = TokenRequest { spec, ..Default::default() };
-        let issued = accounts.create_token_request(name, &Default::default(), &request).await.map_err(service_error)?;
-        Ok(issued.status.map(|status| status.token).unwrap_or_default().into())
+        let request = TokenRequest {
+            spec,
+            ..Default::default()
+        };
+        let issued = accounts
+            .create_token_request(name, &Default::default(), &request)
+            .await
+            .map_err(service_error)?;
+        Ok(issued
+            .status
+            .map(|status| status.token)
+            .unwrap_or_default()
+            .into())
     }
 
     async fn vault_instances(&self) -> Result<Vec<VaultInstance>, services::Error> {
-        let Some(name) = &self.runtime.options.sops_vault_configmap else { return Ok(Vec::new()) };
-        let config = self.runtime.api::<ConfigMap>(&self.runtime.namespace).get(name).await;
-        let config = config.map_err(|error| service_error(error).during("--sops-vault-configmap"))?;
+        let Some(name) = &self.runtime.options.sops_vault_configmap else {
+            return Ok(Vec::new());
+        };
+        let config = self
+            .runtime
+            .api::<ConfigMap>(&self.runtime.namespace)
+            .get(name)
+            .await;
+        let config =
+            config.map_err(|error| service_error(error).during("--sops-vault-configmap"))?;
         let invalid = || {
             services::Error::new(format!(
                 "ConfigMap {name} needs a config.yaml with `instances`, each an address and a loginPath"
             ))
         };
-        let text = config.data.and_then(|mut data| data.remove("config.yaml")).ok_or_else(invalid)?;
+        let text = config
+            .data
+            .and_then(|mut data| data.remove("config.yaml"))
+            .ok_or_else(invalid)?;
         let config = document::parse_plain_values(text.as_bytes()).map_err(|_| invalid())?;
         let read = |instance: &Value| {
             let field = |name: &str| instance.get(name)?.expose_str().map(str::to_owned);
-            Some(VaultInstance { address: field("address")?, login_path: field("loginPath")? })
+            Some(VaultInstance {
+                address: field("address")?,
+                login_path: field("loginPath")?,
+            })
         };
         config
             .get("instances")

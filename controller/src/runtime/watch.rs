@@ -55,24 +55,43 @@ where
 {
     /// Returns after the first list.
     pub async fn start(self, runtime: &Arc<Runtime>) {
-        let label_selector = if self.is_sharded { runtime.options.watch_label_selector.clone() } else { None };
-        let config = watcher::Config { label_selector, page_size: Some(self.page_size), ..Default::default() };
+        let label_selector = if self.is_sharded {
+            runtime.options.watch_label_selector.clone()
+        } else {
+            None
+        };
+        let config = watcher::Config {
+            label_selector,
+            page_size: Some(self.page_size),
+            ..Default::default()
+        };
         let mut listed = HashSet::new();
-        run(runtime, self.kind, self.api.clone(), config, move |runtime, event| match event {
-            Event::Init => listed.clear(),
-            Event::InitApply(object) => {
-                listed.insert(self.kind.key_of(object.meta()));
-                self.remember(runtime, object, Succession::AfterGap);
-            }
-            Event::InitDone => {
-                let listed = std::mem::take(&mut listed);
-                for key in self.objects.keys(self.kind).iter().filter(|key| !listed.contains(key)) {
-                    self.forget(runtime, key);
+        run(
+            runtime,
+            self.kind,
+            self.api.clone(),
+            config,
+            move |runtime, event| match event {
+                Event::Init => listed.clear(),
+                Event::InitApply(object) => {
+                    listed.insert(self.kind.key_of(object.meta()));
+                    self.remember(runtime, object, Succession::AfterGap);
                 }
-            }
-            Event::Apply(object) => self.remember(runtime, object, Succession::Directly),
-            Event::Delete(object) => self.forget(runtime, &self.kind.key_of(object.meta())),
-        })
+                Event::InitDone => {
+                    let listed = std::mem::take(&mut listed);
+                    for key in self
+                        .objects
+                        .keys(self.kind)
+                        .iter()
+                        .filter(|key| !listed.contains(key))
+                    {
+                        self.forget(runtime, key);
+                    }
+                }
+                Event::Apply(object) => self.remember(runtime, object, Succession::Directly),
+                Event::Delete(object) => self.forget(runtime, &self.kind.key_of(object.meta())),
+            },
+        )
         .await
     }
 
@@ -81,9 +100,15 @@ where
         if !(self.is_relevant)(&object) {
             return self.forget(runtime, &key);
         }
-        let old = self.objects.get_with_notes(&key).filter(|old| old.object.meta().uid == object.meta().uid);
+        let old = self
+            .objects
+            .get_with_notes(&key)
+            .filter(|old| old.object.meta().uid == object.meta().uid);
         let notes = (self.take_notes)(old.as_ref(), &object, succession);
-        let new = Seen { object: Arc::new(object), notes };
+        let new = Seen {
+            object: Arc::new(object),
+            notes,
+        };
         match succession {
             Succession::Directly if !self.objects.put(&key, new.clone()) => return,
             Succession::Directly => {}
@@ -108,48 +133,67 @@ where
     }
 }
 
-/// Watches by metadata only: no Secret's content is received until it is needed. Returns after the first list.
+/// Watches by metadata only: no Secret's content is received until it is needed. Returns after the
+/// first list.
 pub(crate) async fn versions<K>(runtime: &Arc<Runtime>, kind: Kind)
 where
-    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()> + Clone + Debug + Send + Sync + 'static,
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+        + Clone
+        + Debug
+        + Send
+        + Sync
+        + 'static,
 {
     let mut listed = HashSet::new();
-    let config = watcher::Config { page_size: Some(PAGE_SIZE), ..Default::default() };
-    run(runtime, kind, runtime.watched(), config, move |runtime, event: Event<PartialObjectMeta<K>>| {
-        let versions = runtime.store.versions(kind);
-        match event {
-            Event::Init => listed.clear(),
-            Event::InitApply(object) => {
-                let key = kind.key_of(&object.metadata);
-                listed.insert(versions.hash(&key));
-                if versions.put_listed(&key, &object.metadata) {
+    let config = watcher::Config {
+        page_size: Some(PAGE_SIZE),
+        ..Default::default()
+    };
+    run(
+        runtime,
+        kind,
+        runtime.watched(),
+        config,
+        move |runtime, event: Event<PartialObjectMeta<K>>| {
+            let versions = runtime.store.versions(kind);
+            match event {
+                Event::Init => listed.clear(),
+                Event::InitApply(object) => {
+                    let key = kind.key_of(&object.metadata);
+                    listed.insert(versions.hash(&key));
+                    if versions.put_listed(&key, &object.metadata) {
+                        runtime.notify_change(&key);
+                    }
+                }
+                Event::InitDone => {
+                    // The names of those that were deleted while the watch was down are not known.
+                    if versions.keep_only(&std::mem::take(&mut listed)) {
+                        wake_all(runtime);
+                    }
+                }
+                Event::Apply(object) => {
+                    let key = kind.key_of(&object.metadata);
+                    if versions.put(&key, &object.metadata) {
+                        runtime.notify_change(&key);
+                    }
+                }
+                Event::Delete(object) => {
+                    let key = kind.key_of(&object.metadata);
+                    versions.remove(&key);
                     runtime.notify_change(&key);
                 }
             }
-            Event::InitDone => {
-                // The names of those that were deleted while the watch was down are not known.
-                if versions.keep_only(&std::mem::take(&mut listed)) {
-                    wake_all(runtime);
-                }
-            }
-            Event::Apply(object) => {
-                let key = kind.key_of(&object.metadata);
-                if versions.put(&key, &object.metadata) {
-                    runtime.notify_change(&key);
-                }
-            }
-            Event::Delete(object) => {
-                let key = kind.key_of(&object.metadata);
-                versions.remove(&key);
-                runtime.notify_change(&key);
-            }
-        }
-    })
+        },
+    )
     .await
 }
 
 fn wake_all(runtime: &Runtime) {
-    runtime.store.all_dependents().iter().for_each(|key| runtime.queue.enqueue(key));
+    runtime
+        .store
+        .all_dependents()
+        .iter()
+        .for_each(|key| runtime.queue.enqueue(key));
 }
 
 fn note_listed(runtime: &Runtime, kind: Kind) {
@@ -158,7 +202,8 @@ fn note_listed(runtime: &Runtime, kind: Kind) {
     }
 }
 
-/// Starts a watch that runs forever. Returns after the first list, or once the kind is known not to be served.
+/// Starts a watch that runs forever. Returns after the first list, or once the kind is known not to
+/// be served.
 async fn run<K>(
     runtime: &Arc<Runtime>,
     kind: Kind,
@@ -174,7 +219,11 @@ async fn run<K>(
     let mut first_list = Some(first_list);
     tokio::spawn(async move {
         let _on_end = runtime.watch_ended.clone().drop_guard();
-        let start = || watcher::watcher(api.clone(), config.clone()).default_backoff().boxed();
+        let start = || {
+            watcher::watcher(api.clone(), config.clone())
+                .default_backoff()
+                .boxed()
+        };
         let mut events = start();
         while let Some(event) = events.next().await {
             match event {
@@ -186,21 +235,33 @@ async fn run<K>(
                         first_list = None;
                     }
                 }
-                Err(watcher::Error::InitialListFailed(kube::Error::Api(status))) if status.code == 404 => {
+                Err(watcher::Error::InitialListFailed(kube::Error::Api(status)))
+                    if status.code == 404 =>
+                {
                     note_listed(&runtime, kind);
                     if first_list.take().is_some() {
-                        tracing::warn!("the cluster does not serve {}; install its CRD if you use it", kind.name());
+                        tracing::warn!(
+                            "the cluster does not serve {}; install its CRD if you use it",
+                            kind.name()
+                        );
                     }
                     tokio::time::sleep(ABSENT_KIND_PAUSE).await;
                 }
                 Err(error) => {
-                    tracing::warn!("the watch on {} failed and will resume: {error}", kind.name());
+                    tracing::warn!(
+                        "the watch on {} failed and will resume: {error}",
+                        kind.name()
+                    );
                     runtime.watch_failed.notify_one();
                     if matches!(error, watcher::Error::WatchStartFailed(_)) {
                         runtime.epochs.note_outage(kind);
                     }
-                    // The API server was away. If etcd was restored meanwhile, a watch from the last version would miss changes.
-                    if matches!(error, watcher::Error::WatchStartFailed(_) | watcher::Error::WatchError(_)) {
+                    // The API server was away. If etcd was restored meanwhile, a watch from the
+                    // last version would miss changes.
+                    if matches!(
+                        error,
+                        watcher::Error::WatchStartFailed(_) | watcher::Error::WatchError(_)
+                    ) {
                         tokio::time::sleep(RELIST_PAUSE).await;
                         events = start();
                     }

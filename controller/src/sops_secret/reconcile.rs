@@ -45,12 +45,19 @@ pub(crate) struct SopsSecrets {
 
 impl SopsSecrets {
     pub fn new(runtime: &Arc<Runtime>, tenants: &Arc<Tenants>) -> Self {
-        Self { runtime: runtime.clone(), tenants: tenants.clone(), objects: Arc::default() }
+        Self {
+            runtime: runtime.clone(),
+            tenants: tenants.clone(),
+            objects: Arc::default(),
+        }
     }
 
     async fn apply(&self, key: &Key, object: &SopsSecret) -> Result<Report, Fault> {
-        let switches: Switches =
-            object.spec.as_ref().and_then(|spec| serde_json::from_str(spec.get()).ok()).unwrap_or_default();
+        let switches: Switches = object
+            .spec
+            .as_ref()
+            .and_then(|spec| serde_json::from_str(spec.get()).ok())
+            .unwrap_or_default();
         if switches.suspend {
             let message = "spec.suspend is set".to_owned();
             return Ok(Report {
@@ -60,11 +67,25 @@ impl SopsSecrets {
                 message,
             });
         }
-        let enforces_ownership = switches.enforce_ownership.unwrap_or(self.runtime.options.default_enforce_ownership);
-        let count =
-            Apply { runtime: &self.runtime, tenants: &self.tenants, key, object, enforces_ownership }.run().await?;
+        let enforces_ownership = switches
+            .enforce_ownership
+            .unwrap_or(self.runtime.options.default_enforce_ownership);
+        let count = Apply {
+            runtime: &self.runtime,
+            tenants: &self.tenants,
+            key,
+            object,
+            enforces_ownership,
+        }
+        .run()
+        .await?;
         let message = format!("{count} Secret(s) are up to date");
-        Ok(Report { summary: summary::HEALTHY, ready: State::True, reason: Reason::SecretsApplied, message })
+        Ok(Report {
+            summary: summary::HEALTHY,
+            ready: State::True,
+            reason: Reason::SecretsApplied,
+            message,
+        })
     }
 
     async fn report(&self, key: &Key, object: &SopsSecret, report: &Report) -> Outcome<()> {
@@ -72,13 +93,34 @@ impl SopsSecrets {
         // The store may not have our last write yet.
         let fresh = api.get_opt(&key.name).await.ok().flatten();
         let known = fresh.map_or_else(|| object.status.clone(), |fresh| fresh.status);
-        let mut status = SopsSecretStatus { message: report.summary.into(), ..known.clone() };
+        let mut status = SopsSecretStatus {
+            message: report.summary.into(),
+            ..known.clone()
+        };
         let generation = object.metadata.generation;
-        set_condition(&mut status.conditions, generation, READY, report.ready, report.reason, &report.message);
+        set_condition(
+            &mut status.conditions,
+            generation,
+            READY,
+            report.ready,
+            report.reason,
+            &report.message,
+        );
         if status != known {
-            api.patch_status(&key.name, &patch_params(), &Patch::Merge(json!({"status": status}))).await?;
-            let tone = if report.ready == State::False { Tone::Error } else { Tone::Info };
-            self.runtime.events.publish(object, tone, report.reason, &report.message, None);
+            api.patch_status(
+                &key.name,
+                &patch_params(),
+                &Patch::Merge(json!({"status": status})),
+            )
+            .await?;
+            let tone = if report.ready == State::False {
+                Tone::Error
+            } else {
+                Tone::Info
+            };
+            self.runtime
+                .events
+                .publish(object, tone, report.reason, &report.message, None);
         }
         Ok(())
     }
@@ -109,24 +151,40 @@ impl Reconciler for SopsSecrets {
     }
 
     async fn reconcile(&self, key: &Key) -> Next {
-        let Some(object) = self.objects.get(key).filter(|object| object.metadata.deletion_timestamp.is_none()) else {
+        let Some(object) = self
+            .objects
+            .get(key)
+            .filter(|object| object.metadata.deletion_timestamp.is_none())
+        else {
             self.runtime.store.depend(key, &[]);
             return Next::Never;
         };
         let report = match self.apply(key, &object).await {
             Ok(report) => report,
-            Err(Fault { failure: Failure::Stale, .. }) => return Next::Again,
+            Err(Fault {
+                failure: Failure::Stale,
+                ..
+            }) => return Next::Again,
             Err(Fault { summary, failure }) => {
                 let reason = failure.reason();
                 self.runtime.metrics.count_failure(reason);
-                Report { summary, ready: State::False, reason, message: failure.message().to_owned() }
+                Report {
+                    summary,
+                    ready: State::False,
+                    reason,
+                    message: failure.message().to_owned(),
+                }
             }
         };
         if let Err(failure) = self.report(key, &object, &report).await {
             tracing::warn!("cannot update the status: {}", failure.message());
             return Next::Backoff(LONGEST_RETRY);
         }
-        if report.ready == State::False { Next::Backoff(LONGEST_RETRY) } else { Next::Never }
+        if report.ready == State::False {
+            Next::Backoff(LONGEST_RETRY)
+        } else {
+            Next::Never
+        }
     }
 }
 

@@ -21,13 +21,20 @@ pub fn least_yaml_size(values: &Map) -> usize {
     fn of_map(map: &Map, depth: usize) -> usize {
         // The first key of a list's item is not indented, so one line is left out.
         let indentation = map.len().saturating_sub(1) * 2 * depth;
-        indentation + map.iter().map(|(key, value)| key.len() + of_value(value, depth + 1)).sum::<usize>()
+        indentation
+            + map
+                .iter()
+                .map(|(key, value)| key.len() + of_value(value, depth + 1))
+                .sum::<usize>()
     }
     fn of_value(value: &Value, depth: usize) -> usize {
         match value {
             Value::Map(map) if map.is_empty() => 1,
             Value::Map(map) => depth + of_map(map, depth),
-            Value::List(items) => items.iter().map(|item| depth / 2 + of_value(item, depth + 1)).sum(),
+            Value::List(items) => items
+                .iter()
+                .map(|item| depth / 2 + of_value(item, depth + 1))
+                .sum(),
             Value::Text(text) => text.expose().len(),
             _ => 1,
         }
@@ -41,7 +48,11 @@ pub fn flow_yaml(values: &Map) -> SecretText {
     fn write_flow_map(out: &mut String, map: &Map) {
         out.push('{');
         for (key, value) in map {
-            out.push_str(if key.len() > LONGEST_SIMPLE_KEY { "\n ? " } else { "\n " });
+            out.push_str(if key.len() > LONGEST_SIMPLE_KEY {
+                "\n ? "
+            } else {
+                "\n "
+            });
             write_text(out, key);
             out.push_str(": ");
             write_flow(out, value);
@@ -70,7 +81,10 @@ pub fn flow_yaml(values: &Map) -> SecretText {
 }
 
 pub fn json(values: &Map) -> SecretText {
-    let tree: serde_json::Value = values.iter().map(|(key, value)| (key.clone(), value.expose_json())).collect();
+    let tree: serde_json::Value = values
+        .iter()
+        .map(|(key, value)| (key.clone(), value.expose_json()))
+        .collect();
     format!("{tree:#}\n").into()
 }
 
@@ -140,13 +154,19 @@ fn write_text(out: &mut String, text: &str) {
     const OTHER_TYPES: [&str; 9] = ["y", "n", "yes", "no", "on", "off", "true", "false", "null"];
     // `fold` has no early exit, so the compiler can look at many bytes at once.
     let is_word = text.starts_with(|c: char| c.is_ascii_alphabetic())
-        && text
-            .bytes()
-            .fold(true, |all, b| all & (b.is_ascii_alphanumeric() | matches!(b, b'-' | b'.' | b'/') | (b == b'_')));
-    if is_word && !OTHER_TYPES.iter().any(|word| word.eq_ignore_ascii_case(text)) {
+        && text.bytes().fold(true, |all, b| {
+            all & (b.is_ascii_alphanumeric() | matches!(b, b'-' | b'.' | b'/') | (b == b'_'))
+        });
+    if is_word
+        && !OTHER_TYPES
+            .iter()
+            .any(|word| word.eq_ignore_ascii_case(text))
+    {
         return out.push_str(text);
     }
-    if text.bytes().fold(true, |all, b| all & matches!(b, b' '..=b'~') & (b != b'"') & (b != b'\\')) {
+    if text.bytes().fold(true, |all, b| {
+        all & matches!(b, b' '..=b'~') & (b != b'"') & (b != b'\\')
+    }) {
         return out.extend(["\"", text, "\""]);
     }
     out.push('"');
@@ -156,7 +176,13 @@ fn write_text(out: &mut String, text: &str) {
             '\n' => out.push_str("\\n"),
             '\t' => out.push_str("\\t"),
             // YAML 1.1 takes some of these for line breaks and refuses the rest.
-            '\0'..='\x1f' | '\x7f'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+            '\0'..='\x1f'
+            | '\x7f'..='\u{9f}'
+            | '\u{2028}'
+            | '\u{2029}'
+            | '\u{feff}'
+            | '\u{fffe}'
+            | '\u{ffff}' => {
                 let _ = write!(out, "\\u{:04x}", c as u32);
             }
             _ => out.push(c),

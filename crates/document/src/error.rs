@@ -10,31 +10,47 @@ use std::fmt;
 pub enum ErrorKind {
     #[error("{0}; correct the syntax")]
     Syntax(String),
-    #[error("it has an unresolved Git merge conflict; check out one side, and make the other's change again")]
+    #[error(
+        "it has an unresolved Git merge conflict; check out one side, and make the other's change again"
+    )]
     MergeConflict,
     #[error("duplicate key {0:?}; keep one of them")]
     DuplicateKey(String),
     #[error("limit exceeded: {0}")]
     Limit(String),
-    #[error("not SOPS-encrypted: it has no `sops` block; encrypt it with `sops encrypt --in-place`")]
+    #[error(
+        "not SOPS-encrypted: it has no `sops` block; encrypt it with `sops encrypt --in-place`"
+    )]
     NotEncrypted,
-    #[error("it is a SOPS {0} file, and values are read only from YAML and JSON; move its entries to a YAML file")]
+    #[error(
+        "it is a SOPS {0} file, and values are read only from YAML and JSON; move its entries to a YAML file"
+    )]
     OtherFormat(&'static str),
-    #[error("it is in sops's binary format, and the file inside is not a YAML map{0}; correct it with `sops edit`")]
+    #[error(
+        "it is in sops's binary format, and the file inside is not a YAML map{0}; correct it with `sops edit`"
+    )]
     NotValuesInside(String),
     #[error("invalid SOPS metadata: {0}; restore the file from Git, or encrypt it again with sops")]
     Metadata(String),
-    #[error("no key can decrypt the data key; supply one of the file's keys, or add yours with `sops updatekeys`{0}")]
+    #[error(
+        "no key can decrypt the data key; supply one of the file's keys, or add yours with `sops updatekeys`{0}"
+    )]
     NoKey(String),
     #[error(
         "too few key groups: {opened} opened, the Shamir threshold is {needed}; supply a key of another group{tried}"
     )]
-    TooFewGroups { opened: usize, needed: usize, tried: String },
+    TooFewGroups {
+        opened: usize,
+        needed: usize,
+        tried: String,
+    },
     #[error(
         "a value cannot be decrypted at {path}: {cause}; restore the file from Git and make the change with `sops edit`"
     )]
     Value { path: String, cause: &'static str },
-    #[error("the MAC cannot be decrypted: `sops.mac` or `sops.lastmodified` was changed; restore the file from Git")]
+    #[error(
+        "the MAC cannot be decrypted: `sops.mac` or `sops.lastmodified` was changed; restore the file from Git"
+    )]
     MacUnreadable,
     #[error(
         "MAC mismatch: the file was changed without sops, by hand or by a Git merge; \
@@ -60,7 +76,10 @@ impl ErrorKind {
     }
 
     pub fn at(self, line: u32) -> Error {
-        Error { kind: self, line: Some(line) }
+        Error {
+            kind: self,
+            line: Some(line),
+        }
     }
 }
 

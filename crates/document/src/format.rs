@@ -9,7 +9,11 @@ pub enum Format {
 impl Format {
     /// As sops chooses: by the extension.
     pub fn of_path(path: &str) -> Self {
-        if path.ends_with(".json") { Self::Json } else { Self::Yaml }
+        if path.ends_with(".json") {
+            Self::Json
+        } else {
+            Self::Yaml
+        }
     }
 }
 

@@ -10,7 +10,11 @@ pub fn push_key(path: &mut String, key: &str) -> usize {
     if before > 0 {
         path.push('.');
     }
-    if !key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || "-_/".contains(c)) {
+    if !key.is_empty()
+        && key
+            .chars()
+            .all(|c| c.is_alphanumeric() || "-_/".contains(c))
+    {
         path.push_str(key);
     } else {
         let _ = write!(path, "{key:?}");
@@ -28,11 +32,13 @@ pub fn for_each_leaf<'a>(values: &'a Map, visit: &mut dyn FnMut(&str, &'a Value)
                 walk(value, path, visit);
                 path.truncate(parent_len);
             }),
-            Value::List(items) if !items.is_empty() => items.iter().enumerate().for_each(|(index, item)| {
-                let _ = write!(path, "[{index}]");
-                walk(item, path, visit);
-                path.truncate(parent_len);
-            }),
+            Value::List(items) if !items.is_empty() => {
+                items.iter().enumerate().for_each(|(index, item)| {
+                    let _ = write!(path, "[{index}]");
+                    walk(item, path, visit);
+                    path.truncate(parent_len);
+                })
+            }
             leaf => visit(path, leaf),
         }
     }
@@ -46,6 +52,8 @@ pub fn for_each_leaf<'a>(values: &'a Map, visit: &mut dyn FnMut(&str, &'a Value)
 /// Whether any string satisfies `test`.
 pub fn any_text(values: &Map, test: impl Fn(&str) -> bool) -> bool {
     let mut is_found = false;
-    for_each_leaf(values, &mut |_, leaf| is_found |= leaf.expose_str().is_some_and(&test));
+    for_each_leaf(values, &mut |_, leaf| {
+        is_found |= leaf.expose_str().is_some_and(&test)
+    });
     is_found
 }

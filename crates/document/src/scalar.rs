@@ -31,12 +31,18 @@ impl Scalar {
             "" | "~" | "null" | "Null" | "NULL" => Self::Null,
             "true" | "True" | "TRUE" => Self::Bool(true),
             "false" | "False" | "FALSE" => Self::Bool(false),
-            "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" if dialect == Dialect::Helm => Self::Bool(true),
-            "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" if dialect == Dialect::Helm => Self::Bool(false),
+            "y" | "Y" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" if dialect == Dialect::Helm => {
+                Self::Bool(true)
+            }
+            "n" | "N" | "no" | "No" | "NO" | "off" | "Off" | "OFF" if dialect == Dialect::Helm => {
+                Self::Bool(false)
+            }
             ".nan" | ".NaN" | ".NAN" => Self::Float(f64::NAN),
             ".inf" | ".Inf" | ".INF" | "+.inf" | "+.Inf" | "+.INF" => Self::Float(f64::INFINITY),
             "-.inf" | "-.Inf" | "-.INF" => Self::Float(f64::NEG_INFINITY),
-            _ if !text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => Self::text(text),
+            _ if !text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => {
+                Self::text(text)
+            }
             _ => match Time::parse_yaml(text) {
                 Some(time) if dialect == Dialect::Sops => Self::Time(time.print().into()),
                 _ => number(text, dialect).unwrap_or_else(|| Self::text(text)),
@@ -47,9 +53,14 @@ impl Scalar {
     /// Resolves a scalar with the tag `!!{tag}`; `None` if the text is not of that type.
     pub(crate) fn resolve_tagged(text: &str, tag: &str, dialect: Dialect) -> Option<Self> {
         match (tag, Self::resolve(text, dialect)) {
-            ("binary", _) => BASE64_STANDARD.decode(text.replace(['\n', '\r'], "")).ok().map(|b| Self::Text(b.into())),
+            ("binary", _) => BASE64_STANDARD
+                .decode(text.replace(['\n', '\r'], ""))
+                .ok()
+                .map(|b| Self::Text(b.into())),
             ("float", Self::Int(value)) => Some(Self::Float(value as f64)),
-            ("timestamp", _) if dialect == Dialect::Helm => Time::parse_yaml(text).map(|_| Self::text(text)),
+            ("timestamp", _) if dialect == Dialect::Helm => {
+                Time::parse_yaml(text).map(|_| Self::text(text))
+            }
             ("timestamp", _) => Time::parse_yaml(text).map(|time| Self::Time(time.print().into())),
             ("null", scalar @ Self::Null)
             | ("bool", scalar @ Self::Bool(_))
@@ -67,7 +78,9 @@ impl Scalar {
             Self::Null => {}
             Self::Bool(value) => write(if *value { b"True" } else { b"False" }),
             Self::Int(value) => write(value.to_string().as_bytes()),
-            Self::Float(value) if value.is_infinite() => write(if *value > 0.0 { b"+Inf" } else { b"-Inf" }),
+            Self::Float(value) if value.is_infinite() => {
+                write(if *value > 0.0 { b"+Inf" } else { b"-Inf" })
+            }
             Self::Float(value) => write(print_float(*value).as_bytes()),
             Self::Time(text) => write(text.expose().as_bytes()),
             Self::Text(bytes) => write(bytes.expose()),
@@ -103,21 +116,29 @@ fn print_float(value: f64) -> String {
     // precision does.
     let decimals = shortest.split_once('.').map(|(_, decimals)| decimals.len());
     let even = decimals.map(|decimals| format!("{value:.decimals$}"));
-    even.filter(|even| even.parse() == Ok(value)).unwrap_or(shortest)
+    even.filter(|even| even.parse() == Ok(value))
+        .unwrap_or(shortest)
 }
 
 fn number(text: &str, dialect: Dialect) -> Option<Scalar> {
     // After a leading dot Go's own rule holds: an underscore only between two digits.
     let between_digits = |(at, _): (usize, &str)| {
-        text[..at].ends_with(|c: char| c.is_ascii_digit()) && text[at + 1..].starts_with(|c: char| c.is_ascii_digit())
+        text[..at].ends_with(|c: char| c.is_ascii_digit())
+            && text[at + 1..].starts_with(|c: char| c.is_ascii_digit())
     };
     if text.starts_with('.') && !text.match_indices('_').all(between_digits) {
         return None;
     }
     let plain = text.replace('_', "");
     integer(&plain, dialect).or_else(|| {
-        let is_decimal = plain.bytes().all(|b| b.is_ascii_digit() || b"+-.eE".contains(&b));
-        plain.parse::<f64>().ok().filter(|value| is_decimal && value.is_finite()).map(Scalar::Float)
+        let is_decimal = plain
+            .bytes()
+            .all(|b| b.is_ascii_digit() || b"+-.eE".contains(&b));
+        plain
+            .parse::<f64>()
+            .ok()
+            .filter(|value| is_decimal && value.is_finite())
+            .map(Scalar::Float)
     })
 }
 
@@ -132,16 +153,23 @@ fn integer(text: &str, dialect: Dialect) -> Option<Scalar> {
         _ => (10, unsigned),
     };
     // Go's YAML libraries also take a sign after a lower-case `0b`, and that of sops after `0o`.
-    let takes_inner_sign = text.starts_with("0b") || text.starts_with("0o") && dialect == Dialect::Sops;
+    let takes_inner_sign =
+        text.starts_with("0b") || text.starts_with("0o") && dialect == Dialect::Sops;
     if digits.starts_with(['+', '-']) && !takes_inner_sign {
         return None;
     }
     let magnitude = i128::from_str_radix(digits, radix).ok()?;
-    let value = if text.starts_with('-') { -magnitude } else { magnitude };
+    let value = if text.starts_with('-') {
+        -magnitude
+    } else {
+        magnitude
+    };
     match i64::try_from(value) {
         Ok(value) => Some(Scalar::Int(value)),
         Err(_) if has_sign => None,
-        Err(_) => u64::try_from(value).ok().map(|value| Scalar::Float(value as f64)),
+        Err(_) => u64::try_from(value)
+            .ok()
+            .map(|value| Scalar::Float(value as f64)),
     }
 }
 
@@ -151,7 +179,11 @@ mod tests {
 
     fn mac_form(text: &str) -> String {
         let scalar = Scalar::resolve(text, Dialect::Sops);
-        let mut form = String::from(if matches!(scalar, Scalar::Text(_)) { "str " } else { "" });
+        let mut form = String::from(if matches!(scalar, Scalar::Text(_)) {
+            "str "
+        } else {
+            ""
+        });
         scalar.write_mac_bytes(|bytes| form.push_str(str::from_utf8(bytes).unwrap()));
         form
     }
@@ -178,13 +210,26 @@ mod tests {
             ("TRUE", "True"),
             ("2024-3-9", "2024-03-09T00:00:00Z"),
             ("2024-03-09 10:11:12", "2024-03-09T10:11:12Z"),
-            ("2024-03-09T10:11:10.500+02:00", "2024-03-09T10:11:10.5+02:00"),
+            (
+                "2024-03-09T10:11:10.500+02:00",
+                "2024-03-09T10:11:10.5+02:00",
+            ),
         ] {
             assert_eq!(mac_form(text), form, "{text}");
         }
-        for text in
-            ["yes", "tRue", "1:30", "1e999", "_1", "2024-03-09T10:11:12", "2024-02-30", "-inf", "+", "._5", "--1"]
-        {
+        for text in [
+            "yes",
+            "tRue",
+            "1:30",
+            "1e999",
+            "_1",
+            "2024-03-09T10:11:12",
+            "2024-02-30",
+            "-inf",
+            "+",
+            "._5",
+            "--1",
+        ] {
             assert_eq!(mac_form(text), format!("str {text}"));
         }
     }

@@ -60,13 +60,16 @@ impl SecretBytes {
 
     /// A map's key is no secret. `None` unless it is UTF-8.
     pub(crate) fn into_key(mut self) -> Option<Box<str>> {
-        String::from_utf8(std::mem::take(&mut *self.0)).ok().map(String::into_boxed_str)
+        String::from_utf8(std::mem::take(&mut *self.0))
+            .ok()
+            .map(String::into_boxed_str)
     }
 
     /// As [`SecretText::from_bytes_lossy`], without a copy if it is UTF-8.
     pub(crate) fn into_text_lossy(mut self) -> SecretText {
-        let invalid =
-            |error: std::string::FromUtf8Error| SecretText::from_bytes_lossy(Self::from(error.into_bytes()).expose());
+        let invalid = |error: std::string::FromUtf8Error| {
+            SecretText::from_bytes_lossy(Self::from(error.into_bytes()).expose())
+        };
         String::from_utf8(std::mem::take(&mut *self.0)).map_or_else(invalid, SecretText::from)
     }
 }
@@ -95,12 +98,22 @@ mod tests {
 
     #[test]
     fn debug_output_holds_no_content() {
-        let shown = format!("{:?} {:?}", crate::Value::from("CANARY"), SecretBytes::from(vec![b'7'; 32]));
-        assert!(!shown.contains("CANARY") && !shown.contains('7') && !shown.contains("55"), "{shown}");
+        let shown = format!(
+            "{:?} {:?}",
+            crate::Value::from("CANARY"),
+            SecretBytes::from(vec![b'7'; 32])
+        );
+        assert!(
+            !shown.contains("CANARY") && !shown.contains('7') && !shown.contains("55"),
+            "{shown}"
+        );
     }
 
     #[test]
     fn each_invalid_byte_becomes_one_replacement_character() {
-        assert_eq!(SecretText::from_bytes_lossy(b"a\xe2\x82b").expose(), "a\u{fffd}\u{fffd}b");
+        assert_eq!(
+            SecretText::from_bytes_lossy(b"a\xe2\x82b").expose(),
+            "a\u{fffd}\u{fffd}b"
+        );
     }
 }

@@ -33,15 +33,30 @@ impl Time {
         let mut offset_minutes = 0;
         if !rest.0.is_empty() {
             let has_zone = !rest.0.starts_with(' ');
-            rest.0 = if has_zone { rest.0.strip_prefix(['T', 't'])? } else { rest.0.trim_start_matches(' ') };
+            rest.0 = if has_zone {
+                rest.0.strip_prefix(['T', 't'])?
+            } else {
+                rest.0.trim_start_matches(' ')
+            };
             hour = rest.number(1, 2)?;
             minute = rest.skip(':')?.number(min_digits, 2)?;
             second = rest.skip(':')?.number(min_digits, 2)?;
             nanos = rest.fraction()?;
             offset_minutes = if has_zone { rest.zone()? } else { 0 };
         }
-        let civil = DateTime::new(year as i16, month as i8, day as i8, hour as i8, minute as i8, second as i8, nanos);
-        rest.0.is_empty().then_some(Self { civil: civil.ok()?, offset_minutes })
+        let civil = DateTime::new(
+            year as i16,
+            month as i8,
+            day as i8,
+            hour as i8,
+            minute as i8,
+            second as i8,
+            nanos,
+        );
+        rest.0.is_empty().then_some(Self {
+            civil: civil.ok()?,
+            offset_minutes,
+        })
     }
 
     /// RFC 3339 with trailing fraction zeros cut, and a zero offset as `Z`.
@@ -58,9 +73,17 @@ impl Time {
         let minutes = self.offset_minutes.abs();
         let zone = match self.offset_minutes {
             0 => "Z".to_owned(),
-            offset => format!("{}{:02}:{:02}", if offset < 0 { '-' } else { '+' }, minutes / 60, minutes % 60),
+            offset => format!(
+                "{}{:02}:{:02}",
+                if offset < 0 { '-' } else { '+' },
+                minutes / 60,
+                minutes % 60
+            ),
         };
-        format!("{}{fraction}{zone}", self.civil.strftime("%Y-%m-%dT%H:%M:%S"))
+        format!(
+            "{}{fraction}{zone}",
+            self.civil.strftime("%Y-%m-%dT%H:%M:%S")
+        )
     }
 }
 
@@ -73,7 +96,13 @@ impl Cursor<'_> {
     }
 
     fn number(&mut self, min: usize, max: usize) -> Option<i32> {
-        let (digits, rest) = self.0.split_at(self.0.bytes().take(max).take_while(u8::is_ascii_digit).count());
+        let (digits, rest) = self.0.split_at(
+            self.0
+                .bytes()
+                .take(max)
+                .take_while(u8::is_ascii_digit)
+                .count(),
+        );
         self.0 = rest;
         if digits.len() < min {
             return None;
@@ -82,7 +111,9 @@ impl Cursor<'_> {
     }
 
     fn fraction(&mut self) -> Option<i32> {
-        let Some(text) = self.0.strip_prefix(['.', ',']) else { return Some(0) };
+        let Some(text) = self.0.strip_prefix(['.', ',']) else {
+            return Some(0);
+        };
         let (digits, rest) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
         self.0 = rest;
         if digits.is_empty() {
@@ -95,7 +126,11 @@ impl Cursor<'_> {
         if self.skip('Z').is_some() {
             return Some(0);
         }
-        let sign = if self.skip('-').is_some() { -1 } else { self.skip('+').map(|_| 1)? };
+        let sign = if self.skip('-').is_some() {
+            -1
+        } else {
+            self.skip('+').map(|_| 1)?
+        };
         let hours = self.number(2, 2)?;
         let minutes = self.skip(':')?.number(2, 2)?;
         (hours <= 24 && minutes <= 60).then_some(sign * (hours * 60 + minutes))

@@ -42,12 +42,20 @@ impl Node {
 
     /// The items of a list; none for anything else.
     pub fn items(&self) -> impl Iterator<Item = &Node> {
-        let items: &[Entry] = if let Content::List(items) = &self.content { items } else { &[] };
+        let items: &[Entry] = if let Content::List(items) = &self.content {
+            items
+        } else {
+            &[]
+        };
         items.iter().map(|item| &item.value)
     }
 
     pub fn get(&self, key: &str) -> Option<&Node> {
-        self.entries().iter().rev().find(|entry| &*entry.key == key).map(|entry| &entry.value)
+        self.entries()
+            .iter()
+            .rev()
+            .find(|entry| &*entry.key == key)
+            .map(|entry| &entry.value)
     }
 
     pub fn expose_str(&self) -> Option<&str> {
@@ -66,7 +74,11 @@ impl Node {
     pub fn to_value(&self) -> Result<Value, Error> {
         match &self.content {
             Content::Scalar(scalar) => scalar.to_value().map_err(|kind| kind.at(self.line)),
-            Content::List(_) => self.items().map(Node::to_value).collect::<Result<_, _>>().map(Value::List),
+            Content::List(_) => self
+                .items()
+                .map(Node::to_value)
+                .collect::<Result<_, _>>()
+                .map(Value::List),
             Content::Map(entries) => {
                 let mut map = Map::new();
                 for entry in entries.iter() {
@@ -98,7 +110,9 @@ impl Node {
         for (index, entry) in entries.iter().enumerate() {
             // Most maps are small, and for those comparing beats hashing.
             let is_repeated = match entries.len() {
-                0..=16 => entries[..index].iter().any(|earlier| earlier.key == entry.key),
+                0..=16 => entries[..index]
+                    .iter()
+                    .any(|earlier| earlier.key == entry.key),
                 _ => !seen.insert(&*entry.key),
             };
             if is_repeated {
@@ -123,7 +137,10 @@ impl Entry {
         };
         for source in sources.into_iter().rev() {
             let Value::Map(source) = source else {
-                return Err(ErrorKind::Syntax("the merge key `<<` needs a map or a list of maps".into()).at(self.line));
+                return Err(ErrorKind::Syntax(
+                    "the merge key `<<` needs a map or a list of maps".into(),
+                )
+                .at(self.line));
             };
             map.extend(source);
         }
@@ -136,5 +153,8 @@ pub(crate) fn too_deep() -> ErrorKind {
 }
 
 pub(crate) fn too_many_nodes() -> ErrorKind {
-    ErrorKind::Limit(format!("the file has more than {} keys and values, aliases expanded", limits::NODES))
+    ErrorKind::Limit(format!(
+        "the file has more than {} keys and values, aliases expanded",
+        limits::NODES
+    ))
 }

@@ -70,7 +70,12 @@ impl Value {
         match self {
             Self::Text(text) => 32 + text.expose().len(),
             Self::List(items) => 32 + items.iter().map(Self::memory_size).sum::<usize>(),
-            Self::Map(map) => 512 + map.iter().map(|(key, value)| 32 + key.len() + value.memory_size()).sum::<usize>(),
+            Self::Map(map) => {
+                512 + map
+                    .iter()
+                    .map(|(key, value)| 32 + key.len() + value.memory_size())
+                    .sum::<usize>()
+            }
             _ => 32,
         }
     }
@@ -84,7 +89,10 @@ impl Value {
             Self::Float(value) => (*value).into(),
             Self::Text(text) => text.expose().into(),
             Self::List(items) => items.iter().map(Self::expose_json).collect(),
-            Self::Map(map) => map.iter().map(|(key, value)| (key.clone(), value.expose_json())).collect(),
+            Self::Map(map) => map
+                .iter()
+                .map(|(key, value)| (key.clone(), value.expose_json()))
+                .collect(),
         }
     }
 }
@@ -101,10 +109,18 @@ impl From<&serde_json::Value> for Value {
         match json {
             Json::Null => Self::Null,
             Json::Bool(value) => Self::Bool(*value),
-            Json::Number(n) => n.as_i64().map(Self::Int).or(n.as_f64().map(Self::Float)).unwrap_or(Self::Null),
+            Json::Number(n) => n
+                .as_i64()
+                .map(Self::Int)
+                .or(n.as_f64().map(Self::Float))
+                .unwrap_or(Self::Null),
             Json::String(text) => text.as_str().into(),
             Json::Array(items) => Self::List(items.iter().map(Self::from).collect()),
-            Json::Object(map) => Self::Map(map.iter().map(|(key, value)| (key.clone(), value.into())).collect()),
+            Json::Object(map) => Self::Map(
+                map.iter()
+                    .map(|(key, value)| (key.clone(), value.into()))
+                    .collect(),
+            ),
         }
     }
 }

@@ -27,22 +27,45 @@ pub fn validate(release: &HelmRelease) -> Result<(), String> {
         }
         let secret = decryption.secret_ref.as_ref().map(|secret| &secret.name);
         validate_name("spec.decryption.secretRef.name", secret, LONGEST_NAME)?;
-        validate_name("spec.decryption.serviceAccountName", decryption.service_account_name.as_ref(), LONGEST_NAME)?;
+        validate_name(
+            "spec.decryption.serviceAccountName",
+            decryption.service_account_name.as_ref(),
+            LONGEST_NAME,
+        )?;
     }
     if let Some(source) = &spec.values_files_source_ref {
-        if matches!(source.kind, SourceKind::HelmChart | SourceKind::HelmRepository) {
+        if matches!(
+            source.kind,
+            SourceKind::HelmChart | SourceKind::HelmRepository
+        ) {
             return Err("spec.valuesFilesSourceRef.kind: Unsupported value; it must be GitRepository, OCIRepository, \
                         Bucket or ExternalArtifact"
                 .into());
         }
-        validate_name("spec.valuesFilesSourceRef.name", Some(&source.name), LONGEST_NAME)?;
-        validate_name("spec.valuesFilesSourceRef.namespace", source.namespace.as_ref(), LONGEST_NAMESPACE)?;
+        validate_name(
+            "spec.valuesFilesSourceRef.name",
+            Some(&source.name),
+            LONGEST_NAME,
+        )?;
+        validate_name(
+            "spec.valuesFilesSourceRef.namespace",
+            source.namespace.as_ref(),
+            LONGEST_NAMESPACE,
+        )?;
     }
     if let Some(references) = &spec.values_references {
         validate_files("spec.valuesReferences.files", &references.files)?;
-        validate_name("spec.valuesReferences.secretRef.name", Some(&references.secret_ref.name), LONGEST_NAME)?;
+        validate_name(
+            "spec.valuesReferences.secretRef.name",
+            Some(&references.secret_ref.name),
+            LONGEST_NAME,
+        )?;
         let account = references.service_account_name.as_ref();
-        validate_name("spec.valuesReferences.serviceAccountName", account, LONGEST_NAME)?;
+        validate_name(
+            "spec.valuesReferences.serviceAccountName",
+            account,
+            LONGEST_NAME,
+        )?;
     }
     if spec.upgrade.preserve_values {
         return Err("spec.upgrade.preserveValues would bring old secrets back; remove it".into());
@@ -57,7 +80,9 @@ pub fn validate(release: &HelmRelease) -> Result<(), String> {
 
 fn validate_files(field: &str, paths: &[String]) -> Result<(), String> {
     if !(1..=MOST_FILES).contains(&paths.len()) {
-        return Err(format!("{field} must list at least 1 file, and at most {MOST_FILES}"));
+        return Err(format!(
+            "{field} must list at least 1 file, and at most {MOST_FILES}"
+        ));
     }
     for path in paths {
         validate_name(&format!("each path in {field}"), Some(path), LONGEST_PATH)?;
@@ -73,9 +98,9 @@ fn validate_files(field: &str, paths: &[String]) -> Result<(), String> {
 
 fn validate_name(field: &str, name: Option<&String>, longest: usize) -> Result<(), String> {
     match name {
-        Some(name) if !(1..=longest).contains(&name.chars().count()) => {
-            Err(format!("{field} must have at least 1 character, and at most {longest}"))
-        }
+        Some(name) if !(1..=longest).contains(&name.chars().count()) => Err(format!(
+            "{field} must have at least 1 character, and at most {longest}"
+        )),
         _ => Ok(()),
     }
 }

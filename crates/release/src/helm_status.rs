@@ -26,16 +26,25 @@ const NAMES: [(HelmStatus, &str); 8] = [
 
 impl HelmStatus {
     pub fn from_name(name: &str) -> Self {
-        NAMES.iter().find(|(_, known)| *known == name).map_or(Self::Unknown, |(status, _)| *status)
+        NAMES
+            .iter()
+            .find(|(_, known)| *known == name)
+            .map_or(Self::Unknown, |(status, _)| *status)
     }
 
     pub fn name(self) -> &'static str {
-        NAMES.iter().find(|(known, _)| *known == self).map_or("unknown", |(_, name)| name)
+        NAMES
+            .iter()
+            .find(|(known, _)| *known == self)
+            .map_or("unknown", |(_, name)| name)
     }
 
     /// A helm is at work on it, or was killed.
     pub fn is_pending(self) -> bool {
-        matches!(self, Self::PendingInstall | Self::PendingUpgrade | Self::PendingRollback)
+        matches!(
+            self,
+            Self::PendingInstall | Self::PendingUpgrade | Self::PendingRollback
+        )
     }
 
     pub fn was_deployed(self) -> bool {

@@ -1,4 +1,5 @@
-//! One HelmRelease without a cluster. The controller and the command line both stand on this, so they agree.
+//! One HelmRelease without a cluster. The controller and the command line both stand on this, so
+//! they agree.
 
 mod commands;
 mod compose;
@@ -10,7 +11,9 @@ mod repositories;
 mod support;
 
 pub use commands::{Commands, release_name};
-pub use compose::{CHART_VERSION_WARNING, Composed, Entry, compose, inline_values, keeps_old_files, other_entries};
+pub use compose::{
+    CHART_VERSION_WARNING, Composed, Entry, compose, inline_values, keeps_old_files, other_entries,
+};
 pub use fields::validate;
 pub use helm_status::HelmStatus;
 pub use remediation::{Action, Remediation, Strategy};

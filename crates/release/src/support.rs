@@ -1,11 +1,13 @@
-//! Which HelmRelease fields the helm program can honour. Any other that is set is named, never ignored.
+//! Which HelmRelease fields the helm program can honour. Any other that is set is named, never
+//! ignored.
 
 use std::collections::BTreeMap;
 
 use api::{HelmRelease, non_empty};
 use serde_json::value::RawValue;
 
-/// Each object's fields. A field with no row of its own is honoured whole; `field=a|b` only with those values.
+/// Each object's fields. A field with no row of its own is honoured whole; `field=a|b` only with
+/// those values.
 const HONOURED: [(&str, &str); 13] = [
     (
         "spec",
@@ -19,7 +21,10 @@ const HONOURED: [(&str, &str); 13] = [
     ),
     ("spec.chart", "metadata spec"),
     ("spec.dependsOn", "name namespace"),
-    ("spec.valuesFrom", "kind name valuesKey targetPath optional literal"),
+    (
+        "spec.valuesFrom",
+        "kind name valuesKey targetPath optional literal",
+    ),
     ("spec.driftDetection", "mode=disabled"),
     (
         "spec.install",
@@ -38,19 +43,31 @@ const HONOURED: [(&str, &str); 13] = [
         "spec.rollback",
         "timeout disableWait disableWaitForJobs disableHooks force cleanupOnFail serverSideApply recreate=false",
     ),
-    ("spec.uninstall", "timeout disableHooks keepHistory disableWait deletionPropagation"),
+    (
+        "spec.uninstall",
+        "timeout disableHooks keepHistory disableWait deletionPropagation",
+    ),
     ("spec.test", "enable timeout ignoreFailures filters"),
 ];
 
 fn collect(path: &str, json: &str, found: &mut Vec<String>) {
-    let Some((_, honoured)) = HONOURED.iter().find(|(object, _)| *object == path) else { return };
+    let Some((_, honoured)) = HONOURED.iter().find(|(object, _)| *object == path) else {
+        return;
+    };
     if let Ok(items) = serde_json::from_str::<Vec<&RawValue>>(json) {
-        return items.iter().for_each(|item| collect(path, item.get(), found));
+        return items
+            .iter()
+            .for_each(|item| collect(path, item.get(), found));
     }
-    for (name, value) in serde_json::from_str::<BTreeMap<String, &RawValue>>(json).unwrap_or_default() {
+    for (name, value) in
+        serde_json::from_str::<BTreeMap<String, &RawValue>>(json).unwrap_or_default()
+    {
         let allows = |rule: &str| match rule.split_once('=') {
             Some((field, values)) => {
-                field == name && values.split('|').any(|allowed| allowed == value.get().trim_matches('"'))
+                field == name
+                    && values
+                        .split('|')
+                        .any(|allowed| allowed == value.get().trim_matches('"'))
             }
             None => rule == name,
         };
@@ -68,18 +85,28 @@ pub fn unsupported_fields(release: &HelmRelease, helm_major_version: u32) -> Vec
     let spec = &release.spec;
     let mut found = Vec::new();
     collect("spec", &spec.text, &mut found);
-    for (name, options) in [("install", &spec.install), ("upgrade", &spec.upgrade), ("rollback", &spec.rollback)] {
+    for (name, options) in [
+        ("install", &spec.install),
+        ("upgrade", &spec.upgrade),
+        ("rollback", &spec.rollback),
+    ] {
         if options.wants_server_side_apply() == Some(true) && helm_major_version < 4 {
             found.push(format!("spec.{name}.serverSideApply (it needs helm 4)"));
         }
     }
-    if helm_major_version < 4 && spec.wait_strategy.as_ref().is_some_and(|strategy| strategy.name != "legacy") {
+    if helm_major_version < 4
+        && spec
+            .wait_strategy
+            .as_ref()
+            .is_some_and(|strategy| strategy.name != "legacy")
+    {
         found.push("spec.waitStrategy (it needs helm 4)".into());
     }
     found
 }
 
-/// The helm program keeps a release's storage in its target namespace. Flux's default is the HelmRelease's.
+/// The helm program keeps a release's storage in its target namespace. Flux's default is the
+/// HelmRelease's.
 pub fn storage_mismatch(release: &HelmRelease) -> Option<String> {
     let target = release.target_namespace();
     (non_empty(&release.spec.storage_namespace).unwrap_or(release.namespace()) != target).then(|| {

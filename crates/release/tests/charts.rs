@@ -8,8 +8,13 @@ use flux_sops_release::helm::schema::inspect;
 
 #[track_caller]
 fn assert_refused(chart: &[u8], cause: &str) {
-    let message = inspect(&mut &chart[..], &[]).expect_err("it was accepted").to_string();
-    assert!(message.contains(cause), "{cause:?} is not in: {message:.2000}");
+    let message = inspect(&mut &chart[..], &[])
+        .expect_err("it was accepted")
+        .to_string();
+    assert!(
+        message.contains(cause),
+        "{cause:?} is not in: {message:.2000}"
+    );
 }
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -30,18 +35,27 @@ fn header(name: &str, size: usize) -> tar::Header {
 fn archive(files: &[(&str, &[u8])]) -> Vec<u8> {
     let mut builder = tar::Builder::new(Vec::new());
     for (name, content) in files {
-        builder.append(&header(name, content.len()), *content).unwrap();
+        builder
+            .append(&header(name, content.len()), *content)
+            .unwrap();
     }
     gzip(&builder.into_inner().unwrap())
 }
 
 /// A file of zeros. Gzip members can be joined, so one megabyte is compressed once.
 fn zeros(name: &str, mebibytes: usize) -> Vec<u8> {
-    [gzip(header(name, mebibytes << 20).as_bytes()), gzip(&vec![0; 1 << 20]).repeat(mebibytes)].concat()
+    [
+        gzip(header(name, mebibytes << 20).as_bytes()),
+        gzip(&vec![0; 1 << 20]).repeat(mebibytes),
+    ]
+    .concat()
 }
 
 fn chart(path: &str, content: &[u8]) -> Vec<u8> {
-    archive(&[("shop/Chart.yaml", b"{name: shop, version: 1.0.0}"), (&format!("shop/{path}"), content)])
+    archive(&[
+        ("shop/Chart.yaml", b"{name: shop, version: 1.0.0}"),
+        (&format!("shop/{path}"), content),
+    ])
 }
 
 /// A chart with this schema as its own, in a subchart's folder, and in subcharts packed once and
@@ -49,7 +63,12 @@ fn chart(path: &str, content: &[u8]) -> Vec<u8> {
 fn charts_with(schema: &str) -> [Vec<u8>; 4] {
     let own = chart("values.schema.json", schema.as_bytes());
     let packed = chart("charts/db-1.0.0.tgz", &own);
-    [own, chart("charts/db/values.schema.json", schema.as_bytes()), chart("charts/app.tgz", &packed), packed]
+    [
+        own,
+        chart("charts/db/values.schema.json", schema.as_bytes()),
+        chart("charts/app.tgz", &packed),
+        packed,
+    ]
 }
 
 #[test]

@@ -6,12 +6,18 @@ mod checks;
 const CORPUS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../fixtures/fuzz");
 
 fn replay(target: &str, check: fn(&[u8])) {
-    let inputs: Vec<_> = std::fs::read_dir(format!("{CORPUS}/{target}")).unwrap().collect();
+    let inputs: Vec<_> = std::fs::read_dir(format!("{CORPUS}/{target}"))
+        .unwrap()
+        .collect();
     assert!(!inputs.is_empty());
     for input in inputs {
         let path = input.unwrap().path();
         let bytes = std::fs::read(&path).unwrap();
-        assert!(std::panic::catch_unwind(|| check(&bytes)).is_ok(), "{} fails", path.display());
+        assert!(
+            std::panic::catch_unwind(|| check(&bytes)).is_ok(),
+            "{} fails",
+            path.display()
+        );
     }
 }
 

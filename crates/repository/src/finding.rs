@@ -85,8 +85,19 @@ pub struct Finding {
 
 impl Finding {
     pub(crate) fn new(severity: Severity, code: Code, error: values::Error) -> Self {
-        let values::Error { file, line, message, .. } = error;
-        Self { file: file.unwrap_or_default(), line: line.unwrap_or(1), severity, code, message }
+        let values::Error {
+            file,
+            line,
+            message,
+            ..
+        } = error;
+        Self {
+            file: file.unwrap_or_default(),
+            line: line.unwrap_or(1),
+            severity,
+            code,
+            message,
+        }
     }
 
     /// For a command that has no list of findings.

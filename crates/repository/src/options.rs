@@ -57,7 +57,11 @@ impl WorkspaceOptions {
     }
 
     pub(crate) fn manifests_flag(&self) -> &'static str {
-        if self.cluster.is_some() { "--cluster" } else { "-f" }
+        if self.cluster.is_some() {
+            "--cluster"
+        } else {
+            "-f"
+        }
     }
 }
 
@@ -66,11 +70,24 @@ pub(crate) fn pick<'a>(entries: &'a [Named], namespace: &str, name: &str) -> Opt
     pick_named(entries, namespace, name).or_else(|| pick_unnamed(entries))
 }
 
-pub(crate) fn pick_named<'a>(entries: &'a [Named], namespace: &str, name: &str) -> Option<&'a Path> {
-    let find = |wanted: &str| entries.iter().rfind(|entry| entry.name.as_deref() == Some(wanted));
-    find(&format!("{namespace}/{name}")).or_else(|| find(name)).map(|entry| entry.path.as_path())
+pub(crate) fn pick_named<'a>(
+    entries: &'a [Named],
+    namespace: &str,
+    name: &str,
+) -> Option<&'a Path> {
+    let find = |wanted: &str| {
+        entries
+            .iter()
+            .rfind(|entry| entry.name.as_deref() == Some(wanted))
+    };
+    find(&format!("{namespace}/{name}"))
+        .or_else(|| find(name))
+        .map(|entry| entry.path.as_path())
 }
 
 pub(crate) fn pick_unnamed(entries: &[Named]) -> Option<&Path> {
-    entries.iter().rfind(|entry| entry.name.is_none()).map(|entry| entry.path.as_path())
+    entries
+        .iter()
+        .rfind(|entry| entry.name.is_none())
+        .map(|entry| entry.path.as_path())
 }

@@ -43,7 +43,11 @@ async fn prepare(
     let mut prepared = Vec::new();
     for release in workspace.releases(&keys).await? {
         admit(&workspace, &release)?;
-        prepared.push(workspace.prepare(release, &keys, Placeholders::Resolve).await?);
+        prepared.push(
+            workspace
+                .prepare(release, &keys, Placeholders::Resolve)
+                .await?,
+        );
     }
     if prepared.is_empty() {
         bail!(options.no_release_message());
@@ -52,15 +56,27 @@ async fn prepare(
 }
 
 /// The manifests of each release.
-pub async fn template(options: &WorkspaceOptions, capabilities: &Capabilities) -> Result<Vec<SecretBytes>> {
-    let WorkspaceOptions { programs, console, .. } = options;
+pub async fn template(
+    options: &WorkspaceOptions,
+    capabilities: &Capabilities,
+) -> Result<Vec<SecretBytes>> {
+    let WorkspaceOptions {
+        programs, console, ..
+    } = options;
     let helm = Helm::find(&programs.helm, None).await?;
     let prepared = prepare(options, |_, _| Ok(())).await?;
     let render = async |one: &Prepared| {
-        let rendering = one.render(&helm, programs, capabilities, &one.merged.values).await;
+        let rendering = one
+            .render(&helm, programs, capabilities, &one.merged.values)
+            .await;
         let label = one.release.label();
-        let rendered =
-            rendering.map_err(|error| if prepared.len() > 1 { error.context(label.clone()) } else { error })?;
+        let rendered = rendering.map_err(|error| {
+            if prepared.len() > 1 {
+                error.context(label.clone())
+            } else {
+                error
+            }
+        })?;
         if let Some(found) = ciphertext::in_rendered(&rendered) {
             console.warning(&format!(
                 "{label}: {} holds ciphertext; `flux-sops check` says where it comes from",
@@ -70,16 +86,24 @@ pub async fn template(options: &WorkspaceOptions, capabilities: &Capabilities) -
         Ok(rendered)
     };
     let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-    let renderings = futures::stream::iter(&prepared).map(render).buffered(cores.min(MOST_AT_ONCE));
+    let renderings = futures::stream::iter(&prepared)
+        .map(render)
+        .buffered(cores.min(MOST_AT_ONCE));
     slow(*console, "rendering", renderings.try_collect()).await
 }
 
 /// Installs or upgrades each release after those it depends on, and tells `done` its namespace and
 /// name.
-pub async fn install(options: &InstallOptions, mut done: impl FnMut(&str, Action) -> Result<()>) -> Result<()> {
+pub async fn install(
+    options: &InstallOptions,
+    mut done: impl FnMut(&str, Action) -> Result<()>,
+) -> Result<()> {
     let helm = Helm::find(&options.workspace.programs.helm, None).await?;
     let installer = Installer { helm, options };
-    let prepared = prepare(&options.workspace, |workspace, release| installer.admit(workspace, release)).await?;
+    let prepared = prepare(&options.workspace, |workspace, release| {
+        installer.admit(workspace, release)
+    })
+    .await?;
     for prepared in in_dependency_order(prepared)? {
         let (target, action) = installer.install(prepared).await?;
         done(&target, action)?;
@@ -90,21 +114,28 @@ pub async fn install(options: &InstallOptions, mut done: impl FnMut(&str, Action
 /// The field that has Flux verify the chart's signature. We verify none, so an unsigned chart would
 /// get the release's secrets.
 fn signature_check(workspace: &Workspace, release: &Release) -> Option<String> {
-    if workspace.chart_spec(release).is_some_and(|(chart, _)| chart.verify.is_some()) {
+    if workspace
+        .chart_spec(release)
+        .is_some_and(|(chart, _)| chart.verify.is_some())
+    {
         return Some("the chart's `verify`".into());
     }
     let id = workspace.chart_source(release)?;
     let source = workspace.inventory.find(&id)?;
     // The checkout of a GitRepository is the user's own work, which no signature covers yet.
-    let is_verified = source.kind() == "OCIRepository" && source.value(&["spec", "verify"]).is_some();
+    let is_verified =
+        source.kind() == "OCIRepository" && source.value(&["spec", "verify"]).is_some();
     is_verified.then(|| format!("`verify` of {id}"))
 }
 
 fn in_dependency_order(mut waiting: Vec<Prepared>) -> Result<Vec<Prepared>> {
     let mut ordered = Vec::new();
     while !waiting.is_empty() {
-        let is_free =
-            |candidate: &Prepared| !waiting.iter().any(|other| depends_on(&candidate.release, &other.release));
+        let is_free = |candidate: &Prepared| {
+            !waiting
+                .iter()
+                .any(|other| depends_on(&candidate.release, &other.release))
+        };
         let Some(next) = waiting.iter().position(is_free) else {
             bail!("the HelmReleases depend on each other in a circle; correct dependsOn")
         };
@@ -136,10 +167,15 @@ impl Installer<'_> {
         }
         let fields = fields.join(", ");
         if !self.options.ignore_unsupported {
-            let message = format!("only helm-controller honours {fields}; to go on without, pass --ignore-unsupported");
+            let message = format!(
+                "only helm-controller honours {fields}; to go on without, pass --ignore-unsupported"
+            );
             bail!(release.manifest.error_at(&["spec"], message));
         }
-        self.options.workspace.console.warning(&format!("{}: ignoring {fields}", release.label()));
+        self.options
+            .workspace
+            .console
+            .warning(&format!("{}: ignoring {fields}", release.label()));
         Ok(())
     }
 
@@ -161,11 +197,14 @@ impl Installer<'_> {
         let command = question.command;
         question.flag("output", "json");
         let answer = self.run(&self.helm, question, None, &Mask::default()).await;
-        let answer =
-            answer.map_err(|error| anyhow!("{error}\ncheck the kube context, or choose one with --kube-context"))?;
+        let answer = answer.map_err(|error| {
+            anyhow!("{error}\ncheck the kube context, or choose one with --kube-context")
+        })?;
         // The parser's message could quote a secret.
         let parsed = serde_json::from_slice(answer.expose()).ok();
-        parsed.with_context(|| format!("helm {command} printed no JSON; check the program that --helm names"))
+        parsed.with_context(|| {
+            format!("helm {command} printed no JSON; check the program that --helm names")
+        })
     }
 
     /// The release's latest revision, as `helm status` prints it.
@@ -183,39 +222,76 @@ impl Installer<'_> {
     }
 
     async fn install(&self, prepared: Prepared) -> Result<(String, Action)> {
-        let Prepared { release, chart, merged: Merged { values, mut mask, .. } } = prepared;
+        let Prepared {
+            release,
+            chart,
+            merged: Merged {
+                values, mut mask, ..
+            },
+        } = prepared;
         let console = self.options.workspace.console;
         let commands = Commands::new(&release.object, self.helm.major_version);
         let target = format!("{}/{}", commands.namespace, commands.name);
         if let Some(mismatch) = storage_mismatch(&release.object) {
-            console.warning(&format!("{}: Flux will not find this release: {mismatch}", release.label()));
+            console.warning(&format!(
+                "{}: Flux will not find this release: {mismatch}",
+                release.label()
+            ));
         }
         let stored = self.stored(&commands).await?;
         if let Some(stored) = &stored {
             // An upgrade can quote the values of the last revision.
-            mask.add_values(&Map::from([(String::new(), Value::from(&stored["config"]))]));
+            mask.add_values(&Map::from([(
+                String::new(),
+                Value::from(&stored["config"]),
+            )]));
         }
         let current = stored.as_ref().filter(|stored| {
-            HelmStatus::from_name(stored["info"]["status"].as_str().unwrap_or_default()) != HelmStatus::Uninstalled
+            HelmStatus::from_name(stored["info"]["status"].as_str().unwrap_or_default())
+                != HelmStatus::Uninstalled
         });
         let (action, mut run) = match current {
             None => (Action::Install, commands.install(&chart, stored.is_some())),
-            Some(current) => (Action::Upgrade, commands.upgrade(&chart, current["apply_method"] == "ssa")),
+            Some(current) => (
+                Action::Upgrade,
+                commands.upgrade(&chart, current["apply_method"] == "ssa"),
+            ),
         };
         let remediation = Remediation::of(&release.object.spec, action);
-        let undo_flag = if self.helm.major_version >= 4 { "rollback-on-failure" } else { "atomic" };
-        run.switch("create-namespace", action == Action::Install && self.options.create_namespace);
+        let undo_flag = if self.helm.major_version >= 4 {
+            "rollback-on-failure"
+        } else {
+            "atomic"
+        };
+        run.switch(
+            "create-namespace",
+            action == Action::Install && self.options.create_namespace,
+        );
         run.switch(undo_flag, remediation.remediates_last_failure);
-        console.note(&format!("{} {target}", if action == Action::Install { "installing" } else { "upgrading" }));
-        let post_rendering =
-            post_render::attach(&self.helm, &mut run, &release.manifest, &self.options.workspace.programs)?;
-        self.run(&post_rendering.helm, run, Some(&values), &mask).await?;
+        console.note(&format!(
+            "{} {target}",
+            if action == Action::Install {
+                "installing"
+            } else {
+                "upgrading"
+            }
+        ));
+        let post_rendering = post_render::attach(
+            &self.helm,
+            &mut run,
+            &release.manifest,
+            &self.options.workspace.programs,
+        )?;
+        self.run(&post_rendering.helm, run, Some(&values), &mask)
+            .await?;
 
         if release.object.spec.test.enable {
             console.note(&format!("testing {target}"));
             match self.run(&self.helm, commands.test(), None, &mask).await {
                 Ok(_) => {}
-                Err(error) if remediation.ignores_test_failures => console.warning(&error.to_string()),
+                Err(error) if remediation.ignores_test_failures => {
+                    console.warning(&error.to_string())
+                }
                 Err(error) => bail!(error),
             }
         }

@@ -24,8 +24,16 @@ impl FromStr for Endpoint {
                 // A server may decode an escaped slash or dot, and so leave the allowed path.
                 && !url.path().contains(['%', ';'])
         };
-        let invalid = || Error::new("the address must look like https://host:port/path, with no user name or query");
-        Url::parse(address).ok().filter(is_plain).map(Self).ok_or_else(invalid)
+        let invalid = || {
+            Error::new(
+                "the address must look like https://host:port/path, with no user name or query",
+            )
+        };
+        Url::parse(address)
+            .ok()
+            .filter(is_plain)
+            .map(Self)
+            .ok_or_else(invalid)
     }
 }
 
@@ -35,8 +43,12 @@ impl Endpoint {
     }
 
     pub fn covers(&self, other: &Endpoint) -> bool {
-        let below = other.0.path().strip_prefix(self.0.path().trim_end_matches('/'));
-        self.0.origin() == other.0.origin() && below.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        let below = other
+            .0
+            .path()
+            .strip_prefix(self.0.path().trim_end_matches('/'));
+        self.0.origin() == other.0.origin()
+            && below.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 
     /// Whether this is HTTPS on one of `hosts`, where a leading dot stands for any one name before
@@ -54,11 +66,19 @@ impl Endpoint {
 /// Appends a path as data: each segment is escaped, and none may climb out of `base`.
 pub fn join_path(base: &Url, path: &str) -> Result<Url, Error> {
     let segments = path.trim_matches('/').split('/');
-    if segments.clone().any(|segment| matches!(segment, "" | "." | "..") || segment.contains(char::is_control)) {
-        return Err(Error::new("a path has an empty, `.` or `..` segment, or a control character"));
+    if segments
+        .clone()
+        .any(|segment| matches!(segment, "" | "." | "..") || segment.contains(char::is_control))
+    {
+        return Err(Error::new(
+            "a path has an empty, `.` or `..` segment, or a control character",
+        ));
     }
     let mut url = base.clone();
-    url.path_segments_mut().map_err(|()| Error::new("the address has no path"))?.pop_if_empty().extend(segments);
+    url.path_segments_mut()
+        .map_err(|()| Error::new("the address has no path"))?
+        .pop_if_empty()
+        .extend(segments);
     Ok(url)
 }
 
@@ -69,7 +89,10 @@ mod tests {
     #[test]
     fn a_path_stays_data() {
         let base = Url::parse("https://vault.example/").unwrap();
-        assert_eq!(join_path(&base, "v1/a?b#c/%2e%2e").unwrap().path(), "/v1/a%3Fb%23c/%252e%252e");
+        assert_eq!(
+            join_path(&base, "v1/a?b#c/%2e%2e").unwrap().path(),
+            "/v1/a%3Fb%23c/%252e%252e"
+        );
         assert!(join_path(&base, "v1/../sys").is_err() && join_path(&base, "v1/.\t./sys").is_err());
     }
 }

@@ -22,7 +22,12 @@ impl CacheKey {
             hash.update(&part.len().to_le_bytes());
             hash.update(part.as_bytes());
         }
-        Self(hash.finish().as_ref().try_into().expect("SHA-256 has 32 bytes"))
+        Self(
+            hash.finish()
+                .as_ref()
+                .try_into()
+                .expect("SHA-256 has 32 bytes"),
+        )
     }
 
     pub fn to_hex(self) -> String {
@@ -38,7 +43,12 @@ pub(crate) struct Cache(OnceLock<Entries>);
 struct OwnLifetime;
 
 impl moka::Expiry<CacheKey, (SecretBytes, Duration)> for OwnLifetime {
-    fn expire_after_create(&self, _: &CacheKey, entry: &(SecretBytes, Duration), _: Instant) -> Option<Duration> {
+    fn expire_after_create(
+        &self,
+        _: &CacheKey,
+        entry: &(SecretBytes, Duration),
+        _: Instant,
+    ) -> Option<Duration> {
         Some(entry.1)
     }
 }
@@ -47,8 +57,13 @@ impl Cache {
     /// Made on first use: most runs of the command line call no service.
     fn entries(&self) -> &Entries {
         self.0.get_or_init(|| {
-            let weigh = |_: &CacheKey, entry: &(SecretBytes, Duration)| entry.0.expose().len() as u32 + 256;
-            Entries::builder().max_capacity(CAPACITY_BYTES).weigher(weigh).expire_after(OwnLifetime).build()
+            let weigh =
+                |_: &CacheKey, entry: &(SecretBytes, Duration)| entry.0.expose().len() as u32 + 256;
+            Entries::builder()
+                .max_capacity(CAPACITY_BYTES)
+                .weigher(weigh)
+                .expire_after(OwnLifetime)
+                .build()
         })
     }
 

@@ -37,8 +37,16 @@ pub struct VaultInstance {
 
 impl ServiceAccount {
     pub fn annotation(&self, name: &str) -> Result<&str, Error> {
-        let missing = || Error::new(format!("ServiceAccount {} lacks the annotation {name}", self.name));
-        self.annotations.get(name).map(String::as_str).ok_or_else(missing)
+        let missing = || {
+            Error::new(format!(
+                "ServiceAccount {} lacks the annotation {name}",
+                self.name
+            ))
+        };
+        self.annotations
+            .get(name)
+            .map(String::as_str)
+            .ok_or_else(missing)
     }
 
     /// Changes when the account is recreated or points to another cloud identity.

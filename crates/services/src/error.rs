@@ -35,11 +35,17 @@ impl Error {
     }
 
     pub fn outage(message: impl Into<String>) -> Self {
-        Self { is_outage: true, ..Self::new(message) }
+        Self {
+            is_outage: true,
+            ..Self::new(message)
+        }
     }
 
     pub(crate) fn transient(self) -> Self {
-        Self { is_transient: true, ..self }
+        Self {
+            is_transient: true,
+            ..self
+        }
     }
 
     /// For a service that is handed an entry which it does not handle.

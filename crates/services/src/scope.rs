@@ -11,7 +11,8 @@ use url::Url;
 
 use crate::transport::{backoff, http, tls};
 use crate::{
-    Ambient, CacheKey, Cluster, Config, Endpoint, Error, Reply, ServiceAccount, Settings, VaultInstance, cache,
+    Ambient, CacheKey, Cluster, Config, Endpoint, Error, Reply, ServiceAccount, Settings,
+    VaultInstance, cache,
 };
 
 /// As in the clients of Vault and AWS.
@@ -27,7 +28,12 @@ pub struct Remote {
 
 impl Remote {
     pub fn new(config: Config) -> Arc<Self> {
-        Arc::new(Self { config, clients: Default::default(), cache: Default::default(), backoff: Default::default() })
+        Arc::new(Self {
+            config,
+            clients: Default::default(),
+            cache: Default::default(),
+            backoff: Default::default(),
+        })
     }
 
     /// `namespace` partitions the cache. `cluster` is absent outside a controller.
@@ -64,7 +70,10 @@ impl Scope {
 
     /// The same scope, with another number of retries if one is given.
     pub fn with_retries(&self, retries: Option<u32>) -> Self {
-        Self { retries: retries.unwrap_or(self.retries), ..self.clone() }
+        Self {
+            retries: retries.unwrap_or(self.retries),
+            ..self.clone()
+        }
     }
 
     /// The process's environment, if credentials may be taken from it.
@@ -88,7 +97,11 @@ impl Scope {
     }
 
     pub async fn service_account_token(&self, audience: &str) -> Result<SecretText, Error> {
-        self.cluster.as_ref().ok_or_else(|| Error::new("there is no service account"))?.token(audience).await
+        self.cluster
+            .as_ref()
+            .ok_or_else(|| Error::new("there is no service account"))?
+            .token(audience)
+            .await
     }
 
     /// The message for a tenant who brought nothing for a service, or for a user who set none of
@@ -107,18 +120,37 @@ impl Scope {
     /// has listed.
     pub fn admit(&self, address: &str, official: &[&str]) -> Result<Url, Error> {
         let endpoint: Endpoint = address.parse()?;
-        if endpoint.is_official(official) || self.config().allowed.iter().any(|allowed| allowed.covers(&endpoint)) {
+        if endpoint.is_official(official)
+            || self
+                .config()
+                .allowed
+                .iter()
+                .any(|allowed| allowed.covers(&endpoint))
+        {
             return Ok(endpoint.url().clone());
         }
-        let who = if self.config().single_user { "if you trust it, pass it" } else { "an administrator can list it" };
+        let who = if self.config().single_user {
+            "if you trust it, pass it"
+        } else {
+            "an administrator can list it"
+        };
         let origin = endpoint.url().origin().ascii_serialization();
-        Err(Error::new(format!("the address {origin} is not allowed and was not called; {who} with --allow-endpoint")))
+        Err(Error::new(format!(
+            "the address {origin} is not allowed and was not called; {who} with --allow-endpoint"
+        )))
     }
 
     /// As [`admit`](Self::admit), but an address from the process's own settings needs no listing.
-    pub fn admit_unless(&self, trusted: bool, address: &str, official: &[&str]) -> Result<Url, Error> {
+    pub fn admit_unless(
+        &self,
+        trusted: bool,
+        address: &str,
+        official: &[&str],
+    ) -> Result<Url, Error> {
         if trusted {
-            address.parse().map(|endpoint: Endpoint| endpoint.url().clone())
+            address
+                .parse()
+                .map(|endpoint: Endpoint| endpoint.url().clone())
         } else {
             self.admit(address, official)
         }
@@ -126,7 +158,11 @@ impl Scope {
 
     /// A provider's address, unless the process's environment overrides it.
     pub fn endpoint(&self, variable: &str, default: &str) -> Result<Url, Error> {
-        self.admit_unless(true, self.config().environment.get(variable).unwrap_or(default), &[])
+        self.admit_unless(
+            true,
+            self.config().environment.get(variable).unwrap_or(default),
+            &[],
+        )
     }
 
     /// A client that trusts the system's certificate authorities, or only those in `authority`
@@ -136,7 +172,11 @@ impl Scope {
     }
 
     /// The same, for a client that shows a certificate. `identity` is its PEM, with the key.
-    pub fn client_as(&self, identity: Option<&SecretText>, authority: Option<&str>) -> Result<Client, Error> {
+    pub fn client_as(
+        &self,
+        identity: Option<&SecretText>,
+        authority: Option<&str>,
+    ) -> Result<Client, Error> {
         self.remote.clients.get(authority, identity)
     }
 
@@ -145,7 +185,8 @@ impl Scope {
         let (client, request) = request.build_split();
         let request = request.map_err(|_| http::unsendable())?;
         let origin = request.url().origin().ascii_serialization();
-        self.call(&origin, || http::execute(&client, &request)).await
+        self.call(&origin, || http::execute(&client, &request))
+            .await
     }
 
     /// Makes a call within the deadline, and again after a pause if the service throttles it or has
@@ -155,7 +196,16 @@ impl Scope {
         service: &str,
         attempt: impl Fn() -> Attempt,
     ) -> Result<T, Error> {
-        self.remote.backoff.call(&self.namespace, service, self.config().deadline, self.retries, attempt).await
+        self.remote
+            .backoff
+            .call(
+                &self.namespace,
+                service,
+                self.config().deadline,
+                self.retries,
+                attempt,
+            )
+            .await
     }
 
     /// Whether a service was down for a call in this scope or in a clone of it.
@@ -164,12 +214,17 @@ impl Scope {
     }
 
     fn note(&self, error: &Error) {
-        self.has_met_outage.fetch_or(error.is_outage, Ordering::Relaxed);
+        self.has_met_outage
+            .fetch_or(error.is_outage, Ordering::Relaxed);
     }
 
     /// The only way to a cache entry, so every entry belongs to one namespace.
     fn cache_key(&self, kind: &str, parts: &[&str]) -> CacheKey {
-        CacheKey::of([&*self.namespace, kind].into_iter().chain(parts.iter().copied()))
+        CacheKey::of(
+            [&*self.namespace, kind]
+                .into_iter()
+                .chain(parts.iter().copied()),
+        )
     }
 
     /// `credential` must tell apart any two identities that the service might treat differently,
@@ -204,12 +259,24 @@ impl Scope {
                 error.status = None;
                 error.during("login")
             })?;
-            let keep = lifetime.map_or(Duration::MAX, |lifetime| lifetime / 2).min(self.config().cache_time);
+            let keep = lifetime
+                .map_or(Duration::MAX, |lifetime| lifetime / 2)
+                .min(self.config().cache_time);
             Ok((token.expose().as_bytes().into(), keep))
         };
-        let token = self.remote.cache.get_or_fetch(key, log_in).await.inspect_err(|error| self.note(error))?;
-        let outcome = call(SecretText::from_bytes_lossy(token.expose())).await.inspect_err(|error| self.note(error));
-        if outcome.as_ref().is_err_and(|error| matches!(error.status, Some(401 | 403))) {
+        let token = self
+            .remote
+            .cache
+            .get_or_fetch(key, log_in)
+            .await
+            .inspect_err(|error| self.note(error))?;
+        let outcome = call(SecretText::from_bytes_lossy(token.expose()))
+            .await
+            .inspect_err(|error| self.note(error));
+        if outcome
+            .as_ref()
+            .is_err_and(|error| matches!(error.status, Some(401 | 403)))
+        {
             self.remote.cache.remove(&key).await;
         }
         outcome
@@ -222,9 +289,15 @@ mod tests {
 
     #[test]
     fn only_listed_and_official_addresses_pass() {
-        let allowed =
-            vec!["https://vault.example:8200".parse().unwrap(), "https://cloud.example/keys".parse().unwrap()];
-        let scope = Remote::new(Config { allowed, ..Config::default() }).scope("a", None);
+        let allowed = vec![
+            "https://vault.example:8200".parse().unwrap(),
+            "https://cloud.example/keys".parse().unwrap(),
+        ];
+        let scope = Remote::new(Config {
+            allowed,
+            ..Config::default()
+        })
+        .scope("a", None);
         for (address, passes) in [
             ("https://VAULT.example:8200/", true),
             ("https://cloud.example/keys/v1", true),
@@ -241,7 +314,11 @@ mod tests {
             ("https://minevault.azure.net", false),
             ("https://other.example/#.vault.azure.net", false),
         ] {
-            assert_eq!(scope.admit(address, &[".vault.azure.net"]).is_ok(), passes, "{address}");
+            assert_eq!(
+                scope.admit(address, &[".vault.azure.net"]).is_ok(),
+                passes,
+                "{address}"
+            );
         }
     }
 }

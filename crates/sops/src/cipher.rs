@@ -28,13 +28,16 @@ pub(crate) struct Sealed<'a> {
 
 impl<'a> Sealed<'a> {
     pub(crate) fn parse(text: &'a str) -> Result<Self, &'static str> {
-        let fields = text.strip_prefix(PREFIX).ok_or("it is in clear text, but this position must be encrypted")?;
+        let fields = text
+            .strip_prefix(PREFIX)
+            .ok_or("it is in clear text, but this position must be encrypted")?;
         Self::parse_fields(fields).ok_or("its ENC[...] form is damaged")
     }
 
     fn parse_fields(fields: &'a str) -> Option<Self> {
-        let split =
-            |text: &'a str, end: u8| memchr::memchr(end, text.as_bytes()).map(|at| (&text[..at], &text[at + 1..]));
+        let split = |text: &'a str, end: u8| {
+            memchr::memchr(end, text.as_bytes()).map(|at| (&text[..at], &text[at + 1..]))
+        };
         let (data, rest) = split(fields, b',')?;
         let (encoded_nonce, rest) = split(rest.strip_prefix("iv:")?, b',')?;
         let (tag, rest) = split(rest.strip_prefix("tag:")?, b',')?;
@@ -46,8 +49,15 @@ impl<'a> Sealed<'a> {
         let mut nonce = [0; LONGEST_NONCE];
         BASE64_STANDARD.decode_vec(data, &mut message).ok()?;
         BASE64_STANDARD.decode_vec(tag, &mut message).ok()?;
-        let nonce_len = BASE64_STANDARD.decode_slice(encoded_nonce, &mut nonce).ok()?;
-        Some(Self { message, nonce, nonce_len, type_name })
+        let nonce_len = BASE64_STANDARD
+            .decode_slice(encoded_nonce, &mut nonce)
+            .ok()?;
+        Some(Self {
+            message,
+            nonce,
+            nonce_len,
+            type_name,
+        })
     }
 }
 
@@ -60,19 +70,34 @@ pub(crate) struct Cipher {
 impl Cipher {
     pub(crate) fn new(key: &DataKey) -> Self {
         let block = Aes256::new_from_slice(key.expose()).expect("a DataKey has 32 bytes");
-        Self { usual: block.clone().into(), block }
+        Self {
+            usual: block.clone().into(),
+            block,
+        }
     }
 
     /// Decrypts a value. `None` is a comment.
-    pub(crate) fn open(&self, sealed: Sealed<'_>, path: &[u8]) -> Result<Option<Scalar>, &'static str> {
+    pub(crate) fn open(
+        &self,
+        sealed: Sealed<'_>,
+        path: &[u8],
+    ) -> Result<Option<Scalar>, &'static str> {
         let mut message = sealed.message;
         let nonce = &sealed.nonce[..sealed.nonce_len];
         let outcome = if let Ok(nonce) = nonce.try_into() {
             self.usual.decrypt_in_place(nonce, path, &mut message)
         } else if let Ok(nonce) = nonce.try_into() {
-            AesGcm::<Aes256, U12>::from(self.block.clone()).decrypt_in_place(nonce, path, &mut message)
+            AesGcm::<Aes256, U12>::from(self.block.clone()).decrypt_in_place(
+                nonce,
+                path,
+                &mut message,
+            )
         } else if let Ok(nonce) = nonce.try_into() {
-            AesGcm::<Aes256, U16>::from(self.block.clone()).decrypt_in_place(nonce, path, &mut message)
+            AesGcm::<Aes256, U16>::from(self.block.clone()).decrypt_in_place(
+                nonce,
+                path,
+                &mut message,
+            )
         } else {
             return Err("its nonce does not have 12, 16 or 32 bytes");
         };
@@ -80,7 +105,9 @@ impl Cipher {
         outcome.map_err(|_| "it was changed, renamed, or copied from another file")?;
         match sealed.type_name {
             "comment" => Ok(None),
-            type_name => typed(plaintext, type_name).map(Some).ok_or("its content does not fit its `type`"),
+            type_name => typed(plaintext, type_name)
+                .map(Some)
+                .ok_or("its content does not fit its `type`"),
         }
     }
 }

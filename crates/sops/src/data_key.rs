@@ -25,6 +25,9 @@ mod tests {
 
     #[test]
     fn debug_output_holds_no_content() {
-        assert_eq!(format!("{:?}", DataKey::new(vec![b'7'; 32].into()).unwrap()), "DataKey(<secret>)");
+        assert_eq!(
+            format!("{:?}", DataKey::new(vec![b'7'; 32].into()).unwrap()),
+            "DataKey(<secret>)"
+        );
     }
 }

@@ -22,9 +22,14 @@ impl EncryptedFile {
     /// decides.
     pub fn parse_named(file: impl Into<Bytes>, name: &str) -> Result<Self, Error> {
         let file = file.into();
-        let has_known_extension = [".yaml", ".yml", ".json"].iter().any(|extension| name.ends_with(extension));
+        let has_known_extension = [".yaml", ".yml", ".json"]
+            .iter()
+            .any(|extension| name.ends_with(extension));
         if !has_known_extension && let Ok(json) = Self::parse(file.clone(), Format::Json) {
-            return Ok(Self { is_binary: json.binary_content().is_some(), ..json });
+            return Ok(Self {
+                is_binary: json.binary_content().is_some(),
+                ..json
+            });
         }
         Self::parse(file, Format::of_path(name))
     }
@@ -42,14 +47,25 @@ impl EncryptedFile {
     fn parse_documents(file: &Bytes, format: Format) -> Result<Self, Error> {
         let documents = document::parse_encrypted(file, format)?;
         let first = documents.first().ok_or(ErrorKind::NotEncrypted)?;
-        let block = first.get("sops").filter(|block| !block.is_null()).ok_or(ErrorKind::NotEncrypted)?;
+        let block = first
+            .get("sops")
+            .filter(|block| !block.is_null())
+            .ok_or(ErrorKind::NotEncrypted)?;
         if format == Format::Yaml {
             first.refuse_duplicate_keys()?;
         }
-        if let Some(other) = documents.iter().find(|root| !root.is_null() && !matches!(root.content, Content::Map(_))) {
+        if let Some(other) = documents
+            .iter()
+            .find(|root| !root.is_null() && !matches!(root.content, Content::Map(_)))
+        {
             return Err(other.not_a_map());
         }
-        Ok(Self { metadata: Metadata::read(block)?, documents, format, is_binary: false })
+        Ok(Self {
+            metadata: Metadata::read(block)?,
+            documents,
+            format,
+            is_binary: false,
+        })
     }
 
     /// The value of `data`, if that is a string and the only key beside `sops`.
@@ -90,8 +106,11 @@ impl EncryptedFile {
         let cipher = Cipher::new(key);
         let (mut walk, mut values) = self.walk(Some(&cipher), false)?;
         let stored = self.metadata.mac.as_deref().ok_or(ErrorKind::MacMismatch)?;
-        let stored = Sealed::parse(stored).and_then(|mac| cipher.open(mac, self.metadata.last_modified.as_bytes()));
-        let Ok(Some(Scalar::Text(stored))) = stored else { return Err(ErrorKind::MacUnreadable.into()) };
+        let stored = Sealed::parse(stored)
+            .and_then(|mac| cipher.open(mac, self.metadata.last_modified.as_bytes()));
+        let Ok(Some(Scalar::Text(stored))) = stored else {
+            return Err(ErrorKind::MacUnreadable.into());
+        };
         let is_right = |walk: Walk<'_>| {
             let computed = hex::encode_upper(walk.mac.finish());
             constant_time::verify_slices_are_equal(computed.as_bytes(), stored.expose()).is_ok()
@@ -105,7 +124,11 @@ impl EncryptedFile {
             drop(values);
             (walk, values) = self.walk(Some(&cipher), true)?;
         }
-        if is_right(walk) { Ok(values) } else { Err(ErrorKind::MacMismatch.into()) }
+        if is_right(walk) {
+            Ok(values)
+        } else {
+            Err(ErrorKind::MacMismatch.into())
+        }
     }
 
     /// Decrypts an object that an API server has stored, and so has rewritten beyond what a MAC
@@ -118,8 +141,15 @@ impl EncryptedFile {
     /// The faults that show without a key: clear or damaged values in encrypted positions, and a
     /// missing MAC.
     pub fn faults_without_key(&self) -> Vec<Error> {
-        let mut faults = self.walk(None, false).map_or_else(|error| vec![error], |(walk, _)| walk.faults);
-        if self.metadata.mac.as_deref().is_none_or(|mac| Sealed::parse(mac).is_err()) {
+        let mut faults = self
+            .walk(None, false)
+            .map_or_else(|error| vec![error], |(walk, _)| walk.faults);
+        if self
+            .metadata
+            .mac
+            .as_deref()
+            .is_none_or(|mac| Sealed::parse(mac).is_err())
+        {
             let line = self.documents[0].get("sops").map_or(1, |block| block.line);
             faults.push(ErrorKind::Metadata("`mac` is missing or damaged".into()).at(line));
         }
@@ -135,9 +165,17 @@ impl EncryptedFile {
         Ok(merged(self.walk(None, false)?.1))
     }
 
-    fn walk<'a>(&'a self, cipher: Option<&'a Cipher>, integers_as_floats: bool) -> Result<(Walk<'a>, Vec<Map>), Error> {
+    fn walk<'a>(
+        &'a self,
+        cipher: Option<&'a Cipher>,
+        integers_as_floats: bool,
+    ) -> Result<(Walk<'a>, Vec<Map>), Error> {
         let mut walk = Walk::new(&self.metadata, cipher, integers_as_floats);
-        let documents = self.documents.iter().map(|document| walk.document(document)).collect::<Result<_, _>>()?;
+        let documents = self
+            .documents
+            .iter()
+            .map(|document| walk.document(document))
+            .collect::<Result<_, _>>()?;
         Ok((walk, documents))
     }
 }
@@ -145,28 +183,35 @@ impl EncryptedFile {
 /// Reads the file that the binary format holds, as Helm would. Its bytes count, which need not be
 /// UTF-8.
 fn values_inside(content: &str, key: &DataKey) -> Result<Map, Error> {
-    let parsed = match Sealed::parse(content).and_then(|sealed| Cipher::new(key).open(sealed, b"data:")) {
-        Ok(Some(Scalar::Text(bytes))) => document::parse_plain_values(bytes.expose()),
-        // A selector can leave `data` in clear text.
-        _ => document::parse_plain_values(content.as_bytes()),
-    };
+    let parsed =
+        match Sealed::parse(content).and_then(|sealed| Cipher::new(key).open(sealed, b"data:")) {
+            Ok(Some(Scalar::Text(bytes))) => document::parse_plain_values(bytes.expose()),
+            // A selector can leave `data` in clear text.
+            _ => document::parse_plain_values(content.as_bytes()),
+        };
     parsed.map_err(|error| match error.kind {
         ErrorKind::Limit(_) | ErrorKind::NotFinite => error.kind.into(),
         // Here even the keys are secret, so the parser's own words are left out.
-        _ => {
-            ErrorKind::NotValuesInside(error.line.map(|line| format!(" (its line {line})")).unwrap_or_default()).into()
-        }
+        _ => ErrorKind::NotValuesInside(
+            error
+                .line
+                .map(|line| format!(" (its line {line})"))
+                .unwrap_or_default(),
+        )
+        .into(),
     })
 }
 
 /// Recognises the two formats of sops that cannot hold values, by how they spell its metadata.
 fn other_format(file: &[u8]) -> Option<&'static str> {
     let text = document::decode_text(file).ok()?;
-    text.expose().lines().find_map(|line| match line.trim_end() {
-        "[sops]" => Some("INI"),
-        line if line.starts_with("sops_mac=") => Some("dotenv"),
-        _ => None,
-    })
+    text.expose()
+        .lines()
+        .find_map(|line| match line.trim_end() {
+            "[sops]" => Some("INI"),
+            line if line.starts_with("sops_mac=") => Some("dotenv"),
+            _ => None,
+        })
 }
 
 fn merged(documents: Vec<Map>) -> Map {

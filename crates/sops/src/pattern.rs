@@ -17,14 +17,26 @@ pub(crate) struct Pattern {
 
 /// `None` is a pattern that Go refuses, which to sops is one that matches nothing.
 pub(crate) fn compile(pattern: &str) -> Result<Option<Pattern>, ErrorKind> {
-    let too_large = || ErrorKind::Limit("the selector pattern is too large or too complex; simplify it".into());
+    let too_large =
+        || ErrorKind::Limit("the selector pattern is too large or too complex; simplify it".into());
     if pattern.len() > limits::PATTERN_BYTES {
         return Err(too_large());
     }
-    let Some(translated) = translate(pattern) else { return Ok(None) };
+    let Some(translated) = translate(pattern) else {
+        return Ok(None);
+    };
     for size in COMPILED_SIZES {
-        match RegexBuilder::new(&translated).octal(true).size_limit(size).build() {
-            Ok(regex) => return Ok(Some(Pattern { regex, longest_text: MATCH_WORK / size })),
+        match RegexBuilder::new(&translated)
+            .octal(true)
+            .size_limit(size)
+            .build()
+        {
+            Ok(regex) => {
+                return Ok(Some(Pattern {
+                    regex,
+                    longest_text: MATCH_WORK / size,
+                }));
+            }
             Err(regex::Error::CompiledTooBig(_)) => {}
             Err(_) => return Ok(None),
         }
@@ -110,8 +122,12 @@ fn escape(rest: &mut &str, out: &mut String) -> Option<()> {
         }
         // A lone digit would be a back-reference.
         '1'..='7' if !rest.starts_with(|c| matches!(c, '0'..='7')) => return None,
-        c @ ('a' | 'f' | 'n' | 'r' | 't' | 'v' | 'A' | 'z' | 'p' | 'P' | 'x' | '0'..='7') => out.extend(['\\', c]),
-        c if c.is_ascii() && !c.is_ascii_alphanumeric() => out.push_str(&format!("\\x{:02x}", c as u32)),
+        c @ ('a' | 'f' | 'n' | 'r' | 't' | 'v' | 'A' | 'z' | 'p' | 'P' | 'x' | '0'..='7') => {
+            out.extend(['\\', c])
+        }
+        c if c.is_ascii() && !c.is_ascii_alphanumeric() => {
+            out.push_str(&format!("\\x{:02x}", c as u32))
+        }
         _ => return None,
     }
     Some(())
@@ -133,7 +149,9 @@ fn class(rest: &mut &str, out: &mut String) -> Option<()> {
                 *rest = after;
             }
             '\\' => escape(rest, out)?,
-            '-' if out.len() == start || out.ends_with(['-', ']']) || rest.starts_with(']') => out.push_str("\\x2d"),
+            '-' if out.len() == start || out.ends_with(['-', ']']) || rest.starts_with(']') => {
+                out.push_str("\\x2d")
+            }
             c @ ('[' | ']' | '&' | '~') => out.push_str(&format!("\\x{:02x}", c as u32)),
             c => out.push(c),
         }
@@ -167,7 +185,13 @@ mod tests {
             (r"a**", "a", false),
             (r"(", "(", false),
         ] {
-            assert_eq!(compile(pattern).unwrap().is_some_and(|go| go.regex.is_match(text)), matches, "{pattern}");
+            assert_eq!(
+                compile(pattern)
+                    .unwrap()
+                    .is_some_and(|go| go.regex.is_match(text)),
+                matches,
+                "{pattern}"
+            );
         }
     }
 }

@@ -35,24 +35,47 @@ impl Selector {
             "encrypted_comment_regex",
         ]
         .into_iter()
-        .filter_map(|name| Some((name, block.get(name)?.expose_str().filter(|text| !text.is_empty())?)));
-        let (name, text) = given.next().unwrap_or(("unencrypted_suffix", "_unencrypted"));
+        .filter_map(|name| {
+            Some((
+                name,
+                block
+                    .get(name)?
+                    .expose_str()
+                    .filter(|text| !text.is_empty())?,
+            ))
+        });
+        let (name, text) = given
+            .next()
+            .unwrap_or(("unencrypted_suffix", "_unencrypted"));
         if let Some((second, _)) = given.next() {
-            return Err(ErrorKind::Metadata(format!("only one of `{name}` and `{second}` may be set")).at(block.line));
+            return Err(ErrorKind::Metadata(format!(
+                "only one of `{name}` and `{second}` may be set"
+            ))
+            .at(block.line));
         }
         let test = match name.split_once('_').map(|(_, test)| test) {
             Some("suffix") => Test::KeySuffix(text.to_owned()),
             Some("regex") => Test::KeyPattern(pattern::compile(text)?),
             _ => Test::CommentPattern(pattern::compile(text)?),
         };
-        Ok(Self { test, match_encrypts: name.starts_with("encrypted") })
+        Ok(Self {
+            test,
+            match_encrypts: name.starts_with("encrypted"),
+        })
     }
 
     /// Whether this entry, by itself, selects its subtree. `spent` adds up the time of one walk.
-    pub(crate) fn matches(&self, entry: &Entry, in_map: bool, spent: &mut Duration) -> Result<bool, ErrorKind> {
+    pub(crate) fn matches(
+        &self,
+        entry: &Entry,
+        in_map: bool,
+        spent: &mut Duration,
+    ) -> Result<bool, ErrorKind> {
         let mut is_match = |pattern: &Pattern, text: &str| {
             if *spent > PATTERN_TIME || text.len() > pattern.longest_text {
-                return Err(ErrorKind::Limit("the selector pattern takes too long on this file; simplify it".into()));
+                return Err(ErrorKind::Limit(
+                    "the selector pattern takes too long on this file; simplify it".into(),
+                ));
             }
             let started = Instant::now();
             let found = pattern.regex.is_match(text);
@@ -63,7 +86,9 @@ impl Selector {
             Test::KeySuffix(suffix) => Ok(in_map && entry.key.ends_with(suffix)),
             Test::KeyPattern(Some(pattern)) if in_map => is_match(pattern, &entry.key),
             Test::CommentPattern(Some(pattern)) => {
-                entry.comments.iter().try_fold(false, |found, comment| Ok(found || is_match(pattern, comment)?))
+                entry.comments.iter().try_fold(false, |found, comment| {
+                    Ok(found || is_match(pattern, comment)?)
+                })
             }
             _ => Ok(false),
         }

@@ -28,7 +28,11 @@ pub(crate) struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(metadata: &'a Metadata, cipher: Option<&'a Cipher>, integers_as_floats: bool) -> Self {
+    pub fn new(
+        metadata: &'a Metadata,
+        cipher: Option<&'a Cipher>,
+        integers_as_floats: bool,
+    ) -> Self {
         let mut mac = digest::Context::new(&digest::SHA512);
         if metadata.mac_only_encrypted {
             mac.update(digest::digest(&digest::SHA256, b"sops").as_ref());
@@ -47,27 +51,41 @@ impl<'a> Walk<'a> {
     }
 
     pub fn document(&mut self, root: &Node) -> Result<Map, Error> {
-        let entries: Vec<&Entry> = root.entries().iter().filter(|entry| &*entry.key != "sops").collect();
-        let lines = entries.last().map_or(0, |last| last.line.saturating_sub(root.line));
+        let entries: Vec<&Entry> = root
+            .entries()
+            .iter()
+            .filter(|entry| &*entry.key != "sops")
+            .collect();
+        let lines = entries
+            .last()
+            .map_or(0, |last| last.line.saturating_sub(root.line));
         if lines <= LINES_FOR_ONE_THREAD || self.cipher.is_none() {
             return self.map(entries.into_iter(), false);
         }
-        let (early, late) = entries.split_at(entries.partition_point(|entry| entry.line <= root.line + lines / 2));
+        let (early, late) =
+            entries.split_at(entries.partition_point(|entry| entry.line <= root.line + lines / 2));
         let mut second = Self {
             unhashed: Some(Zeroizing::default()),
             pattern_time: self.pattern_time,
             ..Self::new(self.metadata, self.cipher, self.integers_as_floats)
         };
         let (map, values) = std::thread::scope(|scope| {
-            let values =
-                scope.spawn(|| late.iter().map(|entry| second.field(entry, false)).collect::<Result<Vec<_>, _>>());
+            let values = scope.spawn(|| {
+                late.iter()
+                    .map(|entry| second.field(entry, false))
+                    .collect::<Result<Vec<_>, _>>()
+            });
             (
                 self.map(early.iter().copied(), false),
-                values.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                values
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
             )
         });
         let mut map = map?;
-        late.iter().zip(values?).try_for_each(|(entry, value)| entry.insert_into(&mut map, value))?;
+        late.iter()
+            .zip(values?)
+            .try_for_each(|(entry, value)| entry.insert_into(&mut map, value))?;
         self.mac.update(&second.unhashed.unwrap_or_default());
         self.pattern_time = self.pattern_time.max(second.pattern_time);
         self.saw_inexact_integer |= second.saw_inexact_integer;
@@ -81,7 +99,11 @@ impl<'a> Walk<'a> {
         });
     }
 
-    fn map<'e>(&mut self, entries: impl Iterator<Item = &'e Entry>, selected: bool) -> Result<Map, Error> {
+    fn map<'e>(
+        &mut self,
+        entries: impl Iterator<Item = &'e Entry>,
+        selected: bool,
+    ) -> Result<Map, Error> {
         let mut map = Map::new();
         for entry in entries {
             entry.insert_into(&mut map, self.field(entry, selected)?)?;
@@ -95,30 +117,47 @@ impl<'a> Walk<'a> {
         self.path.extend_from_slice(entry.key.as_bytes());
         self.path.push(b':');
         if self.path.len() > limits::PATH_BYTES {
-            let limit = format!("the keys that lead to a value are longer than {} KiB", limits::PATH_BYTES >> 10);
+            let limit = format!(
+                "the keys that lead to a value are longer than {} KiB",
+                limits::PATH_BYTES >> 10
+            );
             return Err(ErrorKind::Limit(limit).at(entry.line));
         }
         // `type` is not authenticated. A comment is never a map's value, so someone has edited it.
-        let value =
-            self.entry(entry, true, selected)?.ok_or_else(|| self.fault(entry.line, "it is marked as a comment"))?;
+        let value = self
+            .entry(entry, true, selected)?
+            .ok_or_else(|| self.fault(entry.line, "it is marked as a comment"))?;
         self.path.truncate(parent_len);
         Ok(value)
     }
 
     /// `None` is an encrypted comment.
-    fn entry(&mut self, entry: &Entry, in_map: bool, inherited: bool) -> Result<Option<Value>, Error> {
+    fn entry(
+        &mut self,
+        entry: &Entry,
+        in_map: bool,
+        inherited: bool,
+    ) -> Result<Option<Value>, Error> {
         let selector = &self.metadata.selector;
-        let selected =
-            inherited || selector.matches(entry, in_map, &mut self.pattern_time).map_err(|kind| kind.at(entry.line))?;
+        let selected = inherited
+            || selector
+                .matches(entry, in_map, &mut self.pattern_time)
+                .map_err(|kind| kind.at(entry.line))?;
         let value = match &entry.value.content {
             Content::Map(entries) => Value::Map(self.map(entries.iter(), selected)?),
             Content::List(items) => {
-                let values = items.iter().filter_map(|item| self.entry(item, false, selected).transpose());
+                let values = items
+                    .iter()
+                    .filter_map(|item| self.entry(item, false, selected).transpose());
                 Value::List(values.collect::<Result<_, _>>()?)
             }
             Content::Scalar(Scalar::Null) => Value::Null,
-            Content::Scalar(_) if selected == selector.match_encrypts => return self.encrypted_leaf(&entry.value),
-            Content::Scalar(scalar) => self.clear_leaf(scalar).map_err(|kind| kind.at(entry.value.line))?,
+            Content::Scalar(_) if selected == selector.match_encrypts => {
+                return self.encrypted_leaf(&entry.value);
+            }
+            Content::Scalar(scalar) => self
+                .clear_leaf(scalar)
+                .map_err(|kind| kind.at(entry.value.line))?,
         };
         Ok(Some(value))
     }
@@ -129,7 +168,11 @@ impl<'a> Walk<'a> {
             Scalar::Int(value) if value.unsigned_abs() > 1 << 53 => {
                 self.saw_inexact_integer = true;
                 rounded = Scalar::Float(*value as f64);
-                if self.integers_as_floats { &rounded } else { scalar }
+                if self.integers_as_floats {
+                    &rounded
+                } else {
+                    scalar
+                }
             }
             _ => scalar,
         };
@@ -153,14 +196,27 @@ impl<'a> Walk<'a> {
             return Ok(Some(text.into()));
         };
         let opened = sealed.and_then(|sealed| cipher.open(sealed, &self.path));
-        let Some(scalar) = opened.map_err(|cause| self.fault(node.line, cause))? else { return Ok(None) };
+        let Some(scalar) = opened.map_err(|cause| self.fault(node.line, cause))? else {
+            return Ok(None);
+        };
         self.cover(&scalar);
-        scalar.into_value().map(Some).map_err(|kind| kind.at(node.line))
+        scalar
+            .into_value()
+            .map(Some)
+            .map_err(|kind| kind.at(node.line))
     }
 
     fn fault(&self, line: u32, cause: &'static str) -> Error {
         let path = String::from_utf8_lossy(&self.path);
-        let path = path.trim_end_matches(':').chars().take(200).map(|c| if c == ':' { '.' } else { c });
-        ErrorKind::Value { path: format!("{:?}", path.collect::<String>()), cause }.at(line)
+        let path = path
+            .trim_end_matches(':')
+            .chars()
+            .take(200)
+            .map(|c| if c == ':' { '.' } else { c });
+        ErrorKind::Value {
+            path: format!("{:?}", path.collect::<String>()),
+            cause,
+        }
+        .at(line)
     }
 }

@@ -66,13 +66,17 @@ pub struct Downloader {
 impl Downloader {
     /// `keeps_charts` is for callers of [`save`](Self::save).
     pub fn new(keeps_charts: bool) -> Result<Self, Error> {
-        let client = services::client_builder().redirect(reqwest::redirect::Policy::none()).build();
+        let client = services::client_builder()
+            .redirect(reqwest::redirect::Policy::none())
+            .build();
         let weigh = |_: &_, kept: &Kept| {
             let size = kept.snapshot.size() + kept.whole.as_ref().map_or(0, |whole| whole.len());
             size.max(LEAST_CACHED_BYTES) as u32
         };
         Ok(Self {
-            client: client.map_err(|error| Stage::Artifact.error(format!("cannot set up an HTTP client: {error}")))?,
+            client: client.map_err(|error| {
+                Stage::Artifact.error(format!("cannot set up an HTTP client: {error}"))
+            })?,
             cache: Cache::builder()
                 // By default an artifact that was often used would keep the next commit's out.
                 .eviction_policy(EvictionPolicy::lru())
@@ -93,13 +97,18 @@ impl Downloader {
 
     /// Whether [`Self::files`] would wait for someone else's download.
     pub fn is_in_demand(&self, artifact: &Artifact) -> bool {
-        self.attempts.lock().get(&attempt_key(artifact)).is_some_and(|attempt| attempt.strong_count() > 0)
+        self.attempts
+            .lock()
+            .get(&attempt_key(artifact))
+            .is_some_and(|attempt| attempt.strong_count() > 0)
     }
 
     fn join_attempt(&self, artifact: &Artifact) -> Arc<Attempt> {
         let mut attempts = self.attempts.lock();
-        let under_way =
-            attempts.get(&attempt_key(artifact)).and_then(Weak::upgrade).filter(|attempt| attempt.get().is_none());
+        let under_way = attempts
+            .get(&attempt_key(artifact))
+            .and_then(Weak::upgrade)
+            .filter(|attempt| attempt.get().is_none());
         under_way.unwrap_or_else(|| {
             let attempt = Arc::default();
             attempts.retain(|_, other| other.strong_count() > 0);
@@ -109,11 +118,25 @@ impl Downloader {
     }
 
     /// The listed files of an artifact. Releases that share it share one download, and its failure.
-    pub async fn files(&self, artifact: &Artifact, root: &Root, listed: &[String]) -> Result<Arc<Snapshot>, Error> {
+    pub async fn files(
+        &self,
+        artifact: &Artifact,
+        root: &Root,
+        listed: &[String],
+    ) -> Result<Arc<Snapshot>, Error> {
         let wanted = Snapshot::wanting(root, listed);
         let is_chart = *root != Root::Source;
-        let key = (artifact.namespace.clone(), artifact.digest.clone(), is_chart);
-        if let Some(kept) = self.cache.get(&key).await.filter(|kept| kept.snapshot.answers(&wanted)) {
+        let key = (
+            artifact.namespace.clone(),
+            artifact.digest.clone(),
+            is_chart,
+        );
+        if let Some(kept) = self
+            .cache
+            .get(&key)
+            .await
+            .filter(|kept| kept.snapshot.answers(&wanted))
+        {
             return Ok(kept.snapshot);
         }
         let attempt = self.join_attempt(artifact);
@@ -129,17 +152,35 @@ impl Downloader {
             }
             wanted.allowance = Some(self.pool.allowance());
             let root = root.clone();
-            let room = if is_chart && self.keeps_charts { SMALL_CHART_BYTES } else { 0 };
-            let copy = SmallCopy { bytes: Some(Vec::new()), room };
-            let outcome = self.download(artifact, copy, move |stream| wanted.read(&root, stream)).await;
-            let (snapshot, copy) = outcome.inspect_err(|failure| _ = attempt.set(failure.clone()))?;
+            let room = if is_chart && self.keeps_charts {
+                SMALL_CHART_BYTES
+            } else {
+                0
+            };
+            let copy = SmallCopy {
+                bytes: Some(Vec::new()),
+                room,
+            };
+            let outcome = self
+                .download(artifact, copy, move |stream| wanted.read(&root, stream))
+                .await;
+            let (snapshot, copy) =
+                outcome.inspect_err(|failure| _ = attempt.set(failure.clone()))?;
             if snapshot.allowance.as_ref().is_some_and(Allowance::is_large) {
                 uncached = Some(Arc::new(snapshot));
                 return Ok(Op::Nop);
             }
-            Ok::<_, Error>(Op::Put(Kept { snapshot: Arc::new(snapshot), whole: copy.bytes.map(Arc::from) }))
+            Ok::<_, Error>(Op::Put(Kept {
+                snapshot: Arc::new(snapshot),
+                whole: copy.bytes.map(Arc::from),
+            }))
         };
-        let entry = self.cache.entry(key).and_try_compute_with(fill).await?.into_entry();
+        let entry = self
+            .cache
+            .entry(key)
+            .and_try_compute_with(fill)
+            .await?
+            .into_entry();
         // What it evicts gives its memory back only then.
         self.cache.run_pending_tasks().await;
         let snapshot = uncached.or(entry.map(|entry| entry.into_value().snapshot));
@@ -170,9 +211,9 @@ impl Downloader {
         let response = response.map_err(|_| unreachable_server("cannot be reached"))?;
         if !response.status().is_success() {
             let status = response.status();
-            return Err(
-                Stage::Artifact.error(format!("the artifact server answered {status}; check the source's status"))
-            );
+            return Err(Stage::Artifact.error(format!(
+                "the artifact server answered {status}; check the source's status"
+            )));
         }
         let mut stream = Download {
             response,
@@ -187,7 +228,10 @@ impl Downloader {
         };
         let work = tokio::task::spawn_blocking(move || {
             let outcome = consume(&mut stream);
-            if outcome.as_ref().is_err_and(|error| error.cause == Cause::Limit) {
+            if outcome
+                .as_ref()
+                .is_err_and(|error| error.cause == Cause::Limit)
+            {
                 return outcome.map(|value| (value, stream.copy));
             }
             // A broken download or a wrong digest explains any other failure, so they are reported
@@ -201,13 +245,18 @@ impl Downloader {
             }
             outcome.map(|value| (value, stream.copy))
         });
-        work.await.map_err(|_| Stage::Artifact.error("the artifact could not be processed"))?
+        work.await
+            .map_err(|_| Stage::Artifact.error("the artifact could not be processed"))?
     }
 }
 
 /// With the namespace and the digest, so that no tenant's failure becomes another's.
 fn attempt_key(artifact: &Artifact) -> [String; 3] {
-    [artifact.namespace.clone(), artifact.digest.clone(), artifact.url.clone()]
+    [
+        artifact.namespace.clone(),
+        artifact.digest.clone(),
+        artifact.url.clone(),
+    ]
 }
 
 fn unreachable_server(how: &str) -> Error {
@@ -218,7 +267,9 @@ fn unreachable_server(how: &str) -> Error {
 }
 
 fn cannot_save(error: io::Error) -> Error {
-    Stage::Artifact.error(format!("cannot write the chart to the temporary folder: {error}"))
+    Stage::Artifact.error(format!(
+        "cannot write the chart to the temporary folder: {error}"
+    ))
 }
 
 enum Hasher {
@@ -234,7 +285,10 @@ impl Hasher {
             "sha384" => Self::Sha2(digest::Context::new(&digest::SHA384)),
             "sha512" => Self::Sha2(digest::Context::new(&digest::SHA512)),
             "blake3" => Self::Blake3(Box::default()),
-            _ => return Err(Stage::Artifact.error("the artifact's digest must be sha256, sha384, sha512 or blake3")),
+            _ => {
+                return Err(Stage::Artifact
+                    .error("the artifact's digest must be sha256, sha384, sha512 or blake3"));
+            }
         };
         Ok((hasher, expected.to_owned()))
     }
@@ -262,7 +316,8 @@ struct SmallCopy {
 
 impl Write for SmallCopy {
     fn write(&mut self, more: &[u8]) -> io::Result<usize> {
-        self.bytes.take_if(|bytes| bytes.len() + more.len() > self.room);
+        self.bytes
+            .take_if(|bytes| bytes.len() + more.len() > self.room);
         if let Some(bytes) = &mut self.bytes {
             bytes.extend_from_slice(more);
         }
@@ -293,22 +348,35 @@ impl<W: Write> Download<W> {
     fn next_chunk(&mut self) -> Result<bytes::Bytes, Error> {
         match &self.failure {
             Some(failure) => Err(failure.clone()),
-            None => self.receive().inspect_err(|failure| self.failure = Some(failure.clone())),
+            None => self
+                .receive()
+                .inspect_err(|failure| self.failure = Some(failure.clone())),
         }
     }
 
     fn receive(&mut self) -> Result<bytes::Bytes, Error> {
-        let limit = |limit: &str| Stage::Artifact.limit_exceeded(format!("{limit}; check what serves the artifact"));
+        let limit = |limit: &str| {
+            Stage::Artifact.limit_exceeded(format!("{limit}; check what serves the artifact"))
+        };
         let earned = PATIENCE + Duration::from_secs(self.received / SLOWEST_RATE);
         let started = Instant::now();
         let patience = earned.saturating_sub(self.waited).min(PATIENCE);
-        let next = self.runtime.block_on(async { timeout(patience, self.response.chunk()).await });
+        let next = self
+            .runtime
+            .block_on(async { timeout(patience, self.response.chunk()).await });
         self.waited += started.elapsed();
-        let next = next.map_err(|_| limit("the download stalled, or is slower than 16 KiB a second"))?;
+        let next =
+            next.map_err(|_| limit("the download stalled, or is slower than 16 KiB a second"))?;
         let chunk = match next {
             Ok(Some(chunk)) => chunk,
-            Ok(None) if self.announced.is_none_or(|size| self.received == size) => bytes::Bytes::new(),
-            _ => return Err(Stage::Artifact.error("the download was truncated; it will be tried again")),
+            Ok(None) if self.announced.is_none_or(|size| self.received == size) => {
+                bytes::Bytes::new()
+            }
+            _ => {
+                return Err(
+                    Stage::Artifact.error("the download was truncated; it will be tried again")
+                );
+            }
         };
         self.received += chunk.len() as u64;
         if self.announced.is_some_and(|size| self.received > size) {

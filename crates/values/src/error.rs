@@ -42,23 +42,46 @@ pub struct Error {
 
 impl Stage {
     pub fn error(self, message: impl Into<String>) -> Error {
-        Error { stage: self, cause: Cause::Other, file: None, line: None, message: message.into() }
+        Error {
+            stage: self,
+            cause: Cause::Other,
+            file: None,
+            line: None,
+            message: message.into(),
+        }
     }
 
     pub fn limit_exceeded(self, limit: impl fmt::Display) -> Error {
-        Error { cause: Cause::Limit, ..self.error(format!("limit exceeded: {limit}")) }
+        Error {
+            cause: Cause::Limit,
+            ..self.error(format!("limit exceeded: {limit}"))
+        }
     }
 }
 
 impl Error {
     pub fn in_file(self, file: &str) -> Self {
-        Self { file: Some(file.to_owned()), ..self }
+        Self {
+            file: Some(file.to_owned()),
+            ..self
+        }
     }
 
     pub fn from_sops(stage: Stage, file: &str, error: sops::Error) -> Self {
-        let is_locked = matches!(error.kind, sops::ErrorKind::NoKey(_) | sops::ErrorKind::TooFewGroups { .. });
-        let cause = if is_locked { Cause::NoKey } else { Cause::Other };
-        Self { line: error.line, cause, ..stage.error(error.kind.to_string()).in_file(file) }
+        let is_locked = matches!(
+            error.kind,
+            sops::ErrorKind::NoKey(_) | sops::ErrorKind::TooFewGroups { .. }
+        );
+        let cause = if is_locked {
+            Cause::NoKey
+        } else {
+            Cause::Other
+        };
+        Self {
+            line: error.line,
+            cause,
+            ..stage.error(error.kind.to_string()).in_file(file)
+        }
     }
 }
 

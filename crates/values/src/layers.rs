@@ -22,9 +22,18 @@ impl Layer {
         let Some(path) = &self.target_path else {
             let first = document::parse_first_document(self.content.expose());
             // In a Secret even the keys may be secret, so the cause is left out.
-            let line = |error: document::Error| error.line.map(|line| format!(" (line {line})")).unwrap_or_default();
-            let invalid =
-                |error| self.error(&format!("it is not a YAML map{}; correct it, or set targetPath", line(error)));
+            let line = |error: document::Error| {
+                error
+                    .line
+                    .map(|line| format!(" (line {line})"))
+                    .unwrap_or_default()
+            };
+            let invalid = |error| {
+                self.error(&format!(
+                    "it is not a YAML map{}; correct it, or set targetPath",
+                    line(error)
+                ))
+            };
             Value::merge_maps(values, first.map_err(invalid)?);
             return Ok(());
         };
@@ -50,8 +59,14 @@ impl Layer {
     /// For a `targetPath`, helm-controller merges the inline values in first. Its merge shares
     /// their maps and lists with the result instead of copying them, so setting the path changes
     /// the inline values too, and wins.
-    pub fn apply_beside_inline(&self, values: &mut Map, inline: &mut Map) -> Result<Option<String>, Error> {
-        let Some(path) = &self.target_path else { return self.apply(values).map(|()| None) };
+    pub fn apply_beside_inline(
+        &self,
+        values: &mut Map,
+        inline: &mut Map,
+    ) -> Result<Option<String>, Error> {
+        let Some(path) = &self.target_path else {
+            return self.apply(values).map(|()| None);
+        };
         let steps = strvals::steps(path);
         let overlap = overlap(values, inline, &steps);
         Value::merge_maps(values, inline.clone());
@@ -87,7 +102,9 @@ enum Overlap {
 fn overlap<'a>(mut values: &'a Map, mut inline: &'a Map, steps: &[Step]) -> Overlap {
     for (position, step) in steps.iter().enumerate() {
         let Step::Key(key) = step else { break };
-        let shared = Overlap::Shared { depth: position + 1 };
+        let shared = Overlap::Shared {
+            depth: position + 1,
+        };
         match (values.get(key), inline.get(key), steps.get(position + 1)) {
             (_, None, _) => break,
             // Two maps are merged into a new one.
@@ -96,7 +113,9 @@ fn overlap<'a>(mut values: &'a Map, mut inline: &'a Map, steps: &[Step]) -> Over
                 inline = own;
             }
             (_, Some(Value::Map(_)), Some(Step::Key(_))) => return shared,
-            (_, Some(Value::List(items)), Some(Step::Index(index))) if *index < items.len() => return shared,
+            (_, Some(Value::List(items)), Some(Step::Index(index))) if *index < items.len() => {
+                return shared;
+            }
             _ => return Overlap::Copied,
         }
     }
@@ -104,10 +123,14 @@ fn overlap<'a>(mut values: &'a Map, mut inline: &'a Map, steps: &[Step]) -> Over
 }
 
 fn copy_subtree(from: &Map, to: &mut Map, keys: &[Step]) {
-    let [Step::Key(key), deeper @ ..] = keys else { return };
+    let [Step::Key(key), deeper @ ..] = keys else {
+        return;
+    };
     match (from.get(key), to.get_mut(key)) {
         (Some(source), Some(target)) if deeper.is_empty() => *target = source.clone(),
-        (Some(Value::Map(source)), Some(Value::Map(target))) => copy_subtree(source, target, deeper),
+        (Some(Value::Map(source)), Some(Value::Map(target))) => {
+            copy_subtree(source, target, deeper)
+        }
         _ => {}
     }
 }
@@ -119,7 +142,9 @@ pub fn hidden_paths(weaker: &Map, stronger: &Map) -> Vec<String> {
             let parent_len = push_key(path, key);
             match (weaker.get(key), value) {
                 (None, _) => {}
-                (Some(Value::Map(weaker)), Value::Map(stronger)) => collect(weaker, stronger, path, hidden),
+                (Some(Value::Map(weaker)), Value::Map(stronger)) => {
+                    collect(weaker, stronger, path, hidden)
+                }
                 (Some(_), _) => hidden.push(path.clone()),
             }
             path.truncate(parent_len);
@@ -133,7 +158,11 @@ pub fn hidden_paths(weaker: &Map, stronger: &Map) -> Vec<String> {
 /// The warning for [`hidden_paths`] under `spec.values`, if there are any.
 pub fn hidden_warning(files: &Map, inline: &Map) -> Option<String> {
     let hidden = hidden_paths(files, inline);
-    let more = if hidden.len() > 10 { format!(" and {} more", hidden.len() - 10) } else { String::new() };
+    let more = if hidden.len() > 10 {
+        format!(" and {} more", hidden.len() - 10)
+    } else {
+        String::new()
+    };
     let shown = hidden[..hidden.len().min(10)].join(", ");
     (!hidden.is_empty()).then(|| {
         format!(

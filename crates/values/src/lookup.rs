@@ -15,9 +15,15 @@ impl Root {
                     .into(),
             ));
         }
-        let found: Vec<_> = candidates.iter().filter_map(|name| snapshot.get(name)).collect();
+        let found: Vec<_> = candidates
+            .iter()
+            .filter_map(|name| snapshot.get(name))
+            .collect();
         match found[..] {
-            [Found::File(content)] => Ok(ValuesFile { name: listed.to_owned(), content: content.clone() }),
+            [Found::File(content)] => Ok(ValuesFile {
+                name: listed.to_owned(),
+                content: content.clone(),
+            }),
             [Found::Refused(cause)] => Err(refuse(cause.clone())),
             [] => Err(refuse(self.not_found(&candidates, snapshot))),
             _ => Err(refuse(format!(
@@ -29,8 +35,11 @@ impl Root {
 
     fn not_found(&self, candidates: &[String], snapshot: &Snapshot) -> String {
         let near = near_misses(&candidates[candidates.len() - 1], snapshot);
-        let near =
-            if near.is_empty() { "no similar names".to_owned() } else { format!("similar: {}", near.join(", ")) };
+        let near = if near.is_empty() {
+            "no similar names".to_owned()
+        } else {
+            format!("similar: {}", near.join(", "))
+        };
         match self {
             Self::Chart { .. } => format!(
                 "not found in the chart ({near}). Paths start at the chart root. Check that neither .helmignore nor \
@@ -45,10 +54,19 @@ impl Root {
 }
 
 fn near_misses<'a>(path: &str, snapshot: &'a Snapshot) -> Vec<&'a str> {
-    let base_name =
-        |path: &str| path.rsplit('/').next().unwrap_or(path).chars().take(64).collect::<String>().to_lowercase();
+    let base_name = |path: &str| {
+        path.rsplit('/')
+            .next()
+            .unwrap_or(path)
+            .chars()
+            .take(64)
+            .collect::<String>()
+            .to_lowercase()
+    };
     let wanted = base_name(path);
-    let scored = snapshot.names().map(|name| (strsim::jaro_winkler(&wanted, &base_name(name)), name));
+    let scored = snapshot
+        .names()
+        .map(|name| (strsim::jaro_winkler(&wanted, &base_name(name)), name));
     let mut near: Vec<_> = scored.filter(|(likeness, _)| *likeness > 0.8).collect();
     near.sort_by(|a, b| b.0.total_cmp(&a.0));
     near.into_iter().take(5).map(|(_, name)| name).collect()

@@ -31,7 +31,11 @@ impl Mask {
 
     pub fn extend(&mut self, other: Self) {
         for secret in other.secrets {
-            if !self.secrets.iter().any(|known| known.expose() == secret.expose()) {
+            if !self
+                .secrets
+                .iter()
+                .any(|known| known.expose() == secret.expose())
+            {
                 self.secrets.push(secret);
             }
         }
@@ -47,7 +51,14 @@ impl Mask {
     fn add_number(&mut self, decimal: String, number: f64) {
         if number.abs() >= 1000.0 {
             let digits: Vec<char> = format!("{:.0}", number.abs().trunc()).chars().collect();
-            self.add_text(&digits.rchunks(3).rev().map(String::from_iter).collect::<Vec<_>>().join(","));
+            self.add_text(
+                &digits
+                    .rchunks(3)
+                    .rev()
+                    .map(String::from_iter)
+                    .collect::<Vec<_>>()
+                    .join(","),
+            );
         }
         if number.abs() >= 1e6 {
             self.add_text(format!("{number:e}").split('e').next().unwrap_or_default());
@@ -60,7 +71,11 @@ impl Mask {
         let folded = shown.to_ascii_lowercase().into_bytes();
         let mut runs: HashMap<&[u8], bool> = folded.windows(RUN).map(|run| (run, false)).collect();
         let mut hidden = vec![false; folded.len()];
-        for form in self.secrets.iter().flat_map(|secret| forms(secret.expose())) {
+        for form in self
+            .secrets
+            .iter()
+            .flat_map(|secret| forms(secret.expose()))
+        {
             let form = SecretBytes::from(form.expose().to_ascii_lowercase().into_bytes());
             for run in form.expose().windows(RUN) {
                 if let Some(is_secret) = runs.get_mut(run) {
@@ -93,8 +108,15 @@ fn hide_short(form: &[u8], message: &[u8], hidden: &mut [bool]) {
     if form.is_empty() || form.len() >= RUN {
         return;
     }
-    let is_word_byte = |at: Option<usize>| at.and_then(|at| message.get(at)).is_some_and(u8::is_ascii_alphanumeric);
-    for (start, _) in message.windows(form.len()).enumerate().filter(|(_, window)| *window == form) {
+    let is_word_byte = |at: Option<usize>| {
+        at.and_then(|at| message.get(at))
+            .is_some_and(u8::is_ascii_alphanumeric)
+    };
+    for (start, _) in message
+        .windows(form.len())
+        .enumerate()
+        .filter(|(_, window)| *window == form)
+    {
         let end = start + form.len();
         if form.len() >= 4 || !(is_word_byte(start.checked_sub(1)) || is_word_byte(Some(end))) {
             hidden[start..end].fill(true);
@@ -110,7 +132,9 @@ fn forms(secret: &str) -> Vec<SecretText> {
         secret.trim().to_owned(),
         json.to_owned(),
         json.replace('\\', "\\\\").replace('"', "\\\""),
-        json.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026"),
+        json.replace('<', "\\u003c")
+            .replace('>', "\\u003e")
+            .replace('&', "\\u0026"),
         secret.replace('\'', "''"),
         secret.replace('\'', "\\'"),
         url::form_urlencoded::byte_serialize(secret.as_bytes()).collect(),
@@ -120,7 +144,12 @@ fn forms(secret: &str) -> Vec<SecretText> {
         // Inside a longer encoded string, the secret starts at any of three alignments.
         forms.extend([1, 2].map(|skip| BASE64_STANDARD_NO_PAD.encode(&secret.as_bytes()[skip..])));
         // A chart may decode a value before it fails on it.
-        forms.extend(BASE64_STANDARD.decode(secret.trim()).ok().and_then(|bytes| String::from_utf8(bytes).ok()));
+        forms.extend(
+            BASE64_STANDARD
+                .decode(secret.trim())
+                .ok()
+                .and_then(|bytes| String::from_utf8(bytes).ok()),
+        );
     }
     forms.dedup();
     forms.into_iter().map(SecretText::from).collect()
@@ -139,8 +168,16 @@ mod tests {
     #[test]
     fn a_secret_is_hidden_in_every_form_that_helm_prints() {
         for (secret, message, shown) in [
-            ("CANARY-1234", "error at x: CANARY-1234!", "error at x: ***!"),
-            ("CANARY-1234", "cannot unmarshal `CANARY-...`", "cannot unmarshal `***...`"),
+            (
+                "CANARY-1234",
+                "error at x: CANARY-1234!",
+                "error at x: ***!",
+            ),
+            (
+                "CANARY-1234",
+                "cannot unmarshal `CANARY-...`",
+                "cannot unmarshal `***...`",
+            ),
             ("CANARY-1234", "got canary-1234", "got ***"),
             ("CANARY-1234", "got Q0FOQVJZLTEyMzQ=", "got ***"),
             ("CANARY-1234", "got dTpDQU5BUlktMTIzNA==", "got dTpD***=="),
@@ -150,6 +187,9 @@ mod tests {
         ] {
             assert_eq!(masked(secret.into(), message), shown);
         }
-        assert_eq!(masked(12345678.into(), "got 1.2345678e+07 or 12,345,678"), "got ***e+07 or ***");
+        assert_eq!(
+            masked(12345678.into(), "got 1.2345678e+07 or 12,345,678"),
+            "got ***e+07 or ***"
+        );
     }
 }

@@ -13,7 +13,10 @@ pub enum Root {
 /// Drops `.` and empty segments. `None` if the path is absolute, climbs with `..`, or names
 /// nothing.
 pub fn normalize(path: &str) -> Option<String> {
-    let segments: Vec<&str> = path.split('/').filter(|segment| !matches!(*segment, "" | ".")).collect();
+    let segments: Vec<&str> = path
+        .split('/')
+        .filter(|segment| !matches!(*segment, "" | "."))
+        .collect();
     let is_inside = !path.starts_with('/') && !segments.contains(&"..") && !path.contains('\0');
     (is_inside && !segments.is_empty()).then(|| segments.join("/"))
 }
@@ -21,12 +24,17 @@ pub fn normalize(path: &str) -> Option<String> {
 impl Root {
     /// The names under the root that a listed path can mean.
     pub fn candidates(&self, listed: &str) -> Vec<String> {
-        let Some(path) = normalize(listed) else { return Vec::new() };
+        let Some(path) = normalize(listed) else {
+            return Vec::new();
+        };
         let folder = match self {
-            Self::Chart { folder } => folder.as_deref().and_then(|folder| normalize(folder.trim_start_matches('/'))),
+            Self::Chart { folder } => folder
+                .as_deref()
+                .and_then(|folder| normalize(folder.trim_start_matches('/'))),
             Self::Source => None,
         };
-        let below_folder = folder.and_then(|folder| Some(path.strip_prefix(&folder)?.strip_prefix('/')?.to_owned()));
+        let below_folder = folder
+            .and_then(|folder| Some(path.strip_prefix(&folder)?.strip_prefix('/')?.to_owned()));
         [Some(path), below_folder].into_iter().flatten().collect()
     }
 }

@@ -32,7 +32,8 @@ impl ValuesFile {
     /// Reads a file that has no `sops` block. Ciphertext in it would be deployed as it is, so it is
     /// refused.
     pub fn parse_plain(&self) -> Result<Map, Error> {
-        let values = document::parse_plain_values(&self.content).map_err(|error| self.error(error))?;
+        let values =
+            document::parse_plain_values(&self.content).map_err(|error| self.error(error))?;
         self.refuse_manifest(&values)?;
         if any_text(&values, sops::looks_encrypted) {
             let message = "it holds ENC[...] values but no `sops` block; restore the file from Git";
@@ -45,11 +46,17 @@ impl ValuesFile {
     /// values.
     pub fn decrypt(&self, encrypted: &EncryptedFile, key: &DataKey) -> Result<Map, Error> {
         let mut merged = Map::new();
-        for document in encrypted.decrypt_documents(key).map_err(|error| self.error(error))? {
+        for document in encrypted
+            .decrypt_documents(key)
+            .map_err(|error| self.error(error))?
+        {
             self.refuse_manifest(&document)?;
-            if document.get("sops").and_then(|block| block.get("mac")).is_some() {
-                let message =
-                    "it was encrypted twice, so its values would stay ciphertext; run `sops decrypt` on it once";
+            if document
+                .get("sops")
+                .and_then(|block| block.get("mac"))
+                .is_some()
+            {
+                let message = "it was encrypted twice, so its values would stay ciphertext; run `sops decrypt` on it once";
                 return Err(Stage::Decryption.error(message).in_file(&self.name));
             }
             Value::merge_maps(&mut merged, document);
@@ -61,7 +68,8 @@ impl ValuesFile {
     /// its defaults.
     pub fn refuse_manifest(&self, document: &Map) -> Result<(), Error> {
         let text = |key: &str| document.get(key).and_then(Value::expose_str);
-        let is_object = text("apiVersion").is_some() && document.get("metadata").and_then(Value::as_map).is_some();
+        let is_object = text("apiVersion").is_some()
+            && document.get("metadata").and_then(Value::as_map).is_some();
         match text("kind") {
             Some(kind @ ("Secret" | "ConfigMap" | "SopsSecret")) if is_object => {
                 let message = format!(
@@ -85,24 +93,37 @@ impl ValuesFile {
     ) -> Result<T, Error> {
         let file = self.clone();
         let outcome = crate::budget::compute(&self.content, move || work(&file)).await;
-        outcome.ok_or_else(|| Stage::Decryption.error("the file could not be processed").in_file(&self.name))?
+        outcome.ok_or_else(|| {
+            Stage::Decryption
+                .error("the file could not be processed")
+                .in_file(&self.name)
+        })?
     }
 
     fn parse(&self, may_be_plain: bool) -> Result<Parsed, Error> {
         match self.parse_encrypted() {
             Ok(encrypted) => Ok(Parsed::Encrypted(Box::new(encrypted))),
-            Err(error) if may_be_plain && error.kind.may_be_plain_values() => self.parse_plain().map(Parsed::Plain),
+            Err(error) if may_be_plain && error.kind.may_be_plain_values() => {
+                self.parse_plain().map(Parsed::Plain)
+            }
             Err(error) => Err(self.error(error)),
         }
     }
 
     async fn read(&self, keyring: &Keyring, may_be_plain: bool) -> Result<Map, Error> {
-        let encrypted = match self.off_runtime(move |file| file.parse(may_be_plain)).await? {
+        let encrypted = match self
+            .off_runtime(move |file| file.parse(may_be_plain))
+            .await?
+        {
             Parsed::Encrypted(encrypted) => encrypted,
             Parsed::Plain(values) => return Ok(values),
         };
-        let key = keyring.data_key(encrypted.metadata()).await.map_err(|error| self.error(error))?;
-        self.off_runtime(move |file| file.decrypt(&encrypted, &key)).await
+        let key = keyring
+            .data_key(encrypted.metadata())
+            .await
+            .map_err(|error| self.error(error))?;
+        self.off_runtime(move |file| file.decrypt(&encrypted, &key))
+            .await
     }
 }
 
@@ -115,10 +136,22 @@ pub async fn merge_files(
     let mut merged = Map::new();
     let mut weight = 0;
     let mut add = |file: &ValuesFile, values: Map| {
-        weight += values.iter().map(|(key, value)| key.len() + value.memory_size()).sum::<usize>();
+        weight += values
+            .iter()
+            .map(|(key, value)| key.len() + value.memory_size())
+            .sum::<usize>();
         Value::merge_maps(&mut merged, values);
-        let limit = || format!("limit exceeded: the files' values take more than {} MiB of memory", MERGED_BYTES >> 20);
-        if weight > MERGED_BYTES { Err(Stage::Values.error(limit()).in_file(&file.name)) } else { Ok(()) }
+        let limit = || {
+            format!(
+                "limit exceeded: the files' values take more than {} MiB of memory",
+                MERGED_BYTES >> 20
+            )
+        };
+        if weight > MERGED_BYTES {
+            Err(Stage::Values.error(limit()).in_file(&file.name))
+        } else {
+            Ok(())
+        }
     };
     for file in encrypted {
         add(file, file.read(keyring, false).await?)?;
@@ -126,7 +159,10 @@ pub async fn merge_files(
     if let Some((files, resolver)) = referencing {
         for file in files {
             let mut values = file.read(keyring, true).await?;
-            resolver.resolve_values(&mut values).await.map_err(|error| error.in_file(&file.name))?;
+            resolver
+                .resolve_values(&mut values)
+                .await
+                .map_err(|error| error.in_file(&file.name))?;
             add(file, values)?;
         }
     }

@@ -20,20 +20,29 @@ pub(crate) enum Step {
 
 /// Sets `path` to `content`. As in Flux, content in quotes is a string and loses them.
 pub(crate) fn set(values: &mut Map, path: &str, content: &str, literal: bool) -> Outcome<()> {
-    let is_quoted = ['\'', '"'].iter().any(|quote| content.starts_with(*quote) && content.ends_with(*quote));
+    let is_quoted = ['\'', '"']
+        .iter()
+        .any(|quote| content.starts_with(*quote) && content.ends_with(*quote));
     let syntax = match (literal, is_quoted) {
         (true, _) => "",
         (_, true) => content.trim_matches(['\'', '"']),
         _ => content,
     };
     let text = SecretText::from(format!("{path}={syntax}"));
-    let mut parser = Parser { rest: text.expose().chars().peekable(), as_strings: is_quoted };
+    let mut parser = Parser {
+        rest: text.expose().chars().peekable(),
+        as_strings: is_quoted,
+    };
     let mut root = Value::Map(std::mem::take(values));
     let mut padding = 0;
     // An unescaped comma starts another assignment.
     while parser.rest.peek().is_some() {
         let steps = parser.path()?;
-        let value = if literal { content.into() } else { parser.value()? };
+        let value = if literal {
+            content.into()
+        } else {
+            parser.value()?
+        };
         *slot(&mut root, &steps, &mut padding)? = value;
     }
     if let Value::Map(map) = root {
@@ -45,7 +54,12 @@ pub(crate) fn set(values: &mut Map, path: &str, content: &str, literal: bool) ->
 /// The keys and indexes of a path; none if it is invalid.
 pub(crate) fn steps(path: &str) -> Vec<Step> {
     let assignment = format!("{path}=");
-    Parser { rest: assignment.chars().peekable(), as_strings: false }.path().unwrap_or_default()
+    Parser {
+        rest: assignment.chars().peekable(),
+        as_strings: false,
+    }
+    .path()
+    .unwrap_or_default()
 }
 
 fn slot<'a>(mut at: &'a mut Value, steps: &[Step], padding: &mut usize) -> Outcome<&'a mut Value> {
@@ -63,7 +77,11 @@ fn slot<'a>(mut at: &'a mut Value, steps: &[Step], padding: &mut usize) -> Outco
                 (_, Value::Null)
                     | (
                         Step::Key(_),
-                        Value::Bool(_) | Value::Int(_) | Value::Float(_) | Value::Text(_) | Value::List(_)
+                        Value::Bool(_)
+                            | Value::Int(_)
+                            | Value::Float(_)
+                            | Value::Text(_)
+                            | Value::List(_)
                     )
             )
         {
@@ -71,9 +89,9 @@ fn slot<'a>(mut at: &'a mut Value, steps: &[Step], padding: &mut usize) -> Outco
         }
         in_list = matches!(step, Step::Index(_));
         at = match (step, at) {
-            (Step::Key(key), Value::Map(map)) => {
-                map.entry(key.clone()).or_insert_with(|| empty(steps.get(position + 1)))
-            }
+            (Step::Key(key), Value::Map(map)) => map
+                .entry(key.clone())
+                .or_insert_with(|| empty(steps.get(position + 1))),
             (Step::Index(index), Value::List(items)) => {
                 *padding += (index + 1).saturating_sub(items.len());
                 if *padding > MAX_PADDING {
@@ -115,7 +133,12 @@ impl Parser<'_> {
             }
             steps.push(Step::Key(key));
             while stop == Some('[') && steps.len() <= MAX_STEPS {
-                let index = self.until("]").0.parse().ok().filter(|index| *index <= MAX_INDEX);
+                let index = self
+                    .until("]")
+                    .0
+                    .parse()
+                    .ok()
+                    .filter(|index| *index <= MAX_INDEX);
                 steps.push(Step::Index(index.ok_or("a list index is invalid")?));
                 stop = self.rest.next();
             }

@@ -18,7 +18,10 @@ use flate2::write::GzEncoder;
 #[track_caller]
 fn assert_refused<T>(outcome: Result<T, flux_sops_values::Error>, cause: &str) {
     let message = outcome.err().expect("it was accepted").to_string();
-    assert!(message.contains(cause), "{cause:?} is not in: {message:.2000}");
+    assert!(
+        message.contains(cause),
+        "{cause:?} is not in: {message:.2000}"
+    );
 }
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -40,7 +43,12 @@ fn header(name: &str, kind: tar::EntryType, size: u64) -> tar::Header {
 fn archive(files: &[(&str, &[u8])]) -> Vec<u8> {
     let mut builder = tar::Builder::new(Vec::new());
     for (name, content) in files {
-        builder.append(&header(name, tar::EntryType::Regular, content.len() as u64), *content).unwrap();
+        builder
+            .append(
+                &header(name, tar::EntryType::Regular, content.len() as u64),
+                *content,
+            )
+            .unwrap();
     }
     gzip(&builder.into_inner().unwrap())
 }

@@ -13,7 +13,9 @@ use e2e::world::World;
 use e2e::{Json, RUNTIME, json, wait_until};
 use futures::StreamExt;
 
-use crate::measure::{milliseconds, peak_memory, percentile, plain_row, row, time_until, values_yaml};
+use crate::measure::{
+    milliseconds, peak_memory, percentile, plain_row, row, time_until, values_yaml,
+};
 
 /// The controller's default, which the bare client gets too.
 const CONCURRENT: usize = 4;
@@ -33,18 +35,30 @@ pub fn files_from(namespace: &str, source: &str, files: &[&str]) -> Json {
 }
 
 pub fn package(team: &Tenant, version: &str) -> Vec<u8> {
-    team.write_encrypted(SECRETS, &format!("db: {{password: '{version}'}}\n{}", values_yaml(50)));
+    team.write_encrypted(
+        SECRETS,
+        &format!("db: {{password: '{version}'}}\n{}", values_yaml(50)),
+    );
     package_chart(&team.folder.join("charts/shop"), version)
 }
 
 fn in_parallel<T>(work: impl Iterator<Item = impl Future<Output = T>>) {
-    RUNTIME.block_on(futures::stream::iter(work).buffer_unordered(CONCURRENT).count());
+    RUNTIME.block_on(
+        futures::stream::iter(work)
+            .buffer_unordered(CONCURRENT)
+            .count(),
+    );
 }
 
 pub fn create_all(cluster: &Cluster, objects: impl Iterator<Item = Json>) {
     in_parallel(objects.map(|object| async move {
         cluster
-            .send("POST", object_path(&object).rsplit_once('/').unwrap().0, "application/json", &object)
+            .send(
+                "POST",
+                object_path(&object).rsplit_once('/').unwrap().0,
+                "application/json",
+                &object,
+            )
             .await
             .unwrap()
     }));
@@ -79,32 +93,68 @@ struct Writes {
 impl Writes {
     fn of(team: &Tenant, name: &str) -> Self {
         team.wait_for_event("Decrypted");
-        let secret = team.get("Secret", &format!("{name}-decrypted-values")).unwrap();
-        Self { release: team.release(name), secret, event: team.cluster().list("Event", &team.namespace).remove(0) }
+        let secret = team
+            .get("Secret", &format!("{name}-decrypted-values"))
+            .unwrap();
+        Self {
+            release: team.release(name),
+            secret,
+            event: team.cluster().list("Event", &team.namespace).remove(0),
+        }
     }
 
-    /// Closes the gate unless `is_first`, and writes the Secret, the status and the binding. Then, if
-    /// `is_whole`, the Event.
-    async fn repeat(&self, cluster: &Cluster, namespace: &str, name: &str, is_first: bool, is_whole: bool) {
+    /// Closes the gate unless `is_first`, and writes the Secret, the status and the binding. Then,
+    /// if `is_whole`, the Event.
+    async fn repeat(
+        &self,
+        cluster: &Cluster,
+        namespace: &str,
+        name: &str,
+        is_first: bool,
+        is_whole: bool,
+    ) {
         let (release, token) = (path("HelmRelease", namespace, name), unique("token"));
         let patch = async |url: &str, body: Json| {
             cluster
-                .send("PATCH", &format!("{url}?fieldManager=flux-sops"), "application/merge-patch+json", &body)
+                .send(
+                    "PATCH",
+                    &format!("{url}?fieldManager=flux-sops"),
+                    "application/merge-patch+json",
+                    &body,
+                )
                 .await
                 .unwrap()
         };
         let write = async |method: &str, url: String, like: &Json, name: &str| {
             let mut object = like.clone();
             object["metadata"] = json!({"name": name, "annotations": {"token": token}});
-            object["involvedObject"] = json!({"kind": "HelmRelease", "name": name, "namespace": namespace});
-            cluster.send(method, &url, "application/json", &object).await.unwrap()
+            object["involvedObject"] =
+                json!({"kind": "HelmRelease", "name": name, "namespace": namespace});
+            cluster
+                .send(method, &url, "application/json", &object)
+                .await
+                .unwrap()
         };
         if !is_first {
-            patch(&release, json!({"metadata": {"annotations": {"flux-sops/bound-chart": null}}})).await;
+            patch(
+                &release,
+                json!({"metadata": {"annotations": {"flux-sops/bound-chart": null}}}),
+            )
+            .await;
         }
         let secret = format!("{name}-decrypted-values");
-        let (method, existing) = if is_first { ("POST", "") } else { ("PUT", &*secret) };
-        write(method, path("Secret", namespace, existing), &self.secret, &secret).await;
+        let (method, existing) = if is_first {
+            ("POST", "")
+        } else {
+            ("PUT", &*secret)
+        };
+        write(
+            method,
+            path("Secret", namespace, existing),
+            &self.secret,
+            &secret,
+        )
+        .await;
         let mut status = self.release["status"].clone();
         status["conditions"][0]["message"] = token.as_str().into();
         patch(&format!("{release}/status"), json!({"status": status})).await;
@@ -134,12 +184,18 @@ impl Fleet {
         for team in &teams {
             team.set_secret("sops-keys", &keys);
             for index in 0..per_namespace {
-                let own = [("shop/release".to_owned(), format!("{}/{index}", team.namespace).into_bytes())];
+                let own = [(
+                    "shop/release".to_owned(),
+                    format!("{}/{index}", team.namespace).into_bytes(),
+                )];
                 let archive = e2e::stand_ins::sources::archive(&[&files[..], &own].concat());
                 team.publish("HelmChart", &format!("ours-{index}"), "1.0.0", archive);
             }
         }
-        Self { teams, per_namespace }
+        Self {
+            teams,
+            per_namespace,
+        }
     }
 
     fn len(&self) -> usize {
@@ -156,7 +212,10 @@ impl Fleet {
     /// Milliseconds and MiB.
     fn bind(&self, world: &mut World) -> (f64, f64) {
         create_all(world.cluster(), self.releases("ours"));
-        (time_to_bind(world, self.len()), peak_memory(&world.controller))
+        (
+            time_to_bind(world, self.len()),
+            peak_memory(&world.controller),
+        )
     }
 
     /// Milliseconds for the writes that [`Self::bind`] has made, on as many other releases.
@@ -165,19 +224,33 @@ impl Fleet {
         world.controller.kill();
         let cluster = world.cluster();
         create_all(cluster, self.releases("bare"));
-        let names = (0..self.per_namespace)
-            .flat_map(|index| self.teams.iter().map(move |team| (&team.namespace, format!("bare-{index}"))));
+        let names = (0..self.per_namespace).flat_map(|index| {
+            self.teams
+                .iter()
+                .map(move |team| (&team.namespace, format!("bare-{index}")))
+        });
         let names: Vec<_> = names.collect();
         let mut left = names.len();
-        let write =
-            || in_parallel(names.iter().map(|(namespace, name)| writes.repeat(cluster, namespace, name, true, true)));
+        let write = || {
+            in_parallel(
+                names
+                    .iter()
+                    .map(|(namespace, name)| writes.repeat(cluster, namespace, name, true, true)),
+            )
+        };
         // The same watch as in `bind`, so that both sides pay for it.
         std::thread::scope(|scope| {
             let is_last = |release: &Json| {
                 left -= usize::from(e2e::binding::annotation(release, "record").is_string());
                 left == 0
             };
-            time_until(cluster, "HelmRelease", "", || drop(scope.spawn(write)), is_last)
+            time_until(
+                cluster,
+                "HelmRelease",
+                "",
+                || drop(scope.spawn(write)),
+                is_last,
+            )
         })
     }
 }
@@ -193,10 +266,22 @@ pub fn cold_start() {
     let fleet = Fleet::new(&world, namespaces, 20);
     let (time, memory) = fleet.bind(&mut world);
     let restart = unchanged_restart(&mut world, fleet.len());
-    let work = format!("{} releases in {namespaces} namespaces, cold start", fleet.len());
-    row(&work, "s", time / 1e3, ("bare writes", fleet.write_bare(&mut world) / 1e3));
+    let work = format!(
+        "{} releases in {namespaces} namespaces, cold start",
+        fleet.len()
+    );
+    row(
+        &work,
+        "s",
+        time / 1e3,
+        ("bare writes", fleet.write_bare(&mut world) / 1e3),
+    );
     plain_row("  peak memory", "MiB", memory);
-    plain_row("Reconciling them after a restart", "writes and downloads", restart);
+    plain_row(
+        "Reconciling them after a restart",
+        "writes and downloads",
+        restart,
+    );
 }
 
 pub fn among_strangers() {
@@ -204,14 +289,27 @@ pub fn among_strangers() {
     let fleet = Fleet::new(&world, 100, 10);
     let plain = json!({"valuesFilesEncrypted": null, "decryption": null, "values": {"text": values_yaml(20)}});
     let strangers = (0..10_000).flat_map(|index| {
-        let (team, name) = (&fleet.teams[index % fleet.teams.len()], format!("unrelated-{index}"));
-        let secret = team.object("v1", "Secret", &name, &json!({"stringData": {"text": values_yaml(20)}}));
+        let (team, name) = (
+            &fleet.teams[index % fleet.teams.len()],
+            format!("unrelated-{index}"),
+        );
+        let secret = team.object(
+            "v1",
+            "Secret",
+            &name,
+            &json!({"stringData": {"text": values_yaml(20)}}),
+        );
         [secret, team.release_manifest(&name, &plain)]
     });
     create_all(world.cluster(), strangers);
     let (time, memory) = fleet.bind(&mut world);
     let work = "1000 releases among 10000 other Secrets and 10000 other HelmReleases, cold start";
-    row(work, "s", time / 1e3, ("bare writes", fleet.write_bare(&mut world) / 1e3));
+    row(
+        work,
+        "s",
+        time / 1e3,
+        ("bare writes", fleet.write_bare(&mut world) / 1e3),
+    );
     plain_row("  peak memory", "MiB", memory);
 }
 
@@ -219,14 +317,21 @@ pub fn among_strangers() {
 pub fn shards() {
     let world = new_world();
     let fleet = Fleet::new(&world, 40, 10);
-    let labelled = fleet.releases("ours").enumerate().map(|(index, mut release)| {
-        release["metadata"]["labels"][SHARD_LABEL] = ["even", "odd"][index % 2].into();
-        release
-    });
+    let labelled = fleet
+        .releases("ours")
+        .enumerate()
+        .map(|(index, mut release)| {
+            release["metadata"]["labels"][SHARD_LABEL] = ["even", "odd"][index % 2].into();
+            release
+        });
     create_all(world.cluster(), labelled);
     let controllers = ["even", "odd"].map(|shard| {
         let selector = format!("--watch-label-selector={SHARD_LABEL}={shard}");
-        Controller::new(world.cluster(), "flux", &[&selector, "--enable-leader-election"])
+        Controller::new(
+            world.cluster(),
+            "flux",
+            &[&selector, "--enable-leader-election"],
+        )
     });
     let [mut even, mut odd] = controllers;
     let mut bound = HashSet::new();
@@ -238,25 +343,38 @@ pub fn shards() {
         world.cluster(),
         "HelmRelease",
         "",
-        || [&mut even, &mut odd].into_iter().for_each(Controller::spawn),
+        || {
+            [&mut even, &mut odd]
+                .into_iter()
+                .for_each(Controller::spawn)
+        },
         is_last,
     );
     let [even, odd] = [even, odd].map(|controller| controller.metric("artifact_downloads") as f64);
-    row(&format!("{} releases in two label shards, the first", fleet.len()), "downloads", even, ("the second", odd));
+    row(
+        &format!("{} releases in two label shards, the first", fleet.len()),
+        "downloads",
+        even,
+        ("the second", odd),
+    );
 }
 
 /// Requests with these verbs to these resources, as the API server counts them.
 pub fn api_requests(cluster: &Cluster, verbs: &[&str], resources: &[&str]) -> f64 {
     let metrics = cluster.request("GET", "/metrics", &Json::Null).unwrap();
     let has_any = |line: &str, label: &str, names: &[&str]| {
-        names.iter().any(|name| line.contains(&format!("{label}=\"{name}\"")))
+        names
+            .iter()
+            .any(|name| line.contains(&format!("{label}=\"{name}\"")))
     };
     let lines = metrics.as_str().unwrap().lines().filter(|line| {
         line.starts_with("apiserver_request_total")
             && has_any(line, "verb", verbs)
             && has_any(line, "resource", resources)
     });
-    let requests = lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum();
+    let requests = lines
+        .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+        .sum();
     assert!(requests > 0.0);
     requests
 }
@@ -265,7 +383,11 @@ pub const WRITES: [&str; 5] = ["POST", "PUT", "PATCH", "APPLY", "DELETE"];
 
 /// Requests to our kinds that change something.
 pub fn api_writes(cluster: &Cluster) -> f64 {
-    api_requests(cluster, &WRITES, &["helmreleases", "helmcharts", "secrets", "events"])
+    api_requests(
+        cluster,
+        &WRITES,
+        &["helmreleases", "helmcharts", "secrets", "events"],
+    )
 }
 
 /// Waits until no write has come for a second, and returns their number.
@@ -285,7 +407,9 @@ pub fn settled_writes(cluster: &Cluster) -> f64 {
 fn unchanged_restart(world: &mut World, count: usize) -> f64 {
     let before = settled_writes(world.cluster());
     world.controller.start();
-    wait_until("the reconciliation", || world.controller.reconciliations() >= count as u64);
+    wait_until("the reconciliation", || {
+        world.controller.reconciliations() >= count as u64
+    });
     api_writes(world.cluster()) - before + world.controller.metric("artifact_downloads") as f64
 }
 
@@ -296,25 +420,45 @@ pub fn latency() {
     team.publish("HelmChart", SHOP, "1.0.0", package(&team, "1.0.0"));
     team.apply_release(SHOP, &chart_ref());
     team.wait_for_password(SHOP, "1.0.0");
-    let (writes, source) = (Writes::of(&team, SHOP), team.get("HelmChart", SHOP).unwrap());
+    let (writes, source) = (
+        Writes::of(&team, SHOP),
+        team.get("HelmChart", SHOP).unwrap(),
+    );
     let mut unwatched = team.release_manifest("bare", &chart_ref());
     unwatched["metadata"]["labels"] = json!({});
     cluster.apply(&unwatched);
-    let bare_source = team.apply("source.toolkit.fluxcd.io/v1", "HelmChart", "bare", &json!({"spec": source["spec"]}));
+    let bare_source = team.apply(
+        "source.toolkit.fluxcd.io/v1",
+        "HelmChart",
+        "bare",
+        &json!({"spec": source["spec"]}),
+    );
 
     let (mut ours, mut bare) = (Vec::new(), Vec::new());
     for round in 1..=100 {
         let version = format!("1.0.{round}");
-        let artifact = team.stage.artifacts.serve(&version, package(&team, &version));
+        let artifact = team
+            .stage
+            .artifacts
+            .serve(&version, package(&team, &version));
         let announce = || set_artifact(cluster, &source, &artifact, &json!({}));
-        ours.push(time_until(cluster, "HelmRelease", &team.namespace, announce, |release| {
-            *e2e::binding::annotation(release, "bound-chart") == version
-        }));
+        ours.push(time_until(
+            cluster,
+            "HelmRelease",
+            &team.namespace,
+            announce,
+            |release| *e2e::binding::annotation(release, "bound-chart") == version,
+        ));
         team.wait_for_password(SHOP, &version);
         bare.push(milliseconds(|| {
             set_artifact(cluster, &bare_source, &artifact, &json!({}));
             RUNTIME.block_on(writes.repeat(cluster, &team.namespace, "bare", round == 1, false));
         }));
     }
-    row("New artifact to binding, p95 of 100", "ms", percentile(&ours, 95), ("bare writes", percentile(&bare, 95)));
+    row(
+        "New artifact to binding, p95 of 100",
+        "ms",
+        percentile(&ours, 95),
+        ("bare writes", percentile(&bare, 95)),
+    );
 }

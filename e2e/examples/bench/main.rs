@@ -1,4 +1,5 @@
-//! `make bench`: flux-sops beside its peers, in one run and on the same files. Prints a Markdown table.
+//! `make bench`: flux-sops beside its peers, in one run and on the same files. Prints a Markdown
+//! table.
 
 mod artifacts;
 mod binding;
@@ -26,7 +27,12 @@ const PARTS: [(&str, fn()); 12] = [
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
-    assert!(wanted.iter().all(|name| PARTS.iter().any(|(part, _)| part == name)), "there is no such part");
+    assert!(
+        wanted
+            .iter()
+            .all(|name| PARTS.iter().any(|(part, _)| part == name)),
+        "there is no such part"
+    );
     println!("| Work | flux-sops | Compared with | Ratio |\n|---|---|---|---|");
     PARTS
         .iter()

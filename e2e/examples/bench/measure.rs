@@ -11,7 +11,10 @@ use futures::{AsyncBufReadExt, StreamExt};
 
 /// `ours` and `other` are in `unit`; `other` has a label.
 pub fn row(work: &str, unit: &str, ours: f64, (label, other): (&str, f64)) {
-    println!("| {work} | {ours:.1} {unit} | {label}: {other:.1} {unit} | {:.3} |", ours / other);
+    println!(
+        "| {work} | {ours:.1} {unit} | {label}: {other:.1} {unit} | {:.3} |",
+        ours / other
+    );
 }
 
 /// A figure that has no peer.
@@ -34,13 +37,24 @@ pub fn milliseconds(work: impl FnOnce()) -> f64 {
 
 /// Medians of two measurements that take turns, after one warm-up each.
 pub fn medians(rounds: usize, mut measure: impl FnMut(usize) -> f64) -> [f64; 2] {
-    let samples: Vec<[f64; 2]> = (0..=rounds).map(|_| [measure(0), measure(1)]).skip(1).collect();
-    [0, 1].map(|side| percentile(&samples.iter().map(|pair| pair[side]).collect::<Vec<_>>(), 50))
+    let samples: Vec<[f64; 2]> = (0..=rounds)
+        .map(|_| [measure(0), measure(1)])
+        .skip(1)
+        .collect();
+    [0, 1].map(|side| {
+        percentile(
+            &samples.iter().map(|pair| pair[side]).collect::<Vec<_>>(),
+            50,
+        )
+    })
 }
 
 fn peak_of(process: u32) -> Option<f64> {
     let status = std::fs::File::open(format!("/proc/{process}/status")).ok()?;
-    let line = BufReader::new(status).lines().map_while(Result::ok).find(|line| line.starts_with("VmHWM"))?;
+    let line = BufReader::new(status)
+        .lines()
+        .map_while(Result::ok)
+        .find(|line| line.starts_with("VmHWM"))?;
     Some(line.split_whitespace().nth(1)?.parse::<f64>().ok()? / 1024.0)
 }
 
@@ -85,12 +99,19 @@ pub fn time_until(
     mut is_done: impl FnMut(&Json) -> bool,
 ) -> f64 {
     let collection = path(kind, namespace, "");
-    let listed = cluster.request("GET", &format!("{collection}?limit=1"), &Json::Null).unwrap();
+    let listed = cluster
+        .request("GET", &format!("{collection}?limit=1"), &Json::Null)
+        .unwrap();
     let watch_from = |object: &Json| {
         let version = object["metadata"]["resourceVersion"].as_str().unwrap();
         let url = format!("{collection}?watch=true&timeoutSeconds=1800&resourceVersion={version}");
         let request = axum::http::Request::get(url).body(Vec::new()).unwrap();
-        Box::pin(RUNTIME.block_on(cluster.client.request_stream(request)).unwrap().lines())
+        Box::pin(
+            RUNTIME
+                .block_on(cluster.client.request_stream(request))
+                .unwrap()
+                .lines(),
+        )
     };
     let mut events = watch_from(&listed);
     let mut last: Option<Json> = None;
@@ -103,7 +124,8 @@ pub fn time_until(
                 events = watch_from(last);
                 next = RUNTIME.block_on(events.next());
             }
-            let mut event: Json = serde_json::from_str(&next.expect("it never happened").unwrap()).unwrap();
+            let mut event: Json =
+                serde_json::from_str(&next.expect("it never happened").unwrap()).unwrap();
             assert_ne!(event["type"], "ERROR", "{event}");
             last = Some(event["object"].take());
         }
@@ -113,8 +135,16 @@ pub fn time_until(
 /// 40-character values, ten to a map.
 pub fn values_yaml(count: usize) -> String {
     let entry = |index: usize| {
-        let heading = if index.is_multiple_of(10) { format!("group{}:\n", index / 10) } else { String::new() };
-        format!("{heading}  key{}: v{}\n", index % 10, &hex::encode(rand::random::<[u8; 20]>())[1..])
+        let heading = if index.is_multiple_of(10) {
+            format!("group{}:\n", index / 10)
+        } else {
+            String::new()
+        };
+        format!(
+            "{heading}  key{}: v{}\n",
+            index % 10,
+            &hex::encode(rand::random::<[u8; 20]>())[1..]
+        )
     };
     (0..count).map(entry).collect()
 }

@@ -35,7 +35,10 @@ pub fn against_bare_helm() {
             return time_until(&cluster, "HelmRelease", &team.namespace, announce, is_ready);
         }
         write_file(&folder.join("chart.tgz"), chart);
-        write_file(&folder.join("values.yaml"), with_password(&version) + &values_yaml(50));
+        write_file(
+            &folder.join("values.yaml"),
+            with_password(&version) + &values_yaml(50),
+        );
         // With Flux's defaults, which the controller passes too.
         let words = "upgrade --install bare chart.tgz --values=values.yaml --reset-values --take-ownership --wait --wait-for-jobs --history-max=5";
         let mut helm = command("helm");
@@ -45,11 +48,18 @@ pub fn against_bare_helm() {
             .args(["--namespace", &team.namespace]);
         milliseconds(|| drop(run(&mut helm)))
     });
-    row("`helm` delivery, new artifact to Ready", "ms", ours, ("`helm upgrade --install`", bare));
+    row(
+        "`helm` delivery, new artifact to Ready",
+        "ms",
+        ours,
+        ("`helm upgrade --install`", bare),
+    );
 
     let before = api_writes(&cluster);
     world.controller.start();
-    wait_until("the reconciliation", || world.controller.reconciliations() > 0);
+    wait_until("the reconciliation", || {
+        world.controller.reconciliations() > 0
+    });
     let own = world.controller.metric("helm_runs") + world.controller.metric("artifact_downloads");
     plain_row(
         "Reconciling it after a restart",
@@ -60,7 +70,9 @@ pub fn against_bare_helm() {
 
 pub fn against_secret_generator() {
     if flux::missing().is_some() {
-        return println!("| Commit to deployed release | skipped: it needs Flux's three controllers | | |");
+        return println!(
+            "| Commit to deployed release | skipped: it needs Flux's three controllers | | |"
+        );
     }
     let mut world = World::new(ControlPlane::start(true), "flux", &[]);
     let _flux = [
@@ -72,13 +84,19 @@ pub fn against_secret_generator() {
     let teams = [world.tenant(), world.tenant()];
     let [ours, theirs] = &teams;
     let write = |side: usize, password: &str| {
-        teams[side].write_encrypted("app/values.yaml", &(with_password(password) + &values_yaml(50)))
+        teams[side].write_encrypted(
+            "app/values.yaml",
+            &(with_password(password) + &values_yaml(50)),
+        )
     };
     let changes = json!({
         "chart": {"spec": {"reconcileStrategy": null}},
         "valuesFilesSourceRef": {"kind": "GitRepository", "name": SHOP}, "valuesFilesEncrypted": ["app/values.yaml"],
     });
-    ours.write("app/release.json", ours.release_manifest(SHOP, &changes).to_string());
+    ours.write(
+        "app/release.json",
+        ours.release_manifest(SHOP, &changes).to_string(),
+    );
     ours.write("app/kustomization.yaml", "resources: [release.json]");
 
     // The recipe in Flux's guide: a generated Secret, whose changing name the HelmRelease follows.
@@ -86,7 +104,10 @@ pub fn against_secret_generator() {
         "chart": {"spec": {"reconcileStrategy": null}},
         "valuesFilesEncrypted": null, "decryption": null, "valuesFrom": [{"kind": "Secret", "name": "values"}],
     });
-    theirs.write("app/release.json", theirs.release_manifest(SHOP, &changes).to_string());
+    theirs.write(
+        "app/release.json",
+        theirs.release_manifest(SHOP, &changes).to_string(),
+    );
     theirs.write(
         "app/names.yaml",
         "nameReference: [{kind: Secret, version: v1, fieldSpecs: [{path: spec/valuesFrom/name, kind: HelmRelease}]}]",
@@ -105,19 +126,29 @@ pub fn against_secret_generator() {
     theirs.apply_kustomization(
         &json!({"path": "app", "decryption": {"provider": "sops", "secretRef": {"name": "sops-keys"}}}),
     );
-    teams.iter().for_each(|team| wait_until("the install", || team.installed_values(SHOP).is_some()));
+    teams
+        .iter()
+        .for_each(|team| wait_until("the install", || team.installed_values(SHOP).is_some()));
 
     let [with_us, with_generator] = medians(21, |side| {
         let (team, password) = (&teams[side], e2e::process::unique("password"));
-        let next = team.revisions(SHOP).last().unwrap()["version"].as_u64().unwrap() + 1;
+        let next = team.revisions(SHOP).last().unwrap()["version"]
+            .as_u64()
+            .unwrap()
+            + 1;
         write(side, &password);
         e2e::repositories::git::commit_all(&team.folder);
         let is_deployed = |secret: &Json| {
             let labels = &secret["metadata"]["labels"];
             labels["status"] == "deployed" && labels["version"] == next.to_string().as_str()
         };
-        let time =
-            time_until(team.cluster(), "Secret", &team.namespace, || team.notify("GitRepository", SHOP), is_deployed);
+        let time = time_until(
+            team.cluster(),
+            "Secret",
+            &team.namespace,
+            || team.notify("GitRepository", SHOP),
+            is_deployed,
+        );
         team.wait_for_release(SHOP, &password);
         time
     });

@@ -11,8 +11,12 @@ use crate::measure::{medians, milliseconds, row, values_yaml};
 
 /// Ten releases to a Kustomization, and twenty other files for each release.
 fn generate(releases: usize) -> PathBuf {
-    let (folder, file) = (scratch("repository"), AgeKey::generate().encrypt(&values_yaml(20)));
-    let source = json!({"kind": "GitRepository", "name": "flux-system", "namespace": "flux-system"});
+    let (folder, file) = (
+        scratch("repository"),
+        AgeKey::generate().encrypt(&values_yaml(20)),
+    );
+    let source =
+        json!({"kind": "GitRepository", "name": "flux-system", "namespace": "flux-system"});
     let object = |version: &str, kind: &str, name: &str, spec| {
         json!({"apiVersion": version, "kind": kind, "metadata": {"name": name, "namespace": "flux-system"}, "spec": spec}).to_string()
     };
@@ -31,12 +35,22 @@ fn generate(releases: usize) -> PathBuf {
         let spec = json!({"path": team, "sourceRef": source});
         write_file(
             &folder.join(format!("cluster/{team}.yaml")),
-            object("kustomize.toolkit.fluxcd.io/v1", "Kustomization", &team, spec),
+            object(
+                "kustomize.toolkit.fluxcd.io/v1",
+                "Kustomization",
+                &team,
+                spec,
+            ),
         );
         write_file(&folder.join(format!("secrets/{name}.yaml")), &file);
-        (0..20).for_each(|other| write_file(&folder.join(format!("other/{name}/{other}.yaml")), "a: b\n"));
+        (0..20).for_each(|other| {
+            write_file(&folder.join(format!("other/{name}/{other}.yaml")), "a: b\n")
+        });
     }
-    write_file(&folder.join("charts/shop/Chart.yaml"), "{apiVersion: v2, name: shop, version: 1.0.0}");
+    write_file(
+        &folder.join("charts/shop/Chart.yaml"),
+        "{apiVersion: v2, name: shop, version: 1.0.0}",
+    );
     commit_all(&folder);
     folder
 }
@@ -54,18 +68,32 @@ fn cpu_milliseconds(folder: &Path, words: &str) -> f64 {
 
 pub fn growth() {
     let folders = [generate(500), generate(50)];
-    for (name, words) in [("check", "check --cluster cluster"), ("diff", "diff --cluster cluster --base HEAD")] {
+    for (name, words) in [
+        ("check", "check --cluster cluster"),
+        ("diff", "diff --cluster cluster --base HEAD"),
+    ] {
         let [large, small] = medians(3, |side| cpu_milliseconds(&folders[side], words));
-        row(&format!("`{name}`, ten times the releases and files"), "ms of CPU", large, ("50 releases", small));
+        row(
+            &format!("`{name}`, ten times the releases and files"),
+            "ms of CPU",
+            large,
+            ("50 releases", small),
+        );
     }
 }
 
 pub fn against_flux_local() {
     let Some(cluster) = std::env::var_os("FLUX_SOPS_BENCH_CLUSTER") else {
-        return println!("| `check --cluster` | skipped: it needs FLUX_SOPS_BENCH_CLUSTER and flux-local | | |");
+        return println!(
+            "| `check --cluster` | skipped: it needs FLUX_SOPS_BENCH_CLUSTER and flux-local | | |"
+        );
     };
     let [ours, theirs] = medians(3, |side| {
-        let mut program = if side == 0 { command(flux_sops()) } else { command("flux-local") };
+        let mut program = if side == 0 {
+            command(flux_sops())
+        } else {
+            command("flux-local")
+        };
         program.args(if side == 0 {
             &["check", "--offline", "--cluster"][..]
         } else {
@@ -73,5 +101,10 @@ pub fn against_flux_local() {
         });
         milliseconds(|| drop(run(program.arg(&cluster).current_dir(&cluster))))
     });
-    row("`check --cluster` on a real repository", "ms", ours, ("`flux-local get hr`", theirs));
+    row(
+        "`check --cluster` on a real repository",
+        "ms",
+        ours,
+        ("`flux-local get hr`", theirs),
+    );
 }

@@ -33,7 +33,11 @@ pub fn run() {
     write_file(&folder.join("key"), &key.identity);
     let decrypt = |program: &Path, verb: &str, files: &[String]| {
         let mut command = command(program);
-        command.current_dir(&folder).env("SOPS_AGE_KEY_FILE", "key").arg(verb).args(files);
+        command
+            .current_dir(&folder)
+            .env("SOPS_AGE_KEY_FILE", "key")
+            .arg(verb)
+            .args(files);
         command
     };
     let file = |name: String, yaml: &str| {
@@ -42,8 +46,13 @@ pub fn run() {
     };
     let compare = |work: String, name: String, rounds: usize| {
         let files = [name];
-        let mut commands = [decrypt(&flux_sops(), "values", &files), decrypt(Path::new("sops"), "-d", &files)];
-        let [ours, theirs] = commands.each_mut().map(|command| e2e::parse_yaml(&e2e::process::run(command)));
+        let mut commands = [
+            decrypt(&flux_sops(), "values", &files),
+            decrypt(Path::new("sops"), "-d", &files),
+        ];
+        let [ours, theirs] = commands
+            .each_mut()
+            .map(|command| e2e::parse_yaml(&e2e::process::run(command)));
         assert_eq!(ours, theirs);
         let times = medians(rounds, |side| time(&mut commands[side]));
         row(&work, "ms", times[0], ("`sops -d`", times[1]));
@@ -53,7 +62,11 @@ pub fn run() {
     };
     for (count, rounds) in [(50, 101), (500, 51), (5_000, 11)] {
         let name = format!("realistic-{count}.yaml");
-        compare(format!("`values`, a realistic file of {count} values"), file(name, &realistic_yaml(count)), rounds);
+        compare(
+            format!("`values`, a realistic file of {count} values"),
+            file(name, &realistic_yaml(count)),
+            rounds,
+        );
     }
     let figures = [(5_000, 11), (50_000, 3)].map(|(count, rounds)| {
         compare(
@@ -62,14 +75,37 @@ pub fn run() {
             rounds,
         )
     });
-    row("Ten times the values", "ms", figures[1][0], ("5000 values", figures[0][0]));
-    row("  peak memory", "MiB", figures[1][1], ("5000 values", figures[0][1]));
+    row(
+        "Ten times the values",
+        "ms",
+        figures[1][0],
+        ("5000 values", figures[0][0]),
+    );
+    row(
+        "  peak memory",
+        "MiB",
+        figures[1][1],
+        ("5000 values", figures[0][1]),
+    );
 
     let names: Vec<String> = (0..100)
-        .map(|index| file(format!("part{index}.yaml"), &values_yaml(50).replace("group", &format!("part{index}-"))))
+        .map(|index| {
+            file(
+                format!("part{index}.yaml"),
+                &values_yaml(50).replace("group", &format!("part{index}-")),
+            )
+        })
         .collect();
     let mut commands = [100, 10].map(|count| decrypt(&flux_sops(), "values", &names[..count]));
-    let (times, peaks) = (medians(21, |side| time(&mut commands[side])), commands.each_mut().map(peak_memory_of));
-    row("Ten times the files", "ms", times[0], ("10 files", times[1]));
+    let (times, peaks) = (
+        medians(21, |side| time(&mut commands[side])),
+        commands.each_mut().map(peak_memory_of),
+    );
+    row(
+        "Ten times the files",
+        "ms",
+        times[0],
+        ("10 files", times[1]),
+    );
     row("  peak memory", "MiB", peaks[0], ("10 files", peaks[1]));
 }

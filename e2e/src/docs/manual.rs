@@ -4,7 +4,9 @@ use std::process::Command;
 
 /// The text under a heading, up to the next heading of any level.
 pub fn section<'a>(page: &'a str, heading: &str) -> &'a str {
-    let (_, rest) = page.split_once(&format!("# {heading}\n")).expect("the page has that heading");
+    let (_, rest) = page
+        .split_once(&format!("# {heading}\n"))
+        .expect("the page has that heading");
     rest.split("\n##").next().unwrap()
 }
 
@@ -19,7 +21,10 @@ impl Steps {
     /// An `sh` block is run. A `yaml` block is saved as the file that its first line names. A
     /// `text` block is what the commands before it print.
     pub fn of(markdown: &str) -> Self {
-        let mut steps = Self { script: "exec 2>&1\n".into(), ..Self::default() };
+        let mut steps = Self {
+            script: "exec 2>&1\n".into(),
+            ..Self::default()
+        };
         for block in markdown.split("```").skip(1).step_by(2) {
             match block.split_once('\n').unwrap() {
                 ("sh", commands) => steps.script += commands,
@@ -32,8 +37,14 @@ impl Steps {
     }
 
     fn save(&mut self, content: &str) {
-        let path = content.lines().next().unwrap().strip_prefix("# ").expect("a first line that names the file");
-        self.script += &format!("mkdir -p \"$(dirname {path})\"\ncat >{path} <<'END'\n{content}END\n");
+        let path = content
+            .lines()
+            .next()
+            .unwrap()
+            .strip_prefix("# ")
+            .expect("a first line that names the file");
+        self.script +=
+            &format!("mkdir -p \"$(dirname {path})\"\ncat >{path} <<'END'\n{content}END\n");
     }
 
     /// `shell` runs [`Self::script`].
@@ -43,7 +54,10 @@ impl Steps {
         assert!(result.status.success(), "a step failed:\n{printed}");
         let mut lines = printed.lines();
         for expected in &self.expected {
-            assert!(lines.any(|line| line.trim_end() == expected), "expected {expected:?} in:\n{printed}");
+            assert!(
+                lines.any(|line| line.trim_end() == expected),
+                "expected {expected:?} in:\n{printed}"
+            );
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Real etcd and kube-apiserver on loopback, with Flux's real CRDs and our chart's RBAC and policies.
+//! Real etcd and kube-apiserver on loopback, with Flux's real CRDs and our chart's RBAC and
+//! policies.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,7 +9,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use parking_lot::Mutex;
 
 use crate::kubernetes::cluster::{Cluster, condition, object_path};
-use crate::process::{Process, command, files_under, flux_sops, free_port, run, scratch, write_file};
+use crate::process::{
+    Process, command, files_under, flux_sops, free_port, run, scratch, write_file,
+};
 use crate::{Json, eventually, json, parse_yaml, repository, wait_until};
 
 /// Where the chart's service accounts are, and the controllers' `RUNTIME_NAMESPACE`.
@@ -29,7 +32,8 @@ struct Local {
     etcd: Mutex<(Command, Option<Process>)>,
 }
 
-/// Flux's own CRDs: from `FLUX_SOPS_FLUX_CRDS`, a folder that matches the controllers under test, or the flux CLI's.
+/// Flux's own CRDs: from `FLUX_SOPS_FLUX_CRDS`, a folder that matches the controllers under test,
+/// or the flux CLI's.
 pub fn flux_crds() -> Vec<Json> {
     static CRDS: LazyLock<Vec<Json>> = LazyLock::new(|| {
         let manifests = match std::env::var_os("FLUX_SOPS_FLUX_CRDS") {
@@ -43,20 +47,27 @@ pub fn flux_crds() -> Vec<Json> {
                 "--components=source-controller,helm-controller,kustomize-controller",
             ]))),
         };
-        manifests.into_iter().filter(|manifest| manifest["kind"] == "CustomResourceDefinition").collect()
+        manifests
+            .into_iter()
+            .filter(|manifest| manifest["kind"] == "CustomResourceDefinition")
+            .collect()
     });
     CRDS.clone()
 }
 
 impl ControlPlane {
-    /// The one that most scenarios share. It is an existing cluster only if both `FLUX_SOPS_KUBECONFIG` and
-    /// `FLUX_SOPS_CONTEXT` name one; the user's current context is never used.
+    /// The one that most scenarios share. It is an existing cluster only if both
+    /// `FLUX_SOPS_KUBECONFIG` and `FLUX_SOPS_CONTEXT` name one; the user's current context is never
+    /// used.
     pub fn shared() -> Arc<Self> {
         static SHARED: LazyLock<Arc<ControlPlane>> = LazyLock::new(|| {
-            match ["FLUX_SOPS_KUBECONFIG", "FLUX_SOPS_CONTEXT"].map(|name| std::env::var(name).ok()) {
+            match ["FLUX_SOPS_KUBECONFIG", "FLUX_SOPS_CONTEXT"].map(|name| std::env::var(name).ok())
+            {
                 [None, None] => ControlPlane::start(true),
                 [Some(kubeconfig), Some(context)] => ControlPlane::existing(&kubeconfig, &context),
-                _ => panic!("to use an existing cluster, set both FLUX_SOPS_KUBECONFIG and FLUX_SOPS_CONTEXT"),
+                _ => panic!(
+                    "to use an existing cluster, set both FLUX_SOPS_KUBECONFIG and FLUX_SOPS_CONTEXT"
+                ),
             }
         });
         SHARED.clone()
@@ -73,7 +84,10 @@ impl ControlPlane {
         static SHARED: LazyLock<Arc<ControlPlane>> = LazyLock::new(|| {
             let plane = ControlPlane::start_bare(false);
             plane.install_flux_crds();
-            plane.install_manifests([plane.chart_manifests("flux"), plane.chart_manifests("helm")].concat(), true);
+            plane.install_manifests(
+                [plane.chart_manifests("flux"), plane.chart_manifests("helm")].concat(),
+                true,
+            );
             Arc::new(plane)
         });
         SHARED.clone()
@@ -93,7 +107,10 @@ impl ControlPlane {
             context,
         ];
         write_file(&file, run(command("kubectl").args(view)));
-        let plane = Self { cluster: Cluster::connect(&file), local: None };
+        let plane = Self {
+            cluster: Cluster::connect(&file),
+            local: None,
+        };
         plane.install();
         Arc::new(plane)
     }
@@ -107,10 +124,16 @@ impl ControlPlane {
 
     /// With no CRD and no policy.
     pub fn start_bare(mutating: bool) -> Self {
-        let (folder, [client_port, peer_port, port]) = (scratch("plane"), [(); 3].map(|()| free_port()));
-        let (etcd_url, peer_url) = (format!("http://127.0.0.1:{client_port}"), format!("http://127.0.0.1:{peer_port}"));
+        let (folder, [client_port, peer_port, port]) =
+            (scratch("plane"), [(); 3].map(|()| free_port()));
+        let (etcd_url, peer_url) = (
+            format!("http://127.0.0.1:{client_port}"),
+            format!("http://127.0.0.1:{peer_port}"),
+        );
         let mut etcd = command("etcd");
-        etcd.arg("--data-dir").arg(folder.join("etcd")).args(["--heartbeat-interval=20", "--election-timeout=100"]);
+        etcd.arg("--data-dir")
+            .arg(folder.join("etcd"))
+            .args(["--heartbeat-interval=20", "--election-timeout=100"]);
         etcd.args([
             "--listen-client-urls",
             &etcd_url,
@@ -119,13 +142,22 @@ impl ControlPlane {
             "--listen-peer-urls",
             &peer_url,
         ]);
-        etcd.args(["--initial-advertise-peer-urls", &peer_url, "--initial-cluster", &format!("default={peer_url}")]);
+        etcd.args([
+            "--initial-advertise-peer-urls",
+            &peer_url,
+            "--initial-cluster",
+            &format!("default={peer_url}"),
+        ]);
         let running = Process::start(&mut etcd, &folder.join("etcd.log"));
 
         let token = hex::encode(rand::random::<[u8; 16]>());
-        write_file(&folder.join("tokens.csv"), format!("{token},admin,admin,system:masters\n"));
+        write_file(
+            &folder.join("tokens.csv"),
+            format!("{token},admin,admin,system:masters\n"),
+        );
         let key = aws_lc_rs::rsa::KeyPair::generate(aws_lc_rs::rsa::KeySize::Rsa2048).unwrap();
-        let key = BASE64_STANDARD.encode(aws_lc_rs::encoding::AsDer::as_der(&key).unwrap().as_ref());
+        let key =
+            BASE64_STANDARD.encode(aws_lc_rs::encoding::AsDer::as_der(&key).unwrap().as_ref());
         write_file(
             &folder.join("account.key"),
             format!("-----BEGIN PRIVATE KEY-----\n{key}\n-----END PRIVATE KEY-----\n"),
@@ -147,7 +179,9 @@ impl ControlPlane {
         };
         local.start_api_server();
         let certificate = local.folder.join("certs/apiserver.crt");
-        wait_until("the API server's certificate", || local.folder.join("certs/apiserver.key").exists());
+        wait_until("the API server's certificate", || {
+            local.folder.join("certs/apiserver.key").exists()
+        });
         let kubeconfig = json!({
             "apiVersion": "v1",
             "kind": "Config",
@@ -157,21 +191,30 @@ impl ControlPlane {
             "current-context": "local",
         });
         write_file(&local.folder.join("kubeconfig"), kubeconfig.to_string());
-        let plane = Self { cluster: Cluster::connect(&local.folder.join("kubeconfig")), local: Some(local) };
+        let plane = Self {
+            cluster: Cluster::connect(&local.folder.join("kubeconfig")),
+            local: Some(local),
+        };
         plane.wait_until_ready();
         plane
     }
 
     fn wait_until_ready(&self) {
-        eventually("the API server", || self.cluster.request("GET", "/readyz", &Json::Null));
+        eventually("the API server", || {
+            self.cluster.request("GET", "/readyz", &Json::Null)
+        });
     }
 
     pub fn restart_api_server(&self) {
-        self.local.as_ref().expect("a local control plane").start_api_server();
+        self.local
+            .as_ref()
+            .expect("a local control plane")
+            .start_api_server();
         self.wait_until_ready();
     }
 
-    /// Stops the API server and etcd while `work` has etcd's data folder, as for a backup or a restore.
+    /// Stops the API server and etcd while `work` has etcd's data folder, as for a backup or a
+    /// restore.
     pub fn with_etcd_stopped(&self, work: impl FnOnce(&Path)) {
         let local = self.local.as_ref().expect("a local control plane");
         local.api_server.lock().take();
@@ -186,20 +229,37 @@ impl ControlPlane {
     pub fn collect_garbage(&self) -> Option<Process> {
         let mut manager = command("kube-controller-manager");
         manager.arg("--kubeconfig").arg(&self.cluster.kubeconfig);
-        manager.args(["--controllers=garbage-collector-controller", "--leader-elect=false", "--secure-port=0"]);
-        self.local.as_ref().map(|local| Process::start(&mut manager, &local.folder.join("manager.log")))
+        manager.args([
+            "--controllers=garbage-collector-controller",
+            "--leader-elect=false",
+            "--secure-port=0",
+        ]);
+        self.local
+            .as_ref()
+            .map(|local| Process::start(&mut manager, &local.folder.join("manager.log")))
     }
 
     /// Leaves what the cluster already has as it is.
     fn create_missing(&self, objects: &[Json]) {
-        for object in
-            objects.iter().filter(|object| self.cluster.request("GET", &object_path(object), &Json::Null).is_err())
-        {
+        for object in objects.iter().filter(|object| {
+            self.cluster
+                .request("GET", &object_path(object), &Json::Null)
+                .is_err()
+        }) {
             self.cluster.apply(object);
         }
-        for crd in objects.iter().filter(|object| object["kind"] == "CustomResourceDefinition") {
-            let read = || self.cluster.request("GET", &object_path(crd), &Json::Null).unwrap();
-            wait_until("a CRD", || condition(&read(), "Established")["status"] == "True");
+        for crd in objects
+            .iter()
+            .filter(|object| object["kind"] == "CustomResourceDefinition")
+        {
+            let read = || {
+                self.cluster
+                    .request("GET", &object_path(crd), &Json::Null)
+                    .unwrap()
+            };
+            wait_until("a CRD", || {
+                condition(&read(), "Established")["status"] == "True"
+            });
         }
     }
 
@@ -209,30 +269,46 @@ impl ControlPlane {
 
     /// Our chart as this cluster would get it, less the Deployment: there is no kubelet.
     pub fn chart_manifests(&self, delivery: &str) -> Vec<Json> {
-        let chart = std::env::var_os("FLUX_SOPS_CHART").map_or(repository("charts/flux-sops"), PathBuf::from);
+        let chart = std::env::var_os("FLUX_SOPS_CHART")
+            .map_or(repository("charts/flux-sops"), PathBuf::from);
         self.manifests_of(&chart, delivery, &[])
     }
 
     /// The same for any version of the chart. `values` are in `--set` syntax.
     pub fn manifests_of(&self, chart: &Path, delivery: &str, values: &[&str]) -> Vec<Json> {
         let mut helm = self.cluster.command("helm");
-        helm.args(["template", delivery]).arg(chart).args(values.iter().map(|value| format!("--set={value}"))).args([
-            "--namespace",
-            RUNTIME_NAMESPACE,
-            "--kube-version=1.34.0",
-        ]);
+        helm.args(["template", delivery])
+            .arg(chart)
+            .args(values.iter().map(|value| format!("--set={value}")))
+            .args(["--namespace", RUNTIME_NAMESPACE, "--kube-version=1.34.0"]);
         helm.arg(format!("--set=delivery={delivery},sopsSecrets.enabled=true,sopsVaultConfigMap={VAULT_CONFIG_MAP}"));
-        for version in ["v1beta1", "v1"].map(|version| format!("admissionregistration.k8s.io/{version}")) {
-            if self.cluster.request("GET", &format!("/apis/{version}/mutatingadmissionpolicies"), &Json::Null).is_ok() {
+        for version in
+            ["v1beta1", "v1"].map(|version| format!("admissionregistration.k8s.io/{version}"))
+        {
+            if self
+                .cluster
+                .request(
+                    "GET",
+                    &format!("/apis/{version}/mutatingadmissionpolicies"),
+                    &Json::Null,
+                )
+                .is_ok()
+            {
                 helm.arg(format!("--api-versions={version}/MutatingAdmissionPolicy"));
             }
         }
-        parse_yaml(&run(&mut helm)).into_iter().filter(|manifest| manifest["kind"] != "Deployment").collect()
+        parse_yaml(&run(&mut helm))
+            .into_iter()
+            .filter(|manifest| manifest["kind"] != "Deployment")
+            .collect()
     }
 
     /// Flux's CRDs unless it has them, the CRD patch, and the chart for both deliveries.
     pub fn install(&self) {
-        self.install_with(&flux_sops(), [self.chart_manifests("flux"), self.chart_manifests("helm")].concat());
+        self.install_with(
+            &flux_sops(),
+            [self.chart_manifests("flux"), self.chart_manifests("helm")].concat(),
+        );
     }
 
     /// The same with any version of the binary and the chart.
@@ -246,7 +322,9 @@ impl ControlPlane {
         self.cluster.create_namespace(RUNTIME_NAMESPACE);
         self.create_missing(&manifests);
         // The API server takes a moment to load a CRD's new schema and new policies.
-        let mutates = manifests.iter().any(|manifest| manifest["kind"] == "MutatingAdmissionPolicy");
+        let mutates = manifests
+            .iter()
+            .any(|manifest| manifest["kind"] == "MutatingAdmissionPolicy");
         let mut probe = json!({"apiVersion": "helm.toolkit.fluxcd.io/v2", "kind": "HelmRelease", "metadata": {"name": "probe"}, "spec": {
             "interval": "1h", "chartRef": {"kind": "HelmChart", "name": "none"},
             "valuesFilesEncrypted": ["a.yaml"], "decryption": {"provider": "sops"},
@@ -254,18 +332,27 @@ impl ControlPlane {
         if is_unpatched {
             probe["metadata"]["annotations"] = json!({"flux-sops/values": ""});
         }
-        let path = crate::kubernetes::cluster::path("HelmRelease", RUNTIME_NAMESPACE, "") + "?dryRun=All";
-        eventually("the policies", || match self.cluster.request("POST", &path, &probe) {
-            Ok(created) if mutates && created["spec"]["valuesFrom"].is_array() => Ok(()),
-            Err(refusal) if !mutates && refusal.contains("flux-sops-reference") => Ok(()),
-            other => Err(format!("{other:?}")),
+        let path =
+            crate::kubernetes::cluster::path("HelmRelease", RUNTIME_NAMESPACE, "") + "?dryRun=All";
+        eventually("the policies", || {
+            match self.cluster.request("POST", &path, &probe) {
+                Ok(created) if mutates && created["spec"]["valuesFrom"].is_array() => Ok(()),
+                Err(refusal) if !mutates && refusal.contains("flux-sops-reference") => Ok(()),
+                other => Err(format!("{other:?}")),
+            }
         });
         // Validating policies are loaded apart from mutating ones, and this one is created last.
-        if manifests.iter().any(|manifest| manifest["metadata"]["name"] == "flux-sops-sops-secret") {
+        if manifests
+            .iter()
+            .any(|manifest| manifest["metadata"]["name"] == "flux-sops-sops-secret")
+        {
             let probe = json!({"apiVersion": "isindir.github.com/v1alpha3", "kind": "SopsSecret", "metadata": {"name": "probe"}, "spec": {}});
-            let path = crate::kubernetes::cluster::path("SopsSecret", RUNTIME_NAMESPACE, "") + "?dryRun=All";
+            let path = crate::kubernetes::cluster::path("SopsSecret", RUNTIME_NAMESPACE, "")
+                + "?dryRun=All";
             wait_until("the last policy", || {
-                self.cluster.request("POST", &path, &probe).is_err_and(|refusal| refusal.starts_with("403 "))
+                self.cluster
+                    .request("POST", &path, &probe)
+                    .is_err_and(|refusal| refusal.starts_with("403 "))
             });
         }
     }
@@ -276,7 +363,9 @@ impl Local {
         let mut running = self.api_server.lock();
         running.take();
         let mut server = command("kube-apiserver");
-        *running =
-            Some(Process::start(server.args(&self.api_flags).current_dir(&self.folder), &self.folder.join("api.log")));
+        *running = Some(Process::start(
+            server.args(&self.api_flags).current_dir(&self.folder),
+            &self.folder.join("api.log"),
+        ));
     }
 }

@@ -1,4 +1,5 @@
-//! A TCP proxy on loopback that can cut its connections, as a load balancer in front of an API server does.
+//! A TCP proxy on loopback that can cut its connections, as a load balancer in front of an API
+//! server does.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -19,7 +20,11 @@ impl Proxy {
     pub fn insert_into(kubeconfig: &Path) -> Self {
         let mut config = parse_yaml(&std::fs::read_to_string(kubeconfig).unwrap()).remove(0);
         let server = &mut config["clusters"][0]["cluster"]["server"];
-        let target = server.as_str().unwrap().trim_start_matches("https://").to_owned();
+        let target = server
+            .as_str()
+            .unwrap()
+            .trim_start_matches("https://")
+            .to_owned();
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         *server = format!("https://{}", listener.local_addr().unwrap()).into();
         std::fs::write(kubeconfig, config.to_string()).unwrap();
@@ -31,7 +36,9 @@ impl Proxy {
             while let Ok((mut client, _)) = listener.accept().await {
                 let (target, cut, silence) = (target.clone(), signal.clone(), silence.clone());
                 tokio::spawn(async move {
-                    let Ok(mut server) = TcpStream::connect(target).await else { return };
+                    let Ok(mut server) = TcpStream::connect(target).await else {
+                        return;
+                    };
                     let _ = (client.set_nodelay(true), server.set_nodelay(true));
                     let is_silenced = tokio::select! {
                         _ = tokio::io::copy_bidirectional(&mut client, &mut server) => false,
@@ -48,7 +55,11 @@ impl Proxy {
                 });
             }
         });
-        Self { cut, silenced, task }
+        Self {
+            cut,
+            silenced,
+            task,
+        }
     }
 
     /// New requests on the open connections are never answered. Watches and new connections work.

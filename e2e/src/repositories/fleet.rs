@@ -14,10 +14,13 @@ pub struct FleetTenant {
 }
 
 impl FleetTenant {
-    /// Every tenant of the fleet, each with a committed copy of it and a namespace that no other run has.
+    /// Every tenant of the fleet, each with a committed copy of it and a namespace that no other
+    /// run has.
     pub fn all(world: &World) -> Vec<Self> {
         let teams = std::fs::read_dir(repository("fixtures/fleet/tenants")).unwrap();
-        let all: Vec<Self> = teams.map(|team| Self::new(world, team.unwrap().file_name().to_str().unwrap())).collect();
+        let all: Vec<Self> = teams
+            .map(|team| Self::new(world, team.unwrap().file_name().to_str().unwrap()))
+            .collect();
         assert!(all.len() > 1);
         all
     }
@@ -32,16 +35,26 @@ impl FleetTenant {
             tenant.write(&format!("tenants/{team}/{name}"), moved);
         }
         crate::repositories::git::commit_all(&tenant.folder);
-        let key = std::fs::read_to_string(repository(&format!("fixtures/keys/{team}.agekey"))).unwrap();
+        let key =
+            std::fs::read_to_string(repository(&format!("fixtures/keys/{team}.agekey"))).unwrap();
         tenant.set_secret("sops-keys", &json!({"age.agekey": key}));
-        Self { tenant, team: team.into() }
+        Self {
+            tenant,
+            team: team.into(),
+        }
     }
 
-    /// Applies its manifests in the scenario's shard, with the source at `url`. Returns the HelmRelease.
+    /// Applies its manifests in the scenario's shard, with the source at `url`. Returns the
+    /// HelmRelease.
     pub fn apply(&self, url: &str) -> Json {
-        let (labels, mut release) = (json!({"metadata": {"labels": self.tenant.stage.labels()}}), Json::Null);
-        let files =
-            ["access", "source", "release"].map(|name| self.tenant.read(&format!("tenants/{}/{name}.yaml", self.team)));
+        let (labels, mut release) = (
+            json!({"metadata": {"labels": self.tenant.stage.labels()}}),
+            Json::Null,
+        );
+        let files = ["access", "source", "release"].map(|name| {
+            self.tenant
+                .read(&format!("tenants/{}/{name}.yaml", self.team))
+        });
         for mut manifest in files.iter().flat_map(|text| parse_yaml(text)) {
             merge(&mut manifest, &labels);
             if manifest["kind"] == "GitRepository" {
@@ -59,8 +72,15 @@ impl FleetTenant {
     /// A laptop command on its folder, with its key.
     pub fn cli(&self, verb: &str) -> Command {
         let mut cli = command(flux_sops());
-        cli.current_dir(&self.tenant.folder).args([verb, "-f", &format!("tenants/{}", self.team), "--source", "."]);
-        cli.arg("--key").arg(repository(&format!("fixtures/keys/{}.agekey", self.team)));
+        cli.current_dir(&self.tenant.folder).args([
+            verb,
+            "-f",
+            &format!("tenants/{}", self.team),
+            "--source",
+            ".",
+        ]);
+        cli.arg("--key")
+            .arg(repository(&format!("fixtures/keys/{}.agekey", self.team)));
         cli
     }
 
@@ -73,6 +93,10 @@ impl FleetTenant {
 
     /// What Helm stored for the release's latest revision.
     pub fn installed(&self, release: &str) -> Vec<Json> {
-        parse_yaml(self.tenant.revisions(release).last().unwrap()["manifest"].as_str().unwrap())
+        parse_yaml(
+            self.tenant.revisions(release).last().unwrap()["manifest"]
+                .as_str()
+                .unwrap(),
+        )
     }
 }

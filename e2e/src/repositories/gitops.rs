@@ -1,5 +1,5 @@
-//! A repository whose Kustomization applies a HelmRelease, under Flux's real controllers. A commit can change four
-//! things, and every Helm revision tells which commit each of them came from.
+//! A repository whose Kustomization applies a HelmRelease, under Flux's real controllers. A commit
+//! can change four things, and every Helm revision tells which commit each of them came from.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -31,7 +31,12 @@ pub struct Content {
 
 impl Content {
     pub fn all(number: u64) -> Self {
-        Self { chart: number, inline: number, config_map: number, secret: number }
+        Self {
+            chart: number,
+            inline: number,
+            config_map: number,
+            secret: number,
+        }
     }
 
     /// Gives a new number to each thing whose bit is set in `mix`.
@@ -48,8 +53,14 @@ impl Content {
     /// What is missing from the revision has a number that no commit has.
     fn of_revision(revision: &Json) -> Self {
         let number = |pointer: &str| {
-            let text = revision.pointer(pointer).and_then(Json::as_str).unwrap_or_default();
-            text.trim_start_matches("CANARY-").trim_start_matches('v').parse().unwrap_or(u64::MAX)
+            let text = revision
+                .pointer(pointer)
+                .and_then(Json::as_str)
+                .unwrap_or_default();
+            text.trim_start_matches("CANARY-")
+                .trim_start_matches('v')
+                .parse()
+                .unwrap_or(u64::MAX)
         };
         Self {
             chart: number("/chart/metadata/appVersion"),
@@ -140,8 +151,16 @@ impl GitOps {
     }
 
     pub fn with_layout(delivery: &'static str, chart: Chart, layout: Layout) -> Self {
-        let plane = if layout.uses_annotation { ControlPlane::shared_unpatched() } else { ControlPlane::shared() };
-        let flags: &[&str] = if layout.is_locked_down { &LOCKDOWN_FLAGS } else { &[] };
+        let plane = if layout.uses_annotation {
+            ControlPlane::shared_unpatched()
+        } else {
+            ControlPlane::shared()
+        };
+        let flags: &[&str] = if layout.is_locked_down {
+            &LOCKDOWN_FLAGS
+        } else {
+            &[]
+        };
         let shop = Self::in_world(World::new(plane, delivery, flags), chart);
         let system = layout.is_locked_down.then(|| shop.world.tenant());
         if let Some(system) = &system {
@@ -149,9 +168,18 @@ impl GitOps {
                 "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
                 "subjects": [{"kind": "ServiceAccount", "name": "deployer", "namespace": system.namespace}],
             });
-            shop.team.apply("rbac.authorization.k8s.io/v1", "RoleBinding", "system", &binding);
+            shop.team.apply(
+                "rbac.authorization.k8s.io/v1",
+                "RoleBinding",
+                "system",
+                &binding,
+            );
         }
-        Self { layout, system, ..shop }
+        Self {
+            layout,
+            system,
+            ..shop
+        }
     }
 
     /// Whose Kustomizations apply the repository.
@@ -164,7 +192,8 @@ impl GitOps {
         world.controller.start();
         Self {
             kustomize_controller: Some(flux::start_kustomize_controller(&world.stage)),
-            helm_controller: (world.stage.delivery == "flux").then(|| flux::start_helm_controller(&world.stage)),
+            helm_controller: (world.stage.delivery == "flux")
+                .then(|| flux::start_helm_controller(&world.stage)),
             _source_controller: flux::start_source_controller(&world.stage),
             team: world.tenant(),
             world,
@@ -191,22 +220,36 @@ impl GitOps {
         let commit = self.create_sources();
         if self.chart == Chart::Registry {
             let spec = json!({"type": "oci", "url": self.registry.url.replace("http:", "oci:"), "insecure": true});
-            self.team.apply("source.toolkit.fluxcd.io/v1", "HelmRepository", SHOP, &json!({"spec": spec}));
+            self.team.apply(
+                "source.toolkit.fluxcd.io/v1",
+                "HelmRepository",
+                SHOP,
+                &json!({"spec": spec}),
+            );
         }
         let cluster = self.team.cluster();
-        if self.layout.has_sources || matches!(self.layout.inline, Road::Variables | Road::WatchedVariables) {
+        if self.layout.has_sources
+            || matches!(self.layout.inline, Road::Variables | Road::WatchedVariables)
+        {
             cluster.apply(&self.kustomization_of("sources", &json!({})));
             wait_until("the sources", || {
-                condition(&self.owner().get("Kustomization", "sources").unwrap(), "Ready")["status"] == "True"
+                condition(
+                    &self.owner().get("Kustomization", "sources").unwrap(),
+                    "Ready",
+                )["status"]
+                    == "True"
             });
         }
         if matches!(self.layout.inline, Road::ParentPatch | Road::ParentVariable) {
-            cluster.apply(&self.kustomization_of("parent", &json!({"wait": self.layout.parent_waits})));
+            cluster.apply(
+                &self.kustomization_of("parent", &json!({"wait": self.layout.parent_waits})),
+            );
         } else {
             cluster.apply(&self.apps_kustomization(Content::all(0)));
         }
         self.wait_for(Content::all(0));
-        self.owner().wait_for_kustomization(&commit, "ReconciliationSucceeded", "");
+        self.owner()
+            .wait_for_kustomization(&commit, "ReconciliationSucceeded", "");
     }
 
     /// Returns the commit that the Kustomizations get.
@@ -224,9 +267,13 @@ impl GitOps {
             write_file(&outer.join("README.md"), "");
             commit = commit_all(&outer);
             shop = source(self.including.insert(serve_git(outer)));
-            shop["spec"]["include"] = json!([{"repository": {"name": "included"}, "fromPath": APPS, "toPath": APPS}]);
+            shop["spec"]["include"] =
+                json!([{"repository": {"name": "included"}, "fromPath": APPS, "toPath": APPS}]);
         }
-        self.system.iter().chain([&self.team]).for_each(|tenant| drop(create(tenant, SHOP, &shop)));
+        self.system
+            .iter()
+            .chain([&self.team])
+            .for_each(|tenant| drop(create(tenant, SHOP, &shop)));
         commit
     }
 
@@ -235,15 +282,23 @@ impl GitOps {
         let source = json!({"kind": "GitRepository", "name": SHOP});
         let mut spec = json!({"interval": "1h", "timeout": "10m", "path": name, "prune": true, "sourceRef": source});
         merge(&mut spec, changes);
-        self.owner().object("kustomize.toolkit.fluxcd.io/v1", "Kustomization", name, &json!({"spec": spec}))
+        self.owner().object(
+            "kustomize.toolkit.fluxcd.io/v1",
+            "Kustomization",
+            name,
+            &json!({"spec": spec}),
+        )
     }
 
     fn apps_kustomization(&self, content: Content) -> Json {
         let inline = content.inline.to_string();
-        let patch = json!([{"op": "replace", "path": "/spec/values/inline", "value": inline}]).to_string();
+        let patch =
+            json!([{"op": "replace", "path": "/spec/values/inline", "value": inline}]).to_string();
         let mut changes = match self.layout.inline {
             Road::Manifest | Road::ParentChart => json!({}),
-            Road::ParentPatch => json!({"patches": [{"target": {"kind": "HelmRelease"}, "patch": patch}]}),
+            Road::ParentPatch => {
+                json!({"patches": [{"target": {"kind": "HelmRelease"}, "patch": patch}]})
+            }
             Road::ParentVariable => json!({"postBuild": {"substitute": {"inline": inline}}}),
             Road::Variables | Road::WatchedVariables => {
                 json!({"postBuild": {"substituteFrom": [{"kind": "ConfigMap", "name": "variables"}]}})
@@ -254,10 +309,13 @@ impl GitOps {
     }
 
     pub fn head(&self) -> String {
-        crate::repositories::git::git(&self.team.folder, &["rev-parse", "HEAD"]).trim().to_owned()
+        crate::repositories::git::git(&self.team.folder, &["rev-parse", "HEAD"])
+            .trim()
+            .to_owned()
     }
 
-    /// Writes the working copy. The encrypted file and the chart are written only if their number changes.
+    /// Writes the working copy. The encrypted file and the chart are written only if their number
+    /// changes.
     pub fn write(&mut self, content: Content) {
         let team = &self.team;
         let before = self.written.replace(content);
@@ -266,8 +324,7 @@ impl GitOps {
             team.write_encrypted(FILE, &with_password(&content.password()));
         }
         if before.is_none_or(|before| before.chart != content.chart) {
-            let fields =
-                json!({"apiVersion": "v2", "name": SHOP, "version": version, "appVersion": content.chart.to_string()});
+            let fields = json!({"apiVersion": "v2", "name": SHOP, "version": version, "appVersion": content.chart.to_string()});
             team.write("charts/shop/Chart.yaml", fields.to_string());
             if matches!(self.chart, Chart::Registry | Chart::Oci) {
                 upload(
@@ -279,14 +336,29 @@ impl GitOps {
             }
         }
         // In most repositories the ConfigMap comes first, and has a password that must never win.
-        let default = if self.is_ours_first { "" } else { "db: {password: changeme}" };
-        team.write("apps/values.yaml", format!("generated: '{}'\n{default}\n", content.config_map));
-        let mut objects = [vec![self.release(content, &version)], self.more_objects.clone()].concat();
+        let default = if self.is_ours_first {
+            ""
+        } else {
+            "db: {password: changeme}"
+        };
+        team.write(
+            "apps/values.yaml",
+            format!("generated: '{}'\n{default}\n", content.config_map),
+        );
+        let mut objects = [
+            vec![self.release(content, &version)],
+            self.more_objects.clone(),
+        ]
+        .concat();
         let mut sources = Vec::new();
         if self.chart == Chart::Oci {
             let url = self.registry.url.replace("http:", "oci:") + "/shop";
             let spec = json!({"interval": "1h", "url": url, "insecure": true, "layerSelector": {"operation": "copy"}, "ref": {"tag": version}});
-            let applied_with = if self.layout.has_sources { &mut sources } else { &mut objects };
+            let applied_with = if self.layout.has_sources {
+                &mut sources
+            } else {
+                &mut objects
+            };
             applied_with.push(team.object(
                 "source.toolkit.fluxcd.io/v1",
                 "OCIRepository",
@@ -296,20 +368,28 @@ impl GitOps {
         }
         match self.layout.inline {
             Road::Manifest => {}
-            Road::ParentPatch | Road::ParentVariable => {
-                team.write("parent/apps.yaml", self.apps_kustomization(content).to_string())
-            }
+            Road::ParentPatch | Road::ParentVariable => team.write(
+                "parent/apps.yaml",
+                self.apps_kustomization(content).to_string(),
+            ),
             Road::Variables | Road::WatchedVariables => {
                 let mut variables = json!({"data": {"inline": content.inline.to_string()}});
                 if self.layout.inline == Road::WatchedVariables {
-                    variables["metadata"] = json!({"labels": {"reconcile.fluxcd.io/watch": "Enabled"}});
+                    variables["metadata"] =
+                        json!({"labels": {"reconcile.fluxcd.io/watch": "Enabled"}});
                 }
-                sources.push(self.owner().object("v1", "ConfigMap", "variables", &variables));
+                sources.push(
+                    self.owner()
+                        .object("v1", "ConfigMap", "variables", &variables),
+                );
             }
             Road::ParentChart => {
                 let values = json!({"data": {"values.yaml": team.read("apps/values.yaml")}});
                 objects.push(team.object("v1", "ConfigMap", "values", &values));
-                team.write("charts/parent/Chart.yaml", "apiVersion: v2\nname: parent\nversion: 1.0.0\n");
+                team.write(
+                    "charts/parent/Chart.yaml",
+                    "apiVersion: v2\nname: parent\nversion: 1.0.0\n",
+                );
                 team.write("charts/parent/templates/objects.yaml", documents(&objects));
                 let spec = json!({"chart": {"spec": {"chart": "./charts/parent"}}, "valuesFilesEncrypted": null, "decryption": null, "timeout": "10s"});
                 objects = vec![team.release_manifest("parent", &spec)];
@@ -318,7 +398,10 @@ impl GitOps {
         team.write("sources/objects.yaml", documents(&sources));
         team.write("apps/release.yaml", documents(&objects));
         let reference = json!({"kind": "ConfigMap", "version": "v1", "fieldSpecs": [{"kind": "HelmRelease", "path": "spec/valuesFrom/name"}]});
-        team.write("apps/names.yaml", json!({"nameReference": [reference]}).to_string());
+        team.write(
+            "apps/names.yaml",
+            json!({"nameReference": [reference]}).to_string(),
+        );
         let kustomization = json!({
             "namespace": team.namespace,
             "resources": ["release.yaml"],
@@ -347,7 +430,9 @@ impl GitOps {
             Road::Manifest | Road::ParentChart => content.inline.to_string(),
             Road::ParentPatch => "unpatched".to_owned(),
             // The letter keeps the number a text.
-            Road::ParentVariable | Road::Variables | Road::WatchedVariables => "v${inline}".to_owned(),
+            Road::ParentVariable | Road::Variables | Road::WatchedVariables => {
+                "v${inline}".to_owned()
+            }
         };
         let values = json!({
             "maxHistory": 0,
@@ -379,8 +464,9 @@ impl GitOps {
         let commit = commit_all(&self.team.folder);
         if self.layout.is_included {
             self.team.notify("GitRepository", "included");
-            let revision =
-                || self.team.get("GitRepository", "included").unwrap()["status"]["artifact"]["revision"].to_string();
+            let revision = || {
+                self.team.get("GitRepository", "included").unwrap()["status"]["artifact"]["revision"].to_string()
+            };
             wait_until("the included repository", || revision().contains(&commit));
         }
         let mut tenants: Vec<&Tenant> = self.system.iter().chain([&self.team]).collect();
@@ -388,7 +474,9 @@ impl GitOps {
         if commit.as_str() < "8" {
             tenants.reverse();
         }
-        tenants.iter().for_each(|tenant| tenant.notify("GitRepository", SHOP));
+        tenants
+            .iter()
+            .for_each(|tenant| tenant.notify("GitRepository", SHOP));
         commit
     }
 
@@ -396,14 +484,19 @@ impl GitOps {
     #[track_caller]
     pub fn release_commit(&mut self, content: Content) -> String {
         let commit = self.push(content);
-        self.owner().wait_for_kustomization(&commit, "ReconciliationSucceeded", "");
+        self.owner()
+            .wait_for_kustomization(&commit, "ReconciliationSucceeded", "");
         self.wait_for(content);
         commit
     }
 
     /// What each Helm revision was made from, oldest first.
     pub fn released(&self) -> Vec<Content> {
-        self.team.revisions(SHOP).iter().map(Content::of_revision).collect()
+        self.team
+            .revisions(SHOP)
+            .iter()
+            .map(Content::of_revision)
+            .collect()
     }
 
     /// Waits until the latest Helm revision has this content, and the HelmRelease is ready.
@@ -412,7 +505,9 @@ impl GitOps {
         eventually(&format!("{content:?} to be released"), || {
             let release = self.team.get("HelmRelease", SHOP).unwrap_or_default();
             let status = &release["status"];
-            let stored = status["history"][0]["version"].as_u64().and_then(|version| self.team.revision(SHOP, version));
+            let stored = status["history"][0]["version"]
+                .as_u64()
+                .and_then(|version| self.team.revision(SHOP, version));
             let latest = stored.as_ref().map(Content::of_revision);
             let is_ready = condition(&release, "Ready")["status"] == "True"
                 && status["observedGeneration"] == release["metadata"]["generation"];
@@ -433,18 +528,33 @@ impl GitOps {
     #[track_caller]
     pub fn wait_until_seen(&self, commit: &str) {
         eventually("the artifact", || {
-            let revision = self.team.get("GitRepository", SHOP).unwrap()["status"]["artifact"]["revision"].to_string();
-            if revision.contains(commit) { Ok(()) } else { Err(revision) }
+            let revision =
+                self.team.get("GitRepository", SHOP).unwrap()["status"]["artifact"]["revision"]
+                    .to_string();
+            if revision.contains(commit) {
+                Ok(())
+            } else {
+                Err(revision)
+            }
         });
         self.team.reconcile(&self.world.controller, SHOP);
     }
 
-    /// Runs flux or kubectl in the tenant's namespace. Returns whether it succeeded, and all that it printed.
+    /// Runs flux or kubectl in the tenant's namespace. Returns whether it succeeded, and all that
+    /// it printed.
     pub fn run(&self, words: &str) -> (bool, String) {
         let (program, arguments) = words.split_once(' ').unwrap();
         let mut command = self.world.cluster().command(program);
-        let result = output(command.args(arguments.split(' ')).args(["--namespace", &self.team.namespace]), "");
-        (result.status.success(), String::from_utf8_lossy(&[result.stdout, result.stderr].concat()).into_owned())
+        let result = output(
+            command
+                .args(arguments.split(' '))
+                .args(["--namespace", &self.team.namespace]),
+            "",
+        );
+        (
+            result.status.success(),
+            String::from_utf8_lossy(&[result.stdout, result.stderr].concat()).into_owned(),
+        )
     }
 
     /// The same, for a command that must succeed.
@@ -457,5 +567,8 @@ impl GitOps {
 }
 
 fn documents(objects: &[Json]) -> String {
-    objects.iter().map(|object| format!("---\n{object}\n")).collect()
+    objects
+        .iter()
+        .map(|object| format!("---\n{object}\n"))
+        .collect()
 }

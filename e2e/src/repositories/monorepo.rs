@@ -32,8 +32,16 @@ impl Monorepo {
         }
         copy_folder(&repository("fixtures/monorepo"), &folder);
         let address = registry.url.replace("http:", "oci:");
-        let monorepo = Self { folder, registry: Some(registry), git, cache: scratch("cache") };
-        monorepo.replace("oci://registry.example.com", &format!("{address}\n  PLAIN_HTTP: 'true'"));
+        let monorepo = Self {
+            folder,
+            registry: Some(registry),
+            git,
+            cache: scratch("cache"),
+        };
+        monorepo.replace(
+            "oci://registry.example.com",
+            &format!("{address}\n  PLAIN_HTTP: 'true'"),
+        );
         monorepo.replace("https://git.example.com", &monorepo.git.url);
         commit_all(&monorepo.folder);
         monorepo
@@ -41,8 +49,14 @@ impl Monorepo {
 
     /// In all its files.
     pub fn replace(&self, old: &str, new: &str) {
-        for (name, content) in files_under(&self.folder).into_iter().filter(|(name, _)| !name.starts_with(".git/")) {
-            write_file(&self.folder.join(name), String::from_utf8(content).unwrap().replace(old, new));
+        for (name, content) in files_under(&self.folder)
+            .into_iter()
+            .filter(|(name, _)| !name.starts_with(".git/"))
+        {
+            write_file(
+                &self.folder.join(name),
+                String::from_utf8(content).unwrap().replace(old, new),
+            );
         }
     }
 

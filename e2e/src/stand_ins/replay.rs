@@ -1,5 +1,5 @@
-//! A stand-in for kustomize-controller: makes the writes that the real one was seen to make, one at a
-//! time. Its messages are not Flux's, since the controller must not depend on their words.
+//! A stand-in for kustomize-controller: makes the writes that the real one was seen to make, one at
+//! a time. Its messages are not Flux's, since the controller must not depend on their words.
 
 use crate::flux::APPS;
 use crate::kubernetes::cluster::object_path;
@@ -20,10 +20,17 @@ pub enum Write {
 }
 
 /// The writes of an attempt that succeeds.
-pub const ATTEMPT: [Write; 6] =
-    [Write::Fetching, Write::Building, Write::Applying, Write::Object, Write::CheckingHealth, Write::Done];
+pub const ATTEMPT: [Write; 6] = [
+    Write::Fetching,
+    Write::Building,
+    Write::Applying,
+    Write::Object,
+    Write::CheckingHealth,
+    Write::Done,
+];
 
-/// Makes one write of the attempt to apply `revision`, which has this HelmRelease, by the Kustomization of `owner`.
+/// Makes one write of the attempt to apply `revision`, which has this HelmRelease, by the
+/// Kustomization of `owner`.
 pub fn write(owner: &Tenant, write: Write, revision: &str, release: &Json) {
     let (ready, reason, step) = match write {
         Write::Object => return apply(owner, release),
@@ -51,21 +58,37 @@ pub fn write(owner: &Tenant, write: Write, revision: &str, release: &Json) {
     }
     if matches!(write, Write::CheckingHealth | Write::Done) {
         let text = |name: &str| release["metadata"][name].as_str().unwrap();
-        let id = format!("{}_{}_helm.toolkit.fluxcd.io_HelmRelease", text("namespace"), text("name"));
+        let id = format!(
+            "{}_{}_helm.toolkit.fluxcd.io_HelmRelease",
+            text("namespace"),
+            text("name")
+        );
         status["inventory"] = json!({"entries": [{"id": id, "v": "v2"}]});
     }
     if write == Write::Done {
         status["lastAppliedRevision"] = revision.into();
         status["observedGeneration"] = generation;
     }
-    owner.patch("Kustomization", &format!("{APPS}/status"), &json!({"status": status}));
+    owner.patch(
+        "Kustomization",
+        &format!("{APPS}/status"),
+        &json!({"status": status}),
+    );
 }
 
 fn apply(owner: &Tenant, release: &Json) {
-    let labels =
-        json!({"kustomize.toolkit.fluxcd.io/name": APPS, "kustomize.toolkit.fluxcd.io/namespace": owner.namespace});
+    let labels = json!({"kustomize.toolkit.fluxcd.io/name": APPS, "kustomize.toolkit.fluxcd.io/namespace": owner.namespace});
     let mut labelled = release.clone();
     merge(&mut labelled, &json!({"metadata": {"labels": labels}}));
-    let path = format!("{}?fieldManager=kustomize-controller&force=true", object_path(release));
-    RUNTIME.block_on(owner.cluster().send("PATCH", &path, "application/apply-patch+yaml", &labelled)).unwrap();
+    let path = format!(
+        "{}?fieldManager=kustomize-controller&force=true",
+        object_path(release)
+    );
+    RUNTIME
+        .block_on(
+            owner
+                .cluster()
+                .send("PATCH", &path, "application/apply-patch+yaml", &labelled),
+        )
+        .unwrap();
 }

@@ -1,4 +1,5 @@
-//! A stand-in for source-controller: serves artifacts, and writes a source's status as the real one does.
+//! A stand-in for source-controller: serves artifacts, and writes a source's status as the real one
+//! does.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -28,12 +29,17 @@ pub fn sha256(bytes: &[u8]) -> String {
 }
 
 pub fn archive(files: &[(String, Vec<u8>)]) -> Vec<u8> {
-    let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
+    let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(
+        Vec::new(),
+        flate2::Compression::fast(),
+    ));
     for (name, content) in files {
         let mut header = tar::Header::new_gnu();
         header.set_size(content.len() as u64);
         header.set_mode(0o644);
-        archive.append_data(&mut header, name, content.as_slice()).unwrap();
+        archive
+            .append_data(&mut header, name, content.as_slice())
+            .unwrap();
     }
     archive.into_inner().unwrap().finish().unwrap()
 }
@@ -45,7 +51,11 @@ pub fn archive_folder(folder: &Path) -> Vec<u8> {
 /// Packages a chart with the real helm.
 pub fn package_chart(folder: &Path, version: &str) -> Vec<u8> {
     let output = scratch("package");
-    run(command("helm").arg("package").arg(folder).args(["--version", version, "--destination"]).arg(&output));
+    run(command("helm")
+        .arg("package")
+        .arg(folder)
+        .args(["--version", version, "--destination"])
+        .arg(&output));
     files_under(&output).remove(0).1
 }
 
@@ -61,7 +71,11 @@ pub fn ready(is_ready: bool, message: &str) -> Json {
 
 /// A HelmChart's conditions once this version is built.
 pub fn built(version: &str) -> Json {
-    let ready = ready(true, &format!("packaged 'shop' chart with version '{version}'"))[0].clone();
+    let ready = ready(
+        true,
+        &format!("packaged 'shop' chart with version '{version}'"),
+    )[0]
+    .clone();
     let mut stored = ready.clone();
     stored["type"] = "ArtifactInStorage".into();
     json!([ready, stored])
@@ -70,27 +84,42 @@ pub fn built(version: &str) -> Json {
 /// The least spec that each kind's CRD takes. Nothing reads the addresses.
 pub fn source_spec(kind: &str) -> Json {
     match kind {
-        "GitRepository" | "HelmRepository" => json!({"interval": "1h", "url": "http://127.0.0.1:1/unused"}),
+        "GitRepository" | "HelmRepository" => {
+            json!({"interval": "1h", "url": "http://127.0.0.1:1/unused"})
+        }
         "OCIRepository" => json!({"interval": "1h", "url": "oci://127.0.0.1:1/unused"}),
         "Bucket" => json!({"interval": "1h", "bucketName": "unused", "endpoint": "127.0.0.1:1"}),
         "HelmChart" => {
             json!({"interval": "1h", "chart": "shop", "sourceRef": {"kind": "HelmRepository", "name": "unused"}})
         }
-        _ => json!({"sourceRef": {"apiVersion": "example.com/v1", "kind": "Generator", "name": "unused"}}),
+        _ => {
+            json!({"sourceRef": {"apiVersion": "example.com/v1", "kind": "Generator", "name": "unused"}})
+        }
     }
 }
 
 impl Default for Artifacts {
     fn default() -> Self {
-        let (files, is_failing) = (Arc::<Mutex<HashMap<String, Bytes>>>::default(), Arc::<AtomicBool>::default());
+        let (files, is_failing) = (
+            Arc::<Mutex<HashMap<String, Bytes>>>::default(),
+            Arc::<AtomicBool>::default(),
+        );
         let (served, failing) = (files.clone(), is_failing.clone());
         let serve = move |uri: Uri| async move {
             match failing.load(Ordering::Relaxed) {
                 true => Err(StatusCode::SERVICE_UNAVAILABLE),
-                false => served.lock().get(uri.path()).cloned().ok_or(StatusCode::NOT_FOUND),
+                false => served
+                    .lock()
+                    .get(uri.path())
+                    .cloned()
+                    .ok_or(StatusCode::NOT_FOUND),
             }
         };
-        Self { files, is_failing, server: Server::start(Router::new().fallback(serve)) }
+        Self {
+            files,
+            is_failing,
+            server: Server::start(Router::new().fallback(serve)),
+        }
     }
 }
 
@@ -119,6 +148,10 @@ pub fn set_artifact(cluster: &Cluster, source: &Json, artifact: &Json, more: &Js
     }
     crate::merge(&mut status, more);
     cluster
-        .request("PATCH", &(crate::kubernetes::cluster::object_path(source) + "/status"), &json!({"status": status}))
+        .request(
+            "PATCH",
+            &(crate::kubernetes::cluster::object_path(source) + "/status"),
+            &json!({"status": status}),
+        )
         .unwrap();
 }

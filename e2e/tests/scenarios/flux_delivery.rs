@@ -39,18 +39,38 @@ fn values_are_published_bound_and_left_alone() {
     let mut world = World::start("flux", &[]);
     let team = world.tenant();
     let changes = json!({"interval": "1s", "valuesFrom": [{"kind": "ConfigMap", "name": "more", "optional": true}]});
-    let mut bystander = team.release_manifest("bystander", &json!({"valuesFilesEncrypted": null, "decryption": null}));
+    let mut bystander = team.release_manifest(
+        "bystander",
+        &json!({"valuesFilesEncrypted": null, "decryption": null}),
+    );
     bystander = world.cluster().apply(&bystander);
     team.deploy_password("CANARY-1", &changes);
     let (release, secret) = (team.release(SHOP), team.get("Secret", SECRET));
-    assert_eq!(release["spec"]["valuesFrom"][0], json!({"kind": "Secret", "name": SECRET}));
+    assert_eq!(
+        release["spec"]["valuesFrom"][0],
+        json!({"kind": "Secret", "name": SECRET})
+    );
     assert_eq!(
         team.get("Secret", SECRET).unwrap()["metadata"]["ownerReferences"][0]["uid"],
         release["metadata"]["uid"]
     );
-    assert_eq!(condition(&release, "Ready")["status"], "Unknown", "only helm-controller knows that it is ready");
-    let table = run(world.cluster().command("kubectl").args(["get", "hr", "--namespace", &team.namespace]));
-    assert_contains(&table, &["VALUESDECRYPTED", "decrypted 1 file for chart revision 1.0.0+"]);
+    assert_eq!(
+        condition(&release, "Ready")["status"],
+        "Unknown",
+        "only helm-controller knows that it is ready"
+    );
+    let table =
+        run(world
+            .cluster()
+            .command("kubectl")
+            .args(["get", "hr", "--namespace", &team.namespace]));
+    assert_contains(
+        &table,
+        &[
+            "VALUESDECRYPTED",
+            "decrypted 1 file for chart revision 1.0.0+",
+        ],
+    );
 
     // Neither passes, nor a restart, nor a GitOps re-apply write anything.
     let versions = || {
@@ -60,7 +80,10 @@ fn values_are_published_bound_and_left_alone() {
     let before = versions();
     world.controller.start();
     wait_until("three passes", || world.controller.reconciliations() >= 3);
-    assert_eq!((versions(), world.controller.metric("artifact_downloads")), (before, 0));
+    assert_eq!(
+        (versions(), world.controller.metric("artifact_downloads")),
+        (before, 0)
+    );
     let reapplied = team.apply_release(SHOP, &changes);
     assert_eq!(
         (&reapplied["spec"], &reapplied["metadata"]["generation"]),
@@ -69,11 +92,16 @@ fn values_are_published_bound_and_left_alone() {
 
     // New ciphertext of the same values rebinds the chart, and leaves the Secret as it is.
     team.push_password("CANARY-1");
-    wait_until("the new chart", || token(&team) != *annotation(&release, "token"));
+    wait_until("the new chart", || {
+        token(&team) != *annotation(&release, "token")
+    });
     assert_eq!(team.get("Secret", SECRET), secret);
     team.push_password("CANARY-2");
     team.wait_for_password(SHOP, "CANARY-2");
-    assert_eq!(team.release(SHOP)["metadata"]["generation"], release["metadata"]["generation"]);
+    assert_eq!(
+        team.release(SHOP)["metadata"]["generation"],
+        release["metadata"]["generation"]
+    );
     assert_eq!(team.release("bystander"), bystander);
 }
 
@@ -82,14 +110,28 @@ fn the_secret_is_restored() {
     let team = world.tenant();
     team.deploy_password("CANARY", &json!({}));
     let tamperings: [&dyn Fn(); 3] = [
-        &|| drop(team.patch("Secret", SECRET, &json!({"stringData": {"values.yaml": "db: {password: edited}"}}))),
-        &|| drop(team.patch("Secret", SECRET, &json!({"stringData": {"values.yaml": "{}"}, "immutable": true}))),
+        &|| {
+            drop(team.patch(
+                "Secret",
+                SECRET,
+                &json!({"stringData": {"values.yaml": "db: {password: edited}"}}),
+            ))
+        },
+        &|| {
+            drop(team.patch(
+                "Secret",
+                SECRET,
+                &json!({"stringData": {"values.yaml": "{}"}, "immutable": true}),
+            ))
+        },
         &|| team.delete("Secret", SECRET),
     ];
     for tamper in tamperings {
         let old = token(&team);
         tamper();
-        wait_until("a new binding", || *e2e::binding::annotation(&team.release(SHOP), "token") != old);
+        wait_until("a new binding", || {
+            *e2e::binding::annotation(&team.release(SHOP), "token") != old
+        });
         team.wait_for_password(SHOP, "CANARY");
         assert_ne!(token(&team), old);
     }
@@ -102,12 +144,20 @@ fn a_foreign_secret_is_left_alone() {
     let theirs = team.get("Secret", SECRET);
     team.write_encrypted(SECRETS, &with_password("CANARY"));
     team.deploy(SHOP, &json!({}));
-    assert_contains(&team.wait_for(SHOP, "ValuesDecrypted", "SecretConflict"), &[SECRET, "not owned"]);
+    assert_contains(
+        &team.wait_for(SHOP, "ValuesDecrypted", "SecretConflict"),
+        &[SECRET, "not owned"],
+    );
     team.wait_for_event("SecretConflict");
     assert!(!is_open(&team.release(SHOP)));
 
-    team.apply_release(SHOP, &json!({"valuesFilesEncrypted": null, "valuesFrom": []}));
-    wait_until("the clean-up", || condition(&team.release(SHOP), "ValuesDecrypted").is_null());
+    team.apply_release(
+        SHOP,
+        &json!({"valuesFilesEncrypted": null, "valuesFrom": []}),
+    );
+    wait_until("the clean-up", || {
+        condition(&team.release(SHOP), "ValuesDecrypted").is_null()
+    });
     assert_eq!(team.get("Secret", SECRET), theirs);
     team.apply_release(SHOP, &json!({}));
     team.delete("Secret", SECRET);
@@ -119,11 +169,22 @@ fn removing_the_field_cleans_up() {
     let team = world.tenant();
     let theirs = json!([{"kind": "ConfigMap", "name": "more", "optional": true}]);
     team.deploy_password("CANARY", &json!({"valuesFrom": theirs}));
-    team.apply_release(SHOP, &json!({"valuesFilesEncrypted": null, "decryption": null, "valuesFrom": theirs}));
+    team.apply_release(
+        SHOP,
+        &json!({"valuesFilesEncrypted": null, "decryption": null, "valuesFrom": theirs}),
+    );
     wait_until("the clean-up", || token(&team).is_null());
     let release = team.release(SHOP);
-    assert_eq!((&release["spec"]["valuesFrom"], &release["status"]["encryptedValues"]), (&theirs, &Json::Null));
-    assert!(condition(&release, "ValuesDecrypted").is_null() && team.get("Secret", SECRET).is_none());
+    assert_eq!(
+        (
+            &release["spec"]["valuesFrom"],
+            &release["status"]["encryptedValues"]
+        ),
+        (&theirs, &Json::Null)
+    );
+    assert!(
+        condition(&release, "ValuesDecrypted").is_null() && team.get("Secret", SECRET).is_none()
+    );
 }
 
 fn losing_the_fields_holds_the_release() {
@@ -131,10 +192,19 @@ fn losing_the_fields_holds_the_release() {
     let team = world.tenant();
     let entries = json!([{"kind": "Secret", "name": SECRET}]);
     team.deploy_password("CANARY", &json!({"valuesFrom": entries}));
-    team.apply_release(SHOP, &json!({"valuesFilesEncrypted": null, "decryption": null, "valuesFrom": entries}));
-    assert_contains(&team.wait_for(SHOP, "Ready", "InvalidField"), &["valuesFilesEncrypted", SECRET]);
+    team.apply_release(
+        SHOP,
+        &json!({"valuesFilesEncrypted": null, "decryption": null, "valuesFrom": entries}),
+    );
+    assert_contains(
+        &team.wait_for(SHOP, "Ready", "InvalidField"),
+        &["valuesFilesEncrypted", SECRET],
+    );
     assert_eq!(team.release(SHOP)["spec"]["valuesFrom"], entries);
-    assert_eq!(team.published_values(SHOP).unwrap()["db"]["password"], "CANARY");
+    assert_eq!(
+        team.published_values(SHOP).unwrap()["db"]["password"],
+        "CANARY"
+    );
     assert_contains(&attempt(&team).unwrap_err(), &["held:"]);
 
     team.apply_release(SHOP, &json!({"valuesFrom": entries}));
@@ -155,10 +225,18 @@ fn no_label_lifts_the_policies() {
     team.write(SECRETS, "not: encrypted");
     team.push();
     team.wait_for(SHOP, "Ready", "DecryptionFailed");
-    team.patch("HelmRelease", SHOP, &json!({"metadata": {"labels": {"flux-sops/delivery": "helm"}}}));
+    team.patch(
+        "HelmRelease",
+        SHOP,
+        &json!({"metadata": {"labels": {"flux-sops/delivery": "helm"}}}),
+    );
     assert_contains(&attempt(&team).unwrap_err(), &["held:"]);
-    let optional = json!({"spec": {"valuesFrom": [{"kind": "Secret", "name": SECRET, "optional": true}]}});
-    let refusal = world.cluster().patch("HelmRelease", &team.namespace, SHOP, &optional).unwrap_err();
+    let optional =
+        json!({"spec": {"valuesFrom": [{"kind": "Secret", "name": SECRET, "optional": true}]}});
+    let refusal = world
+        .cluster()
+        .patch("HelmRelease", &team.namespace, SHOP, &optional)
+        .unwrap_err();
     assert_contains(&refusal, &["flux-sops-reference"]);
 }
 
@@ -176,7 +254,13 @@ fn the_annotation_works_on_flux_as_it_comes() {
             move_fields_to_annotation(&mut release);
             release
         };
-        assert_contains(&world.cluster().try_apply(&annotated(json!({}))).unwrap_err(), &["403", SECRET]);
+        assert_contains(
+            &world
+                .cluster()
+                .try_apply(&annotated(json!({})))
+                .unwrap_err(),
+            &["403", SECRET],
+        );
         let mut release = annotated(json!({"valuesFrom": [{"kind": "Secret", "name": SECRET}]}));
         team.build(&team.helm_chart(&world.cluster().apply(&release)));
         team.wait_for_password(SHOP, "CANARY-1");
@@ -192,7 +276,12 @@ fn the_annotation_works_on_flux_as_it_comes() {
             world.cluster().apply(&release);
         };
         write(fields.replace("secretRef", "secret"));
-        team.wait_for_message(SHOP, "Ready", "InvalidField", "unknown field decryption.secret");
+        team.wait_for_message(
+            SHOP,
+            "Ready",
+            "InvalidField",
+            "unknown field decryption.secret",
+        );
         write(fields.replace("secrets.enc", "other.enc"));
         team.wait_for_password(SHOP, "CANARY-2");
     }
@@ -201,16 +290,21 @@ fn the_annotation_works_on_flux_as_it_comes() {
 fn a_missing_source_or_a_namespace_that_goes_sends_no_alert() {
     let received = Arc::<Mutex<Vec<Json>>>::default();
     let sink = received.clone();
-    let record = move |axum::Json(event): axum::Json<Json>| async move { sink.lock().push(event["severity"].clone()) };
+    let record = move |axum::Json(event): axum::Json<Json>| async move {
+        sink.lock().push(event["severity"].clone())
+    };
     let notifications = Server::start(axum::Router::new().fallback(record));
     let world = World::start("flux", &[&format!("--events-addr={}/", notifications.url)]);
     let team = world.tenant();
-    let files =
-        json!({"valuesFilesSourceRef": {"kind": "GitRepository", "name": SHOP}, "valuesFilesEncrypted": [SECRETS]});
+    let files = json!({"valuesFilesSourceRef": {"kind": "GitRepository", "name": SHOP}, "valuesFilesEncrypted": [SECRETS]});
     let chart = team.helm_chart(&team.apply_release(SHOP, &files));
     let mut starting = e2e::stand_ins::sources::ready(false, "no artifact available");
     starting[0]["reason"] = "NoSourceArtifact".into();
-    team.patch("HelmChart", &format!("{}/status", team.chart_name(SHOP)), &json!({"status": {"conditions": starting}}));
+    team.patch(
+        "HelmChart",
+        &format!("{}/status", team.chart_name(SHOP)),
+        &json!({"status": {"conditions": starting}}),
+    );
     team.wait_for(SHOP, "Ready", "SourceNotReady");
     team.reconcile(&world.controller, SHOP);
     team.write_encrypted(SECRETS, &with_password("CANARY"));
@@ -222,7 +316,14 @@ fn a_missing_source_or_a_namespace_that_goes_sends_no_alert() {
     world.cluster().delete("Namespace", "", &team.namespace);
     let probe = team.object("v1", "ConfigMap", "probe", &json!({}));
     wait_until("the namespace to refuse objects", || {
-        world.cluster().request("POST", &(path("ConfigMap", &team.namespace, "") + "?dryRun=All"), &probe).is_err()
+        world
+            .cluster()
+            .request(
+                "POST",
+                &(path("ConfigMap", &team.namespace, "") + "?dryRun=All"),
+                &probe,
+            )
+            .is_err()
     });
     team.delete("Secret", "sops-keys");
     team.wait_for(SHOP, "Ready", "KeysInvalid");
@@ -243,11 +344,24 @@ fn deleting_the_release_removes_the_secret() {
 fn values_past_one_mebibyte_are_refused() {
     let world = World::start("flux", &[]);
     let team = world.tenant();
-    let filling = |size: usize| format!("CANARY{}", "x".repeat(size - "db:\n  password: CANARY\n".len()));
+    let filling = |size: usize| {
+        format!(
+            "CANARY{}",
+            "x".repeat(size - "db:\n  password: CANARY\n".len())
+        )
+    };
     team.deploy_password(&filling(1 << 20), &json!({}));
     team.push_password(&filling((1 << 20) + 1));
-    assert_contains(&team.wait_for(SHOP, "ValuesDecrypted", "ValuesError"), &["1048577 bytes", "1 MiB"]);
-    assert_eq!(secret_entry(&team.get("Secret", SECRET).unwrap(), "values.yaml").unwrap().len(), 1 << 20);
+    assert_contains(
+        &team.wait_for(SHOP, "ValuesDecrypted", "ValuesError"),
+        &["1048577 bytes", "1 MiB"],
+    );
+    assert_eq!(
+        secret_entry(&team.get("Secret", SECRET).unwrap(), "values.yaml")
+            .unwrap()
+            .len(),
+        1 << 20
+    );
 }
 
 fn a_restart_finishes_an_interrupted_publication() {
@@ -257,9 +371,17 @@ fn a_restart_finishes_an_interrupted_publication() {
     for steps_done in [1, 2] {
         world.controller.kill();
         let password = format!("CANARY-{steps_done}");
-        team.patch("HelmRelease", SHOP, &json!({"metadata": {"annotations": {"flux-sops/bound-chart": null}}}));
+        team.patch(
+            "HelmRelease",
+            SHOP,
+            &json!({"metadata": {"annotations": {"flux-sops/bound-chart": null}}}),
+        );
         if steps_done == 2 {
-            team.patch("Secret", SECRET, &json!({"stringData": {"values.yaml": "db: {password: of-a-lost-commit}"}}));
+            team.patch(
+                "Secret",
+                SECRET,
+                &json!({"stringData": {"values.yaml": "db: {password: of-a-lost-commit}"}}),
+            );
         }
         team.push_password(&password);
         world.controller.start();
@@ -285,12 +407,22 @@ fn the_ends_of_the_guarantee_are_reported() {
     team.apply_release(SHOP, &chart);
     team.wait_for_password(SHOP, "CANARY-1");
     publish("CANARY-2");
-    team.wait_for_message(SHOP, "ValuesDecrypted", "Decrypted", "content changed under revision 1.0.0");
+    team.wait_for_message(
+        SHOP,
+        "ValuesDecrypted",
+        "Decrypted",
+        "content changed under revision 1.0.0",
+    );
 
     // What helm-controller leaves after an uninstall: an attempt, and no history.
     let generation = team.release(SHOP)["metadata"]["generation"].clone();
     let status = json!({"lastAttemptedGeneration": generation, "lastAttemptedRevision": "1.0.0"});
     team.force_status(SHOP, &status);
     team.delete("Secret", "sops-keys");
-    team.wait_for_message(SHOP, "ValuesDecrypted", "KeysInvalid", "the release is down");
+    team.wait_for_message(
+        SHOP,
+        "ValuesDecrypted",
+        "KeysInvalid",
+        "the release is down",
+    );
 }

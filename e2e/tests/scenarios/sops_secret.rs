@@ -24,22 +24,37 @@ const FLAG: &str = "--enable-sops-secrets";
 
 fn encrypted(team: &Tenant, key: &AgeKey, spec: Json) -> Json {
     let metadata = json!({"annotations": {"flux-sops/decryption-secret": "sops-keys"}});
-    let object =
-        team.object("isindir.github.com/v1alpha3", "SopsSecret", "all", &json!({"metadata": metadata, "spec": spec}));
+    let object = team.object(
+        "isindir.github.com/v1alpha3",
+        "SopsSecret",
+        "all",
+        &json!({"metadata": metadata, "spec": spec}),
+    );
     let mut sops = command("sops");
-    sops.args(["encrypt", "--encrypted-suffix", "Templates", "--age", &key.recipient]);
+    sops.args([
+        "encrypt",
+        "--encrypted-suffix",
+        "Templates",
+        "--age",
+        &key.recipient,
+    ]);
     parse_yaml(&sops_encrypt(&mut sops, &object.to_string())).remove(0)
 }
 
-/// Waits for this `status.message` on the current generation, and returns the Ready condition's message.
+/// Waits for this `status.message` on the current generation, and returns the Ready condition's
+/// message.
 #[track_caller]
 fn wait_for(team: &Tenant, message: &str) -> String {
     eventually(message, || {
         let object = team.get("SopsSecret", "all").unwrap();
         let ready = condition(&object, "Ready");
-        let is_it =
-            object["status"]["message"] == message && ready["observedGeneration"] == object["metadata"]["generation"];
-        ready["message"].as_str().filter(|_| is_it).map(str::to_owned).ok_or_else(|| object["status"].to_string())
+        let is_it = object["status"]["message"] == message
+            && ready["observedGeneration"] == object["metadata"]["generation"];
+        ready["message"]
+            .as_str()
+            .filter(|_| is_it)
+            .map(str::to_owned)
+            .ok_or_else(|| object["status"].to_string())
     })
 }
 
@@ -60,7 +75,8 @@ fn password(team: &Tenant, name: &str) -> Option<String> {
 fn secrets_are_made_edited_repaired_and_pruned() {
     let world = World::start("flux", &[FLAG]);
     let (team, _collector) = (world.tenant(), world.stage.plane.collect_garbage());
-    let docker_config = r#"{"auths":{"registry.example.com":{"username":"ci","password":"CANARY"}}}"#;
+    let docker_config =
+        r#"{"auths":{"registry.example.com":{"username":"ci","password":"CANARY"}}}"#;
     let jenkins = json!({
         "name": "jenkins",
         "labels": {"jenkins.io/credentials-type": "usernamePassword"},
@@ -69,26 +85,62 @@ fn secrets_are_made_edited_repaired_and_pruned() {
         "data": {"password": "Q0FOQVJZLWRhdGE="},
     });
     let docker = json!({"name": "docker", "type": "kubernetes.io/dockerconfigjson", "stringData": {".dockerconfigjson": docker_config}});
-    apply(&team, json!({"secretTemplates": [opaque("db", "CANARY-1"), docker, jenkins]}), "Healthy");
+    apply(
+        &team,
+        json!({"secretTemplates": [opaque("db", "CANARY-1"), docker, jenkins]}),
+        "Healthy",
+    );
     team.wait_for_event("SecretsApplied");
-    let [db, docker, made] = ["db", "docker", "jenkins"].map(|name| team.get("Secret", name).unwrap());
-    assert_eq!((&db["type"], &docker["type"]), (&json!("Opaque"), &json!("kubernetes.io/dockerconfigjson")));
-    assert_eq!(secret_entry(&docker, ".dockerconfigjson").unwrap(), docker_config);
+    let [db, docker, made] =
+        ["db", "docker", "jenkins"].map(|name| team.get("Secret", name).unwrap());
     assert_eq!(
-        (&made["metadata"]["labels"], &made["metadata"]["annotations"]),
+        (&db["type"], &docker["type"]),
+        (&json!("Opaque"), &json!("kubernetes.io/dockerconfigjson"))
+    );
+    assert_eq!(
+        secret_entry(&docker, ".dockerconfigjson").unwrap(),
+        docker_config
+    );
+    assert_eq!(
+        (
+            &made["metadata"]["labels"],
+            &made["metadata"]["annotations"]
+        ),
         (&jenkins["labels"], &jenkins["annotations"])
     );
-    assert_eq!([password(&team, "db").unwrap(), password(&team, "jenkins").unwrap()], ["CANARY-1", "CANARY-data"]);
+    assert_eq!(
+        [
+            password(&team, "db").unwrap(),
+            password(&team, "jenkins").unwrap()
+        ],
+        ["CANARY-1", "CANARY-data"]
+    );
 
     // A Secret's type cannot be changed in place.
     let retyped = json!({"name": "jenkins", "type": "kubernetes.io/basic-auth", "stringData": {"password": "CANARY"}});
-    apply(&team, json!({"secretTemplates": [opaque("db", "CANARY-2"), retyped]}), "Healthy");
-    assert_eq!((password(&team, "db").unwrap(), team.get("Secret", "docker")), ("CANARY-2".into(), None));
+    apply(
+        &team,
+        json!({"secretTemplates": [opaque("db", "CANARY-2"), retyped]}),
+        "Healthy",
+    );
+    assert_eq!(
+        (password(&team, "db").unwrap(), team.get("Secret", "docker")),
+        ("CANARY-2".into(), None)
+    );
     let made = team.get("Secret", "jenkins").unwrap();
-    assert_eq!((&made["type"], &made["metadata"]["labels"]), (&retyped["type"], &Json::Null));
+    assert_eq!(
+        (&made["type"], &made["metadata"]["labels"]),
+        (&retyped["type"], &Json::Null)
+    );
 
-    team.patch("Secret", "db", &json!({"stringData": {"password": "edited"}}));
-    wait_until("the repair", || password(&team, "db").unwrap() == "CANARY-2");
+    team.patch(
+        "Secret",
+        "db",
+        &json!({"stringData": {"password": "edited"}}),
+    );
+    wait_until("the repair", || {
+        password(&team, "db").unwrap() == "CANARY-2"
+    });
     team.delete("Secret", "db");
     wait_until("the new Secret", || password(&team, "db").is_some());
 
@@ -97,7 +149,9 @@ fn secrets_are_made_edited_repaired_and_pruned() {
         json!({"suspend": true, "secretTemplates": [opaque("db", "CANARY-3")]}),
         "Reconciliation is suspended",
     );
-    assert!(password(&team, "db").unwrap() == "CANARY-2" && team.get("Secret", "jenkins").is_some());
+    assert!(
+        password(&team, "db").unwrap() == "CANARY-2" && team.get("Secret", "jenkins").is_some()
+    );
     team.patch("SopsSecret", "all", &json!({"spec": {"suspend": false}}));
     wait_for(&team, "Healthy");
     assert_eq!(password(&team, "db").unwrap(), "CANARY-3");
@@ -108,47 +162,100 @@ fn secrets_are_made_edited_repaired_and_pruned() {
 
 fn adoption_needs_consent() {
     let world = World::start("flux", &[FLAG]);
-    let (team, refused) = (world.tenant(), "Child secret is not owned by controller error");
-    ["first", "second"].iter().for_each(|name| team.set_secret(name, &json!({"password": "theirs"})));
-    let detail =
-        apply(&team, json!({"secretTemplates": [opaque("new", "CANARY"), opaque("first", "CANARY")]}), refused);
+    let (team, refused) = (
+        world.tenant(),
+        "Child secret is not owned by controller error",
+    );
+    ["first", "second"]
+        .iter()
+        .for_each(|name| team.set_secret(name, &json!({"password": "theirs"})));
+    let detail = apply(
+        &team,
+        json!({"secretTemplates": [opaque("new", "CANARY"), opaque("first", "CANARY")]}),
+        refused,
+    );
     assert_contains(&detail, &["Secret first", "sopssecret/managed"]);
-    assert_eq!((password(&team, "first").unwrap(), password(&team, "new")), ("theirs".into(), None));
+    assert_eq!(
+        (password(&team, "first").unwrap(), password(&team, "new")),
+        ("theirs".into(), None)
+    );
 
-    team.patch("Secret", "first", &json!({"metadata": {"annotations": {"sopssecret/managed": "true"}}}));
+    team.patch(
+        "Secret",
+        "first",
+        &json!({"metadata": {"annotations": {"sopssecret/managed": "true"}}}),
+    );
     wait_for(&team, "Healthy");
     assert_eq!(password(&team, "first").unwrap(), "CANARY");
-    assert_eq!(team.get("Secret", "first").unwrap()["metadata"]["ownerReferences"][0]["kind"], "SopsSecret");
+    assert_eq!(
+        team.get("Secret", "first").unwrap()["metadata"]["ownerReferences"][0]["kind"],
+        "SopsSecret"
+    );
 
     let templates = json!([opaque("second", "CANARY")]);
-    apply(&team, json!({"enforceOwnership": false, "secretTemplates": templates}), refused);
-    assert!(team.get("Secret", "first").is_some(), "a failed pass prunes nothing");
-    apply(&team, json!({"enforceOwnership": true, "secretTemplates": templates}), "Healthy");
+    apply(
+        &team,
+        json!({"enforceOwnership": false, "secretTemplates": templates}),
+        refused,
+    );
+    assert!(
+        team.get("Secret", "first").is_some(),
+        "a failed pass prunes nothing"
+    );
+    apply(
+        &team,
+        json!({"enforceOwnership": true, "secretTemplates": templates}),
+        "Healthy",
+    );
     assert_eq!(password(&team, "second").unwrap(), "CANARY");
 }
 
 fn a_bad_object_leaves_secrets_alone() {
     let world = World::start("flux", &[FLAG]);
     let team = world.tenant();
-    apply(&team, json!({"secretTemplates": [opaque("db", "CANARY-1"), opaque("other", "CANARY")]}), "Healthy");
+    apply(
+        &team,
+        json!({"secretTemplates": [opaque("db", "CANARY-1"), opaque("other", "CANARY")]}),
+        "Healthy",
+    );
     let secrets = || ["db", "other"].map(|name| team.get("Secret", name));
     let (before, next, stranger) = (secrets(), opaque("db", "CANARY-2"), AgeKey::generate());
 
-    world.cluster().apply(&encrypted(&team, &stranger, json!({"secretTemplates": [next]})));
-    assert_contains(&wait_for(&team, "Decryption error"), &["no key can decrypt", &stranger.recipient]);
+    world.cluster().apply(&encrypted(
+        &team,
+        &stranger,
+        json!({"secretTemplates": [next]}),
+    ));
+    assert_contains(
+        &wait_for(&team, "Decryption error"),
+        &["no key can decrypt", &stranger.recipient],
+    );
     team.wait_for_event("DecryptionFailed");
     for (template, cause) in [
-        (json!({"name": "bad", "data": {"key": "CANARY is not base64"}}), "data.key is not base64"),
-        (json!({"name": "bad", "stringData": {"port": 5432}}), "stringData.port is not a string"),
+        (
+            json!({"name": "bad", "data": {"key": "CANARY is not base64"}}),
+            "data.key is not base64",
+        ),
+        (
+            json!({"name": "bad", "stringData": {"port": 5432}}),
+            "stringData.port is not a string",
+        ),
         (json!({"name": "CANARY/.."}), "not a valid Secret name"),
-        (json!({"name": "bad", "labels": {"owner": "CANARY is no label"}}), "bad"),
+        (
+            json!({"name": "bad", "labels": {"owner": "CANARY is no label"}}),
+            "bad",
+        ),
         (
             json!({"name": "bad", "type": "kubernetes.io/dockerconfigjson", "stringData": {".dockerconfigjson": "CANARY"}}),
             "bad",
         ),
     ] {
         assert_contains(
-            &apply(&team, json!({"secretTemplates": [next, template]}), "New child secret creation error"),
+            &apply(
+                &team,
+                json!({"secretTemplates": [next, template]}),
+                "New child secret creation error",
+            ),
             &[cause],
         );
     }
@@ -160,7 +267,9 @@ fn keys_come_from_the_namespace_or_the_administrator() {
     let world = World::start("flux", &[FLAG, &format!("--sops-age-secret={name}")]);
     let (team, other) = (world.tenant(), world.tenant());
     let spec = json!({"secretTemplates": [opaque("db", "CANARY")]});
-    world.cluster().apply(&encrypted(&other, &team.key, spec.clone()));
+    world
+        .cluster()
+        .apply(&encrypted(&other, &team.key, spec.clone()));
     wait_for(&other, "Decryption error");
 
     let mut object = encrypted(&team, &shared_key, spec);
@@ -170,16 +279,25 @@ fn keys_come_from_the_namespace_or_the_administrator() {
     let metadata = json!({"name": name, "namespace": RUNTIME_NAMESPACE});
     world.cluster().apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"age.agekey": shared_key.identity}}));
     wait_for(&team, "Healthy");
-    assert_eq!((password(&team, "db").unwrap(), password(&other, "db")), ("CANARY".into(), None));
+    assert_eq!(
+        (password(&team, "db").unwrap(), password(&other, "db")),
+        ("CANARY".into(), None)
+    );
 }
 
 fn nothing_happens_without_the_flag() {
     let world = World::start("flux", &[]);
     let team = world.tenant();
-    let object =
-        world.cluster().apply(&encrypted(&team, &team.key, json!({"secretTemplates": [opaque("db", "CANARY")]})));
+    let object = world.cluster().apply(&encrypted(
+        &team,
+        &team.key,
+        json!({"secretTemplates": [opaque("db", "CANARY")]}),
+    ));
     team.deploy_password("CANARY", &json!({}));
-    assert_eq!((team.get("SopsSecret", "all"), team.get("Secret", "db")), (Some(object), None));
+    assert_eq!(
+        (team.get("SopsSecret", "all"), team.get("Secret", "db")),
+        (Some(object), None)
+    );
 }
 
 fn a_rotation_wakes_its_readers_and_other_annotations_stay() {
@@ -191,22 +309,33 @@ fn a_rotation_wakes_its_readers_and_other_annotations_stay() {
     };
     rotate("CANARY-1", json!({"old": "label"}));
     team.write_encrypted(e2e::tenant::SECRETS, "greeting: hello");
-    team.deploy("shop", &json!({"valuesFrom": [{"kind": "Secret", "name": "more"}]}));
+    team.deploy(
+        "shop",
+        &json!({"valuesFrom": [{"kind": "Secret", "name": "more"}]}),
+    );
     team.wait_for_password("shop", "CANARY-1");
     rotate("CANARY-2", json!({}));
     team.wait_for_password("shop", "CANARY-2");
 
-    team.patch("Secret", "more", &json!({"metadata": {"annotations": {"example.com/copied": "true"}}}));
+    team.patch(
+        "Secret",
+        "more",
+        &json!({"metadata": {"annotations": {"example.com/copied": "true"}}}),
+    );
     rotate("CANARY-3", json!({}));
     let metadata = &team.get("Secret", "more").unwrap()["metadata"];
-    assert_eq!((&metadata["annotations"], &metadata["labels"]), (&json!({"example.com/copied": "true"}), &Json::Null));
+    assert_eq!(
+        (&metadata["annotations"], &metadata["labels"]),
+        (&json!({"example.com/copied": "true"}), &Json::Null)
+    );
 }
 
 fn the_cluster_wide_key_may_be_pgp() {
     let name = unique("shared");
     let world = World::start("flux", &[&format!("--sops-age-secret={name}")]);
     let (team, cluster) = (world.tenant(), world.cluster());
-    let read = |path: &str| std::fs::read_to_string(e2e::repository("fixtures/cases").join(path)).unwrap();
+    let read =
+        |path: &str| std::fs::read_to_string(e2e::repository("fixtures/cases").join(path)).unwrap();
     let set_keys = |entries: Json| {
         let metadata = json!({"name": name, "namespace": RUNTIME_NAMESPACE});
         cluster.apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": entries}))
@@ -225,8 +354,11 @@ fn the_cluster_wide_key_may_be_pgp() {
 fn our_crd_replaces_one_that_stored_old_versions() {
     let plane = ControlPlane::start_bare(false);
     let cluster = &plane.cluster;
-    let ours =
-        plane.chart_manifests("flux").into_iter().find(|object| object["kind"] == "CustomResourceDefinition").unwrap();
+    let ours = plane
+        .chart_manifests("flux")
+        .into_iter()
+        .find(|object| object["kind"] == "CustomResourceDefinition")
+        .unwrap();
     let names = ["v1alpha1", "v1alpha2", "v1alpha3"];
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let store_as = |stored: &str| {
@@ -238,11 +370,20 @@ fn our_crd_replaces_one_that_stored_old_versions() {
     names[..2].iter().for_each(|stored| drop(store_as(stored)));
     let metadata = json!({"name": "old", "namespace": "default"});
     let spec = json!({"secretTemplates": [{"name": "kept"}]});
-    let old =
-        json!({"apiVersion": "isindir.github.com/v1alpha3", "kind": "SopsSecret", "metadata": metadata, "spec": spec});
+    let old = json!({"apiVersion": "isindir.github.com/v1alpha3", "kind": "SopsSecret", "metadata": metadata, "spec": spec});
     eventually("the CRD", || cluster.try_apply(&old));
-    assert_eq!(store_as("v1alpha3")["status"]["storedVersions"], json!(names));
+    assert_eq!(
+        store_as("v1alpha3")["status"]["storedVersions"],
+        json!(names)
+    );
 
     cluster.apply(&ours);
-    assert_eq!(eventually("the object", || cluster.request("GET", &object_path(&old), &Json::Null))["spec"], spec);
+    assert_eq!(
+        eventually("the object", || cluster.request(
+            "GET",
+            &object_path(&old),
+            &Json::Null
+        ))["spec"],
+        spec
+    );
 }

@@ -32,12 +32,18 @@ pub fn trials() -> Vec<Trial> {
     ]
 }
 
-const MARKED: &str = "{apiVersion: v1, kind: ConfigMap, metadata: {name: app}, data: {token: '<path:PATH#token>'}}";
+const MARKED: &str =
+    "{apiVersion: v1, kind: ConfigMap, metadata: {name: app}, data: {token: '<path:PATH#token>'}}";
 
 fn server(application: &Application) -> RepoServer<'_> {
     let mut sidecar = variables(&application.settings);
     sidecar.push(("SOPS_AGE_KEY", &application.key.identity));
-    RepoServer { repository: &application.root, path: "apps/shop/", sent: "", sidecar }
+    RepoServer {
+        repository: &application.root,
+        path: "apps/shop/",
+        sent: "",
+        sidecar,
+    }
 }
 
 #[track_caller]
@@ -47,20 +53,34 @@ fn first_object(generate: Option<Command>) -> Json {
 
 fn a_named_plugin_needs_no_mark() {
     let application = Application::new();
-    application.write("app.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: app}}");
+    application.write(
+        "app.yaml",
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: app}}",
+    );
     assert!(server(&application).generate(&Json::Null).is_none());
-    assert_eq!(first_object(server(&application).generate(&json!({"name": "flux-sops"})))["kind"], "ConfigMap");
+    assert_eq!(
+        first_object(server(&application).generate(&json!({"name": "flux-sops"})))["kind"],
+        "ConfigMap"
+    );
 
     application.write("app.yaml", MARKED);
     for block in [Json::Null, json!({}), json!({"name": "flux-sops"})] {
-        assert_eq!(first_object(server(&application).generate(&block))["data"]["token"], "CANARY-vault");
+        assert_eq!(
+            first_object(server(&application).generate(&block))["data"]["token"],
+            "CANARY-vault"
+        );
     }
 }
 
 fn a_charts_dependencies_are_fetched() {
     let (application, packages) = (Application::new(), scratch("packages"));
     let registry = serve_folder(packages.clone());
-    upload(&packages, &registry.url, "1.2.0", &package_chart(&repository("fixtures/fleet/charts/shop"), "1.2.0"));
+    upload(
+        &packages,
+        &registry.url,
+        "1.2.0",
+        &package_chart(&repository("fixtures/fleet/charts/shop"), "1.2.0"),
+    );
     let depend_on = |version: &str| {
         let dependency = json!({"name": "shop", "version": version, "repository": registry.url});
         let chart = json!({"apiVersion": "v2", "name": "umbrella", "version": "1.0.0", "dependencies": [dependency]});
@@ -71,19 +91,34 @@ fn a_charts_dependencies_are_fetched() {
     let secret = first_object(server(&application).generate(&Json::Null));
     assert_eq!(secret_entry(&secret, "password").unwrap(), "CANARY-vault");
     depend_on("2.x");
-    assert_fails(&mut server(&application).generate(&Json::Null).unwrap(), &["cannot fetch the dependency shop"]);
+    assert_fails(
+        &mut server(&application).generate(&Json::Null).unwrap(),
+        &["cannot fetch the dependency shop"],
+    );
 }
 
 fn helm_charts_need_the_administrators_consent() {
     let application = Application::new();
-    application.write("kustomization.yaml", "helmGlobals: {chartHome: .}\nhelmCharts: [{name: inner}]\n");
-    application.write("inner/Chart.yaml", "{apiVersion: v2, name: inner, version: 1.0.0}");
+    application.write(
+        "kustomization.yaml",
+        "helmGlobals: {chartHome: .}\nhelmCharts: [{name: inner}]\n",
+    );
+    application.write(
+        "inner/Chart.yaml",
+        "{apiVersion: v2, name: inner, version: 1.0.0}",
+    );
     application.write("inner/values.yaml", "# none");
     application.write("inner/templates/app.yaml", MARKED);
     let mut server = server(&application);
-    assert_fails(&mut server.generate(&Json::Null).unwrap(), &["FLUX_SOPS_ENABLE_HELM=true"]);
+    assert_fails(
+        &mut server.generate(&Json::Null).unwrap(),
+        &["FLUX_SOPS_ENABLE_HELM=true"],
+    );
     server.sidecar.push(("FLUX_SOPS_ENABLE_HELM", "true"));
-    assert_eq!(first_object(server.generate(&Json::Null))["data"]["token"], "CANARY-vault");
+    assert_eq!(
+        first_object(server.generate(&Json::Null))["data"]["token"],
+        "CANARY-vault"
+    );
 }
 
 fn a_remote_base_is_resolved() {
@@ -94,38 +129,66 @@ fn a_remote_base_is_resolved() {
     write_file(&base.join("kustomization.yaml"), "resources: [app.yaml]");
     commit_all(&base);
     let git = serve_git(base);
-    application.write("kustomization.yaml", &format!("resources: ['{}/team/base.git?ref=main']", git.url));
-    assert_eq!(first_object(server(&application).generate(&Json::Null))["data"]["token"], "CANARY-vault");
+    application.write(
+        "kustomization.yaml",
+        &format!("resources: ['{}/team/base.git?ref=main']", git.url),
+    );
+    assert_eq!(
+        first_object(server(&application).generate(&Json::Null))["data"]["token"],
+        "CANARY-vault"
+    );
 }
 
 fn a_kustomizations_encrypted_resources_are_decrypted() {
     let application = Application::new();
     for name in ["one", "two"] {
-        let secret =
-            format!("kind: Secret\napiVersion: v1\nstringData: {{z: CANARY-{name}, a: b}}\nmetadata: {{name: {name}}}");
+        let secret = format!(
+            "kind: Secret\napiVersion: v1\nstringData: {{z: CANARY-{name}, a: b}}\nmetadata: {{name: {name}}}"
+        );
         let mut sops = command("sops");
-        sops.args(["encrypt", "--encrypted-regex=^stringData$", "--age", &application.key.recipient]);
+        sops.args([
+            "encrypt",
+            "--encrypted-regex=^stringData$",
+            "--age",
+            &application.key.recipient,
+        ]);
         application.write(&format!("{name}.yaml"), &sops_encrypt(&mut sops, &secret));
     }
     let kustomization = "namePrefix: prod-\nresources: [one.yaml, two.yaml]\n";
     application.write("kustomization.yaml", kustomization);
     let expected = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "prod-one"}, "stringData": {"a": "b", "z": "CANARY-one"}});
-    assert_eq!(first_object(server(&application).generate(&named(Json::Null))), expected);
+    assert_eq!(
+        first_object(server(&application).generate(&named(Json::Null))),
+        expected
+    );
 
     let patch = "patches: [{target: {name: two}, patch: '- {op: move, from: /stringData/z, path: /stringData/moved}'}]";
     application.write("kustomization.yaml", &format!("{kustomization}{patch}"));
-    assert_fails(&mut server(&application).generate(&named(Json::Null)).unwrap(), &["prod-two", "renamed"]);
+    assert_fails(
+        &mut server(&application).generate(&named(Json::Null)).unwrap(),
+        &["prod-two", "renamed"],
+    );
 }
 
 fn a_partial_copy_still_has_the_files_beside_the_chart() {
     let application = Application::with_chart();
-    copy_folder(&application.root.join("envs"), &application.root.join("apps/envs"));
-    let server = RepoServer { sent: "apps", ..server(&application) };
-    let listing =
-        |file: &str| json!({"name": "flux-sops", "parameters": [{"name": "valuesFilesEncrypted", "string": file}]});
+    copy_folder(
+        &application.root.join("envs"),
+        &application.root.join("apps/envs"),
+    );
+    let server = RepoServer {
+        sent: "apps",
+        ..server(&application)
+    };
+    let listing = |file: &str| json!({"name": "flux-sops", "parameters": [{"name": "valuesFilesEncrypted", "string": file}]});
     let secret = first_object(server.generate(&listing("../envs/prod.enc.yaml")));
     assert_eq!(secret_entry(&secret, "password").unwrap(), "CANARY-sops");
-    assert_fails(&mut server.generate(&listing("../../envs/prod.enc.yaml")).unwrap(), &["outside the repository"]);
+    assert_fails(
+        &mut server
+            .generate(&listing("../../envs/prod.enc.yaml"))
+            .unwrap(),
+        &["outside the repository"],
+    );
 }
 
 fn config_map(name: &str) -> String {
@@ -139,26 +202,48 @@ fn named(parameters: Json) -> Json {
 #[track_caller]
 fn names(generate: Option<Command>) -> Vec<String> {
     let objects = parse_yaml(&run(&mut generate.expect("no plugin claimed it")));
-    objects.iter().map(|object| object["metadata"]["name"].as_str().unwrap().to_owned()).collect()
+    objects
+        .iter()
+        .map(|object| object["metadata"]["name"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 fn discovery_leaves_other_applications_alone() {
     let encrypted = AgeKey::generate().encrypt(&config_map("sealed"));
-    let commented = format!("# {MARKED}\n# avp.kubernetes.io/path: a\n{}", config_map("plain"));
+    let commented = format!(
+        "# {MARKED}\n# avp.kubernetes.io/path: a\n{}",
+        config_map("plain")
+    );
     let skipped = format!("# +argocd:skip-file-rendering\n{MARKED}");
-    let chart = ("Chart.yaml", "{apiVersion: v2, name: other, version: 1.0.0}");
+    let chart = (
+        "Chart.yaml",
+        "{apiVersion: v2, name: other, version: 1.0.0}",
+    );
     let others: [&[(&str, &str)]; 6] = [
         &[("sealed.yaml", &encrypted)],
         &[("plain.yaml", &commented)],
         &[("skipped.yaml", &skipped)],
-        &[("plain.yaml", &config_map("plain")), ("examples/app.yaml", MARKED)],
-        &[chart, ("values.yaml", &commented), ("README.md", MARKED), ("templates/NOTES.txt", MARKED)],
+        &[
+            ("plain.yaml", &config_map("plain")),
+            ("examples/app.yaml", MARKED),
+        ],
+        &[
+            chart,
+            ("values.yaml", &commented),
+            ("README.md", MARKED),
+            ("templates/NOTES.txt", MARKED),
+        ],
         &[chart, ("values.yaml", &encrypted)],
     ];
     for files in others {
         let application = Application::new();
-        files.iter().for_each(|(name, text)| application.write(name, text));
-        assert!(server(&application).generate(&Json::Null).is_none(), "{files:?}");
+        files
+            .iter()
+            .for_each(|(name, text)| application.write(name, text));
+        assert!(
+            server(&application).generate(&Json::Null).is_none(),
+            "{files:?}"
+        );
     }
 
     let application = Application::new();
@@ -168,7 +253,10 @@ fn discovery_leaves_other_applications_alone() {
 
 fn discovery_finds_a_placeholder_in_a_subchart() {
     let inner = Application::with_chart();
-    inner.write("values.yaml", "db: {user: shop, password: '<path:secret/data/shop#token>'}");
+    inner.write(
+        "values.yaml",
+        "db: {user: shop, password: '<path:secret/data/shop#token>'}",
+    );
     let folder = inner.root.join("apps/shop");
     let archive = package_chart(&folder, "1.2.0");
     let packages = scratch("packages");
@@ -198,11 +286,17 @@ fn a_folder_has_the_files_that_argo_cd_would_take() {
     let application = Application::new();
     application.write("app.yaml", MARKED);
     application.write(".hidden.yaml", &config_map("hidden"));
-    application.write("skipped.yaml", &format!("# +argocd:skip-file-rendering\n{}", config_map("skipped")));
+    application.write(
+        "skipped.yaml",
+        &format!("# +argocd:skip-file-rendering\n{}", config_map("skipped")),
+    );
     application.write("notes.txt", &config_map("notes"));
     application.write("settings/values.yaml", "no: manifest");
     for block in [Json::Null, named(Json::Null)] {
-        assert_eq!(names(server(&application).generate(&block)), ["hidden", "app"]);
+        assert_eq!(
+            names(server(&application).generate(&block)),
+            ["hidden", "app"]
+        );
     }
 }
 
@@ -211,9 +305,14 @@ fn subfolders_need_a_decision() {
     application.write("app.yaml", MARKED);
     application.write("more/inner.yaml", &config_map("inner"));
     for block in [Json::Null, named(Json::Null)] {
-        assert_fails(&mut server(&application).generate(&block).unwrap(), &["more/inner.yaml", "recurse"]);
+        assert_fails(
+            &mut server(&application).generate(&block).unwrap(),
+            &["more/inner.yaml", "recurse"],
+        );
     }
-    let recursing = |text: &str| server(&application).generate(&named(json!([{"name": "recurse", "string": text}])));
+    let recursing = |text: &str| {
+        server(&application).generate(&named(json!([{"name": "recurse", "string": text}])))
+    };
     assert_eq!(names(recursing("true")), ["app", "inner"]);
     assert_eq!(names(recursing("false")), ["app"]);
     assert_fails(&mut recursing("yes").unwrap(), &["true or false"]);
@@ -222,7 +321,10 @@ fn subfolders_need_a_decision() {
 fn jsonnet_is_refused() {
     let application = Application::new();
     application.write("app.yaml", MARKED);
-    application.write("more.jsonnet", "{apiVersion: 'v1', kind: 'ConfigMap', metadata: {name: 'a' + 'b'}}");
+    application.write(
+        "more.jsonnet",
+        "{apiVersion: 'v1', kind: 'ConfigMap', metadata: {name: 'a' + 'b'}}",
+    );
     let generate = |block: &Json| server(&application).generate(block).unwrap();
     let message = ["more.jsonnet", "does not evaluate jsonnet"];
     assert_fails(&mut generate(&Json::Null), &message);
@@ -234,18 +336,32 @@ fn a_kustomization_goes_before_a_chart() {
     let application = Application::with_chart();
     application.write("app.yaml", MARKED);
     application.write("kustomization.yaml", "resources: [app.yaml]");
-    assert_eq!(names(server(&application).generate(&named(Json::Null))), ["app"]);
-    let for_the_chart = named(json!([{"name": "valuesFilesEncrypted", "string": "../../envs/prod.enc.yaml"}]));
-    assert_eq!(names(server(&application).generate(&for_the_chart)), ["store-db"]);
+    assert_eq!(
+        names(server(&application).generate(&named(Json::Null))),
+        ["app"]
+    );
+    let for_the_chart =
+        named(json!([{"name": "valuesFilesEncrypted", "string": "../../envs/prod.enc.yaml"}]));
+    assert_eq!(
+        names(server(&application).generate(&for_the_chart)),
+        ["store-db"]
+    );
 }
 
 fn leftover_helm_arguments_are_refused() {
     let application = Application::with_chart();
-    let block = named(json!([{"name": "valuesFilesEncrypted", "string": "../../envs/prod.enc.yaml"}]));
+    let block =
+        named(json!([{"name": "valuesFilesEncrypted", "string": "../../envs/prod.enc.yaml"}]));
     let generate = || server(&application).generate(&block).unwrap();
     for name in ["HELM_ARGS", "helm_args", "HELM_VALUES", "AVP_SECRET"] {
-        assert_fails(generate().env(format!("ARGOCD_ENV_{name}"), "--set=a=CANARY"), &[name, "remove it"]);
+        assert_fails(
+            generate().env(format!("ARGOCD_ENV_{name}"), "--set=a=CANARY"),
+            &[name, "remove it"],
+        );
     }
-    assert_fails(generate().env("HELM_ARGS", "-f prod.yaml"), &["HELM_ARGS", "valuesFiles"]);
+    assert_fails(
+        generate().env("HELM_ARGS", "-f prod.yaml"),
+        &["HELM_ARGS", "valuesFiles"],
+    );
     run(generate().env("ARGOCD_ENV_HELM_ARGS", ""));
 }

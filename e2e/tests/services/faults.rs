@@ -1,4 +1,5 @@
-//! Seeded faults while releases change. `FLUX_SOPS_FAULTS` sets their number, and `FLUX_SOPS_SEED` the seed.
+//! Seeded faults while releases change. `FLUX_SOPS_FAULTS` sets their number, and `FLUX_SOPS_SEED`
+//! the seed.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -23,7 +24,10 @@ use crate::support::allow;
 
 pub fn trials() -> Vec<Trial> {
     let mut all = trials![in_helm_delivery];
-    all.extend(skip_if(flux::missing(), trials![with_a_kustomization_in_helm_delivery, in_flux_delivery]));
+    all.extend(skip_if(
+        flux::missing(),
+        trials![with_a_kustomization_in_helm_delivery, in_flux_delivery],
+    ));
     all
 }
 
@@ -42,7 +46,8 @@ enum Fault {
     BreakKustomization,
 }
 
-/// How often each comes, once all have come. Those that restart the API server take ten times as long as the others.
+/// How often each comes, once all have come. Those that restart the API server take ten times as
+/// long as the others.
 const WEIGHTS: [(Fault, u32); 11] = [
     (Fault::Kill, 20),
     (Fault::KillDuringHelm, 8),
@@ -75,10 +80,19 @@ fn survive(delivery: &'static str, has_kustomization: bool) {
     let count = setting("FLUX_SOPS_FAULTS", 12) as usize;
     let seed = setting("FLUX_SOPS_SEED", 1);
     let mut random = StdRng::seed_from_u64(seed);
-    let kinds = &WEIGHTS[..if has_kustomization { WEIGHTS.len() } else { WEIGHTS.len() - 2 }];
+    let kinds = &WEIGHTS[..if has_kustomization {
+        WEIGHTS.len()
+    } else {
+        WEIGHTS.len() - 2
+    }];
     let mut plan: Vec<Fault> = kinds.iter().map(|(fault, _)| *fault).collect();
     plan.shuffle(&mut random);
-    plan.resize_with(count, || kinds.choose_weighted(&mut random, |(_, weight)| *weight).unwrap().0);
+    plan.resize_with(count, || {
+        kinds
+            .choose_weighted(&mut random, |(_, weight)| *weight)
+            .unwrap()
+            .0
+    });
 
     let mut done = BTreeMap::<Fault, usize>::new();
     let mut revisions = 0;
@@ -90,7 +104,9 @@ fn survive(delivery: &'static str, has_kustomization: bool) {
         }
         revisions += scene.settle();
         let total: usize = done.values().sum();
-        println!("{delivery} delivery, seed {seed}: {total} faults {done:?}; {revisions} revisions, none mixed");
+        println!(
+            "{delivery} delivery, seed {seed}: {total} faults {done:?}; {revisions} revisions, none mixed"
+        );
     }
 }
 
@@ -124,8 +140,10 @@ fn spec() -> Json {
 fn pending_revisions(team: &Tenant) -> usize {
     let path = e2e::kubernetes::cluster::path("Secret", &team.namespace, "");
     let selector = "?labelSelector=status+in+(pending-install,pending-upgrade,pending-rollback)";
-    let listed =
-        eventually("the revisions", || team.cluster().request("GET", &format!("{path}{selector}"), &Json::Null));
+    let listed = eventually("the revisions", || {
+        team.cluster()
+            .request("GET", &format!("{path}{selector}"), &Json::Null)
+    });
     listed["items"].as_array().unwrap().len()
 }
 
@@ -137,14 +155,25 @@ impl Scene {
             true => reply(500, json!({"errors": ["internal error"]})),
             false => request.forward(&VAULT.url),
         });
-        let mut world = World::new(ControlPlane::start(true), delivery, &[&allow(&vault.url), "--request-timeout=3s"]);
+        let mut world = World::new(
+            ControlPlane::start(true),
+            delivery,
+            &[&allow(&vault.url), "--request-timeout=3s"],
+        );
         let proxy = Proxy::insert_into(&world.controller.kubeconfig);
         world.controller.start();
-        let team = |is_applied| Team { tenant: world.tenant(), number: 0, is_applied };
+        let team = |is_applied| Team {
+            tenant: world.tenant(),
+            number: 0,
+            is_applied,
+        };
         let mut scene = Self {
             helm_controller: (delivery == "flux").then(|| start_helm_controller(&world.stage)),
-            kustomize_controller: has_kustomization.then(|| start_kustomize_controller(&world.stage)),
-            teams: [has_kustomization, has_kustomization, false].map(team).into(),
+            kustomize_controller: has_kustomization
+                .then(|| start_kustomize_controller(&world.stage)),
+            teams: [has_kustomization, has_kustomization, false]
+                .map(team)
+                .into(),
             world,
             current: 0,
             proxy,
@@ -155,12 +184,18 @@ impl Scene {
         };
         for index in 0..scene.teams.len() {
             scene.commit(index, "release.json");
-            let Team { tenant, is_applied, .. } = &scene.teams[index];
+            let Team {
+                tenant, is_applied, ..
+            } = &scene.teams[index];
             tenant.set_secret("sops-keys", &scene.key.entries());
             if *is_applied {
                 tenant.apply_kustomization(&json!({"retryInterval": "2s"}));
-                wait_until("the HelmRelease", || tenant.get("HelmRelease", SHOP).is_some());
-                wait_until("the HelmChart", || tenant.get("HelmChart", &tenant.chart_name(SHOP)).is_some());
+                wait_until("the HelmRelease", || {
+                    tenant.get("HelmRelease", SHOP).is_some()
+                });
+                wait_until("the HelmChart", || {
+                    tenant.get("HelmChart", &tenant.chart_name(SHOP)).is_some()
+                });
                 tenant.push();
             } else {
                 tenant.deploy(SHOP, &spec());
@@ -175,22 +210,35 @@ impl Scene {
         self.current = index;
         let Team { tenant, number, .. } = &mut self.teams[index];
         *number += 1;
-        tenant.write_pair(*number, |password| self.key.encrypt(password).replace(&VAULT.url, &self.vault.url));
+        tenant.write_pair(*number, |password| {
+            self.key
+                .encrypt(password)
+                .replace(&VAULT.url, &self.vault.url)
+        });
         let mut release = tenant.release_manifest(SHOP, &spec());
         release["spec"]["values"] = json!({"inline": number.to_string()});
         tenant.write("apps/release.json", release.to_string());
-        tenant.write("apps/kustomization.yaml", format!("resources: [{resource}]"));
+        tenant.write(
+            "apps/kustomization.yaml",
+            format!("resources: [{resource}]"),
+        );
         tenant.push();
     }
 
     fn suffer(&mut self, fault: Fault, random: &mut StdRng) {
         let set_outage = |scene: &Self, is_on: bool| match fault {
-            Fault::FailArtifacts => scene.world.stage.artifacts.is_failing.store(is_on, Ordering::Relaxed),
+            Fault::FailArtifacts => scene
+                .world
+                .stage
+                .artifacts
+                .is_failing
+                .store(is_on, Ordering::Relaxed),
             Fault::FailKeyService => scene.vault_is_down.store(is_on, Ordering::Relaxed),
             _ => {}
         };
         set_outage(self, true);
-        // Otherwise the fault hits while the last commit is on its way, or while we recover from the last fault.
+        // Otherwise the fault hits while the last commit is on its way, or while we recover from
+        // the last fault.
         match fault {
             Fault::BreakKustomization => self.commit(0, "missing.json"),
             _ if fault == Fault::KillDuringHelm || random.random_ratio(1, 3) => {
@@ -212,7 +260,9 @@ impl Scene {
             Fault::Kill | Fault::KillDuringHelm => self.world.controller.start(),
             Fault::DropWatches => self.proxy.cut_connections(),
             Fault::SwallowRequests => self.proxy.swallow_requests(),
-            Fault::FailArtifacts | Fault::FailKeyService | Fault::BreakKustomization => std::thread::sleep(pause),
+            Fault::FailArtifacts | Fault::FailKeyService | Fault::BreakKustomization => {
+                std::thread::sleep(pause)
+            }
             Fault::FillQuota => fill_quota(team, pause),
             Fault::RestartApiServer => self.back_up(),
             Fault::RestoreEtcd => self.restore(),
@@ -223,12 +273,15 @@ impl Scene {
 
     fn restart_kustomize_controller(&mut self) {
         let was_running = self.kustomize_controller.take().is_some();
-        self.kustomize_controller = was_running.then(|| start_kustomize_controller(&self.world.stage));
+        self.kustomize_controller =
+            was_running.then(|| start_kustomize_controller(&self.world.stage));
     }
 
     fn back_up(&self) {
         let _ = std::fs::remove_dir_all(&self.backup);
-        self.world.stage.plane.with_etcd_stopped(|data| drop(run(command("cp").arg("-R").arg(data).arg(&self.backup))));
+        self.world.stage.plane.with_etcd_stopped(|data| {
+            drop(run(command("cp").arg("-R").arg(data).arg(&self.backup)))
+        });
     }
 
     /// Flux's controllers have to be restarted after a restore. Ours is left running.
@@ -239,14 +292,18 @@ impl Scene {
             std::fs::remove_dir_all(data).unwrap();
             run(command("cp").arg("-R").arg(&self.backup).arg(data));
         });
-        self.helm_controller = had_helm_controller.then(|| start_helm_controller(&self.world.stage));
+        self.helm_controller =
+            had_helm_controller.then(|| start_helm_controller(&self.world.stage));
         self.restart_kustomize_controller();
         self.teams.iter().for_each(|team| team.tenant.push());
     }
 
     fn count_unmixed_revisions(&self) -> usize {
         let mut count = 0;
-        for Team { tenant, is_applied, .. } in &self.teams {
+        for Team {
+            tenant, is_applied, ..
+        } in &self.teams
+        {
             assert_eq!(tenant.mixed_pairs(), Vec::<u64>::new());
             for revision in tenant.revisions(SHOP) {
                 let chart = &revision["chart"]["metadata"]["appVersion"];
@@ -263,12 +320,18 @@ impl Scene {
 
     /// Every release must reach its last commit. Returns the number of revisions.
     fn settle(&mut self) -> usize {
-        if self.teams[0].tenant.read("apps/kustomization.yaml").contains("missing") {
+        if self.teams[0]
+            .tenant
+            .read("apps/kustomization.yaml")
+            .contains("missing")
+        {
             self.commit(0, "release.json");
         }
         for Team { tenant, number, .. } in &self.teams {
             tenant.wait_for_release(SHOP, &format!("CANARY-{number}"));
-            wait_until("no revision to be pending", || pending_revisions(tenant) == 0);
+            wait_until("no revision to be pending", || {
+                pending_revisions(tenant) == 0
+            });
         }
         self.count_unmixed_revisions()
     }
@@ -277,9 +340,19 @@ impl Scene {
 /// No Secret can be created for a while: neither ours, which is deleted, nor a Helm revision.
 fn fill_quota(team: &Tenant, time: Duration) {
     let none = json!({"secrets": "0"});
-    team.apply("v1", "ResourceQuota", "full", &json!({"spec": {"hard": none}}));
-    team.patch("ResourceQuota", "full/status", &json!({"status": {"hard": none, "used": none}}));
-    let published = e2e::kubernetes::cluster::path("Secret", &team.namespace, "shop-decrypted-values");
+    team.apply(
+        "v1",
+        "ResourceQuota",
+        "full",
+        &json!({"spec": {"hard": none}}),
+    );
+    team.patch(
+        "ResourceQuota",
+        "full/status",
+        &json!({"status": {"hard": none, "used": none}}),
+    );
+    let published =
+        e2e::kubernetes::cluster::path("Secret", &team.namespace, "shop-decrypted-values");
     // `helm` delivery has none.
     let _ = team.cluster().request("DELETE", &published, &Json::Null);
     std::thread::sleep(time);

@@ -26,7 +26,10 @@ pub fn trials() -> Vec<Trial> {
         a_batch_token_is_not_renewed,
         the_cli_leaves_the_token_of_a_lease_alive,
     ];
-    trials.extend(skip_if(flux::missing(), trials![a_lease_lives_and_ends_with_the_real_flux]));
+    trials.extend(skip_if(
+        flux::missing(),
+        trials![a_lease_lives_and_ends_with_the_real_flux],
+    ));
     trials
 }
 
@@ -42,7 +45,10 @@ struct Account {
 impl Account {
     fn of(values: Option<Json>) -> Option<Self> {
         let text = |name: &str| values.as_ref()?["db"][name].as_str().map(str::to_owned);
-        Some(Self { user: text("user")?, password: text("password")? })
+        Some(Self {
+            user: text("user")?,
+            password: text("password")?,
+        })
     }
 }
 
@@ -53,7 +59,8 @@ struct Scene {
     postgres: Arc<Postgres>,
     path: String,
     door: StandIn,
-    /// For each revocation, the installed account and the state of the last revision at that moment.
+    /// For each revocation, the installed account and the state of the last revision at that
+    /// moment.
     at_revocation: Arc<Mutex<Vec<Moment>>>,
     /// The next request whose path has this gets this status, once for each entry.
     faults: Arc<Mutex<Vec<(&'static str, u16)>>>,
@@ -64,35 +71,59 @@ type Moment = (Option<Account>, Option<String>);
 impl Scene {
     fn start(delivery: &'static str, lifetime: &str) -> Self {
         let postgres = Postgres::shared();
-        let mut world = World::new(e2e::kubernetes::control_plane::ControlPlane::shared(), delivery, &[]);
-        let (tenant, at_revocation) = (Arc::new(world.tenant()), Arc::<Mutex<Vec<Moment>>>::default());
+        let mut world = World::new(
+            e2e::kubernetes::control_plane::ControlPlane::shared(),
+            delivery,
+            &[],
+        );
+        let (tenant, at_revocation) = (
+            Arc::new(world.tenant()),
+            Arc::<Mutex<Vec<Moment>>>::default(),
+        );
         let (watched, moments) = (tenant.clone(), at_revocation.clone());
         let faults = Arc::<Mutex<Vec<(&str, u16)>>>::default();
         let planned = faults.clone();
         let door = StandIn::start(move |request| {
-            if let Some((_, status)) =
-                planned.lock().extract_if(.., |(path, _)| request.uri.path().contains(*path)).next()
+            if let Some((_, status)) = planned
+                .lock()
+                .extract_if(.., |(path, _)| request.uri.path().contains(*path))
+                .next()
             {
                 return reply(status, json!({"errors": []}));
             }
             if request.uri.path().contains("leases/revoke") {
-                moments.lock().push((Account::of(watched.installed_values(SHOP)), watched.revision_states(SHOP).pop()));
+                moments.lock().push((
+                    Account::of(watched.installed_values(SHOP)),
+                    watched.revision_states(SHOP).pop(),
+                ));
             }
             request.forward(&VAULT.url)
         });
         world.controller.arguments.push(allow(&door.url));
         world.controller.start();
-        Self { world, tenant, path: postgres.role(lifetime, "2h"), postgres, door, at_revocation, faults }
+        Self {
+            world,
+            tenant,
+            path: postgres.role(lifetime, "2h"),
+            postgres,
+            door,
+            at_revocation,
+            faults,
+        }
     }
 
-    /// A new login, with the policy that the docs give. Its tokens need renewing as often as the lease.
+    /// A new login, with the policy that the docs give. Its tokens need renewing as often as the
+    /// lease.
     fn settings(&self, lifetime: &str) -> Json {
         self.settings_for(&json!({"token_ttl": lifetime}))
     }
 
     fn settings_for(&self, role: &Json) -> Json {
         let role = with(role, &json!({"token_policies": [self.policy()]}));
-        with(&VAULT.app_role(&role), &json!({"VAULT_ADDR": self.door.url}))
+        with(
+            &VAULT.app_role(&role),
+            &json!({"VAULT_ADDR": self.door.url}),
+        )
     }
 
     fn policy(&self) -> String {
@@ -100,7 +131,10 @@ impl Scene {
     }
 
     fn file(&self) -> String {
-        format!("db:\n  user: <path:{0}#username>\n  password: <path:{0}#password>\n", self.path)
+        format!(
+            "db:\n  user: <path:{0}#username>\n  password: <path:{0}#password>\n",
+            self.path
+        )
     }
 
     fn accepts(&self, account: &Account) -> bool {
@@ -111,10 +145,16 @@ impl Scene {
         self.door.count(&format!("/v1/{}", self.path))
     }
 
-    /// Waits until `values` holds an account other than `old`. Vault makes up the passwords, so they are no canaries.
-    fn next_account(&self, old: Option<&Account>, values: fn(&Tenant, &str) -> Option<Json>) -> Account {
+    /// Waits until `values` holds an account other than `old`. Vault makes up the passwords, so
+    /// they are no canaries.
+    fn next_account(
+        &self,
+        old: Option<&Account>,
+        values: fn(&Tenant, &str) -> Option<Json>,
+    ) -> Account {
         let account = eventually("new credentials", || {
-            let found = Account::of(values(&self.tenant, SHOP)).filter(|account| Some(account) != old);
+            let found =
+                Account::of(values(&self.tenant, SHOP)).filter(|account| Some(account) != old);
             found.ok_or_else(|| self.tenant.release(SHOP)["status"].to_string())
         });
         assert!(self.accepts(&account) && !self.world.controller.log().contains(&account.password));
@@ -122,43 +162,79 @@ impl Scene {
     }
 
     fn wait_until_gone(&self) {
-        wait_until("the HelmRelease to go", || self.tenant.get("HelmRelease", SHOP).is_none());
+        wait_until("the HelmRelease to go", || {
+            self.tenant.get("HelmRelease", SHOP).is_none()
+        });
     }
 
     fn follow_a_lease_to_its_end(&mut self) {
-        let (first, started) = (self.next_account(None, Tenant::installed_values), Instant::now());
+        let (first, started) = (
+            self.next_account(None, Tenant::installed_values),
+            Instant::now(),
+        );
         self.tenant.wait_for(SHOP, "Ready", "InstallSucceeded");
         self.world.controller.start();
-        wait_until("the first lifetime to pass", || started.elapsed().as_secs() > LIFETIME);
-        assert!(self.accepts(&first) && self.door.count("leases/renew") >= 2, "the lease is renewed");
-        assert_eq!((self.leases_taken(), self.tenant.revisions(SHOP).len()), (1, 1), "the restart took no other");
+        wait_until("the first lifetime to pass", || {
+            started.elapsed().as_secs() > LIFETIME
+        });
+        assert!(
+            self.accepts(&first) && self.door.count("leases/renew") >= 2,
+            "the lease is renewed"
+        );
+        assert_eq!(
+            (self.leases_taken(), self.tenant.revisions(SHOP).len()),
+            (1, 1),
+            "the restart took no other"
+        );
 
         // The maximum is set only now, so that no step above had to race it.
         let longest = self.door.requests()[0].at.elapsed().as_secs() + LIFETIME;
-        VAULT.write(&self.path.replace("/creds/", "/roles/"), &json!({"max_ttl": longest}));
+        VAULT.write(
+            &self.path.replace("/creds/", "/roles/"),
+            &json!({"max_ttl": longest}),
+        );
         let second = self.next_account(Some(&first), Tenant::installed_values);
         wait_until("the old credentials to end", || !self.accepts(&first));
-        assert_eq!(*self.at_revocation.lock(), [(Some(second.clone()), Some("deployed".into()))]);
-        assert_eq!((self.leases_taken(), self.tenant.revisions(SHOP).len()), (2, 2));
+        assert_eq!(
+            *self.at_revocation.lock(),
+            [(Some(second.clone()), Some("deployed".into()))]
+        );
+        assert_eq!(
+            (self.leases_taken(), self.tenant.revisions(SHOP).len()),
+            (2, 2)
+        );
 
         self.tenant.delete("HelmRelease", SHOP);
         self.wait_until_gone();
         assert!(!self.accepts(&second));
-        assert_eq!(self.at_revocation.lock()[1..], [(None, None)], "the release is uninstalled first");
+        assert_eq!(
+            self.at_revocation.lock()[1..],
+            [(None, None)],
+            "the release is uninstalled first"
+        );
     }
 }
 
 fn a_lease_lives_and_ends_with_helm() {
     let lifetime = format!("{LIFETIME}s");
     let mut scene = Scene::start("helm", &lifetime);
-    Release::with_references(&scene.tenant, SHOP, &scene.file(), &scene.settings(&lifetime), &json!({}));
+    Release::with_references(
+        &scene.tenant,
+        SHOP,
+        &scene.file(),
+        &scene.settings(&lifetime),
+        &json!({}),
+    );
     scene.follow_a_lease_to_its_end();
 }
 
 fn a_lease_lives_and_ends_with_the_real_flux() {
     let lifetime = format!("{LIFETIME}s");
     let mut scene = Scene::start("flux", &lifetime);
-    let _flux = [flux::start_source_controller(&scene.world.stage), flux::start_helm_controller(&scene.world.stage)];
+    let _flux = [
+        flux::start_source_controller(&scene.world.stage),
+        flux::start_helm_controller(&scene.world.stage),
+    ];
     scene.tenant.write("charts/shop/leased.yaml", scene.file());
     scene.tenant.set_secret("vault", &scene.settings(&lifetime));
     let _repository = scene.tenant.serve_repository();
@@ -188,7 +264,12 @@ fn report(tenant: &Tenant, ready: &str) {
             "conditions": [ours, theirs],
         });
         let patch = json!({"metadata": {"resourceVersion": release["metadata"]["resourceVersion"]}, "status": status});
-        tenant.cluster().patch("HelmRelease", &tenant.namespace, &format!("{SHOP}/status"), &patch)
+        tenant.cluster().patch(
+            "HelmRelease",
+            &tenant.namespace,
+            &format!("{SHOP}/status"),
+            &patch,
+        )
     });
 }
 
@@ -197,7 +278,8 @@ fn an_old_lease_waits_for_helm_controller() {
     let (tenant, controller) = (&*scene.tenant, &scene.world.controller);
     // A lease that a failing file obtained is kept for the mended one.
     let broken = format!("{}z: <path:{}#absent>\n", scene.file(), scene.path);
-    let release = Release::with_references(tenant, SHOP, &broken, &scene.settings("1h"), &json!({}));
+    let release =
+        Release::with_references(tenant, SHOP, &broken, &scene.settings("1h"), &json!({}));
     release.is_denied(&["has no key"]).push(&scene.file());
     let first = scene.next_account(None, Tenant::published_values);
     release.delivers(&first.password);
@@ -210,17 +292,28 @@ fn an_old_lease_waits_for_helm_controller() {
     release.delivers(&second.password);
     for ready in ["Unknown", "False", "True"] {
         (0..2).for_each(|_| tenant.reconcile(controller, SHOP));
-        assert!(scene.accepts(&first), "revoked before the upgrade succeeded");
+        assert!(
+            scene.accepts(&first),
+            "revoked before the upgrade succeeded"
+        );
         report(tenant, ready);
     }
     wait_until("the old credentials to end", || !scene.accepts(&first));
 
-    let set_finalizers =
-        |names: &[&str]| tenant.patch("HelmRelease", SHOP, &json!({"metadata": {"finalizers": names}}));
+    let set_finalizers = |names: &[&str]| {
+        tenant.patch(
+            "HelmRelease",
+            SHOP,
+            &json!({"metadata": {"finalizers": names}}),
+        )
+    };
     set_finalizers(&["flux-sops/leases", "finalizers.fluxcd.io"]);
     tenant.delete("HelmRelease", SHOP);
     (0..2).for_each(|_| tenant.reconcile(controller, SHOP));
-    assert!(scene.accepts(&second), "uninstall hooks may need the credentials");
+    assert!(
+        scene.accepts(&second),
+        "uninstall hooks may need the credentials"
+    );
     set_finalizers(&["flux-sops/leases"]);
     scene.wait_until_gone();
     assert!(!scene.accepts(&second));
@@ -230,7 +323,13 @@ fn an_old_lease_waits_for_helm_controller() {
 fn a_lease_that_helm_has_left_behind_is_revoked_after_an_outage() {
     let scene = Scene::start("helm", "1h");
     let tenant = &*scene.tenant;
-    Release::with_references(tenant, SHOP, &scene.file(), &scene.settings("1h"), &json!({}));
+    Release::with_references(
+        tenant,
+        SHOP,
+        &scene.file(),
+        &scene.settings("1h"),
+        &json!({}),
+    );
     let account = scene.next_account(None, Tenant::installed_values);
     tenant.wait_for(SHOP, "Ready", "InstallSucceeded");
 
@@ -247,13 +346,23 @@ fn a_lease_that_helm_has_left_behind_is_revoked_after_an_outage() {
 fn a_short_login_does_not_shorten_a_lease() {
     // This lease is at its maximum from the start.
     let scene = Scene::start("flux", "2h");
-    Release::with_references(&scene.tenant, SHOP, &scene.file(), &scene.settings("12s"), &json!({}));
+    Release::with_references(
+        &scene.tenant,
+        SHOP,
+        &scene.file(),
+        &scene.settings("12s"),
+        &json!({}),
+    );
     let account = scene.next_account(None, Tenant::published_values);
-    wait_until("the first token's lifetime to pass", || scene.door.count("renew-self") >= 3);
+    wait_until("the first token's lifetime to pass", || {
+        scene.door.count("renew-self") >= 3
+    });
     assert!(scene.accepts(&account) && scene.leases_taken() == 1);
 
     // Flux leaves a suspended release running when its HelmRelease is deleted.
-    scene.tenant.patch("HelmRelease", SHOP, &json!({"spec": {"suspend": true}}));
+    scene
+        .tenant
+        .patch("HelmRelease", SHOP, &json!({"spec": {"suspend": true}}));
     scene.tenant.delete("HelmRelease", SHOP);
     scene.wait_until_gone();
     assert_eq!(scene.door.count("leases/revoke"), 0);
@@ -264,8 +373,17 @@ fn a_lease_that_cannot_be_stored_is_revoked() {
     let (tenant, settings) = (&*scene.tenant, scene.settings("1h"));
     tenant.set_secret(SHOP, &settings);
     let none = json!({"secrets": "0"});
-    tenant.apply("v1", "ResourceQuota", "full", &json!({"spec": {"hard": none}}));
-    tenant.patch("ResourceQuota", "full/status", &json!({"status": {"hard": none, "used": none}}));
+    tenant.apply(
+        "v1",
+        "ResourceQuota",
+        "full",
+        &json!({"spec": {"hard": none}}),
+    );
+    tenant.patch(
+        "ResourceQuota",
+        "full/status",
+        &json!({"status": {"hard": none, "used": none}}),
+    );
     Release::with_references(tenant, SHOP, &scene.file(), &settings, &json!({}));
     wait_until("two revocations", || scene.door.count("leases/revoke") >= 2);
     tenant.delete("ResourceQuota", "full");
@@ -277,25 +395,39 @@ fn a_lease_is_renewed_while_its_helm_waits() {
     let scene = Scene::start("helm", "10s");
     let never_ready = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: hangs}, \
         spec: {storageClassName: none, accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}";
-    scene.tenant.write("charts/shop/templates/hangs.yaml", never_ready);
-    Release::with_references(&scene.tenant, SHOP, &scene.file(), &scene.settings("1h"), &json!({"timeout": "10m"}));
+    scene
+        .tenant
+        .write("charts/shop/templates/hangs.yaml", never_ready);
+    Release::with_references(
+        &scene.tenant,
+        SHOP,
+        &scene.file(),
+        &scene.settings("1h"),
+        &json!({"timeout": "10m"}),
+    );
     let account = scene.next_account(None, Tenant::installed_values);
-    wait_until("the first lifetime to pass", || scene.door.count("leases/renew") >= 3);
+    wait_until("the first lifetime to pass", || {
+        scene.door.count("leases/renew") >= 3
+    });
     assert!(scene.accepts(&account));
     assert_eq!(scene.tenant.revision_states(SHOP), ["pending-install"]);
 }
 
 fn a_lease_outlasts_a_lagging_vault() {
     let scene = Scene::start("flux", "16s");
-    let token = VAULT.write("auth/token/create", &json!({"policies": [scene.policy()], "ttl": "16s"}));
-    let settings =
-        json!({"AVP_TYPE": "vault", "VAULT_ADDR": scene.door.url, "VAULT_TOKEN": token["auth"]["client_token"]});
+    let token = VAULT.write(
+        "auth/token/create",
+        &json!({"policies": [scene.policy()], "ttl": "16s"}),
+    );
+    let settings = json!({"AVP_TYPE": "vault", "VAULT_ADDR": scene.door.url, "VAULT_TOKEN": token["auth"]["client_token"]});
     // Each fails through all its retries.
     let renewals = [408, 412, 412].map(|status| ("leases/renew", status));
     *scene.faults.lock() = [[("lookup-self", 500); 3], renewals].concat();
     Release::with_references(&scene.tenant, SHOP, &scene.file(), &settings, &json!({}));
     let account = scene.next_account(None, Tenant::published_values);
-    wait_until("the first lifetime to pass", || scene.door.count("leases/renew") >= 5);
+    wait_until("the first lifetime to pass", || {
+        scene.door.count("leases/renew") >= 5
+    });
     assert!(scene.accepts(&account) && scene.faults.lock().is_empty());
     assert_eq!(scene.leases_taken(), 1);
 }
@@ -306,12 +438,20 @@ fn a_batch_token_is_not_renewed() {
     Release::with_references(&scene.tenant, SHOP, &scene.file(), &settings, &json!({}));
     let first = scene.next_account(None, Tenant::published_values);
     scene.next_account(Some(&first), Tenant::published_values);
-    assert_eq!((scene.door.count("renew-self"), scene.tenant.warnings()), (0, vec![]));
+    assert_eq!(
+        (scene.door.count("renew-self"), scene.tenant.warnings()),
+        (0, vec![])
+    );
 }
 
 fn the_cli_leaves_the_token_of_a_lease_alive() {
     let scene = Scene::start("flux", "1h");
-    let values = Cli::values(&scene.file(), &["--resolve"], &variables(&scene.settings("1h"))).output();
+    let values = Cli::values(
+        &scene.file(),
+        &["--resolve"],
+        &variables(&scene.settings("1h")),
+    )
+    .output();
     assert!(scene.accepts(&Account::of(Some(values)).unwrap()));
     assert_eq!(scene.door.count("revoke"), 0);
 }

@@ -1,4 +1,5 @@
-//! Key services and secret managers: the real servers where one can run on loopback, and stand-ins elsewhere.
+//! Key services and secret managers: the real servers where one can run on loopback, and stand-ins
+//! elsewhere.
 
 mod argocd;
 mod argocd_setups;
@@ -33,6 +34,7 @@ fn main() -> std::process::ExitCode {
         argocd::trials(),
         argocd_setups::trials(),
     ];
-    let reason = std::env::var_os("FLUX_SOPS_NO_SERVICES").map(|_| "this build has no key services".to_owned());
+    let reason = std::env::var_os("FLUX_SOPS_NO_SERVICES")
+        .map(|_| "this build has no key services".to_owned());
     run_trials(skip_if(reason, trials.into_iter().flatten().collect()))
 }

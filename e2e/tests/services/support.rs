@@ -16,10 +16,17 @@ pub type Environment<'a> = [(&'a str, &'a str)];
 
 /// With the real sops.
 pub fn encrypt(flags: &[&str], environment: &Environment, yaml: &str) -> String {
-    sops_encrypt(command("sops").arg("encrypt").args(flags).envs(environment.iter().copied()), yaml)
+    sops_encrypt(
+        command("sops")
+            .arg("encrypt")
+            .args(flags)
+            .envs(environment.iter().copied()),
+        yaml,
+    )
 }
 
-/// A file that the real sops encrypted, and its data key: for services that sops cannot be pointed at.
+/// A file that the real sops encrypted, and its data key: for services that sops cannot be pointed
+/// at.
 pub struct Unwrapped {
     file: Json,
     pub data_key: Vec<u8>,
@@ -34,11 +41,28 @@ impl Unwrapped {
                 reply(200, json!({"data": {"ciphertext": body["plaintext"]}}))
             })
         });
-        let flags = ["--output-type=json", "--hc-vault-transit", &format!("{}/v1/transit/keys/none", MIRROR.url)];
-        let mut file: Json =
-            serde_json::from_str(&encrypt(&flags, &[("VAULT_TOKEN", "none")], &with_password(password))).unwrap();
-        let entries = file["sops"].as_object_mut().unwrap().remove("hc_vault").unwrap();
-        Self { data_key: BASE64_STANDARD.decode(entries[0]["enc"].as_str().unwrap()).unwrap(), file }
+        let flags = [
+            "--output-type=json",
+            "--hc-vault-transit",
+            &format!("{}/v1/transit/keys/none", MIRROR.url),
+        ];
+        let mut file: Json = serde_json::from_str(&encrypt(
+            &flags,
+            &[("VAULT_TOKEN", "none")],
+            &with_password(password),
+        ))
+        .unwrap();
+        let entries = file["sops"]
+            .as_object_mut()
+            .unwrap()
+            .remove("hc_vault")
+            .unwrap();
+        Self {
+            data_key: BASE64_STANDARD
+                .decode(entries[0]["enc"].as_str().unwrap())
+                .unwrap(),
+            file,
+        }
     }
 
     /// The file with these lists of keys in its `sops` block.
@@ -56,7 +80,12 @@ pub fn with(base: &Json, changes: &Json) -> Json {
 
 /// Settings as environment variables.
 pub fn variables(settings: &Json) -> Vec<(&str, &str)> {
-    settings.as_object().unwrap().iter().map(|(name, value)| (name.as_str(), value.as_str().unwrap())).collect()
+    settings
+        .as_object()
+        .unwrap()
+        .iter()
+        .map(|(name, value)| (name.as_str(), value.as_str().unwrap()))
+        .collect()
 }
 
 pub fn allow(address: &str) -> String {
@@ -65,7 +94,11 @@ pub fn allow(address: &str) -> String {
 
 pub fn start_world(delivery: &'static str, arguments: &[&str], environment: &Environment) -> World {
     let mut world = World::new(ControlPlane::shared(), delivery, arguments);
-    world.controller.environment.extend(environment.iter().map(|(name, value)| (name.to_string(), value.to_string())));
+    world.controller.environment.extend(
+        environment
+            .iter()
+            .map(|(name, value)| (name.to_string(), value.to_string())),
+    );
     world.controller.start();
     world
 }
@@ -83,7 +116,10 @@ pub struct Cli(Command);
 impl Cli {
     pub fn values(file: &str, flags: &[&str], environment: &Environment) -> Self {
         let mut cli = command(flux_sops());
-        cli.args(["values", "-o", "json"]).args(flags).arg(saved(file)).envs(environment.iter().copied());
+        cli.args(["values", "-o", "json"])
+            .args(flags)
+            .arg(saved(file))
+            .envs(environment.iter().copied());
         Self(cli)
     }
 
@@ -123,20 +159,47 @@ impl<'a> Release<'a> {
 
     /// Decrypts `file` as a new service account, which has the release's name.
     pub fn with_account(tenant: &'a Tenant, name: &'a str, file: &str, annotations: &Json) -> Self {
-        tenant.apply("v1", "ServiceAccount", name, &json!({"metadata": {"annotations": annotations}}));
-        Self::decrypting(tenant, name, file, &json!({"secretRef": null, "serviceAccountName": name}))
+        tenant.apply(
+            "v1",
+            "ServiceAccount",
+            name,
+            &json!({"metadata": {"annotations": annotations}}),
+        );
+        Self::decrypting(
+            tenant,
+            name,
+            file,
+            &json!({"secretRef": null, "serviceAccountName": name}),
+        )
     }
 
     pub fn decrypting(tenant: &'a Tenant, name: &'a str, file: &str, decryption: &Json) -> Self {
-        let release = Self { tenant, name, reason: "DecryptionFailed" };
+        let release = Self {
+            tenant,
+            name,
+            reason: "DecryptionFailed",
+        };
         release.write(file);
-        tenant.deploy(name, &json!({"valuesFilesEncrypted": [format!("{name}.yaml")], "decryption": decryption}));
+        tenant.deploy(
+            name,
+            &json!({"valuesFilesEncrypted": [format!("{name}.yaml")], "decryption": decryption}),
+        );
         release
     }
 
     /// Resolves the placeholders of `file`. `changes` is merged into the spec.
-    pub fn with_references(tenant: &'a Tenant, name: &'a str, file: &str, settings: &Json, changes: &Json) -> Self {
-        let release = Self { tenant, name, reason: "ReferenceFailed" };
+    pub fn with_references(
+        tenant: &'a Tenant,
+        name: &'a str,
+        file: &str,
+        settings: &Json,
+        changes: &Json,
+    ) -> Self {
+        let release = Self {
+            tenant,
+            name,
+            reason: "ReferenceFailed",
+        };
         release.write(file);
         tenant.set_secret(name, settings);
         let references = json!({"files": [format!("{name}.yaml")], "secretRef": {"name": name}});
@@ -149,7 +212,8 @@ impl<'a> Release<'a> {
     }
 
     fn write(&self, file: &str) {
-        self.tenant.write(&format!("charts/shop/{}.yaml", self.name), file);
+        self.tenant
+            .write(&format!("charts/shop/{}.yaml", self.name), file);
     }
 
     pub fn push(&self, file: &str) {
@@ -175,7 +239,12 @@ impl<'a> Release<'a> {
     /// Waits for a failure whose message has the first part, and expects the others in it.
     #[track_caller]
     pub fn fails(&self, parts: &[&str]) -> &Self {
-        assert_contains(&self.tenant.wait_for_message(self.name, "ValuesDecrypted", self.reason, parts[0]), parts);
+        assert_contains(
+            &self
+                .tenant
+                .wait_for_message(self.name, "ValuesDecrypted", self.reason, parts[0]),
+            parts,
+        );
         self
     }
 

@@ -31,11 +31,28 @@ pub(crate) struct Decrypted {
 /// it is secret.
 pub(crate) fn keys_version(reconciliation: &Reconciliation) -> String {
     let (context, release) = (&reconciliation.context, &reconciliation.release);
-    let with_version = |secret: Key| format!("{secret}@{}", context.runtime.store.version(&secret).unwrap_or_default());
-    let keys = key_secret(context, release).map(with_version).unwrap_or_default();
-    let settings = settings_secret(release).map(with_version).unwrap_or_default();
-    let account = key_source(release).and_then(|source| source.service_account).unwrap_or_default();
-    short_hash([env!("CARGO_PKG_VERSION"), context.runtime.options.delivery.name(), &keys, account, &settings])
+    let with_version = |secret: Key| {
+        format!(
+            "{secret}@{}",
+            context.runtime.store.version(&secret).unwrap_or_default()
+        )
+    };
+    let keys = key_secret(context, release)
+        .map(with_version)
+        .unwrap_or_default();
+    let settings = settings_secret(release)
+        .map(with_version)
+        .unwrap_or_default();
+    let account = key_source(release)
+        .and_then(|source| source.service_account)
+        .unwrap_or_default();
+    short_hash([
+        env!("CARGO_PKG_VERSION"),
+        context.runtime.options.delivery.name(),
+        &keys,
+        account,
+        &settings,
+    ])
 }
 
 pub(crate) async fn decrypt(
@@ -59,7 +76,10 @@ pub(crate) async fn decrypt(
 
 /// Names the commit and the key Secret.
 fn with_origin(reconciliation: &Reconciliation, pairing: &Pairing, failure: Failure) -> Failure {
-    let keys = match (failure.reason(), key_secret(&reconciliation.context, &reconciliation.release)) {
+    let keys = match (
+        failure.reason(),
+        key_secret(&reconciliation.context, &reconciliation.release),
+    ) {
         (Reason::DecryptionFailed, Some(secret)) => format!(", and the keys from {secret}"),
         (Reason::DecryptionFailed | Reason::FileNotFound | Reason::KeysInvalid, _) => String::new(),
         _ => return failure,
@@ -67,8 +87,14 @@ fn with_origin(reconciliation: &Reconciliation, pairing: &Pairing, failure: Fail
     // A later commit that has the same files must not change the message.
     let whole = &pairing.whole;
     let revision = reconciliation.with_memory(|remembered| {
-        remembered.bad_files.take_if(|(digest, _)| *digest != whole.files);
-        remembered.bad_files.get_or_insert_with(|| (whole.files.clone(), whole.revision.clone())).1.clone()
+        remembered
+            .bad_files
+            .take_if(|(digest, _)| *digest != whole.files);
+        remembered
+            .bad_files
+            .get_or_insert_with(|| (whole.files.clone(), whole.revision.clone()))
+            .1
+            .clone()
     });
     failure.with_remark(&format!("the files are from {revision}{keys}"))
 }
@@ -97,18 +123,37 @@ async fn merge(
             keyring
         }
     };
-    let Some((references, settings)) = spec.values_references.as_ref().zip(settings_secret(&release)) else {
+    let Some((references, settings)) = spec
+        .values_references
+        .as_ref()
+        .zip(settings_secret(&release))
+    else {
         let values = merge_files(encrypted, None, &keyring).await?;
-        return Ok(Decrypted { values, fetched: Mask::default(), share, files: listed });
+        return Ok(Decrypted {
+            values,
+            fetched: Mask::default(),
+            share,
+            files: listed,
+        });
     };
     let default_account = context.runtime.options.default_service_account.as_deref();
-    let account =
-        non_empty(&references.service_account_name).or(non_empty(&spec.service_account_name)).or(default_account);
+    let account = non_empty(&references.service_account_name)
+        .or(non_empty(&spec.service_account_name))
+        .or(default_account);
     let scope = context.tenants.scope(release.namespace(), account);
     scopes.push(scope.clone());
-    let mut resolver = Resolver::new(scope, context.tenants.reference_settings(&settings).await?, held.leases.clone());
+    let mut resolver = Resolver::new(
+        scope,
+        context.tenants.reference_settings(&settings).await?,
+        held.leases.clone(),
+    );
     let merged = merge_files(encrypted, Some((referencing, &mut resolver)), &keyring).await;
     // A lease that was obtained is kept even if a later placeholder failed, and is used next time.
     held.adopt(reconciliation, resolver.leases).await?;
-    Ok(Decrypted { values: merged?, fetched: resolver.fetched, share, files: listed })
+    Ok(Decrypted {
+        values: merged?,
+        fetched: resolver.fetched,
+        share,
+        files: listed,
+    })
 }

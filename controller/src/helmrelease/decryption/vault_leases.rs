@@ -23,21 +23,33 @@ pub(crate) struct HeldLeases {
 }
 
 impl HeldLeases {
-    /// Loads the leases and renews those that are due. This comes first in a reconciliation: the running release needs them
-    /// whatever else fails.
+    /// Loads the leases and renews those that are due. This comes first in a reconciliation: the
+    /// running release needs them whatever else fails.
     pub async fn load_and_renew(reconciliation: &mut Reconciliation) -> Outcome<Self> {
-        if reconciliation.release.spec.values_references.is_none() && !reconciliation.has_finalizer(LEASES_FINALIZER) {
+        if reconciliation.release.spec.values_references.is_none()
+            && !reconciliation.has_finalizer(LEASES_FINALIZER)
+        {
             return Ok(Self::default());
         }
         // Nothing of ours can be in a foreign Secret, and it must not block a deletion.
         let is_ending = !reconciliation.release.spec.uses_our_fields()
             || reconciliation.release.metadata.deletion_timestamp.is_some();
-        if is_ending && let Owned::Foreign = reconciliation.find_secret(&reconciliation.state_secret_name()).await? {
+        if is_ending
+            && let Owned::Foreign = reconciliation
+                .find_secret(&reconciliation.state_secret_name())
+                .await?
+        {
             return Ok(Self::default());
         }
-        let Some(stored) = reconciliation.read_state(ENTRY).await? else { return Ok(Self::default()) };
+        let Some(stored) = reconciliation.read_state(ENTRY).await? else {
+            return Ok(Self::default());
+        };
         let leases = Leases::decode(stored.expose())?;
-        let mut held = Self { stored: Some(leases.encode()), leases, is_running_out: false };
+        let mut held = Self {
+            stored: Some(leases.encode()),
+            leases,
+            is_running_out: false,
+        };
         held.is_running_out = held.leases.count_healthy() < held.leases.iter().count();
         held.renew(reconciliation).await?;
         Ok(held)
@@ -54,7 +66,11 @@ impl HeldLeases {
     }
 
     /// Keeps the leases alive while helm waits, which can take longer than they last.
-    pub async fn renew_during<T>(&mut self, renewer: &mut Reconciliation, work: impl Future<Output = T>) -> T {
+    pub async fn renew_during<T>(
+        &mut self,
+        renewer: &mut Reconciliation,
+        work: impl Future<Output = T>,
+    ) -> T {
         let has_ended = CancellationToken::new();
         let working = async {
             let outcome = work.await;
@@ -65,7 +81,8 @@ impl HeldLeases {
             while let Some(pause) = self.leases.next_renewal()
                 && has_ended.run_until_cancelled(sleep(pause)).await.is_some()
             {
-                // The next reconciliation replaces a lease that runs out, and reports a failure that lasts.
+                // The next reconciliation replaces a lease that runs out, and reports a failure
+                // that lasts.
                 if !matches!(self.renew(renewer).await, Ok(false)) {
                     renewer.runtime().queue.enqueue(&renewer.key());
                 }
@@ -74,35 +91,57 @@ impl HeldLeases {
         tokio::join!(working, Box::pin(renewing)).0
     }
 
-    /// Stores the leases of a resolution. New ones that cannot be stored are revoked, or each retry would leak more.
-    pub async fn adopt(&mut self, reconciliation: &mut Reconciliation, leases: Leases) -> Outcome<()> {
+    /// Stores the leases of a resolution. New ones that cannot be stored are revoked, or each retry
+    /// would leak more.
+    pub async fn adopt(
+        &mut self,
+        reconciliation: &mut Reconciliation,
+        leases: Leases,
+    ) -> Outcome<()> {
         self.leases = leases;
         let outcome = self.store(reconciliation).await;
         // A write that seemed to fail may have landed.
         if outcome.is_err()
             && let Ok(stored) = reconciliation.read_state(ENTRY).await
         {
-            let kept = stored.map_or(Ok(Leases::default()), |stored| Leases::decode(stored.expose()))?;
-            announce(reconciliation, &self.leases.revoke_all_but(&kept, &scope(reconciliation)).await);
+            let kept = stored.map_or(Ok(Leases::default()), |stored| {
+                Leases::decode(stored.expose())
+            })?;
+            announce(
+                reconciliation,
+                &self
+                    .leases
+                    .revoke_all_but(&kept, &scope(reconciliation))
+                    .await,
+            );
         }
         outcome
     }
 
     async fn store(&mut self, reconciliation: &mut Reconciliation) -> Outcome<()> {
         let encoded = self.leases.encode();
-        if self.stored.as_ref().map_or(!self.leases.is_empty(), |stored| *stored != encoded) {
-            reconciliation.write_state(ENTRY, encoded.expose().as_bytes()).await?;
+        if self
+            .stored
+            .as_ref()
+            .map_or(!self.leases.is_empty(), |stored| *stored != encoded)
+        {
+            reconciliation
+                .write_state(ENTRY, encoded.expose().as_bytes())
+                .await?;
             self.stored = Some(encoded);
         }
         let may_add = reconciliation.latest.metadata.deletion_timestamp.is_none();
         if self.leases.is_empty() || may_add {
-            reconciliation.set_finalizer(LEASES_FINALIZER, !self.leases.is_empty()).await
+            reconciliation
+                .set_finalizer(LEASES_FINALIZER, !self.leases.is_empty())
+                .await
         } else {
             Ok(())
         }
     }
 
-    /// Revokes the leases that this reconciliation did not resolve to. Call it only when no release runs on them.
+    /// Revokes the leases that this reconciliation did not resolve to. Call it only when no release
+    /// runs on them.
     pub async fn revoke_unused(&mut self, reconciliation: &mut Reconciliation) -> Outcome<()> {
         if self.leases.has_unused() {
             let problems = self.leases.revoke_unused(&scope(reconciliation)).await;
@@ -110,7 +149,10 @@ impl HeldLeases {
         }
         self.store(reconciliation).await?;
         if self.leases.has_unused() {
-            Err(Failure::retry(Reason::LeaseFailed, "a lease could not be revoked yet"))
+            Err(Failure::retry(
+                Reason::LeaseFailed,
+                "a lease could not be revoked yet",
+            ))
         } else {
             Ok(())
         }
@@ -118,9 +160,14 @@ impl HeldLeases {
 }
 
 fn scope(reconciliation: &Reconciliation) -> services::Scope {
-    reconciliation.context.tenants.scope(reconciliation.release.namespace(), None)
+    reconciliation
+        .context
+        .tenants
+        .scope(reconciliation.release.namespace(), None)
 }
 
 fn announce(reconciliation: &Reconciliation, problems: &[String]) {
-    problems.iter().for_each(|problem| reconciliation.announce(Tone::Error, Reason::LeaseFailed, problem));
+    problems
+        .iter()
+        .for_each(|problem| reconciliation.announce(Tone::Error, Reason::LeaseFailed, problem));
 }

@@ -21,26 +21,37 @@ pub(super) async fn identify(reconciliation: &Reconciliation, chart: &Resolved) 
     if chart.folder_chart().is_some() {
         return Ok(revision.clone());
     }
-    let of_this_chart = reconciliation.record.as_ref().filter(|record| record.whole.chart == chart.artifact.digest);
+    let of_this_chart = reconciliation
+        .record
+        .as_ref()
+        .filter(|record| record.whole.chart == chart.artifact.digest);
     if let Some(identity) = of_this_chart.and_then(|record| record.chart_identity.clone()) {
         return Ok(identity);
     }
     let root = Root::Chart { folder: None };
     let wanted = [CHART_FILE.to_owned()];
-    let snapshot = reconciliation.context.downloader.files(&chart.to_download(), &root, &wanted).await;
+    let snapshot = reconciliation
+        .context
+        .downloader
+        .files(&chart.to_download(), &root, &wanted)
+        .await;
     let snapshot = snapshot.map_err(|error| download_failure(chart, &wanted, error))?;
     Ok(chart_info(&root.find(CHART_FILE, &snapshot)?.content)?.version)
 }
 
-/// For new values. The gate cannot tell apart two charts of one identity, so it cannot give each its
-/// own. Returns a warning if the values are released all the same.
+/// For new values. The gate cannot tell apart two charts of one identity, so it cannot give each
+/// its own. Returns a warning if the values are released all the same.
 pub(super) fn check_distinct(
     reconciliation: &Reconciliation,
     chart: &Resolved,
     identity: &str,
 ) -> Outcome<Option<String>> {
-    let Some(record) = &reconciliation.record else { return Ok(None) };
-    if record.whole.chart == chart.artifact.digest || record.chart_identity.as_deref() != Some(identity) {
+    let Some(record) = &reconciliation.record else {
+        return Ok(None);
+    };
+    if record.whole.chart == chart.artifact.digest
+        || record.chart_identity.as_deref() != Some(identity)
+    {
         return Ok(None);
     }
     let revision = &chart.artifact.revision;
@@ -50,7 +61,12 @@ pub(super) fn check_distinct(
              chart and values may have been released unpaired; give each change a new version"
         )));
     }
-    if reconciliation.release.spec.values_files_source_ref.is_some() {
+    if reconciliation
+        .release
+        .spec
+        .values_files_source_ref
+        .is_some()
+    {
         return Ok(None);
     }
     let message = format!(

@@ -12,10 +12,13 @@ use crate::runtime::kubernetes::names::random_hex;
 use crate::runtime::{Failure, Outcome};
 
 /// The annotations or the finalizer go last, so an interrupted clean-up is found again.
-pub(super) async fn clean_up(reconciliation: &mut Reconciliation, held: &mut HeldLeases) -> Outcome<()> {
+pub(super) async fn clean_up(
+    reconciliation: &mut Reconciliation,
+    held: &mut HeldLeases,
+) -> Outcome<()> {
     let release = reconciliation.release.clone();
-    // `flux export` and a CRD that is not patched both drop the fields. Without the entry, Helm would
-    // upgrade to the chart's default passwords.
+    // `flux export` and a CRD that is not patched both drop the fields. Without the entry, Helm
+    // would upgrade to the chart's default passwords.
     if release.lists_our_secret() {
         let message = format!(
             "spec.valuesFrom lists {}, but there is no spec.valuesFilesEncrypted or spec.valuesReferences to fill \
@@ -31,9 +34,13 @@ pub(super) async fn clean_up(reconciliation: &mut Reconciliation, held: &mut Hel
     {
         return Err(Failure::Stale);
     }
-    reconciliation.delete_own_secret(&release.values_secret_name()).await?;
+    reconciliation
+        .delete_own_secret(&release.values_secret_name())
+        .await?;
     if held.leases.is_empty() {
-        reconciliation.delete_own_secret(&reconciliation.state_secret_name()).await?;
+        reconciliation
+            .delete_own_secret(&reconciliation.state_secret_name())
+            .await?;
     }
 
     // Without our condition, the gate lets helm-controller go on.
@@ -45,12 +52,16 @@ pub(super) async fn clean_up(reconciliation: &mut Reconciliation, held: &mut Hel
     });
     lifting.await?;
     let waking = reconciliation.patch_this_spec(|latest| {
-        let has_annotation = CONTROLLER_ANNOTATIONS.iter().any(|name| latest.annotations().contains_key(*name));
+        let has_annotation = CONTROLLER_ANNOTATIONS
+            .iter()
+            .any(|name| latest.annotations().contains_key(*name));
         if !has_annotation && latest.spec.values_binding.is_none() {
             return None;
         }
-        let mut annotations = serde_json::Value::from_iter(CONTROLLER_ANNOTATIONS.map(|name| (name, ())));
-        annotations[RECONCILE_ANNOTATION] = format!("{OWN_REQUEST_PREFIX}{}", random_hex::<8>()).into();
+        let mut annotations =
+            serde_json::Value::from_iter(CONTROLLER_ANNOTATIONS.map(|name| (name, ())));
+        annotations[RECONCILE_ANNOTATION] =
+            format!("{OWN_REQUEST_PREFIX}{}", random_hex::<8>()).into();
         Some(json!({"metadata": {"annotations": annotations}, "spec": {"valuesBinding": null}}))
     });
     waking.await?;
@@ -60,5 +71,7 @@ pub(super) async fn clean_up(reconciliation: &mut Reconciliation, held: &mut Hel
         return Ok(());
     }
     held.revoke_unused(reconciliation).await?;
-    reconciliation.delete_own_secret(&reconciliation.state_secret_name()).await
+    reconciliation
+        .delete_own_secret(&reconciliation.state_secret_name())
+        .await
 }

@@ -16,10 +16,15 @@ use crate::helmrelease::survey::{self, Pairing};
 use crate::helmrelease::watched::inputs::values_secret;
 use crate::runtime::{Failure, Outcome};
 
-pub(crate) async fn reconcile(reconciliation: &mut Reconciliation, held: &mut HeldLeases) -> Outcome<()> {
+pub(crate) async fn reconcile(
+    reconciliation: &mut Reconciliation,
+    held: &mut HeldLeases,
+) -> Outcome<()> {
     let release = reconciliation.release.clone();
     // Left by `helm` delivery. Uninstalling is helm-controller's job now.
-    reconciliation.set_finalizer(UNINSTALL_FINALIZER, false).await?;
+    reconciliation
+        .set_finalizer(UNINSTALL_FINALIZER, false)
+        .await?;
     if release.metadata.deletion_timestamp.is_some() {
         return finalize(reconciliation, held).await;
     }
@@ -31,7 +36,9 @@ pub(crate) async fn reconcile(reconciliation: &mut Reconciliation, held: &mut He
     }
     release::validate(&release).map_err(|fault| Failure::stall(Reason::InvalidField, fault))?;
     migrate(reconciliation).await?;
-    deliver(reconciliation, held).await.map_err(|failure| explain_uninstall(reconciliation, failure))?;
+    deliver(reconciliation, held)
+        .await
+        .map_err(|failure| explain_uninstall(reconciliation, failure))?;
 
     let latest = &reconciliation.latest;
     if latest.is_ready() && gate::is_bound_to_its_spec(latest) && gate::is_binding_used(latest) {
@@ -58,7 +65,11 @@ async fn deliver(reconciliation: &mut Reconciliation, held: &mut HeldLeases) -> 
     let has_failed = is_condition_false(&reconciliation.status().conditions, VALUES_DECRYPTED);
     if let Err(failure) = &pairing.chart {
         // The spec and the files are as they were, and helm-controller has no chart either.
-        return Err(if has_failed { failure.clone() } else { failure.clone().into_harmless() });
+        return Err(if has_failed {
+            failure.clone()
+        } else {
+            failure.clone().into_harmless()
+        });
     }
 
     let keys = keys_version(reconciliation);
@@ -69,9 +80,14 @@ async fn deliver(reconciliation: &mut Reconciliation, held: &mut HeldLeases) -> 
     let content = if delivered_keys.as_ref() == Some(&keys) && !has_references {
         Content::AsPublished { keys }
     } else {
-        match (decrypt(reconciliation, &mut pairing, held).await, delivered_keys) {
+        match (
+            decrypt(reconciliation, &mut pairing, held).await,
+            delivered_keys,
+        ) {
             (Ok(decrypted), _) => Content::Decrypted { decrypted, keys },
-            (Err(failure), Some(keys)) if failure.is_passing() && !has_failed && !held.is_running_out => {
+            (Err(failure), Some(keys))
+                if failure.is_passing() && !has_failed && !held.is_running_out =>
+            {
                 outage = Some(failure);
                 Content::AsPublished { keys }
             }
@@ -86,7 +102,10 @@ async fn deliver(reconciliation: &mut Reconciliation, held: &mut HeldLeases) -> 
 /// If our Secret holds the values of these very files: the version of the keys that opened them.
 fn keys_of_published_values(reconciliation: &Reconciliation, pairing: &Pairing) -> Option<String> {
     let delivered = reconciliation.record.as_ref()?.delivered.as_ref()?;
-    let secret_version = reconciliation.runtime().store.version(&values_secret(&reconciliation.release))?;
+    let secret_version = reconciliation
+        .runtime()
+        .store
+        .version(&values_secret(&reconciliation.release))?;
     let is_as_written = delivered.secret_version == Some(secret_version);
     (is_as_written && files::are_recorded(reconciliation, pairing)).then(|| delivered.keys.clone())
 }

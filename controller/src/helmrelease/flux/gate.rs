@@ -3,8 +3,9 @@
 
 use api::HelmRelease;
 use api::names::{
-    BOUND_CHART_ANNOTATION, BOUND_SPEC_ANNOTATION, BOUND_VALUES_ANNOTATION, FORCE_ANNOTATION, OVERRIDE_ANNOTATION,
-    OWN_REQUEST_PREFIX, RECONCILE_ANNOTATION, RESET_ANNOTATION, TOKEN_ANNOTATION, VALUES_ANNOTATION,
+    BOUND_CHART_ANNOTATION, BOUND_SPEC_ANNOTATION, BOUND_VALUES_ANNOTATION, FORCE_ANNOTATION,
+    OVERRIDE_ANNOTATION, OWN_REQUEST_PREFIX, RECONCILE_ANNOTATION, RESET_ANNOTATION,
+    TOKEN_ANNOTATION, VALUES_ANNOTATION,
 };
 use kube::ResourceExt;
 
@@ -15,7 +16,11 @@ use crate::runtime::kubernetes::names::random_hex;
 pub(super) type Annotations = Vec<(&'static str, Option<String>)>;
 
 fn spec_identity(release: &HelmRelease) -> String {
-    format!("{}/{}", release.uid().unwrap_or_default(), release.metadata.generation.unwrap_or_default())
+    format!(
+        "{}/{}",
+        release.uid().unwrap_or_default(),
+        release.metadata.generation.unwrap_or_default()
+    )
 }
 
 pub(crate) fn is_bound_to_its_spec(release: &HelmRelease) -> bool {
@@ -26,7 +31,11 @@ pub(crate) fn is_bound_to_its_spec(release: &HelmRelease) -> bool {
 
 /// The chart with which the gate admits an attempt, if it is open.
 pub(super) fn admitted_chart(release: &HelmRelease) -> Option<&String> {
-    if is_bound_to_its_spec(release) { release.annotations().get(BOUND_CHART_ANNOTATION) } else { None }
+    if is_bound_to_its_spec(release) {
+        release.annotations().get(BOUND_CHART_ANNOTATION)
+    } else {
+        None
+    }
 }
 
 /// Whether someone has taken the release out of the gate, to release it with the last good values.
@@ -40,8 +49,8 @@ pub(super) fn closing(release: &HelmRelease) -> Annotations {
         return Vec::new();
     }
     let mut annotations = vec![(BOUND_CHART_ANNOTATION, None)];
-    // With a bound spec helm-controller may still roll back and correct drift. But for a spec that it
-    // has not begun on, it might uninstall a renamed release that it cannot install again.
+    // With a bound spec helm-controller may still roll back and correct drift. But for a spec that
+    // it has not begun on, it might uninstall a renamed release that it cannot install again.
     if release.status.last_attempted_generation != release.metadata.generation {
         annotations.push((BOUND_SPEC_ANNOTATION, None));
     }
@@ -50,9 +59,10 @@ pub(super) fn closing(release: &HelmRelease) -> Annotations {
 
 /// Opens the gate for one attempt, and ends an override.
 ///
-/// `requestedAt` wakes helm-controller. It copies `resetAt`, as it read it, into the status together
-/// with its attempt, and the gate wants the two equal. That shuts out a reconciliation which has
-/// read the old Secret. It resets its failure count only if the two annotations are equal.
+/// `requestedAt` wakes helm-controller. It copies `resetAt`, as it read it, into the status
+/// together with its attempt, and the gate wants the two equal. That shuts out a reconciliation
+/// which has read the old Secret. It resets its failure count only if the two annotations are
+/// equal.
 pub(super) fn opening(release: &HelmRelease, chart: &str) -> Annotations {
     let token = random_hex::<8>();
     let request = format!("{OWN_REQUEST_PREFIX}{token}");
@@ -60,9 +70,19 @@ pub(super) fn opening(release: &HelmRelease, chart: &str) -> Annotations {
     let resets = pending_reset(release).is_some();
     let mut annotations = vec![
         (BOUND_SPEC_ANNOTATION, Some(spec_identity(release))),
-        (BOUND_VALUES_ANNOTATION, release.annotations().get(VALUES_ANNOTATION).cloned()),
+        (
+            BOUND_VALUES_ANNOTATION,
+            release.annotations().get(VALUES_ANNOTATION).cloned(),
+        ),
         (BOUND_CHART_ANNOTATION, Some(chart.to_owned())),
-        (RESET_ANNOTATION, Some(if resets { request.clone() } else { token.clone() })),
+        (
+            RESET_ANNOTATION,
+            Some(if resets {
+                request.clone()
+            } else {
+                token.clone()
+            }),
+        ),
         (RECONCILE_ANNOTATION, Some(request.clone())),
         (TOKEN_ANNOTATION, Some(token)),
     ];
@@ -86,19 +106,28 @@ mod tests {
 
     use super::*;
 
-    fn opened(annotations: serde_json::Value, status: serde_json::Value) -> BTreeMap<&'static str, Option<String>> {
+    fn opened(
+        annotations: serde_json::Value,
+        status: serde_json::Value,
+    ) -> BTreeMap<&'static str, Option<String>> {
         let text = json!({"metadata": {"annotations": annotations}, "status": status}).to_string();
-        opening(&serde_json::from_str(&text).unwrap(), "1.0.0").into_iter().collect()
+        opening(&serde_json::from_str(&text).unwrap(), "1.0.0")
+            .into_iter()
+            .collect()
     }
 
     #[test]
     fn only_a_users_pending_request_forces_or_resets() {
-        let asked = json!({RECONCILE_ANNOTATION: "now", FORCE_ANNOTATION: "now", RESET_ANNOTATION: "now"});
+        let asked =
+            json!({RECONCILE_ANNOTATION: "now", FORCE_ANNOTATION: "now", RESET_ANNOTATION: "now"});
         let pending = opened(asked.clone(), json!({}));
         assert_eq!(pending[FORCE_ANNOTATION], pending[RECONCILE_ANNOTATION]);
         assert_eq!(pending[RESET_ANNOTATION], pending[RECONCILE_ANNOTATION]);
 
-        let handled = opened(asked, json!({"lastHandledForceAt": "now", "lastHandledResetAt": "now"}));
+        let handled = opened(
+            asked,
+            json!({"lastHandledForceAt": "now", "lastHandledResetAt": "now"}),
+        );
         assert!(!handled.contains_key(FORCE_ANNOTATION));
         assert_ne!(handled[RESET_ANNOTATION], handled[RECONCILE_ANNOTATION]);
     }

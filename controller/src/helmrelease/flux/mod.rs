@@ -1,5 +1,5 @@
-//! `flux` delivery: publishes the values in a Secret for helm-controller, and opens the gate for the
-//! spec and the chart that they belong to.
+//! `flux` delivery: publishes the values in a Secret for helm-controller, and opens the gate for
+//! the spec and the chart that they belong to.
 
 mod chart_identity;
 mod clean_up;

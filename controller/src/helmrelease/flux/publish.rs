@@ -1,7 +1,9 @@
 //! The steps of a publication: close the gate, write the Secret, write the status, open the gate.
 //! A closed gate marks unfinished work, so a restart after any step finishes it.
 
-use api::conditions::{READY, RELEASED, REMEDIATED, Reason, STALLED, TEST_SUCCESS, VALUES_DECRYPTED};
+use api::conditions::{
+    READY, RELEASED, REMEDIATED, Reason, STALLED, TEST_SUCCESS, VALUES_DECRYPTED,
+};
 use api::names::RECORD_ANNOTATION;
 use api::{Status, find_condition};
 
@@ -18,7 +20,11 @@ use crate::runtime::kubernetes::events::Tone;
 use crate::runtime::secrets::write_secret;
 use crate::runtime::{Failure, Outcome};
 
-pub(super) async fn publish(reconciliation: &mut Reconciliation, pairing: &Pairing, content: Content) -> Outcome<()> {
+pub(super) async fn publish(
+    reconciliation: &mut Reconciliation,
+    pairing: &Pairing,
+    content: Content,
+) -> Outcome<()> {
     let release = reconciliation.release.clone();
     let chart = pairing.chart.as_ref().map_err(Failure::clone)?;
     if !release.has_our_reference() {
@@ -39,7 +45,8 @@ pub(super) async fn publish(reconciliation: &mut Reconciliation, pairing: &Pairi
 
     // Only a new request makes helm-controller take `Ready` back after a hold.
     let ends_hold = is_ready_ours(&release.status) && pairing.incoming.is_none();
-    let is_open = gate::admitted_chart(&release) == Some(&identity) && !gate::is_overridden(&release);
+    let is_open =
+        gate::admitted_chart(&release) == Some(&identity) && !gate::is_overridden(&release);
     let binds = pairing.is_news || plan.wanted.is_some() || !is_open || ends_hold;
     if binds {
         pairing.confirm(reconciliation).await?;
@@ -48,10 +55,12 @@ pub(super) async fn publish(reconciliation: &mut Reconciliation, pairing: &Pairi
         reconciliation.annotate(gate::closing).await?;
     }
     if let Some(wanted) = plan.wanted {
-        let written = write_secret(reconciliation.runtime(), plan.existing.as_ref(), wanted).await?;
+        let written =
+            write_secret(reconciliation.runtime(), plan.existing.as_ref(), wanted).await?;
         plan.delivered.secret_version = Some(version_of(&written));
     }
-    let must_record = binds || success.is_new || success.record.delivered.as_ref() != Some(&plan.delivered);
+    let must_record =
+        binds || success.is_new || success.record.delivered.as_ref() != Some(&plan.delivered);
     success.record.delivered = Some(plan.delivered);
 
     // The status goes first. Written after the gate opens, it would make helm-controller's own
@@ -74,7 +83,11 @@ pub(super) async fn publish(reconciliation: &mut Reconciliation, pairing: &Pairi
     showing.await?;
     if must_record {
         let recording = reconciliation.annotate(|latest| {
-            let mut annotations = if binds { gate::opening(latest, &identity) } else { Vec::new() };
+            let mut annotations = if binds {
+                gate::opening(latest, &identity)
+            } else {
+                Vec::new()
+            };
             annotations.push((RECORD_ANNOTATION, Some(success.record.to_json())));
             annotations
         });
@@ -87,7 +100,10 @@ pub(super) async fn publish(reconciliation: &mut Reconciliation, pairing: &Pairi
     }
     if binds && pairing.is_behind {
         // A newer commit may be on its way, or held.
-        reconciliation.runtime().queue.enqueue(&reconciliation.key());
+        reconciliation
+            .runtime()
+            .queue
+            .enqueue(&reconciliation.key());
     }
     Ok(())
 }
@@ -95,17 +111,32 @@ pub(super) async fn publish(reconciliation: &mut Reconciliation, pairing: &Pairi
 /// `is_as_attempted`: helm-controller gets nothing that it has not tried already.
 fn hand_back_ready(edit: &mut Edit<'_>, is_as_attempted: bool) {
     // When it is out of retries, it leaves `Ready` as it finds it.
-    let failure = if is_as_attempted { last_failure(edit.status) } else { None };
+    let failure = if is_as_attempted {
+        last_failure(edit.status)
+    } else {
+        None
+    };
     let (state, (reason, message)) = match failure {
         Some(failure) => (State::False, failure),
         None => {
             let message = "the decrypted values are published; waiting for helm-controller";
-            (State::Unknown, (Reason::Progressing.to_string(), message.to_owned()))
+            (
+                State::Unknown,
+                (Reason::Progressing.to_string(), message.to_owned()),
+            )
         }
     };
-    // To some versions of helm-controller, the present generation here means that it has seen the spec.
+    // To some versions of helm-controller, the present generation here means that it has seen the
+    // spec.
     let generation = edit.status.last_attempted_generation;
-    set_condition(&mut edit.status.conditions, generation, READY, state, reason, &message);
+    set_condition(
+        &mut edit.status.conditions,
+        generation,
+        READY,
+        state,
+        reason,
+        &message,
+    );
     edit.remove(&[STALLED]);
 }
 
@@ -114,7 +145,10 @@ fn last_failure(status: &Status) -> Option<(String, String)> {
     if status.failures.is_none_or(|count| count == 0) {
         return None;
     }
-    let failed = |type_| find_condition(&status.conditions, type_).filter(|result| result.status == "False");
-    let result = find_condition(&status.conditions, REMEDIATED).or(failed(TEST_SUCCESS)).or(failed(RELEASED))?;
+    let failed =
+        |type_| find_condition(&status.conditions, type_).filter(|result| result.status == "False");
+    let result = find_condition(&status.conditions, REMEDIATED)
+        .or(failed(TEST_SUCCESS))
+        .or(failed(RELEASED))?;
     Some((result.reason.clone(), result.message.clone()))
 }

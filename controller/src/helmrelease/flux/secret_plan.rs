@@ -42,30 +42,57 @@ pub(super) async fn plan_secret(
     content: Content,
 ) -> Outcome<SecretPlan> {
     let release = &reconciliation.release;
-    let known_version = reconciliation.runtime().store.version(&values_secret(release));
+    let known_version = reconciliation
+        .runtime()
+        .store
+        .version(&values_secret(release));
     let (decrypted, keys) = match content {
         Content::Decrypted { decrypted, keys } => (decrypted, keys),
         Content::AsPublished { keys } => {
-            let warnings =
-                if pairing.is_news { Some(warnings_for_published(reconciliation, known_version).await?) } else { None };
-            let delivered = Delivered { keys, secret_version: known_version };
-            return Ok(SecretPlan { existing: None, wanted: None, has_new_values: false, warnings, delivered });
+            let warnings = if pairing.is_news {
+                Some(warnings_for_published(reconciliation, known_version).await?)
+            } else {
+                None
+            };
+            let delivered = Delivered {
+                keys,
+                secret_version: known_version,
+            };
+            return Ok(SecretPlan {
+                existing: None,
+                wanted: None,
+                has_new_values: false,
+                warnings,
+                delivered,
+            });
         }
     };
-    let data = BTreeMap::from([(VALUES_KEY.to_owned(), ByteString(as_yaml(&decrypted.values)?))]);
+    let data = BTreeMap::from([(
+        VALUES_KEY.to_owned(),
+        ByteString(as_yaml(&decrypted.values)?),
+    )]);
     if release.spec.values_references.is_some() {
         files::keep(reconciliation, pairing, &decrypted.files).await?;
     }
     let name = release.values_secret_name();
     // Creating it fails if it exists after all, and the next reconciliation knows better.
-    let existing = if known_version.is_some() { reconciliation.own_secret(&name).await? } else { None };
+    let existing = if known_version.is_some() {
+        reconciliation.own_secret(&name).await?
+    } else {
+        None
+    };
     let wanted = reconciliation.shape_secret(&name, existing.as_ref(), data);
     let is_right = existing.as_ref() == Some(&wanted);
-    let has_new_values = existing.as_ref().is_none_or(|existing| existing.data != wanted.data);
+    let has_new_values = existing
+        .as_ref()
+        .is_none_or(|existing| existing.data != wanted.data);
     let mut warnings = warnings_for(reconciliation, decrypted.values)?;
     if !has_new_values && !pairing.is_news {
         // A warning about the chart is raised only when the values change, so it is carried over.
-        let recorded = reconciliation.record.as_ref().map(|record| &record.warnings);
+        let recorded = reconciliation
+            .record
+            .as_ref()
+            .map(|record| &record.warnings);
         if let Some(recorded) = recorded.filter(|recorded| !recorded.is_empty()) {
             warnings = recorded.clone();
         }
@@ -74,23 +101,43 @@ pub(super) async fn plan_secret(
         has_new_values,
         wanted: (!is_right).then_some(wanted),
         warnings: Some(warnings),
-        delivered: Delivered { keys, secret_version: existing.as_ref().map(|secret| version_of(&secret.metadata)) },
+        delivered: Delivered {
+            keys,
+            secret_version: existing.as_ref().map(|secret| version_of(&secret.metadata)),
+        },
         existing,
     })
 }
 
 /// A new spec can hide other values than the last one did.
-async fn warnings_for_published(reconciliation: &Reconciliation, version: Option<u64>) -> Outcome<Vec<String>> {
-    let secret = reconciliation.own_secret(&reconciliation.release.values_secret_name()).await?;
+async fn warnings_for_published(
+    reconciliation: &Reconciliation,
+    version: Option<u64>,
+) -> Outcome<Vec<String>> {
+    let secret = reconciliation
+        .own_secret(&reconciliation.release.values_secret_name())
+        .await?;
     let unchanged = secret.filter(|secret| Some(version_of(&secret.metadata)) == version);
-    let yaml = unchanged.and_then(|secret| secret.data?.remove(VALUES_KEY)).ok_or(Failure::Stale)?.0;
+    let yaml = unchanged
+        .and_then(|secret| secret.data?.remove(VALUES_KEY))
+        .ok_or(Failure::Stale)?
+        .0;
     let _share = values::budget::share_for([yaml.as_slice()]).await;
-    warnings_for(reconciliation, document::parse_first_document(&yaml).unwrap_or_default())
+    warnings_for(
+        reconciliation,
+        document::parse_first_document(&yaml).unwrap_or_default(),
+    )
 }
 
 /// helm-controller does the composing, but the warnings are ours to give.
 fn warnings_for(reconciliation: &Reconciliation, values: Map) -> Outcome<Vec<String>> {
-    Ok(release::compose(&reconciliation.release, values, BTreeMap::new(), &mut Mask::default())?.warnings)
+    Ok(release::compose(
+        &reconciliation.release,
+        values,
+        BTreeMap::new(),
+        &mut Mask::default(),
+    )?
+    .warnings)
 }
 
 fn as_yaml(values: &Map) -> Outcome<Vec<u8>> {

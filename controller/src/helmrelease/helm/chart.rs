@@ -13,28 +13,48 @@ use crate::runtime::kubernetes::names::checked_name;
 
 fn charts(reconciliation: &Reconciliation, namespace: &str) -> Outcome<Api<DynamicObject>> {
     let resource = ApiResource::erase::<Source>(&SourceKind::HelmChart);
-    Ok(Api::namespaced_with(reconciliation.runtime().client.clone(), checked_name(namespace)?, &resource))
+    Ok(Api::namespaced_with(
+        reconciliation.runtime().client.clone(),
+        checked_name(namespace)?,
+        &resource,
+    ))
 }
 
 pub(super) async fn ensure(reconciliation: &mut Reconciliation) -> Outcome<()> {
     let release = reconciliation.release.clone();
     check_access(&reconciliation.context, &release)?;
     let wanted = release.spec.chart.as_ref().zip(chart_key(&release));
-    let recorded = wanted.as_ref().map(|(_, key)| format!("{}/{}", key.namespace, key.name));
+    let recorded = wanted
+        .as_ref()
+        .map(|(_, key)| format!("{}/{}", key.namespace, key.name));
     if reconciliation.status().helm_chart != recorded {
         delete(reconciliation).await?;
-        reconciliation.update_status(|edit| edit.status.helm_chart = recorded.clone()).await?;
+        reconciliation
+            .update_status(|edit| edit.status.helm_chart = recorded.clone())
+            .await?;
     }
-    let Some((template, key)) = wanted else { return Ok(()) };
+    let Some((template, key)) = wanted else {
+        return Ok(());
+    };
     let spec = &template.spec;
     let metadata = &template.metadata;
     let interval = spec.interval.or(release.spec.interval);
-    let is_current = reconciliation.context.sources.get(&key).is_some_and(|chart| {
-        builds_same_chart(spec, &chart.spec.chart)
-            && chart.spec.chart.interval == interval
-            && metadata.labels.iter().all(|(name, value)| chart.labels().get(name) == Some(value))
-            && metadata.annotations.iter().all(|(name, value)| chart.annotations().get(name) == Some(value))
-    });
+    let is_current = reconciliation
+        .context
+        .sources
+        .get(&key)
+        .is_some_and(|chart| {
+            builds_same_chart(spec, &chart.spec.chart)
+                && chart.spec.chart.interval == interval
+                && metadata
+                    .labels
+                    .iter()
+                    .all(|(name, value)| chart.labels().get(name) == Some(value))
+                && metadata
+                    .annotations
+                    .iter()
+                    .all(|(name, value)| chart.annotations().get(name) == Some(value))
+        });
     if is_current {
         return Ok(());
     }
@@ -56,17 +76,35 @@ pub(super) async fn ensure(reconciliation: &mut Reconciliation) -> Outcome<()> {
         chart["spec"]["verify"] = json!(verify);
     }
     charts(reconciliation, &key.namespace)?
-        .patch(&key.name, &PatchParams::apply(MANAGER).force(), &Patch::Apply(chart))
+        .patch(
+            &key.name,
+            &PatchParams::apply(MANAGER).force(),
+            &Patch::Apply(chart),
+        )
         .await?;
     Ok(())
 }
 
-/// Deletes the HelmChart that the status records, if it has the name that this HelmRelease's would have.
+/// Deletes the HelmChart that the status records, if it has the name that this HelmRelease's would
+/// have.
 pub(super) async fn delete(reconciliation: &Reconciliation) -> Outcome<()> {
-    let own_name = format!("{}-{}", reconciliation.release.namespace(), reconciliation.release.name());
-    let recorded = reconciliation.status().helm_chart.as_deref().and_then(|recorded| recorded.split_once('/'));
-    let Some((namespace, name)) = recorded.filter(|(_, name)| *name == own_name) else { return Ok(()) };
-    match charts(reconciliation, namespace)?.delete(name, &Default::default()).await {
+    let own_name = format!(
+        "{}-{}",
+        reconciliation.release.namespace(),
+        reconciliation.release.name()
+    );
+    let recorded = reconciliation
+        .status()
+        .helm_chart
+        .as_deref()
+        .and_then(|recorded| recorded.split_once('/'));
+    let Some((namespace, name)) = recorded.filter(|(_, name)| *name == own_name) else {
+        return Ok(());
+    };
+    match charts(reconciliation, namespace)?
+        .delete(name, &Default::default())
+        .await
+    {
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
         outcome => Ok(outcome.map(drop)?),
     }

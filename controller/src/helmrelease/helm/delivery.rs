@@ -26,7 +26,8 @@ use crate::helmrelease::survey::{self, Pairing};
 use crate::runtime::kubernetes::names::checked_name;
 use crate::runtime::{Failure, Kind, Outcome, hold_at_first};
 
-/// helm takes most memory while it reads the values. An attempt that takes longer is most likely waiting, and gives its share up.
+/// helm takes most memory while it reads the values. An attempt that takes longer is most likely
+/// waiting, and gives its share up.
 const SHARE_TIME: Duration = Duration::from_secs(10);
 
 pub(crate) async fn reconcile(
@@ -36,12 +37,22 @@ pub(crate) async fn reconcile(
 ) -> Outcome<()> {
     let mut place = None;
     while Box::pin(try_with(place, reconciliation, runner, held)).await? == Ending::Queued {
-        // It waits with no values in memory, and then starts afresh: they may be many commits old by then.
+        // It waits with no values in memory, and then starts afresh: they may be many commits old
+        // by then.
         let context = reconciliation.context.clone();
         let mut renewer = Reconciliation::new(context.clone(), reconciliation.latest.clone());
-        let waiting = context.runtime.queue.unless_draining(runner.places.wait_for(reconciliation.release.namespace()));
-        place = held.renew_during(&mut renewer, waiting).await.ok_or(Failure::Stale)?;
-        let release = context.releases.get(&reconciliation.key()).ok_or(Failure::Stale)?;
+        let waiting = context
+            .runtime
+            .queue
+            .unless_draining(runner.places.wait_for(reconciliation.release.namespace()));
+        place = held
+            .renew_during(&mut renewer, waiting)
+            .await
+            .ok_or(Failure::Stale)?;
+        let release = context
+            .releases
+            .get(&reconciliation.key())
+            .ok_or(Failure::Stale)?;
         *reconciliation = Reconciliation::new(context, release);
         *held = HeldLeases::load_and_renew(reconciliation).await?;
     }
@@ -58,7 +69,9 @@ async fn try_with(
     let context = reconciliation.context.clone();
     let release = reconciliation.release.clone();
     if release.metadata.deletion_timestamp.is_some() {
-        return removal::finalize(place, reconciliation, runner, held).await.map(|()| Ending::Done);
+        return removal::finalize(place, reconciliation, runner, held)
+            .await
+            .map(|()| Ending::Done);
     }
     if !release.spec.uses_our_fields() {
         return removal::let_go(reconciliation).await.map(|()| Ending::Done);
@@ -72,14 +85,19 @@ async fn try_with(
             ),
         ));
     }
-    reconciliation.set_finalizer(UNINSTALL_FINALIZER, true).await?;
+    reconciliation
+        .set_finalizer(UNINSTALL_FINALIZER, true)
+        .await?;
     if release.spec.suspend {
         // Those who depend on it take it for ready only at its current generation.
         let observe = |edit: &mut Edit<'_>| {
             edit.status.observed_generation = release.metadata.generation;
             acknowledge_request(&release, edit);
         };
-        return reconciliation.update_status(observe).await.map(|()| Ending::Done);
+        return reconciliation
+            .update_status(observe)
+            .await
+            .map(|()| Ending::Done);
     }
     release::validate(&release).map_err(|fault| Failure::stall(Reason::InvalidField, fault))?;
     let actor = Actor::new(&context.runtime, runner, &release)?.with_place(place);
@@ -90,32 +108,53 @@ async fn try_with(
     deliver(reconciliation, &actor, held).await
 }
 
-async fn deliver(reconciliation: &mut Reconciliation, actor: &Actor<'_>, held: &mut HeldLeases) -> Outcome<Ending> {
+async fn deliver(
+    reconciliation: &mut Reconciliation,
+    actor: &Actor<'_>,
+    held: &mut HeldLeases,
+) -> Outcome<Ending> {
     let release = reconciliation.release.clone();
     let mut pairing = survey::pair(reconciliation).await?;
     let has_failed = is_condition_false(&release.status.conditions, VALUES_DECRYPTED);
     if let Err(failure) = &pairing.chart {
-        return Err(if has_failed { failure.clone() } else { failure.clone().into_harmless() });
+        return Err(if has_failed {
+            failure.clone()
+        } else {
+            failure.clone().into_harmless()
+        });
     }
     if let Some(applier) = &pairing.incoming {
         return Err(awaiting(applier));
     }
     let keys = keys_version(reconciliation);
-    let delivered_keys = if pairing.is_news { None } else { keys_of_settled_release(reconciliation) };
+    let delivered_keys = if pairing.is_news {
+        None
+    } else {
+        keys_of_settled_release(reconciliation)
+    };
     // A secret manager can change at any time, and no watch tells.
     if delivered_keys.as_ref() == Some(&keys) && release.spec.values_references.is_none() {
-        return keep(reconciliation, &pairing, held).await.map(|()| Ending::Done);
+        return keep(reconciliation, &pairing, held)
+            .await
+            .map(|()| Ending::Done);
     }
 
     let decrypted = match decrypt(reconciliation, &mut pairing, held).await {
-        Err(failure) if failure.is_passing() && delivered_keys.is_some() && !held.is_running_out => {
-            reconciliation.update_status(|edit| acknowledge_request(&release, edit)).await?;
+        Err(failure)
+            if failure.is_passing() && delivered_keys.is_some() && !held.is_running_out =>
+        {
+            reconciliation
+                .update_status(|edit| acknowledge_request(&release, edit))
+                .await?;
             return Err(failure.into_harmless());
         }
         outcome => outcome?,
     };
     let is_behind = pairing.is_news && pairing.is_behind;
-    let mut renewer = Reconciliation::new(reconciliation.context.clone(), reconciliation.latest.clone());
+    let mut renewer = Reconciliation::new(
+        reconciliation.context.clone(),
+        reconciliation.latest.clone(),
+    );
     let converging = Box::pin(converge(reconciliation, actor, pairing, decrypted, keys));
     let ending = held.renew_during(&mut renewer, converging).await?;
     if ending == Ending::Done {
@@ -123,13 +162,20 @@ async fn deliver(reconciliation: &mut Reconciliation, actor: &Actor<'_>, held: &
     }
     if is_behind {
         // A newer commit may be on its way, or held.
-        reconciliation.runtime().queue.enqueue(&reconciliation.key());
+        reconciliation
+            .runtime()
+            .queue
+            .enqueue(&reconciliation.key());
     }
     Ok(ending)
 }
 
 /// For a release that has all that it should.
-async fn keep(reconciliation: &mut Reconciliation, pairing: &Pairing, held: &mut HeldLeases) -> Outcome<()> {
+async fn keep(
+    reconciliation: &mut Reconciliation,
+    pairing: &Pairing,
+    held: &mut HeldLeases,
+) -> Outcome<()> {
     let release = reconciliation.release.clone();
     let chart = pairing.chart.as_ref().map_err(Failure::clone)?;
     let mut success = Success::new(reconciliation, pairing, chart, None);
@@ -146,7 +192,10 @@ async fn keep(reconciliation: &mut Reconciliation, pairing: &Pairing, held: &mut
     if reconciliation.latest.is_ready() {
         held.revoke_unused(reconciliation).await?;
     }
-    pairing.unread.clone().map_or(Ok(()), |failure| Err(failure.into_harmless()))
+    pairing
+        .unread
+        .clone()
+        .map_or(Ok(()), |failure| Err(failure.into_harmless()))
 }
 
 async fn converge(
@@ -171,24 +220,45 @@ async fn converge(
     let mut desired = desired?;
     let storage = storage?;
     files::keep(reconciliation, &pairing, &listed).await?;
-    let mut success = Success::new(reconciliation, &pairing, &chart, Some(std::mem::take(&mut desired.warnings)));
+    let mut success = Success::new(
+        reconciliation,
+        &pairing,
+        &chart,
+        Some(std::mem::take(&mut desired.warnings)),
+    );
     // Large files hold one of the few places for large downloads.
     drop((listed, pairing.fetched.take()));
 
-    let mut attempt = Attempt { reconciliation, actor, commands, storage, desired, success: &mut success };
+    let mut attempt = Attempt {
+        reconciliation,
+        actor,
+        commands,
+        storage,
+        desired,
+        success: &mut success,
+    };
     let outcome = hold_at_first(share, SHARE_TIME, Box::pin(attempt.run(&keys))).await;
-    if outcome.as_ref().is_err_and(|failure| failure.reason() == Reason::RetriesExceeded) {
-        // Nothing will be tried until an input changes, so the next reconciliations need not decrypt.
-        success.record.delivered = Some(Delivered { keys, secret_version: None });
+    if outcome
+        .as_ref()
+        .is_err_and(|failure| failure.reason() == Reason::RetriesExceeded)
+    {
+        // Nothing will be tried until an input changes, so the next reconciliations need not
+        // decrypt.
+        success.record.delivered = Some(Delivered {
+            keys,
+            secret_version: None,
+        });
         write_record(reconciliation, &success.record).await?;
-        reconciliation.update_status(|edit| success.write(edit)).await?;
+        reconciliation
+            .update_status(|edit| success.write(edit))
+            .await?;
         success.conclude(reconciliation).await;
     }
     outcome
 }
 
-/// If Helm's storage is as the last reconciliation left it, whether with a release or out of retries:
-/// the version of the keys that it used.
+/// If Helm's storage is as the last reconciliation left it, whether with a release or out of
+/// retries: the version of the keys that it used.
 fn keys_of_settled_release(reconciliation: &Reconciliation) -> Option<String> {
     let release = &reconciliation.latest;
     let delivered = reconciliation.record.as_ref()?.delivered.clone()?;
@@ -207,29 +277,44 @@ fn keys_of_settled_release(reconciliation: &Reconciliation) -> Option<String> {
         let secret = Kind::SECRET.key(&last.namespace, &storage::secret_name(&last.name, version));
         reconciliation.runtime().store.version(&secret)
     };
-    // `helm upgrade` by hand adds a revision, and `helm uninstall --keep-history` changes the last one in place.
-    let is_untouched = stored(last.version + 1).is_none() && stored(last.version) == delivered.secret_version;
+    // `helm upgrade` by hand adds a revision, and `helm uninstall --keep-history` changes the last
+    // one in place.
+    let is_untouched =
+        stored(last.version + 1).is_none() && stored(last.version) == delivered.secret_version;
     is_untouched.then_some(delivered.keys)
 }
 
 fn refuse_unsupported(release: &HelmRelease, helm_major_version: u32) -> Outcome<()> {
     let fields = unsupported_fields(release, helm_major_version).join(", ");
-    let refusal =
-        (!fields.is_empty()).then(|| format!("helm delivery cannot honour {fields}; remove it, or use flux delivery"));
+    let refusal = (!fields.is_empty())
+        .then(|| format!("helm delivery cannot honour {fields}; remove it, or use flux delivery"));
     refusal
         .or_else(|| storage_mismatch(release))
-        .map_or(Ok(()), |message| Err(Failure::stall(Reason::UnsupportedField, message)))
+        .map_or(Ok(()), |message| {
+            Err(Failure::stall(Reason::UnsupportedField, message))
+        })
 }
 
 async fn check_dependencies(reconciliation: &Reconciliation) -> Outcome<()> {
     for dependency in &reconciliation.release.spec.depends_on {
-        let namespace = non_empty(&dependency.namespace).unwrap_or(reconciliation.release.namespace());
+        let namespace =
+            non_empty(&dependency.namespace).unwrap_or(reconciliation.release.namespace());
         let name = &dependency.name;
-        let found =
-            reconciliation.runtime().api::<HelmRelease>(checked_name(namespace)?).get_opt(checked_name(name)?).await?;
+        let found = reconciliation
+            .runtime()
+            .api::<HelmRelease>(checked_name(namespace)?)
+            .get_opt(checked_name(name)?)
+            .await?;
         if !found.as_ref().is_some_and(HelmRelease::is_ready) {
-            let state = if found.is_some() { "is not ready" } else { "does not exist" };
-            return Err(Failure::wait(Reason::DependencyNotReady, format!("dependency '{namespace}/{name}' {state}")));
+            let state = if found.is_some() {
+                "is not ready"
+            } else {
+                "does not exist"
+            };
+            return Err(Failure::wait(
+                Reason::DependencyNotReady,
+                format!("dependency '{namespace}/{name}' {state}"),
+            ));
         }
     }
     Ok(())

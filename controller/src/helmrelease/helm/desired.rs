@@ -31,24 +31,47 @@ pub(super) struct Desired {
     pub values: ValuesInput,
     pub mask: Mask,
     pub warnings: Vec<String>,
-    /// Of chart and values. It is keyed, so that nobody who reads the status can test guesses against it.
+    /// Of chart and values. It is keyed, so that nobody who reads the status can test guesses
+    /// against it.
     pub digest: String,
 }
 
-async fn read_entry(runtime: &Runtime, key: &Key, entry: &ValuesFrom) -> Outcome<Option<SecretBytes>> {
+async fn read_entry(
+    runtime: &Runtime,
+    key: &Key,
+    entry: &ValuesFrom,
+) -> Outcome<Option<SecretBytes>> {
     if key.kind == Kind::SECRET {
-        return Ok(read_secret(runtime, key).await?.and_then(|mut data| data.remove(entry.key())));
+        return Ok(read_secret(runtime, key)
+            .await?
+            .and_then(|mut data| data.remove(entry.key())));
     }
-    let config_map = runtime.api::<ConfigMap>(&key.namespace).get_opt(checked_name(&key.name)?).await?;
-    Ok(config_map.and_then(|found| found.data?.remove(entry.key())).map(|text| text.into_bytes().into()))
+    let config_map = runtime
+        .api::<ConfigMap>(&key.namespace)
+        .get_opt(checked_name(&key.name)?)
+        .await?;
+    Ok(config_map
+        .and_then(|found| found.data?.remove(entry.key()))
+        .map(|text| text.into_bytes().into()))
 }
 
-async fn compose(runtime: &Runtime, release: &HelmRelease, files: Map, mask: &mut Mask) -> Outcome<Composed> {
+async fn compose(
+    runtime: &Runtime,
+    release: &HelmRelease,
+    files: Map,
+    mask: &mut Mask,
+) -> Outcome<Composed> {
     let mut entries = BTreeMap::new();
     for (index, reference) in other_entries(release) {
         let key = secret_or_config_map(&reference.kind, release.namespace(), &reference.name);
         if let Some(content) = read_entry(runtime, &key, reference).await? {
-            entries.insert(index, Entry { content, is_secret: key.kind == Kind::SECRET });
+            entries.insert(
+                index,
+                Entry {
+                    content,
+                    is_secret: key.kind == Kind::SECRET,
+                },
+            );
         }
     }
     let composed = release::compose(release, files, entries, mask)?;
@@ -68,20 +91,51 @@ pub(super) async fn gather(
     let context = &reconciliation.context;
     let release = &reconciliation.release;
     let mut mask = decrypted.fetched;
-    let Composed { values, warnings, .. } = compose(&context.runtime, release, decrypted.values, &mut mask).await?;
+    let Composed {
+        values, warnings, ..
+    } = compose(&context.runtime, release, decrypted.values, &mut mask).await?;
 
-    let unwritable = |error: std::io::Error| Stage::Artifact.error(format!("cannot use the temporary folder: {error}"));
-    let chart_file = tempfile::Builder::new().suffix(".tgz").tempfile_in(&runner.folder).map_err(unwritable)?;
-    context.downloader.save(&source.to_download(), chart_file.reopen().map_err(unwritable)?).await?;
-    let in_chart =
-        if release.spec.values_files_source_ref.is_none() { release.spec.listed_files() } else { Vec::new() };
-    let undigested: Vec<String> = in_chart.iter().flat_map(|listed| source.root().candidates(listed)).collect();
+    let unwritable = |error: std::io::Error| {
+        Stage::Artifact.error(format!("cannot use the temporary folder: {error}"))
+    };
+    let chart_file = tempfile::Builder::new()
+        .suffix(".tgz")
+        .tempfile_in(&runner.folder)
+        .map_err(unwritable)?;
+    context
+        .downloader
+        .save(
+            &source.to_download(),
+            chart_file.reopen().map_err(unwritable)?,
+        )
+        .await?;
+    let in_chart = if release.spec.values_files_source_ref.is_none() {
+        release.spec.listed_files()
+    } else {
+        Vec::new()
+    };
+    let undigested: Vec<String> = in_chart
+        .iter()
+        .flat_map(|listed| source.root().candidates(listed))
+        .collect();
     let mut archive = chart_file.reopen().map_err(unwritable)?;
-    let chart = tokio::task::spawn_blocking(move || schema::inspect(&mut archive, &undigested)).await;
+    let chart =
+        tokio::task::spawn_blocking(move || schema::inspect(&mut archive, &undigested)).await;
     let chart = chart.map_err(|_| Stage::Artifact.error("the chart could not be processed"))??;
 
-    let digest = digest_label(&digest_key(reconciliation).await?, &chart.content_digest, &values);
-    Ok(Desired { chart_file, chart, values: ValuesInput::of(&values), mask, warnings, digest })
+    let digest = digest_label(
+        &digest_key(reconciliation).await?,
+        &chart.content_digest,
+        &values,
+    );
+    Ok(Desired {
+        chart_file,
+        chart,
+        values: ValuesInput::of(&values),
+        mask,
+        warnings,
+        digest,
+    })
 }
 
 /// It is stored, and another result would upgrade every release, so it never changes.
@@ -98,7 +152,9 @@ async fn digest_key(reconciliation: &Reconciliation) -> Outcome<SecretBytes> {
         return Ok(key);
     }
     let key = SecretText::from(random_hex::<32>());
-    reconciliation.write_state(DIGEST_KEY_ENTRY, key.expose().as_bytes()).await?;
+    reconciliation
+        .write_state(DIGEST_KEY_ENTRY, key.expose().as_bytes())
+        .await?;
     Ok(key.expose().as_bytes().into())
 }
 

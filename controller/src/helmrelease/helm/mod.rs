@@ -1,4 +1,5 @@
-//! `helm` delivery: the controller runs helm itself, where helm-controller is absent or sharded away.
+//! `helm` delivery: the controller runs helm itself, where helm-controller is absent or sharded
+//! away.
 
 mod attempt;
 mod chart;

@@ -22,7 +22,8 @@ pub(super) enum Step {
 /// How this attempt relates to the last one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Round {
-    /// For another chart, other values or another spec, or on request. Failures are counted from zero.
+    /// For another chart, other values or another spec, or on request. Failures are counted from
+    /// zero.
     First,
     Retry,
 }
@@ -55,16 +56,29 @@ pub(super) fn failures(status: &Status, action: Action) -> i64 {
     }
 }
 
-/// `current` is the latest revision, unless the release is uninstalled. `digest` is that of the desired chart and values.
+/// `current` is the latest revision, unless the release is uninstalled. `digest` is that of the
+/// desired chart and values.
 pub(super) fn plan(release: &HelmRelease, current: Option<&Revision>, digest: &str) -> Plan {
     let round = round(release, digest);
     let stored = stored(&release.status, current, digest);
-    // After an upgrade was remediated by an uninstall, the install's retries are the ones that count.
-    let was_install = release.status.last_attempted_release_action.as_deref() == Some(Action::Install.name());
-    let last_action = if was_install || stored == Stored::Nothing { Action::Install } else { Action::Upgrade };
+    // After an upgrade was remediated by an uninstall, the install's retries are the ones that
+    // count.
+    let was_install =
+        release.status.last_attempted_release_action.as_deref() == Some(Action::Install.name());
+    let last_action = if was_install || stored == Stored::Nothing {
+        Action::Install
+    } else {
+        Action::Upgrade
+    };
     let remediation = Remediation::of(&release.spec, last_action);
-    if round == Round::Retry && remediation.is_exhausted_after(failures(&release.status, last_action)) {
-        return Plan { step: Step::GiveUp, action: last_action, round };
+    if round == Round::Retry
+        && remediation.is_exhausted_after(failures(&release.status, last_action))
+    {
+        return Plan {
+            step: Step::GiveUp,
+            action: last_action,
+            round,
+        };
     }
     let (step, action) = match stored {
         Stored::Nothing => (Step::Release, Action::Install),
@@ -73,7 +87,11 @@ pub(super) fn plan(release: &HelmRelease, current: Option<&Revision>, digest: &s
         Stored::Desired if needs_tests(release, &remediation) => (Step::Test, last_action),
         Stored::Desired => (Step::Finish, last_action),
     };
-    Plan { step, action, round }
+    Plan {
+        step,
+        action,
+        round,
+    }
 }
 
 fn was_attempted(status: &Status, digest: &str) -> bool {
@@ -83,24 +101,39 @@ fn was_attempted(status: &Status, digest: &str) -> bool {
 fn round(release: &HelmRelease, digest: &str) -> Round {
     let is_same_spec = release.status.last_attempted_generation == release.metadata.generation;
     let is_requested = pending_force(release).is_some() || pending_reset(release).is_some();
-    if was_attempted(&release.status, digest) && is_same_spec && !is_requested { Round::Retry } else { Round::First }
+    if was_attempted(&release.status, digest) && is_same_spec && !is_requested {
+        Round::Retry
+    } else {
+        Round::First
+    }
 }
 
 fn stored(status: &Status, current: Option<&Revision>, digest: &str) -> Stored {
-    let Some(current) = current else { return Stored::Nothing };
+    let Some(current) = current else {
+        return Stored::Nothing;
+    };
     if current.status != HelmStatus::Deployed || current.digest() != Some(digest) {
         return Stored::Other;
     }
-    // A revision that the history lacks is ours only if we were cut off; otherwise someone ran helm by hand.
-    let is_recorded = status.history.first().is_none_or(|last| last.version == current.version);
-    let was_running =
-        find_condition(&status.conditions, RECONCILING).is_some_and(|busy| Reason::Progressing.is_reason_of(busy));
-    if is_recorded || (was_running && was_attempted(status, digest)) { Stored::Desired } else { Stored::Other }
+    // A revision that the history lacks is ours only if we were cut off; otherwise someone ran helm
+    // by hand.
+    let is_recorded = status
+        .history
+        .first()
+        .is_none_or(|last| last.version == current.version);
+    let was_running = find_condition(&status.conditions, RECONCILING)
+        .is_some_and(|busy| Reason::Progressing.is_reason_of(busy));
+    if is_recorded || (was_running && was_attempted(status, digest)) {
+        Stored::Desired
+    } else {
+        Stored::Other
+    }
 }
 
 fn needs_tests(release: &HelmRelease, remediation: &Remediation) -> bool {
     let result = find_condition(&release.status.conditions, TEST_SUCCESS);
-    let is_settled = result.is_some_and(|result| result.status == "True" || remediation.ignores_test_failures);
+    let is_settled =
+        result.is_some_and(|result| result.status == "True" || remediation.ignores_test_failures);
     release.spec.test.enable && !is_settled
 }
 
@@ -152,17 +185,77 @@ mod tests {
         let test_failed = condition(TEST_SUCCESS, "False", "TestFailed");
         let running = condition(RECONCILING, "True", "Progressing");
         for (name, changes, current, digest, expected) in [
-            ("new", json!({"status": null}), None, "a", (Release, Install, First)),
+            (
+                "new",
+                json!({"status": null}),
+                None,
+                "a",
+                (Release, Install, First),
+            ),
             ("in sync", json!({}), good(), "a", (Finish, Upgrade, Retry)),
-            ("new values", json!({}), good(), "b", (Release, Upgrade, First)),
-            ("new spec, same values", json!({"metadata": {"generation": 2}}), good(), "a", (Finish, Upgrade, First)),
-            ("restored from backup", json!({"status": null}), good(), "a", (Finish, Upgrade, First)),
-            ("uninstalled by hand", json!({}), None, "a", (Release, Install, Retry)),
-            ("upgraded by hand", json!({}), revision(3, Deployed, "a"), "a", (Release, Upgrade, Retry)),
-            ("cut off", json!({"status": running}), revision(3, Deployed, "a"), "a", (Finish, Upgrade, Retry)),
-            ("forced", json!({"metadata": request("forceAt", "1")}), good(), "a", (Release, Upgrade, First)),
-            ("forced long ago", json!({"metadata": request("forceAt", "2")}), good(), "a", (Finish, Upgrade, Retry)),
-            ("failed", json!({"status": once}), failed(), "a", (GiveUp, Upgrade, Retry)),
+            (
+                "new values",
+                json!({}),
+                good(),
+                "b",
+                (Release, Upgrade, First),
+            ),
+            (
+                "new spec, same values",
+                json!({"metadata": {"generation": 2}}),
+                good(),
+                "a",
+                (Finish, Upgrade, First),
+            ),
+            (
+                "restored from backup",
+                json!({"status": null}),
+                good(),
+                "a",
+                (Finish, Upgrade, First),
+            ),
+            (
+                "uninstalled by hand",
+                json!({}),
+                None,
+                "a",
+                (Release, Install, Retry),
+            ),
+            (
+                "upgraded by hand",
+                json!({}),
+                revision(3, Deployed, "a"),
+                "a",
+                (Release, Upgrade, Retry),
+            ),
+            (
+                "cut off",
+                json!({"status": running}),
+                revision(3, Deployed, "a"),
+                "a",
+                (Finish, Upgrade, Retry),
+            ),
+            (
+                "forced",
+                json!({"metadata": request("forceAt", "1")}),
+                good(),
+                "a",
+                (Release, Upgrade, First),
+            ),
+            (
+                "forced long ago",
+                json!({"metadata": request("forceAt", "2")}),
+                good(),
+                "a",
+                (Finish, Upgrade, Retry),
+            ),
+            (
+                "failed",
+                json!({"status": once}),
+                failed(),
+                "a",
+                (GiveUp, Upgrade, Retry),
+            ),
             (
                 "failed, may retry",
                 json!({"status": once, "spec": retries(1)}),
@@ -170,8 +263,20 @@ mod tests {
                 "a",
                 (Release, Upgrade, Retry),
             ),
-            ("failed, no end", json!({"status": once, "spec": retries(-1)}), failed(), "a", (Release, Upgrade, Retry)),
-            ("failed, fixed", json!({"status": once}), failed(), "b", (Release, Upgrade, First)),
+            (
+                "failed, no end",
+                json!({"status": once, "spec": retries(-1)}),
+                failed(),
+                "a",
+                (Release, Upgrade, Retry),
+            ),
+            (
+                "failed, fixed",
+                json!({"status": once}),
+                failed(),
+                "b",
+                (Release, Upgrade, First),
+            ),
             (
                 "reset",
                 json!({"status": once, "metadata": request("resetAt", "1")}),
@@ -179,10 +284,34 @@ mod tests {
                 "a",
                 (Release, Upgrade, First),
             ),
-            ("remediated by uninstall", json!({"status": once}), None, "a", (Release, Install, Retry)),
-            ("install failed", json!({"status": {"installFailures": 1}}), None, "a", (GiveUp, Install, Retry)),
-            ("untested", json!({"spec": tested(false)}), good(), "a", (Test, Upgrade, Retry)),
-            ("test failed", json!({"spec": tested(false), "status": test_failed}), good(), "a", (Test, Upgrade, Retry)),
+            (
+                "remediated by uninstall",
+                json!({"status": once}),
+                None,
+                "a",
+                (Release, Install, Retry),
+            ),
+            (
+                "install failed",
+                json!({"status": {"installFailures": 1}}),
+                None,
+                "a",
+                (GiveUp, Install, Retry),
+            ),
+            (
+                "untested",
+                json!({"spec": tested(false)}),
+                good(),
+                "a",
+                (Test, Upgrade, Retry),
+            ),
+            (
+                "test failed",
+                json!({"spec": tested(false), "status": test_failed}),
+                good(),
+                "a",
+                (Test, Upgrade, Retry),
+            ),
             (
                 "failure ignored",
                 json!({"spec": tested(true), "status": test_failed}),

@@ -25,11 +25,17 @@ pub(super) async fn uninstall(
 ) -> Outcome<()> {
     let _claim = actor.runner.claim(namespace, name)?;
     let storage = Storage::open(actor, namespace, name).await?;
-    let Some(current) = storage.current().filter(|current| current.is_made_by(&reconciliation.release)) else {
+    let Some(current) = storage
+        .current()
+        .filter(|current| current.is_made_by(&reconciliation.release))
+    else {
         return Ok(());
     };
     let mut mask = Mask::default();
-    storage.read(current.version).await?.add_values_to(&mut mask);
+    storage
+        .read(current.version)
+        .await?
+        .add_values_to(&mut mask);
     let mut commands = Commands::new(&reconciliation.release, actor.runner.helm.major_version);
     commands.namespace = namespace.to_owned();
     commands.name = name.to_owned();
@@ -53,15 +59,21 @@ pub(super) async fn finalize(
 ) -> Outcome<()> {
     let context = reconciliation.context.clone();
     let release = reconciliation.release.clone();
-    // As in Flux, deleting a suspended HelmRelease leaves its release running, so its leases are left to expire.
+    // As in Flux, deleting a suspended HelmRelease leaves its release running, so its leases are
+    // left to expire.
     if release.spec.suspend {
-        reconciliation.set_finalizer(api::names::LEASES_FINALIZER, false).await?;
-        return reconciliation.set_finalizer(UNINSTALL_FINALIZER, false).await;
+        reconciliation
+            .set_finalizer(api::names::LEASES_FINALIZER, false)
+            .await?;
+        return reconciliation
+            .set_finalizer(UNINSTALL_FINALIZER, false)
+            .await;
     }
     if reconciliation.has_finalizer(UNINSTALL_FINALIZER) {
         if let Some(namespace) = &reconciliation.status().storage_namespace {
             if let Some(obstacle) = obstacle_to_uninstall(reconciliation).await? {
-                let message = format!("the release is not uninstalled: {obstacle}; run `helm uninstall`");
+                let message =
+                    format!("the release is not uninstalled: {obstacle}; run `helm uninstall`");
                 reconciliation.announce(Tone::Error, Reason::UninstallFailed, &message);
             } else {
                 let actor = Actor::new(&context.runtime, runner, &release)?.with_place(place);
@@ -71,7 +83,9 @@ pub(super) async fn finalize(
             }
         }
         chart::delete(reconciliation).await?;
-        reconciliation.set_finalizer(UNINSTALL_FINALIZER, false).await?;
+        reconciliation
+            .set_finalizer(UNINSTALL_FINALIZER, false)
+            .await?;
     }
     held.revoke_unused(reconciliation).await
 }
@@ -83,14 +97,24 @@ async fn obstacle_to_uninstall(reconciliation: &Reconciliation) -> Outcome<Optio
     let Some(account) = account_of(runtime, release) else {
         return Ok(Some("the HelmRelease names no service account".into()));
     };
-    let found = runtime.api::<ServiceAccount>(release.namespace()).get_opt(checked_name(account)?).await?;
-    Ok(found.is_none().then(|| format!("ServiceAccount {account} no longer exists")))
+    let found = runtime
+        .api::<ServiceAccount>(release.namespace())
+        .get_opt(checked_name(account)?)
+        .await?;
+    Ok(found
+        .is_none()
+        .then(|| format!("ServiceAccount {account} no longer exists")))
 }
 
-/// Lets go of a HelmRelease that no longer has our fields. Its release keeps running, for whoever takes over.
+/// Lets go of a HelmRelease that no longer has our fields. Its release keeps running, for whoever
+/// takes over.
 pub(super) async fn let_go(reconciliation: &mut Reconciliation) -> Outcome<()> {
     // A CRD that is not patched drops the fields too, and nobody has then asked for this.
-    if !reconciliation.record.as_ref().is_some_and(|record| record.is_from_annotation) {
+    if !reconciliation
+        .record
+        .as_ref()
+        .is_some_and(|record| record.is_from_annotation)
+    {
         crate::installation::require_patched_crd(&reconciliation.runtime().client).await?;
         if reconciliation.record.is_some() && reconciliation.status().encrypted_values.is_none() {
             return Ok(());
@@ -100,20 +124,35 @@ pub(super) async fn let_go(reconciliation: &mut Reconciliation) -> Outcome<()> {
     if !is_taken_over {
         chart::delete(reconciliation).await?;
     }
-    reconciliation.delete_own_secret(&reconciliation.state_secret_name()).await?;
-    reconciliation.set_finalizer(api::names::LEASES_FINALIZER, false).await?;
-    reconciliation.set_finalizer(UNINSTALL_FINALIZER, false).await?;
+    reconciliation
+        .delete_own_secret(&reconciliation.state_secret_name())
+        .await?;
+    reconciliation
+        .set_finalizer(api::names::LEASES_FINALIZER, false)
+        .await?;
+    reconciliation
+        .set_finalizer(UNINSTALL_FINALIZER, false)
+        .await?;
     reconciliation.announce(
         Tone::Info,
         Reason::ValuesWarning,
         "the HelmRelease no longer has our fields; its release is left as it is",
     );
-    reconciliation.annotate(|_| CONTROLLER_ANNOTATIONS.map(|name| (name, None)).into()).await?;
+    reconciliation
+        .annotate(|_| CONTROLLER_ANNOTATIONS.map(|name| (name, None)).into())
+        .await?;
     let clearing = reconciliation.update_status_of_this_spec(|edit| {
         edit.remove_ours();
         if !is_taken_over {
             edit.status.helm_chart = None;
-            edit.remove(&[READY, RECONCILING, STALLED, RELEASED, REMEDIATED, TEST_SUCCESS]);
+            edit.remove(&[
+                READY,
+                RECONCILING,
+                STALLED,
+                RELEASED,
+                REMEDIATED,
+                TEST_SUCCESS,
+            ]);
         }
     });
     clearing.await

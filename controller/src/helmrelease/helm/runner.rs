@@ -21,7 +21,8 @@ use crate::runtime::kubernetes::names::checked_name;
 use crate::runtime::{Failure, Outcome, Runtime, client_for, give_way, hold_at_first};
 
 const ACCOUNT_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
-/// After this long, a helm no longer counts as starting, and its reconciliation gives way to others.
+/// After this long, a helm no longer counts as starting, and its reconciliation gives way to
+/// others.
 const START_TIME: Duration = Duration::from_secs(3);
 
 pub(crate) struct Runner {
@@ -49,9 +50,16 @@ impl Drop for Claim<'_> {
 impl Runner {
     pub async fn new(options: &Options, config: kube::Config) -> anyhow::Result<Self> {
         let folder = tempfile::Builder::new().prefix("flux-sops-").tempdir()?;
-        let helm = Helm::find(&options.helm_program, Some(environment(folder.path(), &config)?)).await?;
+        let helm = Helm::find(
+            &options.helm_program,
+            Some(environment(folder.path(), &config)?),
+        )
+        .await?;
         let helm = helm.with_memory_limit(options.helm_memory_limit);
-        let clients = Cache::builder().max_capacity(64).time_to_idle(Duration::from_secs(300)).build();
+        let clients = Cache::builder()
+            .max_capacity(64)
+            .time_to_idle(Duration::from_secs(300))
+            .build();
         Ok(Self {
             helm,
             config,
@@ -66,7 +74,11 @@ impl Runner {
     /// With the claim, no helm of ours runs on that release, so a `pending-*` state is a leftover.
     pub fn claim(&self, namespace: &str, name: &str) -> Outcome<Claim<'_>> {
         let key = (namespace.to_owned(), name.to_owned());
-        if self.busy.lock().insert(key.clone()) { Ok(Claim(self, key)) } else { Err(Failure::Stale) }
+        if self.busy.lock().insert(key.clone()) {
+            Ok(Claim(self, key))
+        } else {
+            Err(Failure::Stale)
+        }
     }
 }
 
@@ -77,13 +89,21 @@ fn environment(folder: &Path, config: &kube::Config) -> anyhow::Result<Vec<(OsSt
         true => name == "PATH" || name.to_lowercase().ends_with("_proxy"),
         false => !name.starts_with("HELM_"),
     };
-    let mut environment: Vec<_> =
-        std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_passed)).collect();
-    for name in ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "KUBECACHEDIR", "TMPDIR"] {
+    let mut environment: Vec<_> = std::env::vars_os()
+        .filter(|(name, _)| name.to_str().is_some_and(is_passed))
+        .collect();
+    for name in [
+        "HELM_CACHE_HOME",
+        "HELM_CONFIG_HOME",
+        "HELM_DATA_HOME",
+        "KUBECACHEDIR",
+        "TMPDIR",
+    ] {
         environment.push((name.into(), folder.into()));
     }
     if is_in_cluster {
-        // With no kubeconfig, client-go may fall back to the pod's account and drop the impersonation.
+        // With no kubeconfig, client-go may fall back to the pod's account and drop the
+        // impersonation.
         let kubeconfig = json!({
             "apiVersion": "v1",
             "kind": "Config",
@@ -98,9 +118,11 @@ fn environment(folder: &Path, config: &kube::Config) -> anyhow::Result<Vec<(OsSt
     Ok(environment)
 }
 
-/// The service account that helm acts as. It never acts as the controller, which can read every tenant's keys.
+/// The service account that helm acts as. It never acts as the controller, which can read every
+/// tenant's keys.
 pub(super) fn account_of<'a>(runtime: &'a Runtime, release: &'a HelmRelease) -> Option<&'a str> {
-    non_empty(&release.spec.service_account_name).or(runtime.options.default_service_account.as_deref())
+    non_empty(&release.spec.service_account_name)
+        .or(runtime.options.default_service_account.as_deref())
 }
 
 /// Acts as the HelmRelease's service account.
@@ -113,24 +135,48 @@ pub(crate) struct Actor<'a> {
 }
 
 impl<'a> Actor<'a> {
-    pub fn new(runtime: &'a Runtime, runner: &'a Runner, release: &'a HelmRelease) -> Outcome<Self> {
+    pub fn new(
+        runtime: &'a Runtime,
+        runner: &'a Runner,
+        release: &'a HelmRelease,
+    ) -> Outcome<Self> {
         let Some(account) = account_of(runtime, release) else {
             let message = "helm needs a service account to act as; set spec.serviceAccountName, or start the \
                            controller with --default-service-account";
             return Err(Failure::stall(Reason::AccessDenied, message));
         };
         let namespace = release.namespace();
-        let user = format!("system:serviceaccount:{namespace}:{}", checked_name(account)?);
-        Ok(Self { runtime, runner, user, namespace, place: OnceCell::new() })
+        let user = format!(
+            "system:serviceaccount:{namespace}:{}",
+            checked_name(account)?
+        );
+        Ok(Self {
+            runtime,
+            runner,
+            user,
+            namespace,
+            place: OnceCell::new(),
+        })
     }
 
     pub fn with_place(self, place: Option<Place>) -> Self {
-        Self { place: OnceCell::new_with(place.map(Some)), ..self }
+        Self {
+            place: OnceCell::new_with(place.map(Some)),
+            ..self
+        }
     }
 
-    /// Whether its helms can run without waiting for those of other releases. If so, that stays true.
+    /// Whether its helms can run without waiting for those of other releases. If so, that stays
+    /// true.
     pub async fn secure_place(&self) -> bool {
-        let taking = async || self.runner.places.take_if_free(self.namespace).await.map(Some).ok_or(());
+        let taking = async || {
+            self.runner
+                .places
+                .take_if_free(self.namespace)
+                .await
+                .map(Some)
+                .ok_or(())
+        };
         self.place.get_or_try_init(taking).await.is_ok()
     }
 
@@ -142,12 +188,20 @@ impl<'a> Actor<'a> {
         let mut config = self.runner.config.clone();
         config.auth_info.impersonate = Some(user.clone());
         let client = client_for(config, self.runtime.options.request_timeout)?;
-        self.runner.clients.insert(user.clone(), client.clone()).await;
+        self.runner
+            .clients
+            .insert(user.clone(), client.clone())
+            .await;
         Ok(client)
     }
 
     /// The error is helm's masked message.
-    pub async fn run(&self, invocation: Invocation, values: Option<&ValuesInput>, mask: &Mask) -> Result<(), String> {
+    pub async fn run(
+        &self,
+        invocation: Invocation,
+        values: Option<&ValuesInput>,
+        mask: &Mask,
+    ) -> Result<(), String> {
         self.run_after(async {}, invocation, values, mask).await
     }
 
@@ -160,13 +214,22 @@ impl<'a> Actor<'a> {
         mask: &Mask,
     ) -> Result<(), String> {
         invocation.flag("kube-as-user", &self.user);
-        self.place.get_or_init(|| self.runner.places.wait_for(self.namespace)).await;
+        self.place
+            .get_or_init(|| self.runner.places.wait_for(self.namespace))
+            .await;
         let running = async {
             let starting = self.runner.starting.acquire().await;
             self.runtime.metrics.count_helm_run(invocation.command);
-            let helm = Box::pin(self.runner.helm.run_after(go_ahead, &invocation, values, mask));
+            let helm = Box::pin(
+                self.runner
+                    .helm
+                    .run_after(go_ahead, &invocation, values, mask),
+            );
             hold_at_first(starting, START_TIME, helm).await
         };
-        give_way(START_TIME, running).await.map(drop).map_err(|error| error.message)
+        give_way(START_TIME, running)
+            .await
+            .map(drop)
+            .map_err(|error| error.message)
     }
 }

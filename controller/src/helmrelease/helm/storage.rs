@@ -29,7 +29,8 @@ pub(super) fn secret_name(release: &str, version: i64) -> String {
     format!("sh.helm.release.v1.{release}.v{version}")
 }
 
-/// By name and not by uid, so that it survives a restore from backup. It is stored, so it never changes.
+/// By name and not by uid, so that it survives a restore from backup. It is stored, so it never
+/// changes.
 pub(super) fn owner_label(release: &HelmRelease) -> String {
     format!("{:.32}", stable_hash([release.namespace(), release.name()]))
 }
@@ -104,10 +105,9 @@ impl Stored {
     }
 
     pub fn has_failed_tests(&self) -> bool {
-        self.hooks
-            .iter()
-            .flatten()
-            .any(|hook| hook.last_run.phase == "Failed" && hook.events.iter().any(|event| event == "test"))
+        self.hooks.iter().flatten().any(|hook| {
+            hook.last_run.phase == "Failed" && hook.events.iter().any(|event| event == "test")
+        })
     }
 
     pub fn chart_name(&self) -> &str {
@@ -116,11 +116,14 @@ impl Stored {
 
     /// An upgrade, rollback or uninstall can quote the values of an earlier revision.
     pub fn add_values_to(&self, mask: &mut Mask) {
-        let parsed = self
-            .config
-            .as_ref()
-            .and_then(|config| document::parse(config.get().as_bytes(), Format::Json, Dialect::Helm).ok());
-        mask.add_values(&parsed.and_then(|documents| documents[0].to_map().ok()).unwrap_or_default());
+        let parsed = self.config.as_ref().and_then(|config| {
+            document::parse(config.get().as_bytes(), Format::Json, Dialect::Helm).ok()
+        });
+        mask.add_values(
+            &parsed
+                .and_then(|documents| documents[0].to_map().ok())
+                .unwrap_or_default(),
+        );
     }
 }
 
@@ -149,20 +152,27 @@ impl Storage {
         Ok(())
     }
 
-    /// helm stores a revision once it has rendered the chart. This returns only if it has not after `patience`.
+    /// helm stores a revision once it has rendered the chart. This returns only if it has not after
+    /// `patience`.
     pub async fn has_no_new_revision_after(&self, patience: Duration) {
         let known = self.latest().map(|latest| latest.resource_version);
         loop {
             tokio::time::sleep(patience).await;
-            if self.list().await.is_ok_and(|now| now.first().map(|latest| latest.resource_version) == known) {
+            if self
+                .list()
+                .await
+                .is_ok_and(|now| now.first().map(|latest| latest.resource_version) == known)
+            {
                 return;
             }
         }
     }
 
     async fn list(&self) -> Outcome<Vec<Revision>> {
-        let listed =
-            self.secrets.list_metadata(&ListParams::default().labels(&format!("owner=helm,name={}", self.name))).await;
+        let listed = self
+            .secrets
+            .list_metadata(&ListParams::default().labels(&format!("owner=helm,name={}", self.name)))
+            .await;
         let listed = listed.map_err(|error| {
             let refusal = Failure::from(error);
             let cause = refusal.message();
@@ -181,8 +191,11 @@ impl Storage {
                 labels,
             })
         };
-        let mut revisions: Vec<Revision> =
-            listed.items.into_iter().filter_map(|secret| read(secret.metadata)).collect();
+        let mut revisions: Vec<Revision> = listed
+            .items
+            .into_iter()
+            .filter_map(|secret| read(secret.metadata))
+            .collect();
         revisions.sort_by_key(|revision| std::cmp::Reverse(revision.version));
         Ok(revisions)
     }
@@ -193,20 +206,31 @@ impl Storage {
 
     /// The latest revision, unless the release is uninstalled.
     pub fn current(&self) -> Option<&Revision> {
-        self.latest().filter(|latest| latest.status != HelmStatus::Uninstalled)
+        self.latest()
+            .filter(|latest| latest.status != HelmStatus::Uninstalled)
     }
 
     fn unreadable(&self, version: i64) -> Failure {
         let name = secret_name(&self.name, version);
-        Failure::retry(Reason::ApiError, format!("Secret {name} is not a Helm release, or is too large; delete it"))
+        Failure::retry(
+            Reason::ApiError,
+            format!("Secret {name} is not a Helm release, or is too large; delete it"),
+        )
     }
 
     async fn fetch(&self, version: i64) -> Outcome<(Secret, SecretBytes)> {
         let secret = self.secrets.get(&secret_name(&self.name, version)).await?;
         let decode = || {
-            let gzipped = SecretBytes::from(BASE64_STANDARD.decode(&secret.data.as_ref()?.get("release")?.0).ok()?);
+            let gzipped = SecretBytes::from(
+                BASE64_STANDARD
+                    .decode(&secret.data.as_ref()?.get("release")?.0)
+                    .ok()?,
+            );
             let mut json = Vec::new();
-            flate2::read::GzDecoder::new(gzipped.expose()).take(RELEASE_BYTES).read_to_end(&mut json).ok()?;
+            flate2::read::GzDecoder::new(gzipped.expose())
+                .take(RELEASE_BYTES)
+                .read_to_end(&mut json)
+                .ok()?;
             Some(SecretBytes::from(json))
         };
         let json = decode().ok_or_else(|| self.unreadable(version))?;
@@ -214,26 +238,37 @@ impl Storage {
     }
 
     pub async fn read(&self, version: i64) -> Outcome<Stored> {
-        serde_json::from_slice(self.fetch(version).await?.1.expose()).map_err(|_| self.unreadable(version))
+        serde_json::from_slice(self.fetch(version).await?.1.expose())
+            .map_err(|_| self.unreadable(version))
     }
 
     /// Marks a revision failed. Helm refuses to touch a release whose last one is `pending-*`.
     pub async fn unlock(&mut self, version: i64) -> Outcome<()> {
         let (mut secret, json) = self.fetch(version).await?;
         let rewrite = || -> anyhow::Result<Vec<u8>> {
-            let mut release: BTreeMap<String, Box<RawValue>> = serde_json::from_slice(json.expose())?;
+            let mut release: BTreeMap<String, Box<RawValue>> =
+                serde_json::from_slice(json.expose())?;
             let mut info: serde_json::Map<_, _> =
                 serde_json::from_str(release.get("info").map_or("{}", |info| info.get()))?;
             info.insert("status".into(), HelmStatus::Failed.name().into());
-            info.insert("description".into(), "Release unlocked from a stale pending state".into());
+            info.insert(
+                "description".into(),
+                "Release unlocked from a stale pending state".into(),
+            );
             release.insert("info".into(), to_raw_value(&info)?);
-            let mut gzipped = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+            let mut gzipped =
+                flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
             gzipped.write_all(&serde_json::to_vec(&release)?)?;
             Ok(BASE64_STANDARD.encode(gzipped.finish()?).into_bytes())
         };
         let encoded = rewrite().map_err(|_| self.unreadable(version))?;
-        secret.data.get_or_insert_default().insert("release".into(), k8s_openapi::ByteString(encoded));
-        secret.labels_mut().insert("status".into(), HelmStatus::Failed.name().into());
+        secret
+            .data
+            .get_or_insert_default()
+            .insert("release".into(), k8s_openapi::ByteString(encoded));
+        secret
+            .labels_mut()
+            .insert("status".into(), HelmStatus::Failed.name().into());
         let name = secret.name_any();
         self.secrets
             .replace(&name, &Default::default(), &secret)
@@ -254,8 +289,14 @@ impl Storage {
             let entry = match known.iter().find(is_same) {
                 Some(entry) => entry.clone(),
                 None => {
-                    let Stored { info, chart: Chart { metadata }, .. } = self.read(revision.version).await?;
-                    let time = |text: &str| format!("{:.0}", text.parse::<jiff::Timestamp>().unwrap_or_default());
+                    let Stored {
+                        info,
+                        chart: Chart { metadata },
+                        ..
+                    } = self.read(revision.version).await?;
+                    let time = |text: &str| {
+                        format!("{:.0}", text.parse::<jiff::Timestamp>().unwrap_or_default())
+                    };
                     HistoryEntry {
                         name: self.name.clone(),
                         namespace: self.namespace.clone(),
@@ -271,7 +312,10 @@ impl Storage {
                     }
                 }
             };
-            history.push(HistoryEntry { status: revision.status.name().into(), ..entry });
+            history.push(HistoryEntry {
+                status: revision.status.name().into(),
+                ..entry
+            });
         }
         Ok(history)
     }
@@ -283,7 +327,9 @@ mod tests {
 
     #[test]
     fn the_owner_label_is_that_of_the_first_release() {
-        let release = serde_json::from_str(r#"{"metadata": {"namespace": "team-a", "name": "shop"}}"#).unwrap();
+        let release =
+            serde_json::from_str(r#"{"metadata": {"namespace": "team-a", "name": "shop"}}"#)
+                .unwrap();
         assert_eq!(owner_label(&release), "e869c3fb00c8e37fbcf27eaab5a5dbb5");
     }
 }

@@ -88,7 +88,12 @@ impl Reconciliation {
 
     pub fn owner_reference(&self) -> Option<OwnerReference> {
         // Blocking the owner's deletion would need a further permission, and gains nothing.
-        self.release.controller_owner_ref(&()).map(|owner| OwnerReference { block_owner_deletion: None, ..owner })
+        self.release
+            .controller_owner_ref(&())
+            .map(|owner| OwnerReference {
+                block_owner_deletion: None,
+                ..owner
+            })
     }
 
     pub fn runtime(&self) -> &Runtime {
@@ -100,7 +105,10 @@ impl Reconciliation {
         let valid_for = (self.release.uid(), self.epoch);
         self.context.memory.with(&self.key(), |remembered| {
             if remembered.valid_for != valid_for {
-                *remembered = Remembered { valid_for, ..Remembered::default() };
+                *remembered = Remembered {
+                    valid_for,
+                    ..Remembered::default()
+                };
             }
             work(remembered)
         })
@@ -109,14 +117,22 @@ impl Reconciliation {
     /// Puts a state that we have read or written into the store. Returns the one that it replaced.
     fn remember(&mut self, release: HelmRelease) -> Option<Arc<HelmRelease>> {
         self.latest = Arc::new(release);
-        self.context.releases.update(&self.key(), self.latest.clone())
+        self.context
+            .releases
+            .update(&self.key(), self.latest.clone())
     }
 
     pub async fn refresh(&mut self) -> Outcome<()> {
         let fresh = self.api().get_opt(self.release.name()).await?;
-        let fresh = fresh.filter(|fresh| fresh.uid() == self.release.uid()).ok_or(Failure::Stale)?;
-        // The watch will now find nothing new in this state, so changes by others are acted on here.
-        if self.remember(fresh).is_some_and(|old| release_changed(&old, &self.latest)) {
+        let fresh = fresh
+            .filter(|fresh| fresh.uid() == self.release.uid())
+            .ok_or(Failure::Stale)?;
+        // The watch will now find nothing new in this state, so changes by others are acted on
+        // here.
+        if self
+            .remember(fresh)
+            .is_some_and(|old| release_changed(&old, &self.latest))
+        {
             self.runtime().notify_change(&self.key());
         }
         Ok(())
@@ -124,21 +140,37 @@ impl Reconciliation {
 
     /// Sends the merge patch that `build` makes of the latest object, again on a fresh one if that
     /// was outdated. `build` returns `None` for nothing to write.
-    async fn write(&mut self, part: Part, build: impl Fn(&HelmRelease) -> Outcome<Option<Json>>) -> Outcome<()> {
+    async fn write(
+        &mut self,
+        part: Part,
+        build: impl Fn(&HelmRelease) -> Outcome<Option<Json>>,
+    ) -> Outcome<()> {
         for _ in 0..CONFLICT_RETRIES {
-            let Some(mut patch) = build(&self.latest)? else { return Ok(()) };
+            let Some(mut patch) = build(&self.latest)? else {
+                return Ok(());
+            };
             patch["metadata"]["resourceVersion"] = json!(self.latest.resource_version());
             let patch = Patch::Merge(patch);
             let outcome = match part {
-                Part::Object => self.api().patch(self.release.name(), &patch_params(), &patch).await,
-                Part::Status => self.api().patch_status(self.release.name(), &patch_params(), &patch).await,
+                Part::Object => {
+                    self.api()
+                        .patch(self.release.name(), &patch_params(), &patch)
+                        .await
+                }
+                Part::Status => {
+                    self.api()
+                        .patch_status(self.release.name(), &patch_params(), &patch)
+                        .await
+                }
             };
             match outcome {
                 Ok(written) => {
                     self.remember(written);
                     return Ok(());
                 }
-                Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => self.refresh().await?,
+                Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {
+                    self.refresh().await?
+                }
                 Err(error) => return Err(error.into()),
             }
         }
@@ -146,9 +178,15 @@ impl Reconciliation {
     }
 
     /// Fails as stale if the spec is no longer the one that this reconciliation works on.
-    pub async fn patch_this_spec(&mut self, build: impl Fn(&HelmRelease) -> Option<Json>) -> Outcome<()> {
+    pub async fn patch_this_spec(
+        &mut self,
+        build: impl Fn(&HelmRelease) -> Option<Json>,
+    ) -> Outcome<()> {
         let release = self.release.clone();
-        self.write(Part::Object, |latest| require_same_spec(&release, latest).map(|()| build(latest))).await
+        self.write(Part::Object, |latest| {
+            require_same_spec(&release, latest).map(|()| build(latest))
+        })
+        .await
     }
 
     /// Sets annotations, and removes those that are `None`, for the spec that this reconciliation
@@ -171,11 +209,17 @@ impl Reconciliation {
     /// Writes only what `edit` changes, and nothing if it changes nothing.
     pub async fn update_status(&mut self, edit: impl Fn(&mut Edit<'_>)) -> Outcome<()> {
         let generation = self.release.metadata.generation;
-        self.write(Part::Status, |latest| Ok(status_patch(latest, generation, &edit))).await
+        self.write(Part::Status, |latest| {
+            Ok(status_patch(latest, generation, &edit))
+        })
+        .await
     }
 
     /// Fails as stale if the spec is no longer the one that this reconciliation works on.
-    pub async fn update_status_of_this_spec(&mut self, edit: impl Fn(&mut Edit<'_>)) -> Outcome<()> {
+    pub async fn update_status_of_this_spec(
+        &mut self,
+        edit: impl Fn(&mut Edit<'_>),
+    ) -> Outcome<()> {
         let release = self.release.clone();
         self.write(Part::Status, |latest| {
             require_same_spec(&release, latest)?;
@@ -193,7 +237,11 @@ impl Reconciliation {
             if has_finalizer(latest, name) == is_wanted {
                 return Ok(None);
             }
-            let others = latest.finalizers().iter().map(String::as_str).filter(|other| *other != name);
+            let others = latest
+                .finalizers()
+                .iter()
+                .map(String::as_str)
+                .filter(|other| *other != name);
             let wanted: Vec<&str> = others.chain(is_wanted.then_some(name)).collect();
             Ok(Some(json!({"metadata": {"finalizers": wanted}})))
         })
@@ -202,22 +250,40 @@ impl Reconciliation {
 
     pub fn announce(&self, tone: Tone, reason: Reason, message: &str) {
         let revision = Record::of(&self.latest).map(|record| record.chart_revision);
-        self.runtime().events.publish(&*self.latest, tone, reason, message, revision);
+        self.runtime()
+            .events
+            .publish(&*self.latest, tone, reason, message, revision);
     }
 }
 
 fn require_same_spec(release: &HelmRelease, latest: &HelmRelease) -> Outcome<()> {
-    let has_same_fields = latest.annotations().get(VALUES_ANNOTATION) == release.annotations().get(VALUES_ANNOTATION);
+    let has_same_fields =
+        latest.annotations().get(VALUES_ANNOTATION) == release.annotations().get(VALUES_ANNOTATION);
     let has_same_applier = Key::of_applier(&latest.metadata) == Key::of_applier(&release.metadata);
-    let is_same = latest.metadata.generation == release.metadata.generation && has_same_fields && has_same_applier;
+    let is_same = latest.metadata.generation == release.metadata.generation
+        && has_same_fields
+        && has_same_applier;
     if is_same { Ok(()) } else { Err(Failure::Stale) }
 }
 
-fn status_patch(latest: &HelmRelease, generation: Option<i64>, edit: &impl Fn(&mut Edit<'_>)) -> Option<Json> {
+fn status_patch(
+    latest: &HelmRelease,
+    generation: Option<i64>,
+    edit: &impl Fn(&mut Edit<'_>),
+) -> Option<Json> {
     let mut status = latest.status.clone();
-    let mut editor = Edit { status: &mut status, generation, shown: None, is_shown_new: false };
+    let mut editor = Edit {
+        status: &mut status,
+        generation,
+        shown: None,
+        is_shown_new: false,
+    };
     edit(&mut editor);
-    let Edit { shown, is_shown_new, .. } = editor;
+    let Edit {
+        shown,
+        is_shown_new,
+        ..
+    } = editor;
     if status == latest.status && !is_shown_new {
         return None;
     }

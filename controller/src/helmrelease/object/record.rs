@@ -11,7 +11,8 @@ use crate::helmrelease::pairing::Whole;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct Record {
-    /// Of the HelmRelease. A backup restores annotations onto a new object, where they mean nothing.
+    /// Of the HelmRelease. A backup restores annotations onto a new object, where they mean
+    /// nothing.
     pub uid: String,
     /// Our fields were written in the annotation, so the CRD need not have them.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -41,7 +42,8 @@ pub(crate) struct Delivered {
 
 impl Record {
     pub fn of(release: &HelmRelease) -> Option<Self> {
-        let record: Self = serde_json::from_str(release.annotations().get(RECORD_ANNOTATION)?).ok()?;
+        let record: Self =
+            serde_json::from_str(release.annotations().get(RECORD_ANNOTATION)?).ok()?;
         (release.metadata.uid.as_ref() == Some(&record.uid)).then_some(record)
     }
 
@@ -68,7 +70,8 @@ mod tests {
             },
         });
         let on_object = |uid: &str| {
-            let metadata = json!({"uid": uid, "annotations": {RECORD_ANNOTATION: stored.to_string()}});
+            let metadata =
+                json!({"uid": uid, "annotations": {RECORD_ANNOTATION: stored.to_string()}});
             Record::of(&serde_json::from_str(&json!({"metadata": metadata}).to_string()).unwrap())
         };
         assert_eq!(json!(on_object("1").unwrap()), stored);

@@ -12,8 +12,8 @@ use crate::runtime::kubernetes::conditions::{State, set_condition};
 pub(crate) struct Edit<'a> {
     pub status: &'a mut Status,
     pub generation: Option<i64>,
-    /// For `status.encryptedValues`. A CRD that is not patched drops it, so it is never compared with
-    /// what is there. It goes out with any other change.
+    /// For `status.encryptedValues`. A CRD that is not patched drops it, so it is never compared
+    /// with what is there. It goes out with any other change.
     pub shown: Option<EncryptedValuesStatus>,
     /// It goes out even with no other change.
     pub is_shown_new: bool,
@@ -21,15 +21,29 @@ pub(crate) struct Edit<'a> {
 
 impl Edit<'_> {
     pub fn set(&mut self, type_: &str, state: State, reason: impl Display, message: &str) {
-        set_condition(&mut self.status.conditions, self.generation, type_, state, reason, message);
+        set_condition(
+            &mut self.status.conditions,
+            self.generation,
+            type_,
+            state,
+            reason,
+            message,
+        );
     }
 
     pub fn remove(&mut self, types: &[&str]) {
-        self.status.conditions.retain(|condition| !types.contains(&condition.type_.as_str()));
+        self.status
+            .conditions
+            .retain(|condition| !types.contains(&condition.type_.as_str()));
     }
 
     pub fn set_failure(&mut self, type_: &str, failure: &Failure) {
-        self.set(type_, state_of(failure), failure.reason(), failure.message());
+        self.set(
+            type_,
+            state_of(failure),
+            failure.reason(),
+            failure.message(),
+        );
     }
 
     /// For a HelmRelease that is no longer ours.
@@ -40,5 +54,9 @@ impl Edit<'_> {
 }
 
 pub(crate) fn state_of(failure: &Failure) -> State {
-    if failure.is_waiting() { State::Unknown } else { State::False }
+    if failure.is_waiting() {
+        State::Unknown
+    } else {
+        State::False
+    }
 }

@@ -33,7 +33,10 @@ pub(crate) fn decide(view: &View) -> Decision {
 }
 
 pub(crate) fn decide_by(rules: &[Rule], view: &View) -> Decision {
-    let newest_whole = view.commits.iter().find(|commit| objection(rules, view, commit).is_none());
+    let newest_whole = view
+        .commits
+        .iter()
+        .find(|commit| objection(rules, view, commit).is_none());
     let whole = match newest_whole {
         Some(commit) => Some(whole_of(view, commit)),
         None => standing_whole(view),
@@ -73,12 +76,17 @@ fn whole_of(view: &View, commit: &Commit) -> Whole {
         artifact: commit.artifact.clone(),
         selection: view.selection.clone(),
         files: commit.files.clone().unwrap_or_default(),
-        chart: view.chart.as_ref().map(|chart| chart.digest.clone()).unwrap_or_default(),
+        chart: view
+            .chart
+            .as_ref()
+            .map(|chart| chart.digest.clone())
+            .unwrap_or_default(),
         chart_folder: built_chart_folder(view, commit).cloned(),
         is_chart_outdated: match &view.whole {
-            Some(earlier) if commit.is_the_one_in(earlier) && earlier.is_chart_outdated => {
-                view.chart.as_ref().is_ok_and(|chart| chart.digest == earlier.chart)
-            }
+            Some(earlier) if commit.is_the_one_in(earlier) && earlier.is_chart_outdated => view
+                .chart
+                .as_ref()
+                .is_ok_and(|chart| chart.digest == earlier.chart),
             _ => is_chart_outdated(view, commit),
         },
         followed: view.followed().map(|applier| applier.spec.name.clone()),
@@ -95,7 +103,10 @@ fn name_and_version(piece: &Piece) -> (String, String) {
 /// The published commit stays whole, whatever its appliers do, until one of them changes what Helm
 /// reads. So an edit by hand is released with the files that were last applied.
 fn standing_whole(view: &View) -> Option<Whole> {
-    let mut whole = view.whole.clone().filter(|whole| whole.selection == view.selection)?;
+    let mut whole = view
+        .whole
+        .clone()
+        .filter(|whole| whole.selection == view.selection)?;
     let spec = &view.spec;
     let is_only_edited = spec.is_edited_by_hand && spec.applied_at == whole.applied_at;
     let is_untouched = |piece: &Piece| piece.applier.is_none() || view.is_unchanged(piece);
@@ -108,7 +119,9 @@ fn standing_whole(view: &View) -> Option<Whole> {
         Err(failure) if failure.is_passing() => {}
         Ok(_) | Err(_) => return None,
     }
-    whole.pieces.extend(view.direct_pieces().map(name_and_version));
+    whole
+        .pieces
+        .extend(view.direct_pieces().map(name_and_version));
     Some(whole)
 }
 
@@ -135,15 +148,22 @@ fn due(view: &View) -> Due<'_> {
         return view.commits.first().map_or(Due::Nothing, Due::Commit);
     };
     match followed.runs.first() {
-        Some(run) => view.commit_of(run).map_or(Due::Unknown(&run.revision), Due::Commit),
+        Some(run) => view
+            .commit_of(run)
+            .map_or(Due::Unknown(&run.revision), Due::Commit),
         None => Due::Nothing,
     }
 }
 
 fn why_nothing_is_whole(rules: &[Rule], view: &View) -> Hold {
     let not_applied = view.followed.map(|applier| Hold::NotApplied { applier });
-    let has_begun_another = view.followed().and_then(|followed| followed.runs.first()?.followed_at).is_some();
-    let is_applying = view.followed().is_some_and(|followed| matches!(followed.activity, Activity::Applying { .. }));
+    let has_begun_another = view
+        .followed()
+        .and_then(|followed| followed.runs.first()?.followed_at)
+        .is_some();
+    let is_applying = view
+        .followed()
+        .is_some_and(|followed| matches!(followed.activity, Activity::Applying { .. }));
     let cause = match due(view) {
         _ if is_applying => None,
         Due::Commit(commit) => objection(rules, view, commit),
@@ -151,15 +171,23 @@ fn why_nothing_is_whole(rules: &[Rule], view: &View) -> Hold {
         Due::Unknown(revision) => Some(unreadable(view, revision)),
         Due::Nothing => None,
     };
-    cause.or(not_applied).unwrap_or_else(|| unreadable(view, ""))
+    cause
+        .or(not_applied)
+        .unwrap_or_else(|| unreadable(view, ""))
 }
 
 /// For a revision whose files are not at hand.
 fn unreadable(view: &View, revision: &str) -> Hold {
-    let is_older = view.commits.first().is_some_and(|newest| newest.id() != commit_id(revision));
+    let is_older = view
+        .commits
+        .first()
+        .is_some_and(|newest| newest.id() != commit_id(revision));
     let failure = view.source_failure.as_ref().or(view.chart.as_ref().err());
     match (view.followed, failure) {
-        (Some(applier), _) if is_older => Hold::NotServed { applier, revision: revision.to_owned() },
+        (Some(applier), _) if is_older => Hold::NotServed {
+            applier,
+            revision: revision.to_owned(),
+        },
         (_, Some(failure)) => Hold::Source(failure.clone()),
         (Some(applier), None) => Hold::NotApplied { applier },
         // A source without a commit always has a failure that says why.
@@ -189,7 +217,14 @@ fn outlook(rules: &[Rule], view: &View, whole: &Whole) -> Result<Outlook, Hold> 
         // If the newest commit has the published files, so most likely has one that we missed.
         let readable = commit.filter(|commit| commit.files.is_some());
         match (readable.unwrap_or(newest), &view.source_failure) {
-            (Commit { files: None, was_there_at_start: true, .. }, Some(failure)) if failure.is_passing() => {
+            (
+                Commit {
+                    files: None,
+                    was_there_at_start: true,
+                    ..
+                },
+                Some(failure),
+            ) if failure.is_passing() => {
                 return Ok(Outlook::Unread(failure.clone()));
             }
             (evidence, _) if changes_release(view, whole, evidence) => {
@@ -203,13 +238,23 @@ fn outlook(rules: &[Rule], view: &View, whole: &Whole) -> Result<Outlook, Hold> 
 }
 
 fn incoming(view: &View, whole: &Whole, newest: &Commit) -> Outlook {
-    let (Some(applier), Some(followed)) = (view.followed, view.followed()) else { return Outlook::Settled };
-    let Activity::Applying { failed_before } = &followed.activity else { return Outlook::Settled };
+    let (Some(applier), Some(followed)) = (view.followed, view.followed()) else {
+        return Outlook::Settled;
+    };
+    let Activity::Applying { failed_before } = &followed.activity else {
+        return Outlook::Settled;
+    };
     // A commit that has failed before will most likely fail again.
     let is_retry = failed_before.as_deref().map(commit_id) == Some(newest.id());
-    let is_incoming =
-        followed.checks_health && !is_retry && newest.files.is_some() && changes_release(view, whole, newest);
-    if is_incoming { Outlook::Incoming { applier } } else { Outlook::Settled }
+    let is_incoming = followed.checks_health
+        && !is_retry
+        && newest.files.is_some()
+        && changes_release(view, whole, newest);
+    if is_incoming {
+        Outlook::Incoming { applier }
+    } else {
+        Outlook::Settled
+    }
 }
 
 /// Whether a commit has other files than `whole`, or another chart.
@@ -225,18 +270,24 @@ fn changes_release(view: &View, whole: &Whole, commit: &Commit) -> bool {
 /// Whether the hold can end only with another run of the followed applier, which takes none while
 /// it waits for this release to become healthy.
 pub(crate) fn is_blocked_by_health_check(view: &View, hold: &Hold) -> bool {
-    let Some(followed) = view.followed().filter(|followed| followed.activity == Activity::CheckingHealth) else {
+    let Some(followed) = view
+        .followed()
+        .filter(|followed| followed.activity == Activity::CheckingHealth)
+    else {
         return false;
     };
-    let has_newer_commit = followed.source_revision.as_ref() != followed.runs.first().map(|run| &run.revision);
+    let has_newer_commit =
+        followed.source_revision.as_ref() != followed.runs.first().map(|run| &run.revision);
     match hold {
         Hold::MustRunAgain { applier, .. } => view.followed == Some(*applier) || has_newer_commit,
         Hold::NotApplied { applier } => {
-            has_newer_commit && !matches!(view.appliers[*applier].activity, Activity::Applying { .. })
-        }
-        Hold::Overtaken { .. } | Hold::NotServed { .. } | Hold::ChartIsAhead { .. } | Hold::ChartNotBuilt { .. } => {
             has_newer_commit
+                && !matches!(view.appliers[*applier].activity, Activity::Applying { .. })
         }
+        Hold::Overtaken { .. }
+        | Hold::NotServed { .. }
+        | Hold::ChartIsAhead { .. }
+        | Hold::ChartNotBuilt { .. } => has_newer_commit,
         Hold::ChartIsOutdated | Hold::Source(_) => false,
     }
 }
@@ -262,7 +313,12 @@ mod tests {
     }
 
     fn piece(name: &str, applier: Option<usize>) -> Piece {
-        Piece { name: name.into(), version: "1".into(), changed_at: 1, applier }
+        Piece {
+            name: name.into(),
+            version: "1".into(),
+            changed_at: 1,
+            applier,
+        }
     }
 
     fn apply(view: &mut View, applier: usize, number: u64) {
@@ -272,7 +328,15 @@ mod tests {
             last.followed_at = Some(began_at);
         }
         let spec = Some(applier.spec.version.clone());
-        applier.runs.insert(0, Run { revision: commit(number).revision, spec, began_at, followed_at: None });
+        applier.runs.insert(
+            0,
+            Run {
+                revision: commit(number).revision,
+                spec,
+                began_at,
+                followed_at: None,
+            },
+        );
     }
 
     /// Commit 1 is published, and the source has commit 2, which nobody has applied yet.
@@ -293,15 +357,26 @@ mod tests {
             selection: String::new(),
             commits: vec![commit(1)],
             source_failure: None,
-            chart: Ok(Chart { name: "chart".into(), digest: "1".into(), origin: ChartOrigin::Elsewhere, fault: None }),
-            spec: Spec { piece: piece("release", Some(APPS)), applied_at: None, is_edited_by_hand: false },
+            chart: Ok(Chart {
+                name: "chart".into(),
+                digest: "1".into(),
+                origin: ChartOrigin::Elsewhere,
+                fault: None,
+            }),
+            spec: Spec {
+                piece: piece("release", Some(APPS)),
+                applied_at: None,
+                is_edited_by_hand: false,
+            },
             objects: Vec::new(),
             appliers: vec![applier("apps", Some(PARENT)), applier("parent", None)],
             followed: Some(APPS),
         };
         apply(&mut view, APPS, 1);
         apply(&mut view, PARENT, 1);
-        let Decision::Release(whole) = decide(&view) else { panic!("the first commit is whole") };
+        let Decision::Release(whole) = decide(&view) else {
+            panic!("the first commit is whole")
+        };
         view.whole = Some(whole);
         view.commits.insert(0, commit(2));
         view
@@ -324,9 +399,14 @@ mod tests {
     #[test]
     fn a_commit_is_released_when_the_last_applier_has_applied_it() {
         let mut view = with_new_commit();
-        assert!(matches!(decide(&view), Decision::Keep(whole, Outlook::Settled) if whole.files == "files 1"));
+        assert!(
+            matches!(decide(&view), Decision::Keep(whole, Outlook::Settled) if whole.files == "files 1")
+        );
         apply(&mut view, APPS, 2);
-        assert_eq!(decide(&view), Decision::Hold(Hold::NotApplied { applier: PARENT }));
+        assert_eq!(
+            decide(&view),
+            Decision::Hold(Hold::NotApplied { applier: PARENT })
+        );
         apply(&mut view, PARENT, 2);
         assert_eq!(released_files(&view), "files 2");
     }
@@ -343,14 +423,22 @@ mod tests {
     fn a_child_runs_again_with_its_new_spec() {
         let mut view = applied_by_all();
         view.appliers[APPS].spec.version = "2".into();
-        assert_eq!(decide(&view), Decision::Hold(Hold::MustRunAgain { applier: APPS, variables: None }));
+        assert_eq!(
+            decide(&view),
+            Decision::Hold(Hold::MustRunAgain {
+                applier: APPS,
+                variables: None
+            })
+        );
     }
 
     #[test]
     fn a_newer_commit_in_the_source_does_not_hold_the_applied_one() {
         let mut view = applied_by_all();
         view.commits.insert(0, commit(3));
-        view.appliers[APPS].activity = Activity::Applying { failed_before: None };
+        view.appliers[APPS].activity = Activity::Applying {
+            failed_before: None,
+        };
         assert_eq!(released_files(&view), "files 2");
     }
 
@@ -367,7 +455,13 @@ mod tests {
         let mut view = applied_by_all();
         view.commits = vec![commit(3)];
         let revision = commit(2).revision;
-        assert_eq!(decide(&view), Decision::Hold(Hold::NotServed { applier: APPS, revision }));
+        assert_eq!(
+            decide(&view),
+            Decision::Hold(Hold::NotServed {
+                applier: APPS,
+                revision
+            })
+        );
     }
 
     #[test]

@@ -70,8 +70,12 @@ pub(crate) struct History {
 impl History {
     /// For a state that may come after others which we have missed.
     pub fn starting_at(now: Observation) -> Self {
-        let mut history = Self { spec_changed_at: now.moment, ..Self::default() };
-        let has_only_waited = now.step.is_none() && now.succeeded_revision == now.attempted_revision;
+        let mut history = Self {
+            spec_changed_at: now.moment,
+            ..Self::default()
+        };
+        let has_only_waited =
+            now.step.is_none() && now.succeeded_revision == now.attempted_revision;
         let run_generation = match now.phase {
             Phase::Failed(_) if has_only_waited => now.succeeded_generation,
             // The status of a suspended Kustomization follows its spec, without a run.
@@ -79,13 +83,19 @@ impl History {
             Phase::Succeeded => now.succeeded_generation,
             _ => now.ready_generation,
         };
-        history.runs.extend(now.succeeded_revision.clone().map(|revision| Run {
-            revision,
-            spec: None,
+        history
+            .runs
+            .extend(now.succeeded_revision.clone().map(|revision| Run {
+                revision,
+                spec: None,
+                began_at: UNSEEN,
+                followed_at: Some(UNSEEN),
+            }));
+        history.attempt = Some(Attempt {
             began_at: UNSEEN,
-            followed_at: Some(UNSEEN),
-        }));
-        history.attempt = Some(Attempt { began_at: UNSEEN, generation: None, spec: now.spec_if_at(run_generation) });
+            generation: None,
+            spec: now.spec_if_at(run_generation),
+        });
         if matches!(now.phase, Phase::Failed(_)) && has_only_waited {
             history.complete(&now);
         }
@@ -102,12 +112,17 @@ impl History {
                 last.followed_at.get_or_insert(now.moment);
             }
             let generation = now.ready_generation;
-            self.attempt = Some(Attempt { began_at: now.moment, generation, spec: now.spec_if_at(generation) });
+            self.attempt = Some(Attempt {
+                began_at: now.moment,
+                generation,
+                spec: now.spec_if_at(generation),
+            });
         }
         self.advance(now)
     }
 
-    /// After kustomize-controller was killed, `Ready` is `Unknown` already when the next run begins.
+    /// After kustomize-controller was killed, `Ready` is `Unknown` already when the next run
+    /// begins.
     fn is_start_of_run(&self, now: &Observation) -> bool {
         let before = &self.latest;
         let has_left_health_check = self.attempt.is_none() && now.step != before.step;
@@ -122,7 +137,9 @@ impl History {
             Phase::CheckingHealth | Phase::FailedAfterApplying => self.complete(&now),
             Phase::Succeeded => {
                 let generation = self.attempt.as_ref().and_then(|attempt| attempt.generation);
-                if now.succeeded_revision == now.attempted_revision && now.succeeded_generation >= generation {
+                if now.succeeded_revision == now.attempted_revision
+                    && now.succeeded_generation >= generation
+                {
                     self.complete(&now);
                 }
             }
@@ -137,10 +154,17 @@ impl History {
     }
 
     fn complete(&mut self, now: &Observation) {
-        let (Some(attempt), Some(revision)) = (self.attempt.take(), &now.attempted_revision) else { return };
+        let (Some(attempt), Some(revision)) = (self.attempt.take(), &now.attempted_revision) else {
+            return;
+        };
         self.runs.retain(|run| run.revision != *revision);
         self.runs.truncate(KEPT_RUNS - 1);
-        let run = Run { revision: revision.clone(), spec: attempt.spec, began_at: attempt.began_at, followed_at: None };
+        let run = Run {
+            revision: revision.clone(),
+            spec: attempt.spec,
+            began_at: attempt.began_at,
+            followed_at: None,
+        };
         self.runs.insert(0, run);
         self.failed_revision = None;
     }
@@ -152,7 +176,9 @@ impl History {
     pub fn activity(&self) -> Activity {
         match &self.latest.phase {
             _ if self.latest.is_suspended => Activity::Suspended,
-            _ if self.attempt.is_some() => Activity::Applying { failed_before: self.failed_revision.clone() },
+            _ if self.attempt.is_some() => Activity::Applying {
+                failed_before: self.failed_revision.clone(),
+            },
             Phase::Running | Phase::CheckingHealth => Activity::CheckingHealth,
             Phase::Failed(reason) => Activity::Stopped(reason.clone()),
             Phase::New | Phase::Succeeded | Phase::FailedAfterApplying => Activity::Idle,
@@ -162,16 +188,25 @@ impl History {
     /// Whether no run has begun since the last that applied everything, and that one has ended.
     /// Only then is its inventory complete.
     pub fn is_at_rest(&self) -> bool {
-        !self.latest.is_running() && self.runs.first().is_some_and(|last| last.followed_at.is_none())
+        !self.latest.is_running()
+            && self
+                .runs
+                .first()
+                .is_some_and(|last| last.followed_at.is_none())
     }
 
     /// Whether the status was written in full after the last run. Otherwise a new inventory may be
     /// one write away.
     pub fn has_final_inventory(&self) -> bool {
-        !matches!(self.latest.phase, Phase::CheckingHealth | Phase::FailedAfterApplying)
+        !matches!(
+            self.latest.phase,
+            Phase::CheckingHealth | Phase::FailedAfterApplying
+        )
     }
 
     pub fn differs_for_releases(&self, other: &Self) -> bool {
-        self.runs != other.runs || self.activity() != other.activity() || self.spec() != other.spec()
+        self.runs != other.runs
+            || self.activity() != other.activity()
+            || self.spec() != other.spec()
     }
 }

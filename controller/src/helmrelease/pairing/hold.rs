@@ -13,7 +13,10 @@ pub(crate) enum Hold {
     /// It has applied the commit, but a later run has changed one of the pieces since.
     Overtaken { applier: usize },
     /// It ran before its own spec, or this object with its variables, had come from the commit.
-    MustRunAgain { applier: usize, variables: Option<String> },
+    MustRunAgain {
+        applier: usize,
+        variables: Option<String>,
+    },
     /// It has applied this revision, which the files' source does not serve.
     NotServed { applier: usize, revision: String },
     /// source-controller has yet to build the chart from this revision.
@@ -33,7 +36,10 @@ impl Hold {
             Self::NotApplied { applier } | Self::Overtaken { applier } => {
                 let applier = &view.appliers[applier];
                 let name = &applier.spec.name;
-                let message = format!("waiting for {name} to apply a commit in full{}", state_of(applier));
+                let message = format!(
+                    "waiting for {name} to apply a commit in full{}",
+                    state_of(applier)
+                );
                 match applier.activity {
                     // A release that showed this hold would keep that upgrade from ending.
                     Activity::Upgrading => wait_for_applier(message).into_harmless(),
@@ -45,7 +51,10 @@ impl Hold {
                 let name = &applier.spec.name;
                 wait_for_applier(match variables {
                     _ if applier.is_foreign => format!("waiting for {name} to run again"),
-                    None => format!("waiting for {name} to run with its new spec{}", state_of(applier)),
+                    None => format!(
+                        "waiting for {name} to run with its new spec{}",
+                        state_of(applier)
+                    ),
                     Some(variables) => format!(
                         "waiting for {name} to run again, since {variables} has changed; run `flux reconcile \
                          kustomization` now, and for later commits add dependsOn, or label that object \
@@ -55,7 +64,11 @@ impl Hold {
             }
             Self::NotServed { applier, revision } => {
                 let applier = &view.appliers[applier];
-                let applied = if applier.is_foreign { "a commit" } else { &revision };
+                let applied = if applier.is_foreign {
+                    "a commit"
+                } else {
+                    &revision
+                };
                 let message = format!(
                     "waiting for {} and the files' source to reach one commit: it applied {applied}, which that \
                      source does not serve{}",
@@ -64,9 +77,10 @@ impl Hold {
                 );
                 Failure::wait(Reason::RevisionSuperseded, message)
             }
-            Self::ChartNotBuilt { chart, revision } => {
-                Failure::wait(Reason::SourceNotReady, format!("waiting for {chart} to be built from {revision}"))
-            }
+            Self::ChartNotBuilt { chart, revision } => Failure::wait(
+                Reason::SourceNotReady,
+                format!("waiting for {chart} to be built from {revision}"),
+            ),
             Self::ChartIsAhead { applied } => {
                 let state = view.followed().map(state_of).unwrap_or_default();
                 let message = format!(
@@ -91,6 +105,9 @@ fn state_of(applier: &Applier) -> String {
         _ if applier.is_foreign => String::new(),
         Activity::Suspended => "; it is suspended".to_owned(),
         Activity::Stopped(reason) => format!("; it has stopped with {reason}"),
-        Activity::Idle | Activity::Applying { .. } | Activity::CheckingHealth | Activity::Upgrading => String::new(),
+        Activity::Idle
+        | Activity::Applying { .. }
+        | Activity::CheckingHealth
+        | Activity::Upgrading => String::new(),
     }
 }

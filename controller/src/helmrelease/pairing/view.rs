@@ -158,7 +158,9 @@ impl Commit {
 
     /// Whether a run applied this very artifact.
     pub fn is_applied_by(&self, run: &Run) -> bool {
-        let has_appeared = self.shares_revision_since.is_none_or(|since| since < run.began_at);
+        let has_appeared = self
+            .shares_revision_since
+            .is_none_or(|since| since < run.began_at);
         commit_id(&run.revision) == self.id() && has_appeared
     }
 
@@ -178,16 +180,20 @@ impl View {
     }
 
     pub fn pieces(&self) -> impl Iterator<Item = &Piece> {
-        self.direct_pieces().chain(self.appliers.iter().flat_map(Applier::inputs))
+        self.direct_pieces()
+            .chain(self.appliers.iter().flat_map(Applier::inputs))
     }
 
     pub fn pieces_applied_by(&self, applier: usize) -> impl Iterator<Item = &Piece> {
-        self.pieces().filter(move |piece| piece.applier == Some(applier))
+        self.pieces()
+            .filter(move |piece| piece.applier == Some(applier))
     }
 
     /// Whether a piece is as it was when a commit was last found whole.
     pub fn is_unchanged(&self, piece: &Piece) -> bool {
-        self.whole.as_ref().is_some_and(|whole| whole.pieces.get(&piece.name) == Some(&piece.version))
+        self.whole
+            .as_ref()
+            .is_some_and(|whole| whole.pieces.get(&piece.name) == Some(&piece.version))
     }
 
     /// The newest commit that a run applied, as far as the files' source has served it.
@@ -197,7 +203,10 @@ impl View {
 
     /// How many commits are newer than this one.
     pub fn age_of(&self, commit: &Commit) -> usize {
-        self.commits.iter().take_while(|other| !std::ptr::eq(*other, commit)).count()
+        self.commits
+            .iter()
+            .take_while(|other| !std::ptr::eq(*other, commit))
+            .count()
     }
 }
 

@@ -17,13 +17,18 @@ use crate::runtime::kubernetes::names::short_hash;
 const LASTING: Duration = Duration::from_secs(60);
 
 pub(super) fn age(condition: &Condition) -> Duration {
-    Timestamp::now().duration_since(condition.last_transition_time.0).try_into().unwrap_or_default()
+    Timestamp::now()
+        .duration_since(condition.last_transition_time.0)
+        .try_into()
+        .unwrap_or_default()
 }
 
 /// How long `ValuesDecrypted` has had this state.
 pub(super) fn time_in(release: &HelmRelease, state: State) -> Duration {
     let condition = find_condition(&release.status.conditions, VALUES_DECRYPTED);
-    condition.filter(|condition| condition.status == state.name()).map_or(Duration::ZERO, age)
+    condition
+        .filter(|condition| condition.status == state.name())
+        .map_or(Duration::ZERO, age)
 }
 
 pub(crate) fn is_held_for_long(release: &HelmRelease) -> bool {
@@ -48,7 +53,11 @@ pub(crate) fn alert(reconciliation: &Reconciliation, failure: &Failure) -> Optio
     }
     let id = Reason::ReleaseHeld.to_string();
     if reconciliation.with_memory(|remembered| remembered.alert.replace(id.clone())) != Some(id) {
-        let tone = if reconciliation.audience == Audience::Suspended { Tone::Info } else { Tone::Error };
+        let tone = if reconciliation.audience == Audience::Suspended {
+            Tone::Info
+        } else {
+            Tone::Error
+        };
         reconciliation.announce(tone, Reason::ReleaseHeld, failure.message());
     }
     None
@@ -62,8 +71,11 @@ fn is_new_fault(reconciliation: &Reconciliation, failure: &Failure) -> bool {
         Some(sent) => sent != id,
         // After a restart, only the condition tells what was reported.
         None => {
-            let before = find_condition(&reconciliation.release.status.conditions, VALUES_DECRYPTED);
-            !before.is_some_and(|before| before.status == "False" && failure.reason().is_reason_of(before))
+            let before =
+                find_condition(&reconciliation.release.status.conditions, VALUES_DECRYPTED);
+            !before.is_some_and(|before| {
+                before.status == "False" && failure.reason().is_reason_of(before)
+            })
         }
     }
 }

@@ -1,8 +1,8 @@
 //! When a held release sets `Stalled`.
 //!
 //! `Stalled` makes a health check or `flux reconcile` fail at once, with our message, and not at
-//! its timeout. It is set only while one of them waits: left standing, it would also fail the health
-//! check of the commit with the fix.
+//! its timeout. It is set only while one of them waits: left standing, it would also fail the
+//! health check of the commit with the fix.
 
 use std::time::Duration;
 
@@ -29,8 +29,14 @@ pub(crate) struct Stall {
 }
 
 impl Stall {
-    pub const NO: Self = Self { is_stalled: false, review_after: None };
-    pub const YES: Self = Self { is_stalled: true, review_after: None };
+    pub const NO: Self = Self {
+        is_stalled: false,
+        review_after: None,
+    };
+    pub const YES: Self = Self {
+        is_stalled: true,
+        review_after: None,
+    };
 
     pub fn decide(reconciliation: &Reconciliation, failure: &Failure) -> Self {
         let release = &reconciliation.latest;
@@ -45,25 +51,41 @@ impl Stall {
 
     fn after_grace(release: &HelmRelease, failure: &Failure) -> Self {
         let left = GRACE.saturating_sub(time_in(release, state_of(failure)));
-        if left.is_zero() { Self::YES } else { Self { is_stalled: false, review_after: Some(left) } }
+        if left.is_zero() {
+            Self::YES
+        } else {
+            Self {
+                is_stalled: false,
+                review_after: Some(left),
+            }
+        }
     }
 
     fn for_flux_cli(release: &HelmRelease, failure: &Failure) -> Self {
         let status = &release.status;
-        let is_requested =
-            users_request(release).is_some_and(|request| Some(request) != status.last_handled_reconcile_at.as_ref());
+        let is_requested = users_request(release)
+            .is_some_and(|request| Some(request) != status.last_handled_reconcile_at.as_ref());
         // `flux resume` changes the spec.
-        let reported_for =
-            find_condition(&status.conditions, VALUES_DECRYPTED).and_then(|ours| ours.observed_generation);
+        let reported_for = find_condition(&status.conditions, VALUES_DECRYPTED)
+            .and_then(|ours| ours.observed_generation);
         let is_new_spec = reported_for != release.metadata.generation;
-        let answer =
-            find_condition(&status.conditions, STALLED).filter(|stalled| failure.reason().is_reason_of(stalled));
+        let answer = find_condition(&status.conditions, STALLED)
+            .filter(|stalled| failure.reason().is_reason_of(stalled));
         let left = if is_requested || is_new_spec {
             ANSWER_TIME
         } else {
-            answer.map_or(Duration::ZERO, |since| ANSWER_TIME.saturating_sub(age(since)))
+            answer.map_or(Duration::ZERO, |since| {
+                ANSWER_TIME.saturating_sub(age(since))
+            })
         };
-        if left.is_zero() { Self::NO } else { Self { is_stalled: true, review_after: Some(left) } }
+        if left.is_zero() {
+            Self::NO
+        } else {
+            Self {
+                is_stalled: true,
+                review_after: Some(left),
+            }
+        }
     }
 
     pub fn write(&self, release: &HelmRelease, failure: &Failure, edit: &mut Edit<'_>) {
@@ -71,8 +93,11 @@ impl Stall {
             return edit.remove(&[STALLED]);
         }
         // Those who wait ignore `Stalled` while this field is behind. But helm-controller takes the
-        // present generation in it to mean that it has released the `postRenderers`, so it is removed.
-        edit.status.observed_generation.take_if(|observed| Some(*observed) != release.metadata.generation);
+        // present generation in it to mean that it has released the `postRenderers`, so it is
+        // removed.
+        edit.status
+            .observed_generation
+            .take_if(|observed| Some(*observed) != release.metadata.generation);
         if let Some(request) = users_request(release) {
             edit.status.last_handled_reconcile_at = Some(request.clone());
         }
@@ -82,5 +107,8 @@ impl Stall {
 }
 
 fn users_request(release: &HelmRelease) -> Option<&String> {
-    release.annotations().get(RECONCILE_ANNOTATION).filter(|request| !request.starts_with(OWN_REQUEST_PREFIX))
+    release
+        .annotations()
+        .get(RECONCILE_ANNOTATION)
+        .filter(|request| !request.starts_with(OWN_REQUEST_PREFIX))
 }

@@ -56,7 +56,10 @@ impl Success {
         if record.whole.is_chart_outdated {
             warnings.push(OUTDATED_CHART_WARNING.into());
         }
-        if chart.folder_chart().is_some_and(|chart| keeps_old_files(release, chart)) {
+        if chart
+            .folder_chart()
+            .is_some_and(|chart| keeps_old_files(release, chart))
+        {
             warnings.push(CHART_VERSION_WARNING.into());
         }
         let was_given = |warning: &String| match warning.as_str() {
@@ -64,25 +67,51 @@ impl Success {
             CHART_VERSION_WARNING => reconciliation.record.is_some(),
             _ => earlier.warnings.contains(warning),
         };
-        let new_warnings = warnings.iter().filter(|warning| !was_given(warning)).cloned().collect();
+        let new_warnings = warnings
+            .iter()
+            .filter(|warning| !was_given(warning))
+            .cloned()
+            .collect();
 
         let files = release.spec.listed_files();
         let noun = if files.len() == 1 { "file" } else { "files" };
-        let summary = format!("decrypted {} {noun} for chart revision {}", files.len(), record.chart_revision);
+        let summary = format!(
+            "decrypted {} {noun} for chart revision {}",
+            files.len(),
+            record.chart_revision
+        );
         let mut parts = vec![summary.clone()];
         parts.extend(warnings.iter().map(|warning| format!("warning: {warning}")));
         parts.extend(
-            pairing.unread.as_ref().map(|failure| format!("a newer commit cannot be read yet: {}", failure.message())),
+            pairing
+                .unread
+                .as_ref()
+                .map(|failure| format!("a newer commit cannot be read yet: {}", failure.message())),
         );
-        parts.extend(pairing.unpaired.as_ref().map(|why| format!("{}{}", api::conditions::NOT_PAIRED, why.explain())));
+        parts.extend(
+            pairing
+                .unpaired
+                .as_ref()
+                .map(|why| format!("{}{}", api::conditions::NOT_PAIRED, why.explain())),
+        );
 
         let source = sources::files_key(release);
         let whole = &record.whole;
-        let followed = whole.followed.as_deref().and_then(|followed| followed.strip_prefix("Kustomization "));
+        let followed = whole
+            .followed
+            .as_deref()
+            .and_then(|followed| followed.strip_prefix("Kustomization "));
         let shown = EncryptedValuesStatus {
             delivery: Some(reconciliation.runtime().options.delivery.name().into()),
             files: Some(files),
-            revision: Some(if source.is_some() { &whole.revision } else { &record.chart_revision }.clone()),
+            revision: Some(
+                if source.is_some() {
+                    &whole.revision
+                } else {
+                    &record.chart_revision
+                }
+                .clone(),
+            ),
             source: Some(source.unwrap_or_else(|| chart.key.clone()).to_string()),
             kustomization: followed.map(str::to_owned),
             published_revision: Some(whole.revision.clone()),
@@ -92,11 +121,23 @@ impl Success {
             warnings: (!warnings.is_empty()).then_some(warnings),
             ..EncryptedValuesStatus::default()
         };
-        Self { record, summary, message: parts.join("; "), new_warnings, shown, is_new }
+        Self {
+            record,
+            summary,
+            message: parts.join("; "),
+            new_warnings,
+            shown,
+            is_new,
+        }
     }
 
     pub fn write(&self, edit: &mut Edit<'_>) {
-        edit.set(VALUES_DECRYPTED, State::True, Reason::Decrypted, &self.message);
+        edit.set(
+            VALUES_DECRYPTED,
+            State::True,
+            Reason::Decrypted,
+            &self.message,
+        );
         edit.shown = Some(self.shown.clone());
         edit.is_shown_new = self.is_new;
     }
@@ -108,11 +149,21 @@ impl Success {
         }
         let whole = &self.record.whole;
         if std::mem::take(&mut self.is_new) {
-            let ciphertext = (reconciliation.release.namespace().to_owned(), whole.files.clone());
-            reconciliation.context.memory.ciphertext.invalidate(&ciphertext).await;
+            let ciphertext = (
+                reconciliation.release.namespace().to_owned(),
+                whole.files.clone(),
+            );
+            reconciliation
+                .context
+                .memory
+                .ciphertext
+                .invalidate(&ciphertext)
+                .await;
             reconciliation.with_memory(|remembered| {
                 remembered.whole = None;
-                remembered.readings.retain(|reading| reading.artifact != whole.artifact);
+                remembered
+                    .readings
+                    .retain(|reading| reading.artifact != whole.artifact);
             });
         }
         reconciliation.with_memory(|remembered| {
@@ -124,5 +175,8 @@ impl Success {
 
 /// The wait that a release shows while a commit that changes it is being applied.
 pub(crate) fn awaiting(applier: &str) -> Failure {
-    Failure::wait(Reason::KustomizationNotReady, format!("waiting for {applier} to apply a commit in full"))
+    Failure::wait(
+        Reason::KustomizationNotReady,
+        format!("waiting for {applier} to apply a commit in full"),
+    )
 }

@@ -53,24 +53,36 @@ pub(super) async fn read(
     whole: Option<&Whole>,
 ) -> Commits {
     let Some(source) = &repository.source else {
-        return Commits { failure: Some(sources::missing(&repository.key)), ..Commits::default() };
+        return Commits {
+            failure: Some(sources::missing(&repository.key)),
+            ..Commits::default()
+        };
     };
-    let mut commits =
-        Commits { failure: sources::current_of(&repository.key, &source.object).err(), ..Commits::default() };
+    let mut commits = Commits {
+        failure: sources::current_of(&repository.key, &source.object).err(),
+        ..Commits::default()
+    };
     if commits.failure.is_some() {
         return commits;
     }
 
     let served = since_whole(source, whole);
     let question_id = question.id(steps);
-    let mut known = reconciliation.with_memory(|remembered| std::mem::take(&mut remembered.readings));
+    let mut known =
+        reconciliation.with_memory(|remembered| std::mem::take(&mut remembered.readings));
     known.retain(|reading| reading.question == question_id);
     let mut readings = Vec::new();
     // Oldest first, so that the download which is kept is the newest.
     for (age, one) in served.iter().enumerate().rev() {
-        let artifact =
-            Resolved { key: repository.key.clone(), source: source.object.clone(), artifact: one.artifact.clone() };
-        let remembered = known.iter().find(|reading| reading.artifact == one.artifact.digest).cloned();
+        let artifact = Resolved {
+            key: repository.key.clone(),
+            source: source.object.clone(),
+            artifact: one.artifact.clone(),
+        };
+        let remembered = known
+            .iter()
+            .find(|reading| reading.artifact == one.artifact.digest)
+            .cloned();
         let mut reading = remembered.or_else(|| question.answer_from_whole(steps, one));
         // With nothing to wait for but the chart, that may still be of the commit before.
         let may_have_chart = steps.is_empty() && question.chart.is_some() && age == 1;
@@ -78,7 +90,14 @@ pub(super) async fn read(
         if reading.is_none() && is_needed {
             // A large download holds a place that the next may need.
             commits.fetched = None;
-            match listed_files::fetch(&reconciliation.context, &artifact, &Root::Source, &question.listed).await {
+            match listed_files::fetch(
+                &reconciliation.context,
+                &artifact,
+                &Root::Source,
+                &question.listed,
+            )
+            .await
+            {
                 Ok(fetched) => {
                     keep_ciphertext(reconciliation, &fetched, whole).await;
                     reading = Some(question.answer(steps, one, &fetched));
@@ -89,19 +108,26 @@ pub(super) async fn read(
             }
         }
         let shares_revision = shares_revision(source, one, &served, whole);
-        commits.all.insert(0, question.commit(one, shares_revision, reading.clone().unwrap_or_default()));
+        commits.all.insert(
+            0,
+            question.commit(one, shares_revision, reading.clone().unwrap_or_default()),
+        );
         commits.artifacts.insert(0, artifact);
         readings.insert(0, reading);
     }
     find_commits_of_parent_charts(steps, &served, &readings);
-    reconciliation.with_memory(|remembered| remembered.readings = readings.into_iter().flatten().collect());
+    reconciliation
+        .with_memory(|remembered| remembered.readings = readings.into_iter().flatten().collect());
     commits
 }
 
 /// The artifacts from the newest down to the one that was last found whole.
 fn since_whole(source: &SeenSource, whole: Option<&Whole>) -> Vec<Served> {
     let mut served = served_by(source);
-    if let Some(position) = served.iter().position(|one| whole.is_some_and(|whole| is_artifact_of(one, whole))) {
+    if let Some(position) = served
+        .iter()
+        .position(|one| whole.is_some_and(|whole| is_artifact_of(one, whole)))
+    {
         served.truncate(position + 1);
     }
     served
@@ -117,35 +143,63 @@ fn is_applied(steps: &[Step], served: &Served) -> bool {
 }
 
 /// Whether a run that names this artifact's revision may have applied another artifact.
-fn shares_revision(source: &SeenSource, one: &Served, served: &[Served], whole: Option<&Whole>) -> bool {
+fn shares_revision(
+    source: &SeenSource,
+    one: &Served,
+    served: &[Served],
+    whole: Option<&Whole>,
+) -> bool {
     let artifact = &one.artifact;
-    let Some(whole) = whole.filter(|whole| !is_artifact_of(one, whole) && !whole.artifact.is_empty()) else {
+    let Some(whole) =
+        whole.filter(|whole| !is_artifact_of(one, whole) && !whole.artifact.is_empty())
+    else {
         return false;
     };
-    let is_older_twin = |other: &Served| other.artifact.revision == artifact.revision && other.since < one.since;
+    let is_older_twin =
+        |other: &Served| other.artifact.revision == artifact.revision && other.since < one.since;
     let may_have_unseen_twin = one.was_there_at_start && source.object.spec.has_includes();
     whole.revision == artifact.revision || served.iter().any(is_older_twin) || may_have_unseen_twin
 }
 
-async fn keep_ciphertext(reconciliation: &Reconciliation, fetched: &Fetched, whole: Option<&Whole>) {
+async fn keep_ciphertext(
+    reconciliation: &Reconciliation,
+    fetched: &Fetched,
+    whole: Option<&Whole>,
+) {
     let Ok(files) = &fetched.files else { return };
     let is_new = whole.is_some_and(|whole| whole.files != fetched.digest);
     let bytes: usize = files.iter().map(|file| file.content.len()).sum();
     if is_new && !files.is_empty() && bytes <= KEPT_BYTES {
-        let key = (reconciliation.release.namespace().to_owned(), fetched.digest.clone());
-        reconciliation.context.memory.ciphertext.insert(key, Arc::new(files.clone())).await;
+        let key = (
+            reconciliation.release.namespace().to_owned(),
+            fetched.digest.clone(),
+        );
+        reconciliation
+            .context
+            .memory
+            .ciphertext
+            .insert(key, Arc::new(files.clone()))
+            .await;
     }
 }
 
-fn find_commits_of_parent_charts(steps: &mut [Step], served: &[Served], readings: &[Option<Reading>]) {
+fn find_commits_of_parent_charts(
+    steps: &mut [Step],
+    served: &[Served],
+    readings: &[Option<Reading>],
+) {
     for Step { applier, chart, .. } in steps {
-        let (Some(chart), Some(run)) = (chart, applier.runs.first_mut()) else { continue };
+        let (Some(chart), Some(run)) = (chart, applier.runs.first_mut()) else {
+            continue;
+        };
         let has_this_chart = |(one, reading): &(&Served, &Option<Reading>)| {
             if chart.follows_revision() {
                 return sources::commit_in_version(&run.revision)
                     .is_some_and(|hash| commit_id(&one.artifact.revision).starts_with(hash));
             }
-            let version = reading.as_ref().and_then(|reading| reading.chart_versions.get(&chart.chart));
+            let version = reading
+                .as_ref()
+                .and_then(|reading| reading.chart_versions.get(&chart.chart));
             version.is_some_and(|version| is_same_version(&run.revision, version))
         };
         if let Some((one, _)) = served.iter().zip(readings).find(has_this_chart) {
@@ -171,9 +225,15 @@ impl Question<'_> {
 
     /// So that a restart downloads nothing.
     fn answer_from_whole(&self, steps: &[Step], served: &Served) -> Option<Reading> {
-        let whole = self.answered_by.filter(|whole| is_artifact_of(served, whole))?;
+        let whole = self
+            .answered_by
+            .filter(|whole| is_artifact_of(served, whole))?;
         let is_answered = |step: &Step| {
-            let has_folder = step.applier.folder.as_ref().is_none_or(|folder| whole.folders.contains_key(folder));
+            let has_folder = step
+                .applier
+                .folder
+                .as_ref()
+                .is_none_or(|folder| whole.folders.contains_key(folder));
             has_folder && step.chart.is_none()
         };
         let has_chart = self.chart.is_none() || whole.chart_folder.is_some();
@@ -190,11 +250,22 @@ impl Question<'_> {
 
     fn answer(&self, steps: &[Step], served: &Served, fetched: &Fetched) -> Reading {
         let folders = fetched.snapshot.folders();
-        let built_by =
-            |step: &Step| Some((step.applier.folder.clone()?, in_hex(folders.digest_with_references(&step.paths)?)));
-        let charts = self.chart.into_iter().chain(steps.iter().filter_map(|step| step.chart.as_ref()));
-        let version_of =
-            |chart: &ChartSpec| Some((chart.chart.clone(), folders.chart_version(&chart.chart)?.to_owned()));
+        let built_by = |step: &Step| {
+            Some((
+                step.applier.folder.clone()?,
+                in_hex(folders.digest_with_references(&step.paths)?),
+            ))
+        };
+        let charts = self
+            .chart
+            .into_iter()
+            .chain(steps.iter().filter_map(|step| step.chart.as_ref()));
+        let version_of = |chart: &ChartSpec| {
+            Some((
+                chart.chart.clone(),
+                folders.chart_version(&chart.chart)?.to_owned(),
+            ))
+        };
         Reading {
             artifact: served.artifact.digest.clone(),
             question: self.id(steps),
@@ -212,7 +283,11 @@ impl Question<'_> {
             return folders.digest_with_references(&paths);
         }
         // A SOPS file in the chart's folder that is read from the source needs no new chart.
-        let sops_files = if self.listed.is_empty() { SopsFiles::Included } else { SopsFiles::Excluded };
+        let sops_files = if self.listed.is_empty() {
+            SopsFiles::Included
+        } else {
+            SopsFiles::Excluded
+        };
         folders.digest(&paths, sops_files)
     }
 
@@ -224,7 +299,9 @@ impl Question<'_> {
             was_there_at_start: served.was_there_at_start,
             files: reading.files,
             folders: reading.folders,
-            chart_version: self.chart.and_then(|chart| reading.chart_versions.remove(&chart.chart)),
+            chart_version: self
+                .chart
+                .and_then(|chart| reading.chart_versions.remove(&chart.chart)),
             chart_folder: reading.chart_folder,
         }
     }

@@ -54,7 +54,11 @@ impl Doubts {
                 (Some(fresh), Expected::ResourceVersion(version)) => version_of(&fresh) == *version,
                 (Some(fresh), Expected::SpecVersion(version)) => spec_version(&fresh) == *version,
             };
-            if is_as_expected { Ok(()) } else { Err(Failure::Stale) }
+            if is_as_expected {
+                Ok(())
+            } else {
+                Err(Failure::Stale)
+            }
         });
         futures::future::try_join_all(checks).await.map(drop)
     }
@@ -62,7 +66,11 @@ impl Doubts {
 
 pub(super) fn require_one_epoch(reconciliation: &Reconciliation) -> Outcome<()> {
     let current = reconciliation.runtime().epochs.current();
-    if current.is_some() && current == reconciliation.epoch { Ok(()) } else { Err(Failure::Stale) }
+    if current.is_some() && current == reconciliation.epoch {
+        Ok(())
+    } else {
+        Err(Failure::Stale)
+    }
 }
 
 async fn read_metadata(reconciliation: &Reconciliation, key: &Key) -> Outcome<Option<ObjectMeta>> {
@@ -74,8 +82,14 @@ async fn read_metadata(reconciliation: &Reconciliation, key: &Key) -> Outcome<Op
         _ => ApiResource::erase::<ConfigMap>(&()),
     };
     // No object can have a name that is not valid.
-    let (Ok(namespace), Ok(name)) = (checked_name(&key.namespace), checked_name(&key.name)) else { return Ok(None) };
-    let api = Api::<DynamicObject>::namespaced_with(reconciliation.runtime().client.clone(), namespace, &resource);
+    let (Ok(namespace), Ok(name)) = (checked_name(&key.namespace), checked_name(&key.name)) else {
+        return Ok(None);
+    };
+    let api = Api::<DynamicObject>::namespaced_with(
+        reconciliation.runtime().client.clone(),
+        namespace,
+        &resource,
+    );
     match api.get_metadata(name).await {
         Ok(found) => Ok(Some(found.metadata)),
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),

@@ -26,7 +26,12 @@ pub(crate) struct Fetched {
     pub snapshot: Arc<Snapshot>,
 }
 
-pub(crate) async fn fetch(context: &Context, source: &Resolved, root: &Root, listed: &[String]) -> Outcome<Fetched> {
+pub(crate) async fn fetch(
+    context: &Context,
+    source: &Resolved,
+    root: &Root,
+    listed: &[String],
+) -> Outcome<Fetched> {
     let artifact = source.to_download();
     let is_shared = context.downloader.is_in_demand(&artifact);
     let mut wanted = listed.to_vec();
@@ -35,25 +40,47 @@ pub(crate) async fn fetch(context: &Context, source: &Resolved, root: &Root, lis
         wanted.push(CHART_FILE.to_owned());
     }
     let download = context.downloader.files(&artifact, root, &wanted);
-    let snapshot = if is_shared { give_way(Duration::from_millis(2), download).await } else { download.await };
+    let snapshot = if is_shared {
+        give_way(Duration::from_millis(2), download).await
+    } else {
+        download.await
+    };
     let snapshot = snapshot.map_err(|error| download_failure(source, listed, error))?;
-    let files: Outcome<Vec<ValuesFile>> = listed.iter().map(|path| Ok(root.find(path, &snapshot)?)).collect();
+    let files: Outcome<Vec<ValuesFile>> = listed
+        .iter()
+        .map(|path| Ok(root.find(path, &snapshot)?))
+        .collect();
     let digest = files.as_deref().map_or(INCOMPLETE.to_owned(), digest_of);
-    Ok(Fetched { files, digest, snapshot })
+    Ok(Fetched {
+        files,
+        digest,
+        snapshot,
+    })
 }
 
-pub(crate) fn download_failure(source: &Resolved, wanted: &[String], error: values::Error) -> Failure {
+pub(crate) fn download_failure(
+    source: &Resolved,
+    wanted: &[String],
+    error: values::Error,
+) -> Failure {
     let current = source.source.status.artifact.as_ref();
     if current.is_some_and(|current| current.digest != source.artifact.digest) {
         return no_longer_served(source.key.to_string(), &source.artifact.revision);
     }
-    let own_words = || error.in_file(&format!("{} ({})", wanted.join(", "), source.key)).into();
-    sources::fault_of(&source.key, &source.source).unwrap_or_else(own_words).into_outage()
+    let own_words = || {
+        error
+            .in_file(&format!("{} ({})", wanted.join(", "), source.key))
+            .into()
+    };
+    sources::fault_of(&source.key, &source.source)
+        .unwrap_or_else(own_words)
+        .into_outage()
 }
 
 pub(crate) fn no_longer_served(source: String, revision: &str) -> Failure {
-    let message =
-        format!("waiting for the Kustomization to apply a newer commit: {source} no longer serves {revision}");
+    let message = format!(
+        "waiting for the Kustomization to apply a newer commit: {source} no longer serves {revision}"
+    );
     Failure::wait(Reason::RevisionSuperseded, message)
 }
 
@@ -78,7 +105,12 @@ pub(crate) fn selection(release: &api::HelmRelease) -> String {
         // No path is empty, so this parts the two lists.
         parts.push("");
         parts.push(&references.secret_ref.name);
-        parts.push(references.service_account_name.as_deref().unwrap_or_default());
+        parts.push(
+            references
+                .service_account_name
+                .as_deref()
+                .unwrap_or_default(),
+        );
         parts.extend(references.files.iter().map(String::as_str));
     }
     crate::runtime::kubernetes::names::short_hash(parts)

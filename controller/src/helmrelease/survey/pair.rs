@@ -59,12 +59,32 @@ pub(crate) async fn pair(reconciliation: &mut Reconciliation) -> Outcome<Pairing
     let repository = repository_of(&context, &release)?;
 
     let mut chain = appliers::walk_up(&context, &release, &repository, whole.as_ref()).await?;
-    let inputs = [inputs::all(&context, &release), std::mem::take(&mut chain.inputs)].concat();
+    let inputs = [
+        inputs::all(&context, &release),
+        std::mem::take(&mut chain.inputs),
+    ]
+    .concat();
     context.runtime.store.depend(&reconciliation.key(), &inputs);
     let has_parent_chart = inputs.iter().any(|input| input.kind == HELM_RELEASE);
-    let (mut commits, origin) = read_commits(reconciliation, &repository, &chart, &mut chain, whole.as_ref()).await;
+    let (mut commits, origin) = read_commits(
+        reconciliation,
+        &repository,
+        &chart,
+        &mut chain,
+        whole.as_ref(),
+    )
+    .await;
 
-    let Chain { spec, objects, steps, followed, nearest_activity, unpaired, doubts, .. } = chain;
+    let Chain {
+        spec,
+        objects,
+        steps,
+        followed,
+        nearest_activity,
+        unpaired,
+        doubts,
+        ..
+    } = chain;
     let mut view = View {
         selection: listed_files::selection(&release),
         commits: std::mem::take(&mut commits.all),
@@ -87,9 +107,14 @@ pub(crate) async fn pair(reconciliation: &mut Reconciliation) -> Outcome<Pairing
     let decision = decide(&view);
 
     reconciliation.audience = audience(&view, &decision, &nearest_activity);
-    let is_behind = |whole: &Whole| view.commits.first().is_some_and(|newest| !newest.is_the_one_in(whole));
+    let is_behind = |whole: &Whole| {
+        view.commits
+            .first()
+            .is_some_and(|newest| !newest.is_the_one_in(whole))
+    };
     // A parent in another shard is not in our watch.
-    let is_parent_unwatched = has_parent_chart && context.runtime.options.watch_label_selector.is_some();
+    let is_parent_unwatched =
+        has_parent_chart && context.runtime.options.watch_label_selector.is_some();
     let (whole, outlook, is_news) = match decision {
         Decision::Hold(hold) => {
             reconciliation.must_poll = is_parent_unwatched;
@@ -114,13 +139,19 @@ pub(crate) async fn pair(reconciliation: &mut Reconciliation) -> Outcome<Pairing
             Outlook::Incoming { applier } => Some(view.appliers[*applier].spec.name.clone()),
             Outlook::Settled | Outlook::Unread(_) => None,
         },
-        unread: if let Outlook::Unread(failure) = outlook { Some(failure) } else { None },
+        unread: if let Outlook::Unread(failure) = outlook {
+            Some(failure)
+        } else {
+            None
+        },
         is_behind: is_behind(&whole),
         unpaired,
         chart,
         files,
         root,
-        fetched: commits.fetched.filter(|fetched| fetched.digest == whole.files && fetched.files.is_ok()),
+        fetched: commits
+            .fetched
+            .filter(|fetched| fetched.digest == whole.files && fetched.files.is_ok()),
         doubts,
         whole,
     })
@@ -131,15 +162,25 @@ fn last_whole(reconciliation: &Reconciliation) -> Option<Whole> {
     let remembered = reconciliation.with_memory(|remembered| remembered.whole.clone());
     let remembered = remembered.and_then(|json| serde_json::from_str::<Whole>(&json).ok());
     // It is outdated if a write of the record seemed to fail, and landed.
-    let is_of_this_record = |whole: &Whole| whole.files == recorded.files && whole.chart == recorded.chart;
-    Some(remembered.filter(is_of_this_record).unwrap_or_else(|| recorded.clone()))
+    let is_of_this_record =
+        |whole: &Whole| whole.files == recorded.files && whole.chart == recorded.chart;
+    Some(
+        remembered
+            .filter(is_of_this_record)
+            .unwrap_or_else(|| recorded.clone()),
+    )
 }
 
 fn remember_whole(reconciliation: &Reconciliation, whole: &Whole) {
-    let is_recorded = reconciliation.record.as_ref().is_some_and(|record| record.whole == *whole);
+    let is_recorded = reconciliation
+        .record
+        .as_ref()
+        .is_some_and(|record| record.whole == *whole);
     reconciliation.with_memory(|remembered| {
         remembered.whole = (!is_recorded).then(|| serde_json::json!(whole).to_string().into());
-        remembered.readings.retain(|reading| reading.artifact != whole.artifact);
+        remembered
+            .readings
+            .retain(|reading| reading.artifact != whole.artifact);
     });
 }
 
@@ -147,13 +188,23 @@ fn remember_whole(reconciliation: &Reconciliation, whole: &Whole) {
 fn repository_of(context: &Context, release: &HelmRelease) -> Outcome<Repository> {
     let named = sources::files_key(release).or_else(|| sources::chart_origin(context, release));
     let key = named.map_or_else(|| sources::required_chart_key(release), Ok)?;
-    Ok(Repository { source: context.sources.get_with_notes(&key), key })
+    Ok(Repository {
+        source: context.sources.get_with_notes(&key),
+        key,
+    })
 }
 
 fn absent_sources(context: &Context, release: &HelmRelease) -> impl Iterator<Item = Key> {
     // helm-controller creates the HelmChart of a template again by itself.
-    let chart = if release.spec.chart.is_none() { sources::chart_key(release) } else { None };
-    chart.into_iter().chain(sources::files_key(release)).filter(|key| context.sources.notes(key).is_none())
+    let chart = if release.spec.chart.is_none() {
+        sources::chart_key(release)
+    } else {
+        None
+    };
+    chart
+        .into_iter()
+        .chain(sources::files_key(release))
+        .filter(|key| context.sources.notes(key).is_none())
 }
 
 /// A source that a new spec names may be on its way. One that the release has used is deleted.
@@ -182,10 +233,17 @@ fn audience(view: &View, decision: &Decision, nearest: &Activity) -> Audience {
         && is_blocked_by_health_check(view, hold)
     {
         let awaited = view.followed().and_then(|followed| followed.runs.first());
-        let is_for_published_commit = view.whole.as_ref().zip(awaited).is_some_and(|(whole, run)| {
-            commit_id(&whole.revision) == commit_id(&run.revision) && view.is_unchanged(&view.spec.piece)
-        });
-        return Audience::BlockedHealthCheck { is_for_published_commit };
+        let is_for_published_commit =
+            view.whole
+                .as_ref()
+                .zip(awaited)
+                .is_some_and(|(whole, run)| {
+                    commit_id(&whole.revision) == commit_id(&run.revision)
+                        && view.is_unchanged(&view.spec.piece)
+                });
+        return Audience::BlockedHealthCheck {
+            is_for_published_commit,
+        };
     }
     match nearest {
         Activity::Suspended => Audience::Suspended,
@@ -202,11 +260,22 @@ fn files_of(
     whole: &Whole,
 ) -> (Outcome<Resolved>, Root) {
     let Some(source) = sources::files_key(release) else {
-        return (chart.clone(), chart.as_ref().map_or(Root::Chart { folder: None }, Resolved::root));
+        return (
+            chart.clone(),
+            chart
+                .as_ref()
+                .map_or(Root::Chart { folder: None }, Resolved::root),
+        );
     };
-    let served = commits.artifacts.iter().find(|served| served.artifact.digest == whole.artifact);
+    let served = commits
+        .artifacts
+        .iter()
+        .find(|served| served.artifact.digest == whole.artifact);
     let why_not = || {
-        commits.failure.clone().unwrap_or_else(|| listed_files::no_longer_served(source.to_string(), &whole.revision))
+        commits
+            .failure
+            .clone()
+            .unwrap_or_else(|| listed_files::no_longer_served(source.to_string(), &whole.revision))
     };
     (served.cloned().ok_or_else(why_not), Root::Source)
 }

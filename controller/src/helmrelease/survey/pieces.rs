@@ -35,7 +35,13 @@ impl Found {
     pub fn with_spec(key: Key, meta: &ObjectMeta, noted: Option<&Change>) -> Self {
         let version = spec_version(meta);
         let expected = Some(Expected::SpecVersion(version.clone()));
-        Self { key, version, changed_at: Change::moment(noted, meta), applier: Key::of_applier(meta), expected }
+        Self {
+            key,
+            version,
+            changed_at: Change::moment(noted, meta),
+            applier: Key::of_applier(meta),
+            expected,
+        }
     }
 
     /// `applier` is the one that most likely deleted it, or is about to create it.
@@ -43,11 +49,22 @@ impl Found {
         let earlier = whole.and_then(|whole| whole.pieces.get(&key.to_string()));
         let has_gone = earlier.is_some_and(|version| version != ABSENT);
         let changed_at = if has_gone { Moment::MAX } else { UNSEEN };
-        Self { key, version: ABSENT.into(), changed_at, applier, expected: Some(Expected::Absent) }
+        Self {
+            key,
+            version: ABSENT.into(),
+            changed_at,
+            applier,
+            expected: Some(Expected::Absent),
+        }
     }
 
     pub fn into_piece(self, applier: Option<usize>) -> Piece {
-        Piece { name: self.key.to_string(), version: self.version, changed_at: self.changed_at, applier }
+        Piece {
+            name: self.key.to_string(),
+            version: self.version,
+            changed_at: self.changed_at,
+            applier,
+        }
     }
 }
 
@@ -55,7 +72,10 @@ pub(super) fn of_release(context: &Context, release: &HelmRelease) -> Found {
     let key = HELM_RELEASE.key_of(&release.metadata);
     let noted = context.releases.notes(&key);
     // Each write of ours names its resource version, which confirms it.
-    Found { expected: None, ..Found::with_spec(key, &release.metadata, noted.as_ref()) }
+    Found {
+        expected: None,
+        ..Found::with_spec(key, &release.metadata, noted.as_ref())
+    }
 }
 
 /// A Secret or a ConfigMap, if it exists.
@@ -71,10 +91,15 @@ pub(super) fn of_data(context: &Context, key: &Key) -> Option<Found> {
 }
 
 /// What a HelmRelease names: the objects in `valuesFrom`, and the one in `chartRef`.
-pub(super) fn named_by(context: &Context, release: &HelmRelease, whole: Option<&Whole>) -> Vec<Found> {
+pub(super) fn named_by(
+    context: &Context,
+    release: &HelmRelease,
+    whole: Option<&Whole>,
+) -> Vec<Found> {
     let absent = |key: Key| Found::absent(key, Key::of_applier(&release.metadata), whole);
-    let mut named: Vec<Found> =
-        inputs::values_objects(release).map(|key| of_data(context, &key).unwrap_or_else(|| absent(key))).collect();
+    let mut named: Vec<Found> = inputs::values_objects(release)
+        .map(|key| of_data(context, &key).unwrap_or_else(|| absent(key)))
+        .collect();
     if release.spec.chart.is_none()
         && let Some(key) = sources::chart_key(release)
     {
@@ -87,19 +112,34 @@ pub(super) fn named_by(context: &Context, release: &HelmRelease, whole: Option<&
 }
 
 /// The versions of a HelmRelease and of what it names, as [`Whole::pieces`] has them.
-pub(crate) fn direct_versions(context: &Context, release: &HelmRelease) -> BTreeMap<String, String> {
-    let pieces = named_by(context, release, None).into_iter().chain([of_release(context, release)]);
-    pieces.map(|found| (found.key.to_string(), found.version)).collect()
+pub(crate) fn direct_versions(
+    context: &Context,
+    release: &HelmRelease,
+) -> BTreeMap<String, String> {
+    let pieces = named_by(context, release, None)
+        .into_iter()
+        .chain([of_release(context, release)]);
+    pieces
+        .map(|found| (found.key.to_string(), found.version))
+        .collect()
 }
 
 pub(super) fn spec_of(release: &HelmRelease, piece: Piece) -> Spec {
     let writes = || {
-        release.managed_fields().iter().filter_map(|entry| Some((entry.manager.as_deref()?, entry.time.as_ref()?.0)))
+        release
+            .managed_fields()
+            .iter()
+            .filter_map(|entry| Some((entry.manager.as_deref()?, entry.time.as_ref()?.0)))
     };
     let applies = writes().filter(|(writer, _)| *writer == KUSTOMIZE_MANAGER);
     let applied_at: Option<Timestamp> = applies.map(|(_, time)| time).max();
     let is_later_edit = |(writer, time): (&str, Timestamp)| {
-        ![KUSTOMIZE_MANAGER, MANAGER].contains(&writer) && applied_at.is_some_and(|applied_at| time >= applied_at)
+        ![KUSTOMIZE_MANAGER, MANAGER].contains(&writer)
+            && applied_at.is_some_and(|applied_at| time >= applied_at)
     };
-    Spec { piece, applied_at: applied_at.map(|time| time.to_string()), is_edited_by_hand: writes().any(is_later_edit) }
+    Spec {
+        piece,
+        applied_at: applied_at.map(|time| time.to_string()),
+        is_edited_by_hand: writes().any(is_later_edit),
+    }
 }

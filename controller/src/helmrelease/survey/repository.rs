@@ -22,7 +22,9 @@ impl Repository {
         if *key == self.key {
             return true;
         }
-        let (Some(own), Some(other)) = (&self.source, other) else { return false };
+        let (Some(own), Some(other)) = (&self.source, other) else {
+            return false;
+        };
         // An ExternalArtifact has no address, and its revision can be any text.
         if key.kind != self.key.kind || source_kind(key) == Some(SourceKind::ExternalArtifact) {
             return false;
@@ -35,33 +37,57 @@ impl Repository {
         let compared = if has_same_ref { usize::MAX } else { 1 };
         let commits = |source: &SeenSource| -> Vec<String> {
             let served = served_by(source).into_iter().take(compared);
-            served.map(|served| commit_id(&served.artifact.revision).to_owned()).collect()
+            served
+                .map(|served| commit_id(&served.artifact.revision).to_owned())
+                .collect()
         };
         let own_commits = commits(own);
-        commits(other).iter().any(|commit| own_commits.contains(commit))
+        commits(other)
+            .iter()
+            .any(|commit| own_commits.contains(commit))
     }
 
     /// Whether a folder in our artifact is the folder in that source's.
     pub fn has_same_files_as(&self, key: &Key, other: Option<&SeenSource>) -> bool {
         let both = self.source.as_ref().zip(other);
-        *key == self.key || both.is_some_and(|(own, other)| own.object.spec.packs_as(&other.object.spec))
+        *key == self.key
+            || both.is_some_and(|(own, other)| own.object.spec.packs_as(&other.object.spec))
     }
 }
 
 /// Without what differs between the SSH and the HTTPS address of one repository.
 fn address(spec: &SourceSpec) -> String {
-    let Some(url) = spec.url.as_deref().and_then(|url| reqwest::Url::parse(url).ok()) else {
+    let Some(url) = spec
+        .url
+        .as_deref()
+        .and_then(|url| reqwest::Url::parse(url).ok())
+    else {
         let parts = [&spec.url, &spec.endpoint, &spec.bucket_name, &spec.prefix];
-        return parts.map(|part| part.as_deref().unwrap_or_default()).join("/");
+        return parts
+            .map(|part| part.as_deref().unwrap_or_default())
+            .join("/");
     };
-    let port = if url.scheme() == "ssh" { None } else { url.port() };
+    let port = if url.scheme() == "ssh" {
+        None
+    } else {
+        url.port()
+    };
     let path = url.path().trim_end_matches('/').trim_end_matches(".git");
-    format!("{}:{}{path}", url.host_str().unwrap_or_default().to_lowercase(), port.unwrap_or_default())
+    format!(
+        "{}:{}{path}",
+        url.host_str().unwrap_or_default().to_lowercase(),
+        port.unwrap_or_default()
+    )
 }
 
 /// The field of `ref` that counts, with a branch or tag by its full name.
 fn reference(spec: &SourceSpec) -> String {
-    let field = |name: &str| spec.reference.as_ref()?.get(name).filter(|text| !text.is_empty());
+    let field = |name: &str| {
+        spec.reference
+            .as_ref()?
+            .get(name)
+            .filter(|text| !text.is_empty())
+    };
     let by_precedence = [
         ("commit", ""),
         ("digest", ""),
@@ -70,7 +96,9 @@ fn reference(spec: &SourceSpec) -> String {
         ("tag", "refs/tags/"),
         ("branch", "refs/heads/"),
     ];
-    let named = by_precedence.iter().find_map(|(name, prefix)| Some(format!("{prefix}{}", field(name)?)));
+    let named = by_precedence
+        .iter()
+        .find_map(|(name, prefix)| Some(format!("{prefix}{}", field(name)?)));
     named.unwrap_or_else(|| "refs/heads/master".to_owned())
 }
 
@@ -89,9 +117,13 @@ mod tests {
         let mut seen = None;
         for commit in commits {
             let status = json!({"artifact": {"revision": format!("any@sha1:{commit}")}});
-            let fields = json!({"metadata": {}, "spec": {"url": url, "ref": reference}, "status": status});
+            let fields =
+                json!({"metadata": {}, "spec": {"url": url, "ref": reference}, "status": status});
             let object: Arc<Source> = serde_json::from_value(fields).unwrap();
-            seen = Some(Seen { notes: note_source(seen.as_ref(), &object, Succession::Directly), object });
+            seen = Some(Seen {
+                notes: note_source(seen.as_ref(), &object, Succession::Directly),
+                object,
+            });
         }
         seen.unwrap()
     }
@@ -101,17 +133,29 @@ mod tests {
         let (main, staging) = (json!({"branch": "main"}), json!({"branch": "staging"}));
         let key = |name| source_key(SourceKind::GitRepository, "team", name);
         let own = source("ssh://git@example.com:22/fleet.git", &main, &["1", "2"]);
-        let repository = Repository { key: key("own"), source: Some(own) };
+        let repository = Repository {
+            key: key("own"),
+            source: Some(own),
+        };
         for (url, reference, commits, is_same) in [
             ("https://Example.com/fleet/", &main, &["3"][..], true),
-            ("https://example.com/fleet", &json!({"name": "refs/heads/main"}), &["3"], true),
+            (
+                "https://example.com/fleet",
+                &json!({"name": "refs/heads/main"}),
+                &["3"],
+                true,
+            ),
             ("https://example.com/fleet", &staging, &["1"], false),
             ("https://example.com/fleet", &staging, &["2"], true),
             ("https://mirror.example.com/fleet", &main, &["2", "3"], true),
             ("https://example.com/other", &main, &["3"], false),
         ] {
             let other = source(url, reference, commits);
-            assert_eq!(repository.is_read_by(&key("other"), Some(&other)), is_same, "{url} {reference}");
+            assert_eq!(
+                repository.is_read_by(&key("other"), Some(&other)),
+                is_same,
+                "{url} {reference}"
+            );
         }
     }
 }

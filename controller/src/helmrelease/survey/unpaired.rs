@@ -27,10 +27,18 @@ impl Unpaired {
         const KEPT: &str = "so it keeps the files of its last commit";
         match self {
             Self::NoApplier => format!("no Kustomization applies this HelmRelease, {LATEST}"),
-            Self::OutOfSight(applier) => format!("{applier} is not in this cluster, or not watched, {LATEST}"),
-            Self::OtherRepository(applier) => format!("{applier} reads another source than the files', {LATEST}"),
-            Self::NotListed(applier) => format!("{applier} does not apply this HelmRelease, {LATEST}"),
-            Self::LeftBehind(applier) => format!("{applier} no longer applies this HelmRelease, {KEPT}"),
+            Self::OutOfSight(applier) => {
+                format!("{applier} is not in this cluster, or not watched, {LATEST}")
+            }
+            Self::OtherRepository(applier) => {
+                format!("{applier} reads another source than the files', {LATEST}")
+            }
+            Self::NotListed(applier) => {
+                format!("{applier} does not apply this HelmRelease, {LATEST}")
+            }
+            Self::LeftBehind(applier) => {
+                format!("{applier} no longer applies this HelmRelease, {KEPT}")
+            }
             Self::Skipped(applier) => format!("{applier} is told to skip this HelmRelease, {KEPT}"),
             Self::RunsAfterwards(applier) => {
                 format!(
@@ -42,7 +50,9 @@ impl Unpaired {
                     "{applier} applies the chart's source after this HelmRelease, so a new chart can come separately"
                 )
             }
-            Self::TooManyAppliers => "more than 32 Kustomizations and charts have a part in it".to_owned(),
+            Self::TooManyAppliers => {
+                "more than 32 Kustomizations and charts have a part in it".to_owned()
+            }
         }
     }
 }

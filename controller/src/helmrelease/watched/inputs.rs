@@ -12,7 +12,10 @@ pub(crate) fn key_source(release: &HelmRelease) -> Option<KeySource<'_>> {
     let decryption = release.spec.decryption.as_ref()?;
     Some(KeySource {
         namespace: release.namespace(),
-        secret: decryption.secret_ref.as_ref().map(|secret| secret.name.as_str()),
+        secret: decryption
+            .secret_ref
+            .as_ref()
+            .map(|secret| secret.name.as_str()),
         service_account: non_empty(&decryption.service_account_name),
     })
 }

@@ -21,6 +21,10 @@ pub(crate) fn is_helm_chart(key: &Key) -> bool {
 
 /// For `valuesFrom` and `substituteFrom`, whose CRDs allow these two kinds.
 pub(crate) fn secret_or_config_map(kind: &str, namespace: &str, name: &str) -> Key {
-    let kind = if kind == Kind::SECRET.name() { Kind::SECRET } else { Kind::CONFIG_MAP };
+    let kind = if kind == Kind::SECRET.name() {
+        Kind::SECRET
+    } else {
+        Kind::CONFIG_MAP
+    };
     kind.key(namespace, name)
 }

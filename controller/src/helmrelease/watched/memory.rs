@@ -45,23 +45,35 @@ pub(crate) struct Remembered {
 
 impl Remembered {
     fn is_empty(&self) -> bool {
-        self.whole.is_none() && self.readings.is_empty() && self.bad_files.is_none() && self.alert.is_none()
+        self.whole.is_none()
+            && self.readings.is_empty()
+            && self.bad_files.is_none()
+            && self.alert.is_none()
     }
 }
 
 pub(crate) struct Memory {
     releases: Mutex<HashMap<Key, Box<Remembered>>>,
-    /// The files of commits that are not released yet, by namespace and digest. In a busy repository,
-    /// source-controller deletes an artifact before the Kustomization has applied it.
+    /// The files of commits that are not released yet, by namespace and digest. In a busy
+    /// repository, source-controller deletes an artifact before the Kustomization has applied it.
     pub ciphertext: Cache<(String, String), Arc<Vec<ValuesFile>>>,
 }
 
 impl Default for Memory {
     fn default() -> Self {
-        let weigh =
-            |_: &_, files: &Arc<Vec<ValuesFile>>| files.iter().map(|file| file.content.len() as u32 + 256).sum();
-        let cache = Cache::builder().max_capacity(CIPHERTEXT_BYTES).weigher(weigh);
-        Self { releases: Mutex::default(), ciphertext: cache.time_to_live(CIPHERTEXT_TIME).build() }
+        let weigh = |_: &_, files: &Arc<Vec<ValuesFile>>| {
+            files
+                .iter()
+                .map(|file| file.content.len() as u32 + 256)
+                .sum()
+        };
+        let cache = Cache::builder()
+            .max_capacity(CIPHERTEXT_BYTES)
+            .weigher(weigh);
+        Self {
+            releases: Mutex::default(),
+            ciphertext: cache.time_to_live(CIPHERTEXT_TIME).build(),
+        }
     }
 }
 

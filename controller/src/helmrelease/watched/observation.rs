@@ -9,19 +9,23 @@ use crate::runtime::cache::store::version_of;
 use crate::runtime::kubernetes::names::short_hash;
 
 /// The reasons of a failure that comes after every object has been applied.
-const FAILED_AFTER_APPLYING: [&str; 3] = ["HealthCheckFailed", "HealthCheckCanceled", "PruneFailed"];
+const FAILED_AFTER_APPLYING: [&str; 3] =
+    ["HealthCheckFailed", "HealthCheckCanceled", "PruneFailed"];
 
 pub(super) fn observe(kustomization: &Kustomization) -> Observation {
     let status = &kustomization.status;
     let ready = find_condition(&status.conditions, READY);
-    let step = find_condition(&status.conditions, RECONCILING).map(|reconciling| &reconciling.message);
+    let step =
+        find_condition(&status.conditions, RECONCILING).map(|reconciling| &reconciling.message);
     // `Healthy` alone can be left from a run that was killed.
     let is_checking_health = find_condition(&status.conditions, HEALTHY)
         .is_some_and(|healthy| healthy.status == "Unknown" && Some(&healthy.message) == step);
     let phase = match ready.map(|ready| (ready.status.as_str(), ready.reason.as_str())) {
         None => Phase::New,
         Some(("True", _)) => Phase::Succeeded,
-        Some(("False", reason)) if FAILED_AFTER_APPLYING.contains(&reason) => Phase::FailedAfterApplying,
+        Some(("False", reason)) if FAILED_AFTER_APPLYING.contains(&reason) => {
+            Phase::FailedAfterApplying
+        }
         Some(("False", reason)) => Phase::Failed(reason.to_owned()),
         Some(_) if is_checking_health => Phase::CheckingHealth,
         Some(_) => Phase::Running,
@@ -66,21 +70,28 @@ mod tests {
 
     /// Each run's revision, and the place of the state that began the next one, counted from 1.
     fn runs(states: &[State]) -> Vec<(String, Option<Moment>)> {
-        let to_observation = |(index, [ready, reason, step, health, attempted, applied]): (usize, &State)| {
+        let to_observation = |(index, [ready, reason, step, health, attempted, applied]): (
+            usize,
+            &State,
+        )| {
             let time = "2026-01-01T00:00:00Z";
             let condition = |type_, status, message| json!({"type": type_, "status": status, "reason": reason, "message": message, "lastTransitionTime": time});
             let mut conditions = vec![condition(READY, *ready, "")];
             conditions.extend((!step.is_empty()).then(|| condition(RECONCILING, "True", step)));
             conditions.extend((!health.is_empty()).then(|| condition(HEALTHY, "Unknown", health)));
-            let status =
-                json!({"conditions": conditions, "lastAttemptedRevision": attempted, "lastAppliedRevision": applied});
-            let object = json!({"metadata": {"resourceVersion": (index + 1).to_string()}, "status": status});
+            let status = json!({"conditions": conditions, "lastAttemptedRevision": attempted, "lastAppliedRevision": applied});
+            let object =
+                json!({"metadata": {"resourceVersion": (index + 1).to_string()}, "status": status});
             observe(&serde_json::from_value(object).unwrap())
         };
         let mut observations = states.iter().enumerate().map(to_observation);
         let first = History::starting_at(observations.next().unwrap());
         let history = observations.fold(first, History::followed_by);
-        history.runs.into_iter().map(|run| (run.revision, run.followed_at)).collect()
+        history
+            .runs
+            .into_iter()
+            .map(|run| (run.revision, run.followed_at))
+            .collect()
     }
 
     #[test]
@@ -90,13 +101,19 @@ mod tests {
         for (states, expected) in [
             (&[DONE_1, WAITS][..], &[("r1", None)][..]),
             (&[DONE_1, FETCHES, APPLIES_2], &only_the_first),
-            (&[DONE_1, FETCHES, APPLIES_2, FAILED_2, APPLIES_2], &only_the_first),
+            (
+                &[DONE_1, FETCHES, APPLIES_2, FAILED_2, APPLIES_2],
+                &only_the_first,
+            ),
             (&[DONE_1, FETCHES, APPLIES_2, HALF_DONE_2], &only_the_first),
             (&[DONE_1, FETCHES, APPLIES_2, HALF_DONE_2, DONE_2], &both),
             (&[DONE_1, FETCHES, APPLIES_2, CHECKS_2], &both),
             (&[DONE_1, FETCHES, APPLIES_2, CHECKS_2, HEALTHY_2], &both),
             (&[DONE_1, FETCHES, APPLIES_2, CHECKS_2, UNHEALTHY_2], &both),
-            (&[DONE_1, FETCHES, CHECKS_2, APPLIES_3], &[("r2", Some(4)), ("r1", Some(2))]),
+            (
+                &[DONE_1, FETCHES, CHECKS_2, APPLIES_3],
+                &[("r2", Some(4)), ("r1", Some(2))],
+            ),
             // After a restart of ours.
             (&[WAITS], &[("r1", None)]),
             (&[FAILED_2], &[("r1", Some(UNSEEN))]),
@@ -104,7 +121,10 @@ mod tests {
             (&[CHECKS_2], &[("r2", None), ("r1", Some(UNSEEN))]),
         ] {
             let found = runs(states);
-            let found: Vec<_> = found.iter().map(|(revision, next)| (revision.as_str(), *next)).collect();
+            let found: Vec<_> = found
+                .iter()
+                .map(|(revision, next)| (revision.as_str(), *next))
+                .collect();
             assert_eq!(found, expected, "{states:?}");
         }
     }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use api::conditions::{READY, Reason, STALLED};
-use api::{ChartSpec, HelmRelease, Source, SourceArtifact, SourceKind, is_condition_true, non_empty};
+use api::{
+    ChartSpec, HelmRelease, Source, SourceArtifact, SourceKind, is_condition_true, non_empty,
+};
 use values::artifact::Artifact;
 use values::paths::Root;
 
@@ -25,11 +27,19 @@ impl Resolved {
     pub fn to_download(&self) -> Artifact {
         let mut url = self.artifact.url.clone();
         // Flux's own way to reach a port-forwarded source-controller from a laptop.
-        if let (Ok(host), Ok(parsed)) = (std::env::var("SOURCE_CONTROLLER_LOCALHOST"), reqwest::Url::parse(&url)) {
+        if let (Ok(host), Ok(parsed)) = (
+            std::env::var("SOURCE_CONTROLLER_LOCALHOST"),
+            reqwest::Url::parse(&url),
+        ) {
             url = format!("{}://{host}{}", parsed.scheme(), parsed.path());
         }
         let size = self.artifact.size.and_then(|size| size.try_into().ok());
-        Artifact { namespace: self.key.namespace.clone(), url, digest: self.artifact.digest.clone(), size }
+        Artifact {
+            namespace: self.key.namespace.clone(),
+            url,
+            digest: self.artifact.digest.clone(),
+            size,
+        }
     }
 
     /// The HelmChart's spec, if source-controller packages this chart from a folder.
@@ -40,48 +50,73 @@ impl Resolved {
 
     /// Where the paths of files in this chart start.
     pub fn root(&self) -> Root {
-        Root::Chart { folder: self.folder_chart().map(|spec| spec.chart.clone()) }
+        Root::Chart {
+            folder: self.folder_chart().map(|spec| spec.chart.clone()),
+        }
     }
 }
 
-/// The object that serves the chart. For a template, that is the HelmChart as helm-controller names it.
+/// The object that serves the chart. For a template, that is the HelmChart as helm-controller names
+/// it.
 pub(crate) fn chart_key(release: &HelmRelease) -> Option<Key> {
     let own = release.namespace();
     match (&release.spec.chart, &release.spec.chart_ref) {
         (Some(template), _) => {
             let namespace = non_empty(&template.spec.source_ref.namespace).unwrap_or(own);
-            Some(source_key(SourceKind::HelmChart, namespace, &format!("{own}-{}", release.name())))
+            Some(source_key(
+                SourceKind::HelmChart,
+                namespace,
+                &format!("{own}-{}", release.name()),
+            ))
         }
-        (None, Some(named)) => Some(source_key(named.kind, non_empty(&named.namespace).unwrap_or(own), &named.name)),
+        (None, Some(named)) => Some(source_key(
+            named.kind,
+            non_empty(&named.namespace).unwrap_or(own),
+            &named.name,
+        )),
         (None, None) => None,
     }
 }
 
 pub(crate) fn files_key(release: &HelmRelease) -> Option<Key> {
     let named = release.spec.values_files_source_ref.as_ref()?;
-    Some(source_key(named.kind, non_empty(&named.namespace).unwrap_or(release.namespace()), &named.name))
+    Some(source_key(
+        named.kind,
+        non_empty(&named.namespace).unwrap_or(release.namespace()),
+        &named.name,
+    ))
 }
 
 pub(crate) fn check_access(context: &Context, release: &HelmRelease) -> Outcome<()> {
     let mut keys = chart_key(release).into_iter().chain(files_key(release));
-    match keys.find(|key| context.runtime.options.no_cross_namespace_refs && key.namespace != release.namespace()) {
+    match keys.find(|key| {
+        context.runtime.options.no_cross_namespace_refs && key.namespace != release.namespace()
+    }) {
         None => Ok(()),
         Some(key) => Err(Failure::stall(
             Reason::AccessDenied,
-            format!("cannot use {key}: --no-cross-namespace-refs allows only sources in the HelmRelease's namespace"),
+            format!(
+                "cannot use {key}: --no-cross-namespace-refs allows only sources in the HelmRelease's namespace"
+            ),
         )),
     }
 }
 
 pub(crate) fn required_chart_key(release: &HelmRelease) -> Outcome<Key> {
-    chart_key(release).ok_or_else(|| Failure::stall(Reason::UnsupportedField, "set spec.chart or spec.chartRef"))
+    chart_key(release)
+        .ok_or_else(|| Failure::stall(Reason::UnsupportedField, "set spec.chart or spec.chartRef"))
 }
 
 /// The template or the HelmChart's spec, if source-controller packages the chart from a folder.
 pub(crate) fn folder_chart_of(context: &Context, release: &HelmRelease) -> Option<ChartSpec> {
     let spec = match &release.spec.chart {
         Some(template) => template.spec.clone(),
-        None => context.sources.get(&chart_key(release).filter(is_helm_chart)?)?.spec.chart.clone(),
+        None => context
+            .sources
+            .get(&chart_key(release).filter(is_helm_chart)?)?
+            .spec
+            .chart
+            .clone(),
     };
     spec.source_ref.kind.holds_folders().then_some(spec)
 }
@@ -89,7 +124,11 @@ pub(crate) fn folder_chart_of(context: &Context, release: &HelmRelease) -> Optio
 /// The source that holds that folder.
 pub(crate) fn chart_origin(context: &Context, release: &HelmRelease) -> Option<Key> {
     let built_from = folder_chart_of(context, release)?.source_ref;
-    Some(source_key(built_from.kind, &chart_key(release)?.namespace, &built_from.name))
+    Some(source_key(
+        built_from.kind,
+        &chart_key(release)?.namespace,
+        &built_from.name,
+    ))
 }
 
 /// With `reconcileStrategy: Revision`, a chart's version ends in the start of its commit's hash.
@@ -110,7 +149,10 @@ pub(crate) fn current_chart(context: &Context, release: &HelmRelease) -> Outcome
             Some(_) => None,
         };
         if let Some(step) = waiting_for {
-            return Err(Failure::wait(Reason::SourceNotReady, format!("waiting for {key} to {step}")));
+            return Err(Failure::wait(
+                Reason::SourceNotReady,
+                format!("waiting for {key} to {step}"),
+            ));
         }
     }
     current_of(&key, &source.ok_or_else(|| missing(&key))?)
@@ -123,9 +165,11 @@ pub(crate) fn current_of(key: &Key, source: &Arc<Source>) -> Outcome<Resolved> {
         || source.status.observed_generation == source.metadata.generation;
     let is_stalled = is_condition_true(&source.status.conditions, STALLED);
     match (source.status.artifact.clone(), fault_of(key, source)) {
-        (Some(artifact), _) if is_current && !is_stalled => {
-            Ok(Resolved { key: key.clone(), source: source.clone(), artifact })
-        }
+        (Some(artifact), _) if is_current && !is_stalled => Ok(Resolved {
+            key: key.clone(),
+            source: source.clone(),
+            artifact,
+        }),
         // What its spec asks for cannot be had, which is more than an outage.
         (Some(_), Some(fault)) => Err(fault),
         _ => Err(no_artifact(key, source)),
@@ -134,11 +178,19 @@ pub(crate) fn current_of(key: &Key, source: &Arc<Source>) -> Outcome<Resolved> {
 
 /// It may come with the same commit as the HelmRelease, a moment later.
 pub(crate) fn missing(key: &Key) -> Failure {
-    Failure::wait(Reason::SourceNotReady, format!("{key} does not exist; create it, or correct the reference"))
+    Failure::wait(
+        Reason::SourceNotReady,
+        format!("{key} does not exist; create it, or correct the reference"),
+    )
 }
 
 fn no_artifact(key: &Key, source: &Source) -> Failure {
-    let waiting = || Failure::wait(Reason::SourceNotReady, format!("waiting for {key} to produce its artifact"));
+    let waiting = || {
+        Failure::wait(
+            Reason::SourceNotReady,
+            format!("waiting for {key} to produce its artifact"),
+        )
+    };
     fault_of(key, source).unwrap_or_else(waiting).into_outage()
 }
 
@@ -146,10 +198,14 @@ fn no_artifact(key: &Key, source: &Source) -> Failure {
 pub(crate) fn fault_of(key: &Key, source: &Source) -> Option<Failure> {
     let mut conditions = source.status.conditions.iter();
     let cause = conditions.find(|condition| {
-        let is_fault =
-            matches!((condition.type_.as_str(), condition.status.as_str()), (STALLED, "True") | (READY, "False"));
+        let is_fault = matches!(
+            (condition.type_.as_str(), condition.status.as_str()),
+            (STALLED, "True") | (READY, "False")
+        );
         is_fault
-            && condition.observed_generation.is_none_or(|generation| Some(generation) == source.metadata.generation)
+            && condition
+                .observed_generation
+                .is_none_or(|generation| Some(generation) == source.metadata.generation)
     })?;
     if STARTING_REASONS.contains(&cause.reason.as_str()) {
         return Some(Failure::wait(
@@ -157,14 +213,18 @@ pub(crate) fn fault_of(key: &Key, source: &Source) -> Option<Failure> {
             format!("waiting for the source of {key}: {}", cause.message),
         ));
     }
-    let message = format!("{key} is not ready, so its files cannot be read; fix the source: {}", cause.message);
+    let message = format!(
+        "{key} is not ready, so its files cannot be read; fix the source: {}",
+        cause.message
+    );
     Some(Failure::retry(Reason::SourceNotReady, message))
 }
 
 pub(crate) fn builds_same_chart(template: &ChartSpec, chart: &ChartSpec) -> bool {
     template.chart == chart.chart
         && template.version() == chart.version()
-        && (template.source_ref.kind, &template.source_ref.name) == (chart.source_ref.kind, &chart.source_ref.name)
+        && (template.source_ref.kind, &template.source_ref.name)
+            == (chart.source_ref.kind, &chart.source_ref.name)
         && template.follows_revision() == chart.follows_revision()
         && template.values_files == chart.values_files
         && template.ignore_missing_values_files == chart.ignore_missing_values_files

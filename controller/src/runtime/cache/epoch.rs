@@ -1,7 +1,7 @@
 //! Whether the stores of all kinds show the same cluster.
 //!
-//! While the API server is away, etcd may be restored. Each watch then lists again at a time of its own, and until the
-//! last has, a restored HelmRelease could meet a commit that was lost.
+//! While the API server is away, etcd may be restored. Each watch then lists again at a time of its
+//! own, and until the last has, a restored HelmRelease could meet a commit that was lost.
 
 use std::collections::HashSet;
 
@@ -50,7 +50,9 @@ mod tests {
     fn a_new_epoch_begins_when_the_last_kind_is_listed() {
         let epochs = Epochs::default();
         let before = epochs.current();
-        [Kind::SECRET, Kind::CONFIG_MAP].into_iter().for_each(|kind| epochs.note_outage(kind));
+        [Kind::SECRET, Kind::CONFIG_MAP]
+            .into_iter()
+            .for_each(|kind| epochs.note_outage(kind));
         assert!(!epochs.note_listed(Kind::SECRET));
         assert_eq!(epochs.current(), None);
         assert!(epochs.note_listed(Kind::CONFIG_MAP));

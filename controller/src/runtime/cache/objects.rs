@@ -38,7 +38,10 @@ enum Form<K> {
 
 impl<K, N> Default for Objects<K, N> {
     fn default() -> Self {
-        Self { entries: Mutex::default(), to_json: None }
+        Self {
+            entries: Mutex::default(),
+            to_json: None,
+        }
     }
 }
 
@@ -46,16 +49,21 @@ impl<K: DeserializeOwned> Form<K> {
     fn into_object(self) -> Arc<K> {
         match self {
             Self::Parsed(object) => object,
-            Self::Json(json) => Arc::new(serde_json::from_str(&json).expect("it has been read before")),
+            Self::Json(json) => {
+                Arc::new(serde_json::from_str(&json).expect("it has been read before"))
+            }
         }
     }
 }
 
 impl<K: Resource + Clone + DeserializeOwned, N: Clone> Objects<K, N> {
-    /// For a kind with many objects. As JSON one takes a third of the memory, and is parsed whenever
-    /// it is read.
+    /// For a kind with many objects. As JSON one takes a third of the memory, and is parsed
+    /// whenever it is read.
     pub fn kept_as(to_json: fn(&K) -> String) -> Self {
-        Self { to_json: Some(to_json), ..Self::default() }
+        Self {
+            to_json: Some(to_json),
+            ..Self::default()
+        }
     }
 
     /// An object stays parsed unless its JSON reads back, which a time in an odd year prevents.
@@ -72,20 +80,28 @@ impl<K: Resource + Clone + DeserializeOwned, N: Clone> Objects<K, N> {
 
     pub fn get_with_notes(&self, key: &Key) -> Option<Seen<K, N>> {
         let entry = self.entries.lock().get(key).cloned()?;
-        Some(Seen { object: entry.form.into_object(), notes: entry.notes })
+        Some(Seen {
+            object: entry.form.into_object(),
+            notes: entry.notes,
+        })
     }
 
     pub fn notes(&self, key: &Key) -> Option<N> {
-        self.entries.lock().get(key).map(|entry| entry.notes.clone())
+        self.entries
+            .lock()
+            .get(key)
+            .map(|entry| entry.notes.clone())
     }
 
-    /// For a state that we have read or written. The watch may have seen the object go since, and it
-    /// must not come back. Returns the state that it replaced.
+    /// For a state that we have read or written. The watch may have seen the object go since, and
+    /// it must not come back. Returns the state that it replaced.
     pub fn update(&self, key: &Key, object: Arc<K>) -> Option<Arc<K>> {
         let version = version_of(object.meta());
         let form = self.form_of(object);
         let mut entries = self.entries.lock();
-        let known = entries.get_mut(key).filter(|known| known.version <= version)?;
+        let known = entries
+            .get_mut(key)
+            .filter(|known| known.version <= version)?;
         known.version = version;
         let old = std::mem::replace(&mut known.form, form);
         drop(entries);
@@ -96,7 +112,10 @@ impl<K: Resource + Clone + DeserializeOwned, N: Clone> Objects<K, N> {
     pub fn put(&self, key: &Key, seen: Seen<K, N>) -> bool {
         let entry = self.entry(seen);
         let mut entries = self.entries.lock();
-        if let Some(newer) = entries.get_mut(key).filter(|known| known.version > entry.version) {
+        if let Some(newer) = entries
+            .get_mut(key)
+            .filter(|known| known.version > entry.version)
+        {
             newer.notes = entry.notes;
             return false;
         }
@@ -112,7 +131,11 @@ impl<K: Resource + Clone + DeserializeOwned, N: Clone> Objects<K, N> {
     }
 
     fn entry(&self, Seen { object, notes }: Seen<K, N>) -> Entry<K, N> {
-        Entry { version: version_of(object.meta()), form: self.form_of(object), notes }
+        Entry {
+            version: version_of(object.meta()),
+            form: self.form_of(object),
+            notes,
+        }
     }
 
     pub fn remove(&self, key: &Key) {
@@ -120,11 +143,21 @@ impl<K: Resource + Clone + DeserializeOwned, N: Clone> Objects<K, N> {
     }
 
     pub fn keys(&self, kind: Kind) -> Vec<Key> {
-        self.entries.lock().keys().filter(|key| key.kind == kind).cloned().collect()
+        self.entries
+            .lock()
+            .keys()
+            .filter(|key| key.kind == kind)
+            .cloned()
+            .collect()
     }
 
     pub fn all(&self) -> impl Iterator<Item = Arc<K>> {
-        let forms: Vec<Form<K>> = self.entries.lock().values().map(|entry| entry.form.clone()).collect();
+        let forms: Vec<Form<K>> = self
+            .entries
+            .lock()
+            .values()
+            .map(|entry| entry.form.clone())
+            .collect();
         forms.into_iter().map(Form::into_object)
     }
 }
@@ -137,7 +170,8 @@ mod tests {
 
     #[test]
     fn a_late_answer_brings_no_deleted_object_back() {
-        let source: Arc<Source> = serde_json::from_str(r#"{"metadata": {"name": "shop"}}"#).unwrap();
+        let source: Arc<Source> =
+            serde_json::from_str(r#"{"metadata": {"name": "shop"}}"#).unwrap();
         let key = Kind::SECRET.key_of(&source.metadata);
         // The watch sees the deletion just while the answer is being stored.
         static OBJECTS: std::sync::LazyLock<Objects<Source, ()>> = std::sync::LazyLock::new(|| {
@@ -146,7 +180,13 @@ mod tests {
                 source.to_compact_json()
             })
         });
-        OBJECTS.put(&key, Seen { object: source.clone(), notes: () });
+        OBJECTS.put(
+            &key,
+            Seen {
+                object: source.clone(),
+                notes: (),
+            },
+        );
         assert!(OBJECTS.get(&key).is_some());
         OBJECTS.update(&key, source);
         assert!(OBJECTS.get(&key).is_none());
@@ -161,7 +201,13 @@ mod tests {
         let source: Arc<Source> = serde_json::from_str(text).unwrap();
         let key = Kind::SECRET.key_of(&source.metadata);
         let objects = Objects::kept_as(Source::to_compact_json);
-        objects.put(&key, Seen { object: source.clone(), notes: () });
+        objects.put(
+            &key,
+            Seen {
+                object: source.clone(),
+                notes: (),
+            },
+        );
         assert_eq!(objects.get(&key).unwrap().status, source.status);
     }
 }

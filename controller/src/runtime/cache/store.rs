@@ -10,7 +10,10 @@ use parking_lot::Mutex;
 use crate::runtime::{Key, Kind};
 
 pub(crate) fn version_of(meta: &ObjectMeta) -> u64 {
-    meta.resource_version.as_deref().and_then(|version| version.parse().ok()).unwrap_or(0)
+    meta.resource_version
+        .as_deref()
+        .and_then(|version| version.parse().ok())
+        .unwrap_or(0)
 }
 
 /// What is kept of a Secret or a ConfigMap.
@@ -24,8 +27,15 @@ pub(crate) struct Version {
 impl Version {
     fn of(meta: &ObjectMeta) -> Self {
         // Operators copy the labels of their own objects onto the Secrets that they make.
-        let applier = if api::is_written_by_flux(meta) { Key::of_applier(meta) } else { None };
-        Self { number: version_of(meta), applier: applier.map(Arc::new) }
+        let applier = if api::is_written_by_flux(meta) {
+            Key::of_applier(meta)
+        } else {
+            None
+        };
+        Self {
+            number: version_of(meta),
+            applier: applier.map(Arc::new),
+        }
     }
 }
 
@@ -49,7 +59,9 @@ impl Versions {
     pub fn put(&self, key: &Key, meta: &ObjectMeta) -> bool {
         let version = Version::of(meta);
         let mut versions = self.versions.lock();
-        let is_news = versions.get(&self.hash(key)).is_none_or(|known| known.number < version.number);
+        let is_news = versions
+            .get(&self.hash(key))
+            .is_none_or(|known| known.number < version.number);
         if is_news {
             versions.insert(self.hash(key), version);
         }
@@ -58,7 +70,10 @@ impl Versions {
 
     /// For a version from a new list, which is believed even if it is lower.
     pub fn put_listed(&self, key: &Key, meta: &ObjectMeta) -> bool {
-        let old = self.versions.lock().insert(self.hash(key), Version::of(meta));
+        let old = self
+            .versions
+            .lock()
+            .insert(self.hash(key), Version::of(meta));
         old.is_none_or(|old| old.number != version_of(meta))
     }
 
@@ -86,7 +101,8 @@ struct Dependencies {
 impl Dependencies {
     fn replace(&mut self, dependent: &Key, inputs: BTreeSet<u64>) {
         let known = self.of.remove_entry(dependent);
-        let (dependent, old_inputs) = known.unwrap_or_else(|| (Arc::new(dependent.clone()), Box::default()));
+        let (dependent, old_inputs) =
+            known.unwrap_or_else(|| (Arc::new(dependent.clone()), Box::default()));
         for input in old_inputs.iter().filter(|input| !inputs.contains(input)) {
             let dependents = self.on.entry(*input).or_default();
             dependents.retain(|other| !Arc::ptr_eq(other, &dependent));
@@ -113,11 +129,17 @@ pub(crate) struct Store {
 
 impl Store {
     pub fn versions(&self, kind: Kind) -> &Versions {
-        if kind == Kind::CONFIG_MAP { &self.config_maps } else { &self.secrets }
+        if kind == Kind::CONFIG_MAP {
+            &self.config_maps
+        } else {
+            &self.secrets
+        }
     }
 
     pub fn version(&self, key: &Key) -> Option<u64> {
-        self.versions(key.kind).get(key).map(|version| version.number)
+        self.versions(key.kind)
+            .get(key)
+            .map(|version| version.number)
     }
 
     pub fn note_written_secret(&self, meta: &ObjectMeta) {
@@ -128,21 +150,39 @@ impl Store {
     /// change goes unseen.
     pub fn depend(&self, dependent: &Key, inputs: &[Key]) {
         let mut dependencies = self.dependencies.lock();
-        let inputs = inputs.iter().map(|input| dependencies.hasher.hash_one(input)).collect();
+        let inputs = inputs
+            .iter()
+            .map(|input| dependencies.hasher.hash_one(input))
+            .collect();
         dependencies.replace(dependent, inputs);
     }
 
     /// The same, but keeps what it depended on before.
     pub fn depend_also(&self, dependent: &Key, inputs: &[Key]) {
         let mut dependencies = self.dependencies.lock();
-        let known = dependencies.of.get(dependent).into_iter().flatten().copied();
-        let inputs = known.chain(inputs.iter().map(|input| dependencies.hasher.hash_one(input))).collect();
+        let known = dependencies
+            .of
+            .get(dependent)
+            .into_iter()
+            .flatten()
+            .copied();
+        let inputs = known
+            .chain(
+                inputs
+                    .iter()
+                    .map(|input| dependencies.hasher.hash_one(input)),
+            )
+            .collect();
         dependencies.replace(dependent, inputs);
     }
 
     pub fn dependents(&self, input: &Key) -> Vec<Arc<Key>> {
         let dependencies = self.dependencies.lock();
-        dependencies.on.get(&dependencies.hasher.hash_one(input)).cloned().unwrap_or_default()
+        dependencies
+            .on
+            .get(&dependencies.hasher.hash_one(input))
+            .cloned()
+            .unwrap_or_default()
     }
 
     pub fn all_dependents(&self) -> Vec<Arc<Key>> {

@@ -37,7 +37,10 @@ pub(crate) fn set_condition(
     message: &str,
 ) {
     let unchanged = find_condition(conditions, type_).filter(|old| old.status == state.name());
-    let since = unchanged.map_or_else(|| Time(jiff::Timestamp::now()), |old| old.last_transition_time.clone());
+    let since = unchanged.map_or_else(
+        || Time(jiff::Timestamp::now()),
+        |old| old.last_transition_time.clone(),
+    );
     let new = Condition {
         type_: type_.into(),
         status: state.name().into(),
@@ -54,8 +57,23 @@ pub(crate) fn set_condition(
 
 /// The JSON merge patch from `old` to `new`.
 pub(crate) fn merge_patch(old: &Json, new: &Json) -> Json {
-    let (Some(old), Some(new)) = (old.as_object(), new.as_object()) else { return new.clone() };
-    let changed = new.iter().filter(|(key, value)| old.get(*key) != Some(value));
-    let changed = changed.map(|(key, value)| (key.clone(), merge_patch(old.get(key).unwrap_or(&Json::Null), value)));
-    changed.chain(old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key.clone(), Json::Null))).collect()
+    let (Some(old), Some(new)) = (old.as_object(), new.as_object()) else {
+        return new.clone();
+    };
+    let changed = new
+        .iter()
+        .filter(|(key, value)| old.get(*key) != Some(value));
+    let changed = changed.map(|(key, value)| {
+        (
+            key.clone(),
+            merge_patch(old.get(key).unwrap_or(&Json::Null), value),
+        )
+    });
+    changed
+        .chain(
+            old.keys()
+                .filter(|key| !new.contains_key(*key))
+                .map(|key| (key.clone(), Json::Null)),
+        )
+        .collect()
 }

@@ -1,6 +1,7 @@
 //! Tells what happened: in the log, in a Kubernetes Event, and to notification-controller.
 //!
-//! kube's `Recorder` does not serve here: its API cuts a message at 1 KiB, and it cannot annotate an Event as Flux does.
+//! kube's `Recorder` does not serve here: its API cuts a message at 1 KiB, and it cannot annotate
+//! an Event as Flux does.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -66,15 +67,26 @@ impl Events {
     pub fn new(client: Client, address: Option<String>) -> anyhow::Result<Self> {
         let notifications = match address {
             Some(address) => {
-                let url = address.parse().map_err(|error| anyhow::anyhow!("--events-addr is not a URL: {error}"))?;
+                let url = address
+                    .parse()
+                    .map_err(|error| anyhow::anyhow!("--events-addr is not a URL: {error}"))?;
                 Some((services::client_builder().timeout(SEND_TIME).build()?, url))
             }
             None => None,
         };
         let api_slots = Semaphore::new(SENDERS);
         let notification_slots = Semaphore::new(SENDERS);
-        let sinks = Sinks { client, notifications, instance: instance_name(), api_slots, notification_slots };
-        Ok(Self { sinks: Arc::new(sinks), pending: TaskTracker::new() })
+        let sinks = Sinks {
+            client,
+            notifications,
+            instance: instance_name(),
+            api_slots,
+            notification_slots,
+        };
+        Ok(Self {
+            sinks: Arc::new(sinks),
+            pending: TaskTracker::new(),
+        })
     }
 
     pub fn publish(
@@ -96,9 +108,18 @@ impl Events {
         let message = message[..message.floor_char_boundary(MESSAGE_BYTES)].to_owned();
         let mut annotations = object.annotations().clone();
         annotations.retain(|name, _| name.starts_with(EVENT_ANNOTATION_PREFIX));
-        annotations.extend(revision.map(|revision| ("helm.toolkit.fluxcd.io/revision".to_owned(), revision)));
+        annotations.extend(
+            revision.map(|revision| ("helm.toolkit.fluxcd.io/revision".to_owned(), revision)),
+        );
         let time = Time(jiff::Timestamp::now());
-        let report = Report { object: object.object_ref(&()), tone, reason, message, annotations, time };
+        let report = Report {
+            object: object.object_ref(&()),
+            tone,
+            reason,
+            message,
+            annotations,
+            time,
+        };
         let sinks = self.sinks.clone();
         self.pending.spawn(async move {
             if let Ok(_slot) = sinks.api_slots.acquire().await
@@ -122,8 +143,11 @@ impl Events {
 impl Sinks {
     async fn record(&self, report: &Report) -> Namespace {
         let name = report.object.name.as_deref().unwrap_or_default();
-        let name =
-            format!("{}.{:x}", name[..name.len().min(200)].trim_end_matches(['-', '.']), report.time.0.as_nanosecond());
+        let name = format!(
+            "{}.{:x}",
+            name[..name.len().min(200)].trim_end_matches(['-', '.']),
+            report.time.0.as_nanosecond()
+        );
         let event = Event {
             metadata: ObjectMeta {
                 name: Some(name),
@@ -131,23 +155,38 @@ impl Sinks {
                 ..Default::default()
             },
             involved_object: report.object.clone(),
-            type_: Some(if report.tone == Tone::Error { "Warning" } else { "Normal" }.into()),
+            type_: Some(
+                if report.tone == Tone::Error {
+                    "Warning"
+                } else {
+                    "Normal"
+                }
+                .into(),
+            ),
             reason: Some(report.reason.clone()),
             message: Some(report.message.clone()),
             count: Some(1),
             first_timestamp: Some(report.time.clone()),
             last_timestamp: Some(report.time.clone()),
-            source: Some(EventSource { component: Some(MANAGER.into()), host: None }),
+            source: Some(EventSource {
+                component: Some(MANAGER.into()),
+                host: None,
+            }),
             reporting_component: Some(MANAGER.into()),
             ..Default::default()
         };
-        let events: Api<Event> =
-            Api::namespaced(self.client.clone(), report.object.namespace.as_deref().unwrap_or_default());
-        let Ok(Err(error)) = timeout(SEND_TIME, events.create(&Default::default(), &event)).await else {
+        let events: Api<Event> = Api::namespaced(
+            self.client.clone(),
+            report.object.namespace.as_deref().unwrap_or_default(),
+        );
+        let Ok(Err(error)) = timeout(SEND_TIME, events.create(&Default::default(), &event)).await
+        else {
             return Namespace::Active;
         };
         tracing::debug!("cannot record an Event: {error}");
-        let kube::Error::Api(status) = error else { return Namespace::Active };
+        let kube::Error::Api(status) = error else {
+            return Namespace::Active;
+        };
         let mut causes = status.details.iter().flat_map(|details| &details.causes);
         if causes.any(|cause| cause.reason == "NamespaceTerminating") {
             Namespace::Terminating
@@ -157,9 +196,16 @@ impl Sinks {
     }
 
     async fn notify(&self, report: &Report) {
-        let Some((client, url)) = &self.notifications else { return };
+        let Some((client, url)) = &self.notifications else {
+            return;
+        };
         // Flux's Alerts know only its own kinds.
-        if !report.object.api_version.as_ref().is_some_and(|version| version.contains(".toolkit.fluxcd.io/")) {
+        if !report
+            .object
+            .api_version
+            .as_ref()
+            .is_some_and(|version| version.contains(".toolkit.fluxcd.io/"))
+        {
             return;
         }
         let body = json!({
@@ -175,7 +221,13 @@ impl Sinks {
         for pause in [0, 1, 2] {
             sleep(Duration::from_secs(pause)).await;
             // 429 is notification-controller dropping a repeat on purpose.
-            if client.post(url.clone()).json(&body).send().await.is_ok_and(|reply| !reply.status().is_server_error()) {
+            if client
+                .post(url.clone())
+                .json(&body)
+                .send()
+                .await
+                .is_ok_and(|reply| !reply.status().is_server_error())
+            {
                 return;
             }
         }

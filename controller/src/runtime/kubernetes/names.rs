@@ -5,17 +5,22 @@ use aws_lc_rs::digest;
 
 use crate::runtime::{Failure, Outcome};
 
-/// Lets a name from a user's spec through if it is valid. The client puts names into URLs as they are.
+/// Lets a name from a user's spec through if it is valid. The client puts names into URLs as they
+/// are.
 pub(crate) fn checked_name(name: &str) -> Outcome<&str> {
-    let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-' || byte == b'.';
+    let is_allowed = |byte: u8| {
+        byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-' || byte == b'.'
+    };
     if name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.bytes().all(is_allowed) {
         return Ok(name);
     }
-    let message = format!("{name:?} is not a valid object name; use lower-case letters, digits, `-` and `.`");
+    let message =
+        format!("{name:?} is not a valid object name; use lower-case letters, digits, `-` and `.`");
     Err(Failure::stall(Reason::UnsupportedField, message))
 }
 
-/// The SHA-256 of some texts, each after its length, in hex. Stored names and labels are made of it.
+/// The SHA-256 of some texts, each after its length, in hex. Stored names and labels are made of
+/// it.
 pub(crate) fn stable_hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
     let mut hash = digest::Context::new(&digest::SHA256);
     for part in parts {

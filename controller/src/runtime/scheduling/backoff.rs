@@ -27,16 +27,26 @@ impl Streaks {
 
     /// `None` if the object needs no further reconciliation.
     pub fn pause_after(&mut self, next: Next) -> Option<Duration> {
-        let Self { failures, stale_reads } = std::mem::take(self);
+        let Self {
+            failures,
+            stale_reads,
+        } = std::mem::take(self);
         match next {
             Next::Never => None,
             Next::After(pause) => Some(pause),
             Next::Backoff(longest) => {
                 self.failures = failures + 1;
-                Some(doubled(FIRST_BACKOFF, failures).min(LONGEST_BACKOFF).min(longest))
+                Some(
+                    doubled(FIRST_BACKOFF, failures)
+                        .min(LONGEST_BACKOFF)
+                        .min(longest),
+                )
             }
             Next::Again => {
-                *self = Self { failures, stale_reads: stale_reads + 1 };
+                *self = Self {
+                    failures,
+                    stale_reads: stale_reads + 1,
+                };
                 Some(doubled(FIRST_PAUSE_WHEN_STALE, stale_reads).min(LONGEST_PAUSE_WHEN_STALE))
             }
         }
@@ -64,6 +74,9 @@ mod tests {
             warnings += u32::from(streaks.is_stuck());
         }
         assert_eq!(warnings, 2);
-        assert_eq!(streaks.pause_after(Next::Backoff(LONGEST_BACKOFF)), Some(FIRST_BACKOFF));
+        assert_eq!(
+            streaks.pause_after(Next::Backoff(LONGEST_BACKOFF)),
+            Some(FIRST_BACKOFF)
+        );
     }
 }

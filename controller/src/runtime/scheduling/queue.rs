@@ -1,7 +1,8 @@
-//! Runs one reconciliation at a time for each object, and keeps one tenant from holding up the others.
+//! Runs one reconciliation at a time for each object, and keeps one tenant from holding up the
+//! others.
 //!
-//! This and the store stand in for kube's `Controller`, which has one limit on concurrency for all namespaces, and
-//! whose store keeps whole objects and cannot be told of our own writes.
+//! This and the store stand in for kube's `Controller`, which has one limit on concurrency for all
+//! namespaces, and whose store keeps whole objects and cannot be told of our own writes.
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
@@ -57,10 +58,13 @@ impl Queue {
         self.reconcilers.get_or_init(|| reconcilers);
     }
 
-    /// Has the object reconciled soon, if its kind has a reconciler. Requests during a reconciliation add up to one more.
+    /// Has the object reconciled soon, if its kind has a reconciler. Requests during a
+    /// reconciliation add up to one more.
     pub fn enqueue(self: &Arc<Self>, key: &Key) {
         let mut reconcilers = self.reconcilers.get().into_iter().flatten();
-        let Some(reconciler) = reconcilers.find(|reconciler| reconciler.kind() == key.kind) else { return };
+        let Some(reconciler) = reconcilers.find(|reconciler| reconciler.kind() == key.kind) else {
+            return;
+        };
         let mut workers = self.workers.lock();
         if let Some(request) = workers.get(key) {
             return request.notify_one();
@@ -84,19 +88,32 @@ impl Queue {
 
     fn namespace_slots(&self, namespace: &str) -> Arc<Semaphore> {
         let mut namespaces = self.namespaces.lock();
-        namespaces.get(namespace).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let slots = Arc::new(Semaphore::new(self.per_namespace));
-            namespaces.retain(|_, slots| slots.strong_count() > 0);
-            namespaces.insert(namespace.to_owned(), Arc::downgrade(&slots));
-            slots
-        })
+        namespaces
+            .get(namespace)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| {
+                let slots = Arc::new(Semaphore::new(self.per_namespace));
+                namespaces.retain(|_, slots| slots.strong_count() > 0);
+                namespaces.insert(namespace.to_owned(), Arc::downgrade(&slots));
+                slots
+            })
     }
 
-    async fn work(self: Arc<Self>, reconciler: Arc<dyn Reconciler>, key: Key, request: Arc<Notify>) {
+    async fn work(
+        self: Arc<Self>,
+        reconciler: Arc<dyn Reconciler>,
+        key: Key,
+        request: Arc<Notify>,
+    ) {
         let namespace_slots = self.namespace_slots(&key.namespace);
         let mut streaks = Streaks::default();
         loop {
-            let turn = Turn::take([namespace_slots.clone(), self.running.clone(), self.slots.clone()]).await;
+            let turn = Turn::take([
+                namespace_slots.clone(),
+                self.running.clone(),
+                self.slots.clone(),
+            ])
+            .await;
             let under_way = self.under_way.token();
             if self.under_way.is_closed() {
                 return;
@@ -120,7 +137,9 @@ impl Queue {
                 }
             };
             if streaks.is_stuck() {
-                tracing::warn!("{key} keeps changing while it is reconciled, or a watch lags; still trying");
+                tracing::warn!(
+                    "{key} keeps changing while it is reconciled, or a watch lags; still trying"
+                );
             }
             if timeout(pause, request.notified()).await.is_ok() {
                 streaks.note_change();
@@ -129,11 +148,18 @@ impl Queue {
     }
 
     async fn reconcile(&self, reconciler: &dyn Reconciler, key: &Key) -> Next {
-        let span =
-            tracing::info_span!("reconcile", kind = key.kind.name(), namespace = key.namespace, object = key.name);
+        let span = tracing::info_span!(
+            "reconcile",
+            kind = key.kind.name(),
+            namespace = key.namespace,
+            object = key.name
+        );
         let started = Instant::now();
-        let outcome = AssertUnwindSafe(reconciler.reconcile(key).instrument(span)).catch_unwind().await;
-        self.metrics.observe_reconciliation(key.kind, started.elapsed());
+        let outcome = AssertUnwindSafe(reconciler.reconcile(key).instrument(span))
+            .catch_unwind()
+            .await;
+        self.metrics
+            .observe_reconciliation(key.kind, started.elapsed());
         outcome.unwrap_or(Next::Backoff(LONGEST_BACKOFF))
     }
 }
@@ -186,12 +212,19 @@ mod tests {
             let (on_call, mut calls) = mpsc::unbounded_channel();
             let queue = Arc::new(Queue::new(1, Arc::new(Metrics::new())));
             let key = Kind::SECRET.key("team", "shop");
-            queue.start(vec![Arc::new(Scripted { after_change, calls: Mutex::default(), on_call })]);
+            queue.start(vec![Arc::new(Scripted {
+                after_change,
+                calls: Mutex::default(),
+                on_call,
+            })]);
             queue.enqueue(&key);
             while calls.recv().await != Some(FAILURES) {}
             queue.enqueue(&key);
             calls.recv().await;
-            assert!(timeout(LONGEST_BACKOFF / 20, calls.recv()).await.is_ok(), "{after_change:?}");
+            assert!(
+                timeout(LONGEST_BACKOFF / 20, calls.recv()).await.is_ok(),
+                "{after_change:?}"
+            );
             queue.drain().await;
         }
     }

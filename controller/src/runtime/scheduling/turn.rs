@@ -16,14 +16,18 @@ tokio::task_local! {
 }
 
 pub(crate) struct Turn {
-    /// The namespace's share, the reconciliations under way, and the slots. They are taken in this order.
+    /// The namespace's share, the reconciliations under way, and the slots. They are taken in this
+    /// order.
     limits: [Arc<Semaphore>; 3],
     held: Mutex<[Option<OwnedSemaphorePermit>; 3]>,
 }
 
 impl Turn {
     pub async fn take(limits: [Arc<Semaphore>; 3]) -> Arc<Self> {
-        let turn = Arc::new(Self { limits, held: Mutex::default() });
+        let turn = Arc::new(Self {
+            limits,
+            held: Mutex::default(),
+        });
         for (position, limit) in turn.limits.iter().enumerate() {
             let permit = limit.clone().acquire_owned().await.ok();
             turn.held.lock()[position] = permit;
@@ -31,12 +35,16 @@ impl Turn {
         turn
     }
 
-    /// Waits only for a slot, which always comes free. Those who have taken its other places may be waiting for memory
-    /// that this reconciliation holds.
+    /// Waits only for a slot, which always comes free. Those who have taken its other places may be
+    /// waiting for memory that this reconciliation holds.
     async fn resume(&self) {
         let [namespace, running, slots] = self.limits.clone();
         let slot = slots.acquire_owned().await.ok();
-        *self.held.lock() = [namespace.try_acquire_owned().ok(), running.try_acquire_owned().ok(), slot];
+        *self.held.lock() = [
+            namespace.try_acquire_owned().ok(),
+            running.try_acquire_owned().ok(),
+            slot,
+        ];
     }
 
     pub async fn run<T>(self: Arc<Self>, work: impl Future<Output = T>) -> T {
@@ -50,13 +58,16 @@ impl Turn {
     }
 }
 
-/// Awaits something whose own limits are kept elsewhere. After `patience`, other reconciliations get this one's places.
+/// Awaits something whose own limits are kept elsewhere. After `patience`, other reconciliations
+/// get this one's places.
 pub(crate) async fn give_way<T>(patience: Duration, waiting: impl Future<Output = T>) -> T {
     let mut waiting = pin!(waiting);
     if let Ok(outcome) = timeout(patience, &mut waiting).await {
         return outcome;
     }
-    let Ok(turn) = TURN.try_with(Arc::clone) else { return waiting.await };
+    let Ok(turn) = TURN.try_with(Arc::clone) else {
+        return waiting.await;
+    };
     *turn.held.lock() = Default::default();
     let outcome = waiting.await;
     turn.resume().await;
@@ -64,7 +75,11 @@ pub(crate) async fn give_way<T>(patience: Duration, waiting: impl Future<Output 
 }
 
 /// Keeps `held` until the work ends, but no longer than `longest`.
-pub(crate) async fn hold_at_first<T>(held: impl Sized, longest: Duration, work: impl Future<Output = T>) -> T {
+pub(crate) async fn hold_at_first<T>(
+    held: impl Sized,
+    longest: Duration,
+    work: impl Future<Output = T>,
+) -> T {
     let mut work = pin!(work);
     if let Ok(outcome) = timeout(longest, &mut work).await {
         return outcome;
@@ -93,6 +108,11 @@ mod tests {
             };
             Turn::take(limits.clone()).await.run(needs_memory).await;
         };
-        timeout(Duration::from_secs(60), futures::future::join(first, second)).await.unwrap();
+        timeout(
+            Duration::from_secs(60),
+            futures::future::join(first, second),
+        )
+        .await
+        .unwrap();
     }
 }

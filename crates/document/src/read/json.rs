@@ -10,17 +10,32 @@ use crate::{Content, Entry, Node, Scalar};
 use crate::{Error, ErrorKind, limits};
 
 pub(crate) fn parse(text: &str) -> Result<Node, Error> {
-    let state = State { nodes: Cell::new(0), line: Cell::new(1), limit_hit: Cell::new(None) };
-    let mut parser = serde_json::Deserializer::from_reader(LineCounter { rest: text.as_bytes(), line: &state.line });
+    let state = State {
+        nodes: Cell::new(0),
+        line: Cell::new(1),
+        limit_hit: Cell::new(None),
+    };
+    let mut parser = serde_json::Deserializer::from_reader(LineCounter {
+        rest: text.as_bytes(),
+        line: &state.line,
+    });
     parser.disable_recursion_limit();
-    let root = NodeSeed { state: &state, depth: 0 }.deserialize(&mut parser);
-    root.and_then(|root| parser.end().map(|()| root)).map_err(|error| {
-        // Syntax errors of serde_json name what was expected and quote no input.
-        let message = error.to_string();
-        let cause = message.split(" at line ").next().unwrap_or_default();
-        let kind = state.limit_hit.take().unwrap_or_else(|| ErrorKind::Syntax(format!("invalid JSON: {cause}")));
-        kind.at(error.line() as u32)
-    })
+    let root = NodeSeed {
+        state: &state,
+        depth: 0,
+    }
+    .deserialize(&mut parser);
+    root.and_then(|root| parser.end().map(|()| root))
+        .map_err(|error| {
+            // Syntax errors of serde_json name what was expected and quote no input.
+            let message = error.to_string();
+            let cause = message.split(" at line ").next().unwrap_or_default();
+            let kind = state
+                .limit_hit
+                .take()
+                .unwrap_or_else(|| ErrorKind::Syntax(format!("invalid JSON: {cause}")));
+            kind.at(error.line() as u32)
+        })
 }
 
 struct State {
@@ -38,7 +53,10 @@ struct LineCounter<'a> {
 
 impl std::io::Read for LineCounter<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        let (Some(slot), Some((&byte, rest))) = (buffer.first_mut(), self.rest.split_first()) else { return Ok(0) };
+        let (Some(slot), Some((&byte, rest))) = (buffer.first_mut(), self.rest.split_first())
+        else {
+            return Ok(0);
+        };
         *slot = byte;
         self.rest = rest;
         self.line.set(self.line.get() + u32::from(byte == b'\n'));
@@ -62,7 +80,10 @@ impl NodeSeed<'_> {
         if self.depth == limits::NESTING {
             Err(self.refuse(too_deep()))
         } else {
-            Ok(Self { depth: self.depth + 1, ..self })
+            Ok(Self {
+                depth: self.depth + 1,
+                ..self
+            })
         }
     }
 }
@@ -75,12 +96,21 @@ impl<'de> DeserializeSeed<'de> for NodeSeed<'_> {
         if self.state.nodes.get() > limits::NODES {
             return Err(self.refuse(too_many_nodes()));
         }
-        Ok(Node { line: self.state.line.get(), content: deserializer.deserialize_any(self)? })
+        Ok(Node {
+            line: self.state.line.get(),
+            content: deserializer.deserialize_any(self)?,
+        })
     }
 }
 
 fn entry(key: Box<str>, value: Node) -> Entry {
-    Entry { key, line: value.line, is_merge: false, comments: Box::default(), value }
+    Entry {
+        key,
+        line: value.line,
+        is_merge: false,
+        comments: Box::default(),
+        value,
+    }
 }
 
 impl<'de> Visitor<'de> for NodeSeed<'_> {
@@ -103,7 +133,9 @@ impl<'de> Visitor<'de> for NodeSeed<'_> {
     }
 
     fn visit_u64<E>(self, value: u64) -> Result<Content, E> {
-        Ok(Content::Scalar(i64::try_from(value).map_or(Scalar::Float(value as f64), Scalar::Int)))
+        Ok(Content::Scalar(
+            i64::try_from(value).map_or(Scalar::Float(value as f64), Scalar::Int),
+        ))
     }
 
     fn visit_f64<E>(self, value: f64) -> Result<Content, E> {

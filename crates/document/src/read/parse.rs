@@ -7,7 +7,11 @@ use crate::{Dialect, Error, ErrorKind, Format, Map, Node, SecretText, Value, lim
 
 fn file_text(bytes: &[u8]) -> Result<SecretText, Error> {
     if bytes.len() > limits::FILE_BYTES {
-        return Err(ErrorKind::Limit(format!("the file is larger than {} MiB", limits::FILE_BYTES >> 20)).into());
+        return Err(ErrorKind::Limit(format!(
+            "the file is larger than {} MiB",
+            limits::FILE_BYTES >> 20
+        ))
+        .into());
     }
     decode_text(bytes)
 }
@@ -24,11 +28,15 @@ pub fn parse(bytes: &[u8], format: Format, dialect: Dialect) -> Result<Vec<Node>
 
 /// What [`parse`] gives in sops's dialect. Ciphertext, which is most of such a file, is not copied.
 pub fn parse_encrypted(file: &Bytes, format: Format) -> Result<Vec<Node>, Error> {
-    let is_usual = format == Format::Yaml && file.len() <= limits::FILE_BYTES && memchr::memchr(0, file).is_none();
-    match str::from_utf8(file).ok().filter(|text| is_usual && !text.starts_with('\u{feff}')) {
-        Some(text) => {
-            yaml::parse(text, Dialect::Sops, Some(file)).map_err(|error| merge_conflict(text).unwrap_or(error))
-        }
+    let is_usual = format == Format::Yaml
+        && file.len() <= limits::FILE_BYTES
+        && memchr::memchr(0, file).is_none();
+    match str::from_utf8(file)
+        .ok()
+        .filter(|text| is_usual && !text.starts_with('\u{feff}'))
+    {
+        Some(text) => yaml::parse(text, Dialect::Sops, Some(file))
+            .map_err(|error| merge_conflict(text).unwrap_or(error)),
         None => parse(file, format, Dialect::Sops),
     }
 }
@@ -36,7 +44,10 @@ pub fn parse_encrypted(file: &Bytes, format: Format) -> Result<Vec<Node>, Error>
 /// Any two branches that edit a SOPS file conflict at its MAC, so this is the commonest cause of
 /// bad syntax.
 fn merge_conflict(text: &str) -> Option<Error> {
-    Some(ErrorKind::MergeConflict.at(text.lines().position(|line| line.starts_with("<<<<<<< "))? as u32 + 1))
+    Some(
+        ErrorKind::MergeConflict
+            .at(text.lines().position(|line| line.starts_with("<<<<<<< "))? as u32 + 1),
+    )
 }
 
 /// Reads a plaintext values file as `helm -f` does: YAML whatever its name, documents merged in

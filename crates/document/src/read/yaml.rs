@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use granit_parser::{ErrorKind as ScanKind, Event, Parser, Placement, ScalarStyle, ScanError, Span, Tag};
+use granit_parser::{
+    ErrorKind as ScanKind, Event, Parser, Placement, ScalarStyle, ScanError, Span, Tag,
+};
 
 use crate::tree::{too_deep, too_many_nodes};
 use crate::{Content, Dialect, Entry, Node, Scalar};
@@ -18,7 +20,11 @@ fn needs_comments(text: &str) -> bool {
 }
 
 /// `file` is the buffer that `text` is in, if ciphertext may share it.
-pub(crate) fn parse(text: &str, dialect: Dialect, file: Option<&Bytes>) -> Result<Vec<Node>, Error> {
+pub(crate) fn parse(
+    text: &str,
+    dialect: Dialect,
+    file: Option<&Bytes>,
+) -> Result<Vec<Node>, Error> {
     let options = granit_parser::options! {
         emit_comments: dialect == Dialect::Sops && needs_comments(text),
         // The default refuses a commented-out block of a thousand lines.
@@ -44,7 +50,9 @@ pub(crate) fn parse(text: &str, dialect: Dialect, file: Option<&Bytes>) -> Resul
     };
     for event in Parser::new_from_str_with_options(text, options) {
         let (event, span) = event.map_err(|error| scan_error(&error))?;
-        builder.accept(event, span).map_err(|kind| kind.at(span.start.line() as u32))?;
+        builder
+            .accept(event, span)
+            .map_err(|kind| kind.at(span.start.line() as u32))?;
     }
     Ok(builder.documents)
 }
@@ -53,7 +61,9 @@ fn scan_error(error: &ScanError) -> Error {
     let kind = match error.kind() {
         ScanKind::RecursionLimitExceeded => too_deep(),
         // The parser's own message quotes the character, which may belong to a secret.
-        ScanKind::UnexpectedCharacter { .. } => ErrorKind::Syntax("invalid YAML: unexpected character".into()),
+        ScanKind::UnexpectedCharacter { .. } => {
+            ErrorKind::Syntax("invalid YAML: unexpected character".into())
+        }
         _ => ErrorKind::Syntax(format!("invalid YAML: {}", error.info())),
     };
     kind.at(error.marker().line() as u32)
@@ -98,21 +108,43 @@ impl Builder<'_> {
     fn accept(&mut self, event: Event<'_>, span: Span) -> Result<(), ErrorKind> {
         let line = span.start.line() as u32;
         match event {
-            Event::Scalar { value, style, anchor_id, tag, .. } => {
-                let weight = Weight { nodes: 1, bytes: value.len() + 1, depth: 0 };
+            Event::Scalar {
+                value,
+                style,
+                anchor_id,
+                tag,
+                ..
+            } => {
+                let weight = Weight {
+                    nodes: 1,
+                    bytes: value.len() + 1,
+                    depth: 0,
+                };
                 self.charge(weight)?;
-                let node = Node { line, content: Content::Scalar(self.resolve(&value, style, tag.as_deref())?) };
+                let node = Node {
+                    line,
+                    content: Content::Scalar(self.resolve(&value, style, tag.as_deref())?),
+                };
                 self.remember(anchor_id, &node, weight);
                 let may_merge = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none()
-                    || tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("merge") || tag.suffix() == "merge");
-                let is_block = matches!(style, ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. });
+                    || tag.is_some_and(|tag| {
+                        tag.is_yaml_core_schema_tag("merge") || tag.suffix() == "merge"
+                    });
+                let is_block = matches!(
+                    style,
+                    ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. }
+                );
                 // A block scalar ends at the start of the line after it.
-                self.last_node_line =
-                    if is_block { span.start.line().min(span.end.line() - 1) } else { span.end.line() };
+                self.last_node_line = if is_block {
+                    span.start.line().min(span.end.line() - 1)
+                } else {
+                    span.end.line()
+                };
                 self.add_leaf(node, 0, may_merge && value == "<<")
             }
             Event::Alias { anchor_id, .. } => {
-                let unfinished = || ErrorKind::Syntax("an alias refers to the node that contains it".into());
+                let unfinished =
+                    || ErrorKind::Syntax("an alias refers to the node that contains it".into());
                 let weight = self.anchors.get(&anchor_id).ok_or_else(unfinished)?.1;
                 self.charge(weight)?;
                 self.last_node_line = span.end.line();
@@ -127,7 +159,9 @@ impl Builder<'_> {
                 self.close_collection();
                 Ok(())
             }
-            Event::Comment { value, placement, .. } => self.add_comment(&value, placement, span),
+            Event::Comment {
+                value, placement, ..
+            } => self.add_comment(&value, placement, span),
             Event::DocumentEnd { .. } => {
                 self.comments.clear();
                 self.comments_after_dash.clear();
@@ -137,17 +171,30 @@ impl Builder<'_> {
         }
     }
 
-    fn resolve(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Scalar, ErrorKind> {
+    fn resolve(
+        &self,
+        text: &str,
+        style: ScalarStyle,
+        tag: Option<&Tag>,
+    ) -> Result<Scalar, ErrorKind> {
         let Some(tag) = tag else {
             // The parser lends a scalar that it did not have to unescape or fold.
-            let is_in = |file: &&Bytes| text.starts_with("ENC[") && file.as_ptr_range().contains(&text.as_ptr());
+            let is_in = |file: &&Bytes| {
+                text.starts_with("ENC[") && file.as_ptr_range().contains(&text.as_ptr())
+            };
             if let Some(file) = self.file.filter(is_in) {
                 return Ok(Scalar::Ciphertext(file.slice_ref(text.as_bytes())));
             }
             let is_plain = matches!(style, ScalarStyle::Plain { .. });
-            return Ok(if is_plain { Scalar::resolve(text, self.dialect) } else { Scalar::text(text) });
+            return Ok(if is_plain {
+                Scalar::resolve(text, self.dialect)
+            } else {
+                Scalar::text(text)
+            });
         };
-        let name = tag.suffix_in_namespace("tag:yaml.org,2002:").unwrap_or_default();
+        let name = tag
+            .suffix_in_namespace("tag:yaml.org,2002:")
+            .unwrap_or_default();
         Scalar::resolve_tagged(text, &name, self.dialect)
             .ok_or_else(|| ErrorKind::Syntax(format!("a value does not fit its tag !!{name}")))
     }
@@ -166,9 +213,15 @@ impl Builder<'_> {
             return Err(too_many_nodes());
         }
         if self.anchors.len() > MAX_ANCHORS {
-            return Err(ErrorKind::Limit(format!("the file has more than {MAX_ANCHORS} anchors")));
+            return Err(ErrorKind::Limit(format!(
+                "the file has more than {MAX_ANCHORS} anchors"
+            )));
         }
-        if self.open.len() + weight.depth > limits::NESTING { Err(too_deep()) } else { Ok(()) }
+        if self.open.len() + weight.depth > limits::NESTING {
+            Err(too_deep())
+        } else {
+            Ok(())
+        }
     }
 
     fn remember(&mut self, anchor: usize, node: &Node, weight: Weight) {
@@ -178,7 +231,9 @@ impl Builder<'_> {
     }
 
     fn expects_key(&self) -> bool {
-        self.open.last().is_some_and(|parent| parent.is_map && !parent.awaits_value)
+        self.open
+            .last()
+            .is_some_and(|parent| parent.is_map && !parent.awaits_value)
     }
 
     fn add_leaf(&mut self, node: Node, depth: usize, is_merge: bool) -> Result<(), ErrorKind> {
@@ -192,14 +247,23 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn open_collection(&mut self, is_map: bool, anchor: usize, span: Span) -> Result<(), ErrorKind> {
+    fn open_collection(
+        &mut self,
+        is_map: bool,
+        anchor: usize,
+        span: Span,
+    ) -> Result<(), ErrorKind> {
         if self.expects_key() {
             return Err(not_a_string_key());
         }
         let line = span.start.line() as u32;
         let column = span.start.col();
         let total_at_start = self.total;
-        self.charge(Weight { nodes: 1, bytes: 1, depth: 1 })?;
+        self.charge(Weight {
+            nodes: 1,
+            bytes: 1,
+            depth: 1,
+        })?;
         self.begin_item(line, false);
         self.open.push(Collection {
             is_map,
@@ -215,15 +279,24 @@ impl Builder<'_> {
     }
 
     fn close_collection(&mut self) {
-        let Some(closed) = self.open.pop() else { return };
+        let Some(closed) = self.open.pop() else {
+            return;
+        };
         let weight = Weight {
             nodes: self.total.nodes - closed.total_at_start.nodes,
             bytes: self.total.bytes - closed.total_at_start.bytes,
             depth: closed.deepest_child + 1,
         };
         let entries = closed.entries.into();
-        let content = if closed.is_map { Content::Map(entries) } else { Content::List(entries) };
-        let node = Node { line: closed.line, content };
+        let content = if closed.is_map {
+            Content::Map(entries)
+        } else {
+            Content::List(entries)
+        };
+        let node = Node {
+            line: closed.line,
+            content,
+        };
         self.remember(closed.anchor, &node, weight);
         self.finish_entry(node, weight.depth);
     }
@@ -235,23 +308,42 @@ impl Builder<'_> {
     }
 
     fn begin_entry(&mut self, key: Box<str>, line: u32, is_merge: bool, takes_after_dash: bool) {
-        let Some(parent) = self.open.last_mut() else { return };
+        let Some(parent) = self.open.last_mut() else {
+            return;
+        };
         let mut comments = Box::default();
         if !(self.comments.is_empty() && self.comments_after_dash.is_empty()) {
             // A comment indented deeper than this entry ends the previous sibling, and applies to
             // nothing.
-            let above =
-                self.comments.drain(..).filter(|(column, _)| parent.entries.is_empty() || *column <= parent.column);
-            let after_dash = if takes_after_dash { std::mem::take(&mut self.comments_after_dash) } else { Vec::new() };
+            let above = self
+                .comments
+                .drain(..)
+                .filter(|(column, _)| parent.entries.is_empty() || *column <= parent.column);
+            let after_dash = if takes_after_dash {
+                std::mem::take(&mut self.comments_after_dash)
+            } else {
+                Vec::new()
+            };
             comments = above.map(|(_, text)| text).chain(after_dash).collect();
         }
-        let value = Node { line, content: Content::Scalar(Scalar::Null) };
-        parent.entries.push(Entry { key, line, is_merge, comments, value });
+        let value = Node {
+            line,
+            content: Content::Scalar(Scalar::Null),
+        };
+        parent.entries.push(Entry {
+            key,
+            line,
+            is_merge,
+            comments,
+            value,
+        });
         parent.awaits_value = true;
     }
 
     fn finish_entry(&mut self, node: Node, depth: usize) {
-        let Some(parent) = self.open.last_mut() else { return self.documents.push(node) };
+        let Some(parent) = self.open.last_mut() else {
+            return self.documents.push(node);
+        };
         parent.deepest_child = parent.deepest_child.max(depth);
         parent.awaits_value = false;
         if let Some(entry) = parent.entries.last_mut() {
@@ -259,16 +351,33 @@ impl Builder<'_> {
         }
     }
 
-    fn add_comment(&mut self, text: &str, placement: Placement, span: Span) -> Result<(), ErrorKind> {
+    fn add_comment(
+        &mut self,
+        text: &str,
+        placement: Placement,
+        span: Span,
+    ) -> Result<(), ErrorKind> {
         // Comments take memory like nodes do.
-        self.charge(Weight { nodes: 1, ..Weight::default() })?;
+        self.charge(Weight {
+            nodes: 1,
+            ..Weight::default()
+        })?;
         let is_inline = placement == Placement::Right;
         // The comment after a block scalar's `|` arrives after the scalar, and so has an earlier
         // line.
         let follows_node = is_inline && span.start.line() <= self.last_node_line;
-        match self.open.last_mut().and_then(|parent| parent.entries.last_mut()) {
+        match self
+            .open
+            .last_mut()
+            .and_then(|parent| parent.entries.last_mut())
+        {
             Some(entry) if follows_node => {
-                entry.comments = entry.comments.iter().cloned().chain([text.into()]).collect()
+                entry.comments = entry
+                    .comments
+                    .iter()
+                    .cloned()
+                    .chain([text.into()])
+                    .collect()
             }
             _ if is_inline => self.comments_after_dash.push(text.into()),
             _ => self.comments.push((span.start.col(), text.into())),
@@ -290,7 +399,10 @@ fn key_text(node: Node, dialect: Dialect) -> Result<Box<str>, ErrorKind> {
         {
             Ok((*value as f32).to_string().into())
         }
-        _ => node.expose_str().map(Box::from).ok_or_else(not_a_string_key),
+        _ => node
+            .expose_str()
+            .map(Box::from)
+            .ok_or_else(not_a_string_key),
     }
 }
 

@@ -30,7 +30,8 @@ pub struct Helm {
     memory_limit: Option<u32>,
 }
 
-/// One run. Users' text goes into `operands`, or into a flag as `--name=text`, so it is never taken for a flag.
+/// One run. Users' text goes into `operands`, or into a flag as `--name=text`, so it is never taken
+/// for a flag.
 #[derive(Clone, Debug)]
 pub struct Invocation {
     pub command: &'static str,
@@ -51,7 +52,12 @@ impl ValuesInput {
 
 impl Invocation {
     pub fn new(command: &'static str, release: &str, namespace: &str, deadline: Duration) -> Self {
-        Self { command, flags: vec![format!("--namespace={namespace}")], operands: vec![release.into()], deadline }
+        Self {
+            command,
+            flags: vec![format!("--namespace={namespace}")],
+            operands: vec![release.into()],
+            deadline,
+        }
     }
 
     pub fn flag(&mut self, name: &str, value: impl std::fmt::Display) -> &mut Self {
@@ -67,7 +73,10 @@ impl Invocation {
 
 impl Helm {
     /// Checks that `program` runs and is recent enough. With an `environment`, helm gets no other.
-    pub async fn find(program: &Path, environment: Option<Vec<(OsString, OsString)>>) -> Result<Self, Error> {
+    pub async fn find(
+        program: &Path,
+        environment: Option<Vec<(OsString, OsString)>>,
+    ) -> Result<Self, Error> {
         let mut helm = Self {
             program: program.to_owned(),
             major_version: 0,
@@ -76,13 +85,25 @@ impl Helm {
             memory_limit: None,
         };
         let flags = vec!["--template={{.Version}}".to_owned()];
-        let ask = Invocation { command: "version", flags, operands: Vec::new(), deadline: Duration::from_secs(60) };
+        let ask = Invocation {
+            command: "version",
+            flags,
+            operands: Vec::new(),
+            deadline: Duration::from_secs(60),
+        };
         let answer = helm.run(&ask, None, &Mask::default()).await?;
         let answer = String::from_utf8_lossy(answer.expose());
-        let mut numbers = answer.trim().trim_start_matches('v').split('.').map(|number| number.parse().unwrap_or(0));
+        let mut numbers = answer
+            .trim()
+            .trim_start_matches('v')
+            .split('.')
+            .map(|number| number.parse().unwrap_or(0));
         let version = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
         if version < OLDEST_VERSION {
-            return Err(Stage::Helm.error(format!("helm {} is too old; install 3.17 or later", answer.trim())));
+            return Err(Stage::Helm.error(format!(
+                "helm {} is too old; install 3.17 or later",
+                answer.trim()
+            )));
         }
         helm.major_version = version.0;
         Ok(helm)
@@ -90,21 +111,38 @@ impl Helm {
 
     /// The same program, with more in its environment.
     pub fn with_variables(&self, more_variables: Vec<(OsString, OsString)>) -> Self {
-        Self { more_variables, ..self.clone() }
+        Self {
+            more_variables,
+            ..self.clone()
+        }
     }
 
     /// The same program, which fails when it needs more than `mebibytes`. Only Linux enforces that.
     pub fn with_memory_limit(self, mebibytes: u32) -> Self {
-        Self { memory_limit: Some(mebibytes), ..self }
+        Self {
+            memory_limit: Some(mebibytes),
+            ..self
+        }
     }
 
     /// Returns standard output, which can hold secrets.
-    pub async fn run(&self, invocation: &Invocation, values: Option<&Map>, mask: &Mask) -> Result<SecretBytes, Error> {
-        self.run_after(async {}, invocation, values.map(ValuesInput::of).as_ref(), mask).await
+    pub async fn run(
+        &self,
+        invocation: &Invocation,
+        values: Option<&Map>,
+        mask: &Mask,
+    ) -> Result<SecretBytes, Error> {
+        self.run_after(
+            async {},
+            invocation,
+            values.map(ValuesInput::of).as_ref(),
+            mask,
+        )
+        .await
     }
 
-    /// As [`Self::run`], but helm gets its values only after `go_ahead`. It starts meanwhile, and changes nothing
-    /// without them.
+    /// As [`Self::run`], but helm gets its values only after `go_ahead`. It starts meanwhile, and
+    /// changes nothing without them.
     pub async fn run_after(
         &self,
         go_ahead: impl Future<Output = ()>,
@@ -112,7 +150,8 @@ impl Helm {
         values: Option<&ValuesInput>,
         mask: &Mask,
     ) -> Result<SecretBytes, Error> {
-        let fail = |cause: String| Stage::Helm.error(format!("helm {} {cause}", invocation.command));
+        let fail =
+            |cause: String| Stage::Helm.error(format!("helm {} {cause}", invocation.command));
         let mut command = Command::new(&self.program);
         if let Some(environment) = &self.environment {
             command.env_clear().envs(environment.iter().cloned());
@@ -123,22 +162,37 @@ impl Helm {
             command.env("GOMEMLIMIT", format!("{}MiB", limit / 2));
         }
         // Debug output prints values.
-        command.env_remove("HELM_DEBUG").arg(invocation.command).args(&invocation.flags);
-        command.args(values.map(|_| "--values=-")).arg("--").args(&invocation.operands);
-        // Should we die before the values are written, helm must not go on with none, or with half of them.
-        // So the opening brace is in the pipe before helm starts, and only the last byte closes it.
+        command
+            .env_remove("HELM_DEBUG")
+            .arg(invocation.command)
+            .args(&invocation.flags);
+        command
+            .args(values.map(|_| "--values=-"))
+            .arg("--")
+            .args(&invocation.operands);
+        // Should we die before the values are written, helm must not go on with none, or with half
+        // of them. So the opening brace is in the pipe before helm starts, and only the last byte
+        // closes it.
         let text = values.map_or("", |values| values.0.expose());
         let (opening, rest) = text.split_at(text.len().min(1));
-        let (reader, mut writer) = primed_pipe(opening).map_err(|error| fail(format!("has no pipe: {error}")))?;
-        command.stdin(reader).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        let (reader, mut writer) =
+            primed_pipe(opening).map_err(|error| fail(format!("has no pipe: {error}")))?;
+        command
+            .stdin(reader)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .kill_on_drop(true);
         let mut child = command.spawn().map_err(|error| {
-            Stage::Helm
-                .error(format!("cannot run {}: {error}; install helm, or name it with --helm", self.program.display()))
+            Stage::Helm.error(format!(
+                "cannot run {}: {error}; install helm, or name it with --helm",
+                self.program.display()
+            ))
         })?;
         // helm renders nothing before it has its values, so this comes in time.
         #[cfg(target_os = "linux")]
         if let Some(limit) = self.memory_limit {
-            limit_memory(&child, limit).map_err(|error| fail(format!("cannot be given a memory limit: {error}")))?;
+            limit_memory(&child, limit)
+                .map_err(|error| fail(format!("cannot be given a memory limit: {error}")))?;
         }
         // It holds the reading end, which would keep a write from failing once helm has gone.
         drop(command);
@@ -149,13 +203,21 @@ impl Helm {
             // If helm stops reading, its exit status says why.
             _ = writer.write_all(rest.as_bytes()).await;
         };
-        let finish =
-            async { tokio::join!(feed, collect(stdout, OUTPUT_BYTES), collect(stderr, MESSAGE_BYTES), child.wait()) };
+        let finish = async {
+            tokio::join!(
+                feed,
+                collect(stdout, OUTPUT_BYTES),
+                collect(stderr, MESSAGE_BYTES),
+                child.wait()
+            )
+        };
         let outcome = tokio::time::timeout(invocation.deadline, finish).await;
         let ((), output, message, status) =
             outcome.map_err(|_| fail(format!("did not end within {:?}", invocation.deadline)))?;
         match status {
-            Ok(_) if output.expose().len() as u64 >= OUTPUT_BYTES => Err(fail("printed more than the limit".into())),
+            Ok(_) if output.expose().len() as u64 >= OUTPUT_BYTES => {
+                Err(fail("printed more than the limit".into()))
+            }
             Ok(status) if status.success() => Ok(output),
             Ok(status)
                 if status.code() != Some(HELM_ERROR)
@@ -169,9 +231,17 @@ impl Helm {
             Ok(status) => {
                 let message = String::from_utf8_lossy(message.expose());
                 // Warnings come first, and could push the error past the length that is shown.
-                let start = if message.starts_with("Error: ") { 0 } else { message.find("\nError: ").unwrap_or(0) };
+                let start = if message.starts_with("Error: ") {
+                    0
+                } else {
+                    message.find("\nError: ").unwrap_or(0)
+                };
                 let message = message[start..].trim().trim_start_matches("Error: ");
-                let shown = if message.is_empty() { status.to_string() } else { mask.apply(message) };
+                let shown = if message.is_empty() {
+                    status.to_string()
+                } else {
+                    mask.apply(message)
+                };
                 Err(fail(format!("failed: {shown}")))
             }
             Err(error) => Err(fail(format!("failed: {error}"))),
@@ -183,10 +253,19 @@ impl Helm {
 fn limit_memory(child: &tokio::process::Child, mebibytes: u32) -> std::io::Result<()> {
     use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
-    let Some(process) = child.id().and_then(|id| Pid::from_raw(id.cast_signed())) else { return Ok(()) };
+    let Some(process) = child.id().and_then(|id| Pid::from_raw(id.cast_signed())) else {
+        return Ok(());
+    };
     let bytes = Some(u64::from(mebibytes) << 20);
     // Go reserves far more address space than it uses, so the limit is on writable memory.
-    prlimit(Some(process), Resource::Data, Rlimit { current: bytes, maximum: bytes })?;
+    prlimit(
+        Some(process),
+        Resource::Data,
+        Rlimit {
+            current: bytes,
+            maximum: bytes,
+        },
+    )?;
     Ok(())
 }
 

@@ -40,7 +40,12 @@ impl Parameters {
             bail!("each plugin parameter must have a name, and a string or an array");
         };
         let mut parameters = Self::default();
-        for Parameter { name, string, array } in given.unwrap_or_default() {
+        for Parameter {
+            name,
+            string,
+            array,
+        } in given.unwrap_or_default()
+        {
             let string = string.filter(|text| !text.is_empty());
             let mut texts = string.into_iter().chain(array.unwrap_or_default());
             match name.as_str() {
@@ -50,7 +55,8 @@ impl Parameters {
                 "releaseName" => parameters.release_name = texts.next(),
                 "recurse" => {
                     let recurse = texts.next().map(|text| text.parse()).transpose();
-                    parameters.recurse = recurse.context("the parameter recurse must be true or false")?;
+                    parameters.recurse =
+                        recurse.context("the parameter recurse must be true or false")?;
                 }
                 _ => bail!(
                     "unknown parameter {name:?}; there are valuesFiles, valuesFilesEncrypted, \
@@ -62,7 +68,11 @@ impl Parameters {
     }
 
     pub fn are_for_a_chart(&self) -> bool {
-        let lists = [&self.plain_files, &self.encrypted_files, &self.reference_files];
+        let lists = [
+            &self.plain_files,
+            &self.encrypted_files,
+            &self.reference_files,
+        ];
         self.release_name.is_some() || lists.iter().any(|files| !files.is_empty())
     }
 }
@@ -129,7 +139,9 @@ pub fn variable(name: &str) -> Option<String> {
 pub fn environment_without_credentials() -> Vec<(OsString, OsString)> {
     const KEPT: [&str; 5] = ["PATH", "HOME", "TMPDIR", "SSL_CERT_FILE", "SSL_CERT_DIR"];
     let is_kept = |name: &str| KEPT.contains(&name) || name.to_lowercase().ends_with("_proxy");
-    std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_kept)).collect()
+    std::env::vars_os()
+        .filter(|(name, _)| name.to_str().is_some_and(is_kept))
+        .collect()
 }
 
 /// The throwaway copy of the repository that Argo CD runs us in.
@@ -144,21 +156,43 @@ impl Repository {
         let here = std::env::current_dir()?.canonicalize()?;
         // With --plugin-use-manifest-generate-paths the copy starts further down than
         // ARGOCD_APP_SOURCE_PATH does.
-        let is_copy = |folder: &&Path| folder.parent().is_some_and(|parent| parent.ends_with(COPIES_FOLDER));
+        let is_copy = |folder: &&Path| {
+            folder
+                .parent()
+                .is_some_and(|parent| parent.ends_with(COPIES_FOLDER))
+        };
         if let Some(root) = here.ancestors().filter(is_copy).last() {
-            return Ok(Self { root: root.to_owned(), folder: here.strip_prefix(root)?.to_string_lossy().into_owned() });
+            return Ok(Self {
+                root: root.to_owned(),
+                folder: here.strip_prefix(root)?.to_string_lossy().into_owned(),
+            });
         }
         let folder = variable("ARGOCD_APP_SOURCE_PATH").and_then(|path| join("", &path));
         // If the two do not agree, nothing above the application's folder can be vouched for.
-        let folder = folder.filter(|folder| here.ends_with(folder)).unwrap_or_default();
-        let root = here.ancestors().nth(Path::new(&folder).components().count()).filter(|root| root.parent().is_some());
-        Ok(Self { root: root.context("the application's folder is not inside a repository")?.to_owned(), folder })
+        let folder = folder
+            .filter(|folder| here.ends_with(folder))
+            .unwrap_or_default();
+        let root = here
+            .ancestors()
+            .nth(Path::new(&folder).components().count())
+            .filter(|root| root.parent().is_some());
+        Ok(Self {
+            root: root
+                .context("the application's folder is not inside a repository")?
+                .to_owned(),
+            folder,
+        })
     }
 
     /// One file or folder, with nothing around it.
     pub fn at(path: &Path) -> Result<Self> {
-        let root = path.canonicalize().with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(Self { root, folder: String::new() })
+        let root = path
+            .canonicalize()
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(Self {
+            root,
+            folder: String::new(),
+        })
     }
 
     /// A file by its path from the application's folder. Links are followed only within the
@@ -170,16 +204,34 @@ impl Repository {
 
     /// As [`Self::read`], but the path may be absolute.
     pub fn read_inside(&self, path: &Path) -> Result<ValuesFile> {
-        let real = self.root.join(&self.folder).join(path).canonicalize().ok().with_context(|| outside(path))?;
-        ensure!(real.starts_with(&self.root) && real.is_file(), outside(path));
-        Ok(ValuesFile { name: path.display().to_string(), ..read_values_file(&real)? })
+        let real = self
+            .root
+            .join(&self.folder)
+            .join(path)
+            .canonicalize()
+            .ok()
+            .with_context(|| outside(path))?;
+        ensure!(
+            real.starts_with(&self.root) && real.is_file(),
+            outside(path)
+        );
+        Ok(ValuesFile {
+            name: path.display().to_string(),
+            ..read_values_file(&real)?
+        })
     }
 
     pub fn read_all(&self, paths: &[String]) -> Result<Vec<ValuesFile>> {
-        paths.iter().map(|path| self.read(Path::new(path))).collect()
+        paths
+            .iter()
+            .map(|path| self.read(Path::new(path)))
+            .collect()
     }
 }
 
 fn outside(path: &Path) -> String {
-    format!("{} is missing, or is outside the repository", path.display())
+    format!(
+        "{} is missing, or is outside the repository",
+        path.display()
+    )
 }

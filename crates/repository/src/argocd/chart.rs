@@ -27,29 +27,44 @@ pub(super) async fn render_chart(
 ) -> Result<SecretBytes> {
     let mut chart = read_chart(repository)?;
     if let Some(link) = chart.omitted_link() {
-        bail!("{link} in the chart is a symbolic link, which is not followed; replace it with the file");
+        bail!(
+            "{link} in the chart is a symbolic link, which is not followed; replace it with the file"
+        );
     }
     for dependency in chart.missing_dependencies() {
         chart.add_dependency(&dependency.name, fetch_dependency(&dependency, helm)?);
     }
     let mut values = Map::new();
     for file in repository.read_all(&parameters.plain_files)? {
-        ensure!(file.parse_encrypted().is_err(), "{}: it is encrypted; list it in valuesFilesEncrypted", file.name);
+        ensure!(
+            file.parse_encrypted().is_err(),
+            "{}: it is encrypted; list it in valuesFilesEncrypted",
+            file.name
+        );
         Value::merge_maps(&mut values, file.parse_plain()?);
     }
     let encrypted = repository.read_all(&parameters.encrypted_files)?;
     let referencing = repository.read_all(&parameters.reference_files)?;
     let mut resolver = keys.resolver(None);
-    let secrets = merge_files(&encrypted, Some((&referencing, &mut resolver)), &keys.keyring).await?;
+    let secrets = merge_files(
+        &encrypted,
+        Some((&referencing, &mut resolver)),
+        &keys.keyring,
+    )
+    .await?;
     resolver.shield(&secrets);
     let mut mask = resolver.fetched.clone();
     mask.add_values(&secrets);
     Value::merge_maps(&mut values, secrets);
 
     // An Application outside Argo CD's namespace is named NAMESPACE_NAME.
-    let application = variable("ARGOCD_APP_NAME").and_then(|name| name.rsplit('_').next().map(str::to_owned));
-    let name =
-        parameters.release_name.clone().or(application).context("ARGOCD_APP_NAME is not set; Argo CD sets it")?;
+    let application =
+        variable("ARGOCD_APP_NAME").and_then(|name| name.rsplit('_').next().map(str::to_owned));
+    let name = parameters
+        .release_name
+        .clone()
+        .or(application)
+        .context("ARGOCD_APP_NAME is not set; Argo CD sets it")?;
     let namespace = variable("ARGOCD_APP_NAMESPACE").unwrap_or("default".into());
     let mut run = Invocation::new("template", &name, &namespace, HELM_TIME);
     run.switch("include-crds", true);
@@ -60,7 +75,10 @@ pub(super) async fn render_chart(
     if let Some(apis) = variable("KUBE_API_VERSIONS") {
         run.flag("api-versions", apis);
     }
-    let ChartFile { file, unsafe_schema } = chart_file(&chart)?;
+    let ChartFile {
+        file,
+        unsafe_schema,
+    } = chart_file(&chart)?;
     if let Some(refusal) = unsafe_schema {
         bail!(refusal);
     }
@@ -68,7 +86,10 @@ pub(super) async fn render_chart(
     let helm = Helm::find(helm, Some(environment_without_credentials())).await?;
     let rendered = helm.run(&run, Some(&values), &mask).await?;
     // The chart's own values and templates can hold placeholders and ciphertext too.
-    let file = ValuesFile { name: "helm template".into(), content: rendered.expose().to_vec().into() };
+    let file = ValuesFile {
+        name: "helm template".into(),
+        content: rendered.expose().to_vec().into(),
+    };
     let resolved = resolve_manifests(&[file], Mac::Verify, keys, resolver, console).await;
     resolved.map_err(|error| anyhow::anyhow!(mask.apply(&format!("{error:#}"))))
 }
@@ -85,9 +106,19 @@ pub(super) fn fetch_dependency(dependency: &Dependency, helm: &Path) -> Result<C
     let folder = tempfile::tempdir()?;
     let mut environment = environment_without_credentials();
     environment.push(("HOME".into(), home.path().into()));
-    let remote = RemoteChart::in_repository(&dependency.repository, &dependency.name, &dependency.version, false);
-    let archive = remote.pull_with(helm, &environment, folder.path()).with_context(|| {
-        format!("cannot fetch the dependency {}; if it needs a login, commit it under charts/", dependency.name)
-    })?;
+    let remote = RemoteChart::in_repository(
+        &dependency.repository,
+        &dependency.name,
+        &dependency.version,
+        false,
+    );
+    let archive = remote
+        .pull_with(helm, &environment, folder.path())
+        .with_context(|| {
+            format!(
+                "cannot fetch the dependency {}; if it needs a login, commit it under charts/",
+                dependency.name
+            )
+        })?;
     Ok(Chart::from_archive(std::fs::File::open(archive)?)?)
 }

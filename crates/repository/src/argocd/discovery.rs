@@ -24,12 +24,15 @@ const DEEPEST_ARCHIVE: usize = 8;
 /// A Flask route such as `<path:filename>` has no key, and is no placeholder.
 static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| pattern(r"<path:[^>\n]*#[^>\n]*>"));
 /// An annotation's name as a key, in text that is not YAML yet.
-static ANNOTATION: LazyLock<Regex> = LazyLock::new(|| pattern(r#"avp\.kubernetes\.io/[a-z-]+["']?\s*:"#));
+static ANNOTATION: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"avp\.kubernetes\.io/[a-z-]+["']?\s*:"#));
 /// A comment in YAML or in a Go template.
-static COMMENT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)(^|\s)#.*$|(?s)\{\{-?\s*/\*.*?\*/"));
+static COMMENT: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?m)(^|\s)#.*$|(?s)\{\{-?\s*/\*.*?\*/"));
 /// The files of a chart, or of an unpacked subchart, that decide what it renders.
-static CHART_FILE: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"^(charts/[^/]+/)*(values\.yaml|templates/.+|(?<archive>charts/[^/]+\.tgz))$"));
+static CHART_FILE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"^(charts/[^/]+/)*(values\.yaml|templates/.+|(?<archive>charts/[^/]+\.tgz))$")
+});
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is a constant")
@@ -39,7 +42,9 @@ fn pattern(text: &str) -> Regex {
 pub fn discover(helm: &Path, kustomizing: Kustomizing) -> Result<bool> {
     let repository = Repository::locate()?;
     // Parameters that we do not know are another plugin's.
-    let Ok(parameters) = Parameters::from_environment() else { return Ok(false) };
+    let Ok(parameters) = Parameters::from_environment() else {
+        return Ok(false);
+    };
     // Argo CD's own helm or kustomize may build what we cannot, and would then deploy the
     // placeholders.
     let anywhere_below = || files_have_marks(&repository, true);
@@ -50,7 +55,9 @@ pub fn discover(helm: &Path, kustomizing: Kustomizing) -> Result<bool> {
             Err(_) => anywhere_below(),
         },
         Layout::Chart => match read_chart(&repository) {
-            Ok(chart) if chart.omitted_link().is_some() => Ok(chart_has_marks(&chart, 0) || anywhere_below()?),
+            Ok(chart) if chart.omitted_link().is_some() => {
+                Ok(chart_has_marks(&chart, 0) || anywhere_below()?)
+            }
             Ok(chart) => Ok(chart_has_marks(&chart, 0) || dependencies_have_marks(&chart, helm)),
             Err(_) => anywhere_below(),
         },
@@ -74,14 +81,20 @@ fn manifest_has_marks(manifest: &Manifest) -> bool {
     if manifest.kind().is_empty() {
         return false;
     }
-    let annotations = manifest.value(&["metadata", "annotations"]).and_then(document::Value::as_map);
-    let mut names = annotations.into_iter().flat_map(|annotations| annotations.keys());
+    let annotations = manifest
+        .value(&["metadata", "annotations"])
+        .and_then(document::Value::as_map);
+    let mut names = annotations
+        .into_iter()
+        .flat_map(|annotations| annotations.keys());
     let mut is_marked = names.any(|name| name.starts_with("avp.kubernetes.io/"));
     for_each_leaf(&manifest.fields, &mut |path, leaf| {
         let text = leaf.expose_str().unwrap_or_default();
         is_marked |= PLACEHOLDER.is_match(text);
         if manifest.kind() == "Secret" && path.starts_with("data.") {
-            let decoded = BASE64_STANDARD.decode(text.replace('\n', "")).unwrap_or_default();
+            let decoded = BASE64_STANDARD
+                .decode(text.replace('\n', ""))
+                .unwrap_or_default();
             is_marked |= PLACEHOLDER.is_match(&String::from_utf8_lossy(&decoded));
         }
     });
@@ -102,17 +115,22 @@ fn text_has_marks(content: &[u8]) -> bool {
 
 fn chart_has_marks(chart: &Chart, depth: usize) -> bool {
     chart.files().any(|(name, content)| {
-        let Some(role) = CHART_FILE.captures(name) else { return false };
+        let Some(role) = CHART_FILE.captures(name) else {
+            return false;
+        };
         if role.name("archive").is_none() {
             return !name.ends_with("NOTES.txt") && text_has_marks(content);
         }
-        depth < DEEPEST_ARCHIVE && Chart::from_archive(content).is_ok_and(|inner| chart_has_marks(&inner, depth + 1))
+        depth < DEEPEST_ARCHIVE
+            && Chart::from_archive(content).is_ok_and(|inner| chart_has_marks(&inner, depth + 1))
     })
 }
 
 /// A dependency that needs a login cannot be looked at.
 fn dependencies_have_marks(chart: &Chart, helm: &Path) -> bool {
     let missing = chart.missing_dependencies();
-    let mut fetched = missing.iter().filter_map(|dependency| fetch_dependency(dependency, helm).ok());
+    let mut fetched = missing
+        .iter()
+        .filter_map(|dependency| fetch_dependency(dependency, helm).ok());
     fetched.any(|dependency| chart_has_marks(&dependency, 0))
 }

@@ -22,7 +22,9 @@ pub(super) fn candidates(folder: &Path, recurse: bool) -> Result<Vec<PathBuf>> {
     for entry in entries {
         let path = entry.path();
         let is_folder = entry.file_type()?.is_dir();
-        let has_known_ending = ENDINGS.iter().any(|ending| path.to_string_lossy().ends_with(ending));
+        let has_known_ending = ENDINGS
+            .iter()
+            .any(|ending| path.to_string_lossy().ends_with(ending));
         if is_folder && recurse {
             files.extend(candidates(&path, recurse)?);
         } else if !is_folder && has_known_ending {
@@ -41,7 +43,10 @@ fn is_jsonnet(file: &ValuesFile) -> bool {
 }
 
 /// Reads the files that Argo CD would render, and fails on one that only Argo CD can.
-pub(super) fn read_manifests(repository: &Repository, paths: &[PathBuf]) -> Result<Vec<ValuesFile>> {
+pub(super) fn read_manifests(
+    repository: &Repository,
+    paths: &[PathBuf],
+) -> Result<Vec<ValuesFile>> {
     let mut files = Vec::new();
     for path in paths {
         let file = repository.read_inside(path)?;
@@ -60,7 +65,10 @@ pub(super) fn read_manifests(repository: &Repository, paths: &[PathBuf]) -> Resu
 }
 
 /// The manifests of the application in the current folder. `recurse` is its parameter of that name.
-pub(super) fn read_folder(repository: &Repository, recurse: Option<bool>) -> Result<Vec<ValuesFile>> {
+pub(super) fn read_folder(
+    repository: &Repository,
+    recurse: Option<bool>,
+) -> Result<Vec<ValuesFile>> {
     // Argo CD leaves subfolders out, and argocd-vault-plugin deploys them. A wrong guess would
     // prune objects, or deploy some that nobody asked for.
     if recurse.is_none()
@@ -71,7 +79,10 @@ pub(super) fn read_folder(repository: &Repository, recurse: Option<bool>) -> Res
              subfolders, or to \"false\" to leave them out"
         );
     }
-    read_manifests(repository, &candidates(Path::new("."), recurse == Some(true))?)
+    read_manifests(
+        repository,
+        &candidates(Path::new("."), recurse == Some(true))?,
+    )
 }
 
 fn first_manifest_in_subfolder(repository: &Repository) -> Result<Option<String>> {

@@ -16,8 +16,13 @@ pub struct Kustomizing {
 
 pub(super) fn build_kustomization(kustomizing: Kustomizing) -> Result<ValuesFile> {
     let mut kustomize = Command::new("kustomize");
-    kustomize.args(["build", "."]).args(kustomizing.enable_helm.then_some("--enable-helm"));
-    let built = kustomize.env_clear().envs(environment_without_credentials()).output();
+    kustomize
+        .args(["build", "."])
+        .args(kustomizing.enable_helm.then_some("--enable-helm"));
+    let built = kustomize
+        .env_clear()
+        .envs(environment_without_credentials())
+        .output();
     let built = built.context("cannot run kustomize; the sidecar needs it for a kustomization")?;
     let message = String::from_utf8_lossy(&built.stderr);
     // kustomize exits with 1 whatever went wrong, so its words are all there is to go by.
@@ -28,6 +33,13 @@ pub(super) fn build_kustomization(kustomizing: Kustomizing) -> Result<ValuesFile
     } else {
         ""
     };
-    ensure!(built.status.success(), "kustomize build failed: {}{remedy}", message.trim());
-    Ok(ValuesFile { name: "kustomize build".into(), content: built.stdout.into() })
+    ensure!(
+        built.status.success(),
+        "kustomize build failed: {}{remedy}",
+        message.trim()
+    );
+    Ok(ValuesFile {
+        name: "kustomize build".into(),
+        content: built.stdout.into(),
+    })
 }

@@ -38,7 +38,14 @@ pub async fn generate(
         Layout::Chart => render_chart(&repository, &parameters, &keys, helm, console).await?,
         Layout::Kustomization => {
             let built = build_kustomization(kustomizing)?;
-            resolve_manifests(&[built], Mac::LostInBuild, &keys, keys.resolver(None), console).await?
+            resolve_manifests(
+                &[built],
+                Mac::LostInBuild,
+                &keys,
+                keys.resolver(None),
+                console,
+            )
+            .await?
         }
         Layout::Folder => {
             let files = read_folder(&repository, parameters.recurse)?;
@@ -50,18 +57,32 @@ pub async fn generate(
 
 /// As `argocd-vault-plugin generate`: the manifests of a file, of a folder, or of standard input
 /// for `-`.
-pub async fn generate_from(path: &Path, keys: &KeyOptions, console: &dyn Console) -> Result<SecretBytes> {
+pub async fn generate_from(
+    path: &Path,
+    keys: &KeyOptions,
+    console: &dyn Console,
+) -> Result<SecretBytes> {
     let keys = Keys::load(keys, Reach::Unattended)?;
     let files = if path == Path::new("-") {
         vec![manifests::read_values_file(path)?]
     } else {
         // The path is the administrator's, and so may be anywhere. What it holds may not lead
         // elsewhere.
-        let repository = if path.is_absolute() { Repository::at(path)? } else { Repository::locate()? };
-        let paths = if path.is_dir() { candidates(path, true)? } else { vec![path.to_owned()] };
+        let repository = if path.is_absolute() {
+            Repository::at(path)?
+        } else {
+            Repository::locate()?
+        };
+        let paths = if path.is_dir() {
+            candidates(path, true)?
+        } else {
+            vec![path.to_owned()]
+        };
         read_manifests(&repository, &paths)?
     };
-    require_objects(resolve_manifests(&files, Mac::Verify, &keys, keys.resolver(None), console).await?)
+    require_objects(
+        resolve_manifests(&files, Mac::Verify, &keys, keys.resolver(None), console).await?,
+    )
 }
 
 fn require_objects(rendered: SecretBytes) -> Result<SecretBytes> {
@@ -69,6 +90,9 @@ fn require_objects(rendered: SecretBytes) -> Result<SecretBytes> {
         .expose()
         .split(|byte| *byte == b'\n')
         .any(|line| !matches!(line.trim_ascii(), [] | [b'#', ..] | b"---"));
-    ensure!(has_object, "the application has no manifests; failing, so that Argo CD does not prune everything");
+    ensure!(
+        has_object,
+        "the application has no manifests; failing, so that Argo CD does not prune everything"
+    );
     Ok(rendered)
 }

@@ -20,7 +20,9 @@ pub(super) enum Mac {
 /// A Secret's `data` hides it in base64.
 fn has_ciphertext(fields: &Map) -> bool {
     any_text(fields, |text| {
-        let decoded = BASE64_STANDARD.decode(text.replace('\n', "")).unwrap_or_default();
+        let decoded = BASE64_STANDARD
+            .decode(text.replace('\n', ""))
+            .unwrap_or_default();
         sops::looks_encrypted(text) || sops::looks_encrypted(&String::from_utf8_lossy(&decoded))
     })
 }
@@ -36,10 +38,9 @@ pub(super) async fn resolve_manifests(
     for file in files {
         // As in Argo CD's own directory applications, YAML that is no Kubernetes object is passed
         // over.
-        for manifest in manifests::parse(file)?
-            .iter()
-            .filter(|manifest| manifest.fields.contains_key("apiVersion") || manifest.fields.contains_key("kind"))
-        {
+        for manifest in manifests::parse(file)?.iter().filter(|manifest| {
+            manifest.fields.contains_key("apiVersion") || manifest.fields.contains_key("kind")
+        }) {
             // A SopsSecret is decrypted in the cluster.
             let mut fields = match mac {
                 _ if manifest.kind() == "SopsSecret" => manifest.fields.clone(),
@@ -58,9 +59,15 @@ pub(super) async fn resolve_manifests(
                 "{label}: it holds ENC[...] values but no `sops` block, and they would be deployed as they are; restore the file from Git"
             );
             if manifest.is_encrypted() {
-                resolver.resolve_decrypted_manifest(&mut fields).await.context(label)?;
+                resolver
+                    .resolve_decrypted_manifest(&mut fields)
+                    .await
+                    .context(label)?;
             } else {
-                resolver.resolve_manifest(&mut fields).await.context(label)?;
+                resolver
+                    .resolve_manifest(&mut fields)
+                    .await
+                    .context(label)?;
             }
             rendered.extend_from_slice(b"---\n");
             rendered.extend_from_slice(document::emit::yaml(&fields).expose().as_bytes());

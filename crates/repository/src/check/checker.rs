@@ -41,34 +41,80 @@ struct Reading {
 }
 
 pub async fn check(options: &CheckOptions) -> Result<Report> {
-    let reach = if options.decrypt || options.resolve { Reach::Everything } else { Reach::AtHand };
+    let reach = if options.decrypt || options.resolve {
+        Reach::Everything
+    } else {
+        Reach::AtHand
+    };
     let keys = &Keys::load(&options.workspace.keys, reach)?;
-    let workspace = &Workspace::load(&options.workspace, Sources::new(&options.workspace), keys).await?;
+    let workspace =
+        &Workspace::load(&options.workspace, Sources::new(&options.workspace), keys).await?;
     if workspace.release_manifests().next().is_none() && workspace.findings.is_empty() {
-        let name = options.workspace.release.as_ref().map(|name| format!(" {name}")).unwrap_or_default();
-        bail!("the manifests have no HelmRelease{name}; check {}", options.workspace.manifests_flag());
+        let name = options
+            .workspace
+            .release
+            .as_ref()
+            .map(|name| format!(" {name}"))
+            .unwrap_or_default();
+        bail!(
+            "the manifests have no HelmRelease{name}; check {}",
+            options.workspace.manifests_flag()
+        );
     }
-    let report = Report { findings: workspace.findings.clone(), ..Report::default() };
-    let renderer = Renderer { options, workspace, keys, helm: OnceCell::new() };
+    let report = Report {
+        findings: workspace.findings.clone(),
+        ..Report::default()
+    };
+    let renderer = Renderer {
+        options,
+        workspace,
+        keys,
+        helm: OnceCell::new(),
+    };
     let admission = Admission::of(&workspace.inventory);
-    let mut checker = Checker { options, workspace, keys, renderer, admission, report };
+    let mut checker = Checker {
+        options,
+        workspace,
+        keys,
+        renderer,
+        admission,
+        report,
+    };
 
     let patch_files = unfinished::patch_files(workspace);
-    let (patches, releases): (Vec<_>, Vec<_>) =
-        workspace.release_manifests().partition(|manifest| unfinished::is_among(manifest, &patch_files));
+    let (patches, releases): (Vec<_>, Vec<_>) = workspace
+        .release_manifests()
+        .partition(|manifest| unfinished::is_among(manifest, &patch_files));
     // A release cannot be checked by itself if a patch has a say in which files it gets.
-    let deciding_patches = patches.iter().filter(|patch| unfinished::sets_deciding_field(patch));
+    let deciding_patches = patches
+        .iter()
+        .filter(|patch| unfinished::sets_deciding_field(patch));
     let patched: HashSet<&str> = deciding_patches.map(|patch| patch.name()).collect();
-    for patch in patches.iter().filter(|patch| patched.contains(patch.name())) {
-        let message = "this patches a HelmRelease, so only the two together can be checked; use --cluster";
-        checker.report.add(Severity::Notice, Code::NotChecked, patch.error_at(&["metadata"], message));
+    for patch in patches
+        .iter()
+        .filter(|patch| patched.contains(patch.name()))
+    {
+        let message =
+            "this patches a HelmRelease, so only the two together can be checked; use --cluster";
+        checker.report.add(
+            Severity::Notice,
+            Code::NotChecked,
+            patch.error_at(&["metadata"], message),
+        );
     }
     checker.report.releases = releases.len();
-    for manifest in releases.into_iter().filter(|manifest| !patched.contains(manifest.name())) {
+    for manifest in releases
+        .into_iter()
+        .filter(|manifest| !patched.contains(manifest.name()))
+    {
         let known = checker.report.findings.len();
         checker.check_manifest(manifest).await;
         // Other file names stay whole, even if a secret resembles them: an editor has to find them.
-        if manifest.origin.as_ref().is_some_and(|origin| origin.has_variable_in_path) {
+        if manifest
+            .origin
+            .as_ref()
+            .is_some_and(|origin| origin.has_variable_in_path)
+        {
             for finding in &mut checker.report.findings[known..] {
                 finding.file = workspace.secret_variables.apply(&finding.file);
             }
@@ -85,7 +131,13 @@ pub async fn check(options: &CheckOptions) -> Result<Report> {
 
 impl Checker<'_> {
     /// An error that has no line of its own is shown at a field of the HelmRelease.
-    fn add_failure(&mut self, code: Code, manifest: &Manifest, path: &[&str], failure: anyhow::Error) {
+    fn add_failure(
+        &mut self,
+        code: Code,
+        manifest: &Manifest,
+        path: &[&str],
+        failure: anyhow::Error,
+    ) {
         let error = match failure.downcast_ref::<values::Error>() {
             Some(error) if error.line.is_some() => error.clone(),
             _ => manifest.error_at(path, format!("{failure:#}")),
@@ -104,7 +156,10 @@ impl Checker<'_> {
                 } else {
                     "use --cluster"
                 };
-                let message = format!("{} has a variable whose value is not at hand; {remedy}", path.join("."));
+                let message = format!(
+                    "{} has a variable whose value is not at hand; {remedy}",
+                    path.join(".")
+                );
                 let error = manifest.error_at(&path, message);
                 return self.report.add(Severity::Notice, Code::NotChecked, error);
             }
@@ -127,10 +182,14 @@ impl Checker<'_> {
         if manifest.is_encrypted() && manifest.is_decrypted_by_flux() {
             return;
         }
-        let inline = manifest.node.get("spec").and_then(|spec| spec.get("values"));
-        let Some(line) = inline.and_then(ciphertext_line) else { return };
-        let message =
-            "spec.values holds ciphertext, which would be deployed as it is; move it to a file in valuesFilesEncrypted";
+        let inline = manifest
+            .node
+            .get("spec")
+            .and_then(|spec| spec.get("values"));
+        let Some(line) = inline.and_then(ciphertext_line) else {
+            return;
+        };
+        let message = "spec.values holds ciphertext, which would be deployed as it is; move it to a file in valuesFilesEncrypted";
         let mut error = manifest.error_at(&["spec", "values"], message);
         if manifest.origin.is_none() {
             error.line = Some(line);
@@ -145,14 +204,24 @@ impl Checker<'_> {
         if spec.uses_our_fields() {
             wiring::check_wiring(self.workspace, self.options, release, &mut self.report);
             pairing::check_pairing(self.workspace, release, &mut self.report);
-            values_from::check_our_entry(self.workspace, &self.admission, release, &mut self.report);
+            values_from::check_our_entry(
+                self.workspace,
+                &self.admission,
+                release,
+                &mut self.report,
+            );
         }
         let chart = match self.workspace.chart(release, Fetch::Never) {
             Ok(chart) => chart,
             // Other HelmReleases may come from repositories that are not at hand.
             Err(_) if !spec.uses_our_fields() => return,
             Err(failure) => {
-                self.add_failure(Code::Chart, &release.manifest, &["spec", "chart", "spec", "chart"], failure);
+                self.add_failure(
+                    Code::Chart,
+                    &release.manifest,
+                    &["spec", "chart", "spec", "chart"],
+                    failure,
+                );
                 if spec.values_files_source_ref.is_none() {
                     return;
                 }
@@ -161,57 +230,108 @@ impl Checker<'_> {
         };
         for file in chart.iter().flat_map(|chart| &chart.values_files) {
             if let Some(line) = documents(file).iter().find_map(ciphertext_line) {
-                let message =
-                    "valuesFiles lists this file, so its ciphertext would be deployed; list it in valuesFilesEncrypted";
+                let message = "valuesFiles lists this file, so its ciphertext would be deployed; list it in valuesFilesEncrypted";
                 self.report.add(
                     Severity::Error,
                     Code::Ciphertext,
-                    values::Error { line: Some(line), ..Stage::File.error(message).in_file(&file.name) },
+                    values::Error {
+                        line: Some(line),
+                        ..Stage::File.error(message).in_file(&file.name)
+                    },
                 );
             }
         }
         if spec.uses_our_fields() {
-            let has_ciphertext =
-                self.report.findings[findings_before..].iter().any(|finding| finding.code == Code::Ciphertext);
+            let has_ciphertext = self.report.findings[findings_before..]
+                .iter()
+                .any(|finding| finding.code == Code::Ciphertext);
             self.check_files(release, chart, has_ciphertext).await;
         }
     }
 
     /// The chart with its dependencies. They are fetched only with `--cluster` or a key.
     /// `Err` means that the fetch failed, and that a finding says so.
-    fn whole_chart(&mut self, release: &Release, at_hand: Option<LocalChart>) -> Result<Option<LocalChart>, ()> {
-        let is_whole = at_hand.as_ref().is_some_and(|local| local.chart.missing_dependencies().is_empty());
+    fn whole_chart(
+        &mut self,
+        release: &Release,
+        at_hand: Option<LocalChart>,
+    ) -> Result<Option<LocalChart>, ()> {
+        let is_whole = at_hand
+            .as_ref()
+            .is_some_and(|local| local.chart.missing_dependencies().is_empty());
         let may_fetch = self.options.workspace.cluster.is_some() || self.options.needs_keys();
         if is_whole || !may_fetch {
             return Ok(at_hand);
         }
-        self.workspace.chart(release, Fetch::IfNeeded).map_err(|failure| {
-            let severity = if self.options.needs_keys() { Severity::Error } else { Severity::Warning };
-            let field = if release.object.spec.chart.is_some() { "chart" } else { "chartRef" };
-            self.report.add(severity, Code::Chart, release.manifest.error_at(&["spec", field], format!("{failure:#}")));
-        })
+        self.workspace
+            .chart(release, Fetch::IfNeeded)
+            .map_err(|failure| {
+                let severity = if self.options.needs_keys() {
+                    Severity::Error
+                } else {
+                    Severity::Warning
+                };
+                let field = if release.object.spec.chart.is_some() {
+                    "chart"
+                } else {
+                    "chartRef"
+                };
+                self.report.add(
+                    severity,
+                    Code::Chart,
+                    release
+                        .manifest
+                        .error_at(&["spec", field], format!("{failure:#}")),
+                );
+            })
     }
 
     /// `has_ciphertext` says that ciphertext has been reported, which rendering would only find
     /// again.
-    async fn check_files(&mut self, release: &Release, mut chart: Option<LocalChart>, has_ciphertext: bool) {
+    async fn check_files(
+        &mut self,
+        release: &Release,
+        mut chart: Option<LocalChart>,
+        has_ciphertext: bool,
+    ) {
         let manifest = &release.manifest;
         if chart.is_none() && release.object.spec.values_files_source_ref.is_none() {
-            let Ok(fetched) = self.whole_chart(release, None) else { return };
+            let Ok(fetched) = self.whole_chart(release, None) else {
+                return;
+            };
             chart = fetched;
         }
         let files = match self.workspace.files(release, chart.as_ref(), Fetch::Never) {
             Ok(Some(files)) => files,
-            Ok(None) => return self.report.add(Severity::Notice, Code::NotChecked, Workspace::no_files(release)),
+            Ok(None) => {
+                return self.report.add(
+                    Severity::Notice,
+                    Code::NotChecked,
+                    Workspace::no_files(release),
+                );
+            }
             Err(failure) => {
-                return self.add_failure(Code::MissingFile, manifest, &["spec", "valuesFilesSourceRef"], failure);
+                return self.add_failure(
+                    Code::MissingFile,
+                    manifest,
+                    &["spec", "valuesFilesSourceRef"],
+                    failure,
+                );
             }
         };
-        let Reading { listed, shape, has_gaps } = self.read_files(release, &files).await;
+        let Reading {
+            listed,
+            shape,
+            has_gaps,
+        } = self.read_files(release, &files).await;
         values_from::check_hiding(self.workspace, release, &shape, &mut self.report);
         let inline = release::inline_values(&release.object).unwrap_or_default();
         if let Some(warning) = layers::hidden_warning(&shape, &inline) {
-            self.report.add(Severity::Warning, Code::HiddenValue, manifest.error_at(&["spec", "values"], warning));
+            self.report.add(
+                Severity::Warning,
+                Code::HiddenValue,
+                manifest.error_at(&["spec", "values"], warning),
+            );
         }
         let is_rendering_wanted = self.options.needs_keys() || !listed.encrypted.is_empty();
         let has_open_placeholders = !listed.referencing.is_empty() && !self.options.resolve;
@@ -221,7 +341,12 @@ impl Checker<'_> {
         }
     }
 
-    async fn check_rendering(&mut self, release: &Release, chart: Option<LocalChart>, listed: &ListedFiles) {
+    async fn check_rendering(
+        &mut self,
+        release: &Release,
+        chart: Option<LocalChart>,
+        listed: &ListedFiles,
+    ) {
         let manifest = &release.manifest;
         if unfinished::has_open_values(manifest) {
             let error = manifest.error_at(
@@ -230,8 +355,13 @@ impl Checker<'_> {
             );
             return self.report.add(Severity::Notice, Code::NotChecked, error);
         }
-        let Ok(chart) = self.whole_chart(release, chart) else { return };
-        let outcome = self.renderer.render(release, chart.as_ref(), listed, &mut self.report).await;
+        let Ok(chart) = self.whole_chart(release, chart) else {
+            return;
+        };
+        let outcome = self
+            .renderer
+            .render(release, chart.as_ref(), listed, &mut self.report)
+            .await;
         let Err(failure) = outcome else { return };
         match placeholder_error(&failure, listed) {
             Some(error) => self.report.add(Severity::Error, Code::Placeholder, error),
@@ -243,8 +373,16 @@ impl Checker<'_> {
         let spec = &release.object.spec;
         let mut reading = Reading::default();
         let lists = [
-            (&["spec", "valuesFilesEncrypted"][..], &spec.values_files_encrypted[..], false),
-            (&["spec", "valuesReferences", "files"], spec.reference_files(), true),
+            (
+                &["spec", "valuesFilesEncrypted"][..],
+                &spec.values_files_encrypted[..],
+                false,
+            ),
+            (
+                &["spec", "valuesReferences", "files"],
+                spec.reference_files(),
+                true,
+            ),
         ];
         for (field, paths, has_placeholders) in lists {
             for (index, path) in paths.iter().enumerate() {
@@ -259,9 +397,14 @@ impl Checker<'_> {
                         continue;
                     }
                 };
-                let mut checker =
-                    FileChecker { keys: self.keys, needs_keys: self.options.needs_keys(), report: &mut self.report };
-                let is_readable = checker.check(&file, has_placeholders, &mut reading.shape).await;
+                let mut checker = FileChecker {
+                    keys: self.keys,
+                    needs_keys: self.options.needs_keys(),
+                    report: &mut self.report,
+                };
+                let is_readable = checker
+                    .check(&file, has_placeholders, &mut reading.shape)
+                    .await;
                 if !is_readable {
                     reading.has_gaps = true;
                 }
@@ -294,6 +437,9 @@ fn placeholder_error(failure: &anyhow::Error, listed: &ListedFiles) -> Option<va
     if error.stage != Stage::Reference {
         return None;
     }
-    let file = listed.referencing.iter().find(|file| Some(&file.name) == error.file.as_ref())?;
+    let file = listed
+        .referencing
+        .iter()
+        .find(|file| Some(&file.name) == error.file.as_ref())?;
     Some(with_placeholder_line(file, error.clone()))
 }

@@ -22,7 +22,12 @@ pub(super) struct FileChecker<'a> {
 impl FileChecker<'_> {
     /// Adds the file's structure to `shape`. Returns whether its values could be read.
     /// Only a file with placeholders may be unencrypted.
-    pub async fn check(&mut self, file: &ValuesFile, has_placeholders: bool, shape: &mut Map) -> bool {
+    pub async fn check(
+        &mut self,
+        file: &ValuesFile,
+        has_placeholders: bool,
+        shape: &mut Map,
+    ) -> bool {
         let (structure, values) = match file.parse_encrypted() {
             Ok(encrypted) => {
                 let structure = encrypted.shape().unwrap_or_default();
@@ -34,8 +39,10 @@ impl FileChecker<'_> {
                 (structure, self.verify(file, &encrypted).await)
             }
             Err(error) if has_placeholders && error.kind.may_be_plain_values() => {
-                let values =
-                    file.parse_plain().map_err(|error| self.report.add(Severity::Error, Code::Syntax, error)).ok();
+                let values = file
+                    .parse_plain()
+                    .map_err(|error| self.report.add(Severity::Error, Code::Syntax, error))
+                    .ok();
                 (values.clone().unwrap_or_default(), values)
             }
             Err(error) => {
@@ -50,7 +57,11 @@ impl FileChecker<'_> {
         };
         if has_placeholders {
             for fault in references::check_syntax(values.as_ref().unwrap_or(&structure)) {
-                self.report.add(Severity::Error, Code::Placeholder, with_placeholder_line(file, fault));
+                self.report.add(
+                    Severity::Error,
+                    Code::Placeholder,
+                    with_placeholder_line(file, fault),
+                );
             }
         }
         Value::merge_maps(shape, structure);
@@ -62,7 +73,8 @@ impl FileChecker<'_> {
         let faults = encrypted.faults_without_key();
         if !faults.is_empty() {
             for fault in faults {
-                self.report.add(Severity::Error, Code::DamagedFile, file.error(fault));
+                self.report
+                    .add(Severity::Error, Code::DamagedFile, file.error(fault));
             }
             return None;
         }
@@ -75,7 +87,8 @@ impl FileChecker<'_> {
             Err(error) => {
                 self.report.locked_files += 1;
                 if self.needs_keys {
-                    self.report.add(Severity::Error, Code::NoKey, at_metadata(error));
+                    self.report
+                        .add(Severity::Error, Code::NoKey, at_metadata(error));
                 }
                 return None;
             }
@@ -83,22 +96,31 @@ impl FileChecker<'_> {
         if let Err(error) = encrypted.decrypt(&key)
             && !matches!(error.kind, ErrorKind::NotValuesInside(_))
         {
-            self.report.add(Severity::Error, Code::Mac, at_metadata(error));
+            self.report
+                .add(Severity::Error, Code::Mac, at_metadata(error));
             return None;
         }
         self.report.verified_files += 1;
-        file.decrypt(encrypted, &key).map_err(|error| self.report.add(Severity::Error, Code::NotValues, error)).ok()
+        file.decrypt(encrypted, &key)
+            .map_err(|error| self.report.add(Severity::Error, Code::NotValues, error))
+            .ok()
     }
 
     fn check_recipients(&mut self, file: &ValuesFile, encrypted: &sops::EncryptedFile) {
         let actual = recipients(&metadata_of(encrypted));
         let rules = by_rules(Path::new(&file.name));
-        let Some((_, wanted)) = rules.first() else { return };
+        let Some((_, wanted)) = rules.first() else {
+            return;
+        };
         if rules.iter().any(|(_, wanted)| *wanted == actual) {
             return;
         }
-        let lacking = wanted.difference(&actual).map(|recipient| format!("lacks {recipient}"));
-        let surplus = actual.difference(wanted).map(|recipient| format!("still has {recipient}"));
+        let lacking = wanted
+            .difference(&actual)
+            .map(|recipient| format!("lacks {recipient}"));
+        let surplus = actual
+            .difference(wanted)
+            .map(|recipient| format!("still has {recipient}"));
         let differences: Vec<String> = lacking.chain(surplus).collect();
         let remedy = if actual.is_subset(wanted) {
             "run `sops updatekeys` on it"
@@ -106,12 +128,18 @@ impl FileChecker<'_> {
             // `updatekeys` keeps the data key, which a removed key can read from an old commit.
             "run `sops updatekeys` and then `sops rotate --in-place` on it, and only then change its secrets"
         };
-        let message = format!("its recipients differ from .sops.yaml: it {}; {remedy}", differences.join(", and "));
+        let message = format!(
+            "its recipients differ from .sops.yaml: it {}; {remedy}",
+            differences.join(", and ")
+        );
         let line = metadata_line(encrypted);
         self.report.add(
             Severity::Warning,
             Code::Recipients,
-            values::Error { line, ..Stage::File.error(message).in_file(&file.name) },
+            values::Error {
+                line,
+                ..Stage::File.error(message).in_file(&file.name)
+            },
         );
     }
 }

@@ -8,10 +8,13 @@ use values::pipeline::ValuesFile;
 /// The line of the first string that holds ciphertext.
 pub(super) fn ciphertext_line(node: &Node) -> Option<u32> {
     match &node.content {
-        Content::Map(entries) | Content::List(entries) => {
-            entries.iter().find_map(|entry| ciphertext_line(&entry.value))
-        }
-        Content::Scalar(_) => node.expose_str().is_some_and(sops::looks_encrypted).then_some(node.line),
+        Content::Map(entries) | Content::List(entries) => entries
+            .iter()
+            .find_map(|entry| ciphertext_line(&entry.value)),
+        Content::Scalar(_) => node
+            .expose_str()
+            .is_some_and(sops::looks_encrypted)
+            .then_some(node.line),
     }
 }
 
@@ -22,7 +25,9 @@ pub(super) fn documents(file: &ValuesFile) -> Vec<Node> {
 /// Places an error about a placeholder on the line of its value.
 pub(super) fn with_placeholder_line(file: &ValuesFile, mut error: values::Error) -> values::Error {
     if let (None, Cause::Placeholder { path }) = (error.line, &error.cause) {
-        error.line = documents(file).iter().find_map(|root| line_of_path(root, &mut String::new(), path));
+        error.line = documents(file)
+            .iter()
+            .find_map(|root| line_of_path(root, &mut String::new(), path));
     }
     error.in_file(&file.name)
 }

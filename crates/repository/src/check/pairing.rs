@@ -23,18 +23,28 @@ enum Holder {
 pub(super) fn check_pairing(workspace: &Workspace, release: &Release, report: &mut Report) {
     let inventory = &workspace.inventory;
     let manifest = &release.manifest;
-    let Some(holder) = holder_of(workspace, release) else { return };
+    let Some(holder) = holder_of(workspace, release) else {
+        return;
+    };
     let (Holder::Repository(source) | Holder::Package(source)) = &holder;
     if manifest.origin.is_none() || !exists(workspace, source) {
         return;
     }
     let mut add = |severity, path: &[&str], why: String| {
-        report.add(severity, Code::NotFollowing, manifest.error_at(path, format!("{NOT_PAIRED}{why}")));
+        report.add(
+            severity,
+            Code::NotFollowing,
+            manifest.error_at(path, format!("{NOT_PAIRED}{why}")),
+        );
     };
 
     let above = appliers_above(inventory, manifest);
     let read = sources_above(inventory, manifest, &above);
-    let is_paired = read.iter().any(|other| other.as_ref().is_none_or(|other| may_be_one(inventory, source, other)));
+    let is_paired = read.iter().any(|other| {
+        other
+            .as_ref()
+            .is_none_or(|other| may_be_one(inventory, source, other))
+    });
     if !is_paired && let Some(Some(nearest)) = read.first() {
         let cause = format!("the files come from {source} and the HelmRelease from {nearest}");
         let field = ["valuesFilesSourceRef", "chart", "chartRef"]
@@ -42,15 +52,19 @@ pub(super) fn check_pairing(workspace: &Workspace, release: &Release, report: &m
             .find(|field| manifest.value(&["spec", field]).is_some());
         let path = ["spec", field.unwrap_or_default()];
         return match holder {
-            Holder::Package(_) => {
-                add(Severity::Notice, &path, format!("{cause}, so it takes the files of its latest chart"))
-            }
+            Holder::Package(_) => add(
+                Severity::Notice,
+                &path,
+                format!("{cause}, so it takes the files of its latest chart"),
+            ),
             Holder::Repository(_) => {
                 let remedy = "take both from one repository and ref";
                 add(
                     Severity::Warning,
                     &path,
-                    format!("{cause}, so a commit that changes both is not released whole; {remedy}"),
+                    format!(
+                        "{cause}, so a commit that changes both is not released whole; {remedy}"
+                    ),
                 )
             }
         };
@@ -73,8 +87,14 @@ fn holder_of(workspace: &Workspace, release: &Release) -> Option<Holder> {
         return Some(Holder::Repository(named));
     }
     let source = workspace.chart_source(release)?;
-    let is_built_here = workspace.chart_spec(release).is_some_and(|(chart, _)| chart.source_ref.kind.holds_folders());
-    Some(if is_built_here { Holder::Repository(source) } else { Holder::Package(source) })
+    let is_built_here = workspace
+        .chart_spec(release)
+        .is_some_and(|(chart, _)| chart.source_ref.kind.holds_folders());
+    Some(if is_built_here {
+        Holder::Repository(source)
+    } else {
+        Holder::Package(source)
+    })
 }
 
 fn applier_of<'a>(inventory: &'a Inventory, applied: &Manifest) -> Option<&'a Manifest> {
@@ -98,19 +118,37 @@ fn appliers_above<'a>(inventory: &'a Inventory, manifest: &Manifest) -> Vec<&'a 
 }
 
 /// The source of each Kustomization above a release. `None` for one that no manifest tells.
-fn sources_above(inventory: &Inventory, release: &Manifest, above: &[&Manifest]) -> Vec<Option<ObjectId>> {
+fn sources_above(
+    inventory: &Inventory,
+    release: &Manifest,
+    above: &[&Manifest],
+) -> Vec<Option<ObjectId>> {
     let applied = std::iter::once(release).chain(above.iter().copied());
     let origins = applied.filter_map(|manifest| manifest.origin.as_ref());
-    origins.map(|origin| origin.applier.source.clone().or_else(|| Some(operators_source(inventory)?.0))).collect()
+    origins
+        .map(|origin| {
+            origin
+                .applier
+                .source
+                .clone()
+                .or_else(|| Some(operators_source(inventory)?.0))
+        })
+        .collect()
 }
 
 /// The source that Flux Operator creates for the cluster's folder.
 fn operators_source(inventory: &Inventory) -> Option<(ObjectId, SourceSpec)> {
-    let instance = inventory.iter().find(|manifest| manifest.kind() == "FluxInstance")?;
+    let instance = inventory
+        .iter()
+        .find(|manifest| manifest.kind() == "FluxInstance")?;
     let sync = |field: &str| instance.text(&["spec", "sync", field]);
     let namespace = inventory.namespace_of(instance);
     let id = ObjectId::new(sync("kind")?, namespace, sync("name").unwrap_or(namespace));
-    let ref_field = if id.kind == "GitRepository" { "name" } else { "tag" };
+    let ref_field = if id.kind == "GitRepository" {
+        "name"
+    } else {
+        "tag"
+    };
     let spec = serde_json::json!({"url": sync("url")?, "ref": {ref_field: sync("ref")?}});
     Some((id, serde_json::from_value(spec).ok()?))
 }
@@ -133,28 +171,47 @@ fn may_be_one(inventory: &Inventory, one: &ObjectId, other: &ObjectId) -> bool {
         return false;
     }
     match (spec_of(inventory, one), spec_of(inventory, other)) {
-        (Some(one), Some(other)) => release::has_same_address(&one, &other) && release::has_same_ref(&one, &other),
+        (Some(one), Some(other)) => {
+            release::has_same_address(&one, &other) && release::has_same_ref(&one, &other)
+        }
         _ => true,
     }
 }
 
 /// A Kustomization that applies something which shapes the release, and runs only once the release
 /// is healthy.
-fn runs_afterwards(inventory: &Inventory, release: &Release, above: &[&Manifest]) -> Option<ObjectId> {
-    let checks_health =
-        |one: &&Manifest| one.is_true(&["spec", "wait"]) || !one.list(&["spec", "healthChecks"]).is_empty();
+fn runs_afterwards(
+    inventory: &Inventory,
+    release: &Release,
+    above: &[&Manifest],
+) -> Option<ObjectId> {
+    let checks_health = |one: &&Manifest| {
+        one.is_true(&["spec", "wait"]) || !one.list(&["spec", "healthChecks"]).is_empty()
+    };
     let waiting: Vec<&Manifest> = above.iter().copied().filter(checks_health).collect();
 
     let manifest = &release.manifest;
-    let named = manifest.list(&["spec", "valuesFrom"]).iter().chain(manifest.value(&["spec", "chartRef"]));
+    let named = manifest
+        .list(&["spec", "valuesFrom"])
+        .iter()
+        .chain(manifest.value(&["spec", "chartRef"]));
     let mut pieces = referents(inventory, manifest, named);
-    pieces.extend(above.iter().flat_map(|applier| variables_of(inventory, applier)));
+    pieces.extend(
+        above
+            .iter()
+            .flat_map(|applier| variables_of(inventory, applier)),
+    );
     let mut visited = above.to_vec();
     while let Some(piece) = pieces.pop() {
-        let Some(applier) = applier_of(inventory, piece).filter(|applier| !contains(&visited, applier)) else {
+        let Some(applier) =
+            applier_of(inventory, piece).filter(|applier| !contains(&visited, applier))
+        else {
             continue;
         };
-        if dependencies_of(inventory, applier).iter().any(|dependency| contains(&waiting, dependency)) {
+        if dependencies_of(inventory, applier)
+            .iter()
+            .any(|dependency| contains(&waiting, dependency))
+        {
             return Some(inventory.id_of(applier));
         }
         visited.push(applier);
@@ -169,11 +226,19 @@ fn referents<'a, 'r>(
     owner: &Manifest,
     references: impl Iterator<Item = &'r Value>,
 ) -> Vec<&'a Manifest> {
-    references.filter_map(|reference| inventory.find(&inventory.referent(owner, reference)?)).collect()
+    references
+        .filter_map(|reference| inventory.find(&inventory.referent(owner, reference)?))
+        .collect()
 }
 
 fn variables_of<'a>(inventory: &'a Inventory, kustomization: &Manifest) -> Vec<&'a Manifest> {
-    referents(inventory, kustomization, kustomization.list(&["spec", "postBuild", "substituteFrom"]).iter())
+    referents(
+        inventory,
+        kustomization,
+        kustomization
+            .list(&["spec", "postBuild", "substituteFrom"])
+            .iter(),
+    )
 }
 
 /// A Kustomization, and all that it depends on, directly or not.
@@ -185,7 +250,10 @@ fn dependencies_of<'a>(inventory: &'a Inventory, kustomization: &'a Manifest) ->
             let text = |field: &str| named.get(field).and_then(Value::expose_str);
             let namespace = text("namespace").unwrap_or(inventory.namespace_of(current));
             let id = ObjectId::new("Kustomization", namespace, text("name").unwrap_or_default());
-            if let Some(dependency) = inventory.find(&id).filter(|dependency| !contains(&all, dependency)) {
+            if let Some(dependency) = inventory
+                .find(&id)
+                .filter(|dependency| !contains(&all, dependency))
+            {
                 all.push(dependency);
             }
         }

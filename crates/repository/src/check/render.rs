@@ -12,7 +12,9 @@ use crate::finding::{Code, Severity};
 use crate::keys::Keys;
 use crate::manifests::ciphertext::{self, Ciphertext};
 use crate::manifests::origin::shown;
-use crate::workspace::{Capabilities, ListedFiles, LocalChart, Placeholders, Prepared, Release, Workspace};
+use crate::workspace::{
+    Capabilities, ListedFiles, LocalChart, Placeholders, Prepared, Release, Workspace,
+};
 
 pub(super) struct Renderer<'a> {
     pub options: &'a CheckOptions,
@@ -31,10 +33,17 @@ impl Renderer<'_> {
     ) -> Result<()> {
         let needs_keys = self.options.needs_keys();
         let skipped = |cause: &dyn std::fmt::Display| {
-            release.manifest.error_at(&["spec"], format!("the chart's schema was not checked: {cause}"))
+            release.manifest.error_at(
+                &["spec"],
+                format!("the chart's schema was not checked: {cause}"),
+            )
         };
         let placeholders = Placeholders::resolve_if(self.options.resolve);
-        let merged = match self.workspace.merge(release, files, self.keys, placeholders).await {
+        let merged = match self
+            .workspace
+            .merge(release, files, self.keys, placeholders)
+            .await
+        {
             Ok(merged) => merged,
             Err(failure) if !needs_keys && is_unreadable_input(&failure) => {
                 let cause = "an entry of valuesFrom cannot be read without its key";
@@ -44,30 +53,69 @@ impl Renderer<'_> {
             Err(failure) => return Err(failure),
         };
         for warning in &merged.warnings {
-            report.add(Severity::Warning, Code::HiddenValue, release.manifest.error_at(&["spec", "values"], warning));
+            report.add(
+                Severity::Warning,
+                Code::HiddenValue,
+                release.manifest.error_at(&["spec", "values"], warning),
+            );
         }
         let programs = &self.options.workspace.programs;
-        let helm = self.helm.get_or_init(|| Helm::find(&programs.helm, None)).await;
+        let helm = self
+            .helm
+            .get_or_init(|| Helm::find(&programs.helm, None))
+            .await;
         match (chart, merged.missing.first(), helm) {
-            (None, ..) => {
-                report.add(Severity::Notice, Code::NotChecked, skipped(&Workspace::no_chart(release).message))
-            }
-            (_, Some(missing), _) => report.add(Severity::Notice, Code::NotChecked, skipped(&missing.message)),
+            (None, ..) => report.add(
+                Severity::Notice,
+                Code::NotChecked,
+                skipped(&Workspace::no_chart(release).message),
+            ),
+            (_, Some(missing), _) => report.add(
+                Severity::Notice,
+                Code::NotChecked,
+                skipped(&missing.message),
+            ),
             (.., Err(error)) => {
-                let severity = if needs_keys { Severity::Error } else { Severity::Notice };
+                let severity = if needs_keys {
+                    Severity::Error
+                } else {
+                    Severity::Notice
+                };
                 report.add(severity, Code::NotChecked, skipped(error));
             }
             (Some(chart), None, Ok(helm)) => {
-                let ChartFile { file, unsafe_schema } = chart_file(&chart.chart)?;
-                let mut prepared = Prepared { release: release.clone(), chart: file, merged };
+                let ChartFile {
+                    file,
+                    unsafe_schema,
+                } = chart_file(&chart.chart)?;
+                let mut prepared = Prepared {
+                    release: release.clone(),
+                    chart: file,
+                    merged,
+                };
                 if let Some(cause) = unsafe_schema {
-                    prepared.release.object.spec.install.disable_schema_validation = true;
+                    prepared
+                        .release
+                        .object
+                        .spec
+                        .install
+                        .disable_schema_validation = true;
                     report.add(Severity::Notice, Code::NotChecked, skipped(&cause));
                 }
-                let rendered =
-                    prepared.render(helm, programs, &Capabilities::default(), &prepared.merged.values).await?;
+                let rendered = prepared
+                    .render(
+                        helm,
+                        programs,
+                        &Capabilities::default(),
+                        &prepared.merged.values,
+                    )
+                    .await?;
                 if let Some(found) = ciphertext::in_rendered(&rendered) {
-                    report.add(Severity::Error, Code::Ciphertext, at_its_file(&found, release, chart));
+                    report.add(
+                        Severity::Error,
+                        Code::Ciphertext,
+                        at_its_file(&found, release, chart),
+                    );
                 }
             }
         }
@@ -77,7 +125,9 @@ impl Renderer<'_> {
 
 /// Whether a merge failed before it had its inputs, rather than on their values.
 fn is_unreadable_input(failure: &anyhow::Error) -> bool {
-    failure.downcast_ref::<values::Error>().is_some_and(|error| error.stage != Stage::Values)
+    failure
+        .downcast_ref::<values::Error>()
+        .is_some_and(|error| error.stage != Stage::Values)
 }
 
 /// The finding for rendered ciphertext, at the chart's file that holds it if there is one.
@@ -86,8 +136,19 @@ fn at_its_file(found: &Ciphertext, release: &Release, chart: &LocalChart) -> val
         "the rendered {} holds ciphertext, as only listed files are decrypted; pass the secret as a value",
         found.object
     );
-    let Some(name) = chart.chart.file_with(&found.text) else { return release.manifest.error_at(&["spec"], message) };
+    let Some(name) = chart.chart.file_with(&found.text) else {
+        return release.manifest.error_at(&["spec"], message);
+    };
     let content = String::from_utf8_lossy(chart.chart.file(name).unwrap_or_default());
-    let line = content.lines().zip(1..).find(|(line, _)| line.contains(&found.text)).map(|(_, number)| number);
-    values::Error { line, ..Stage::File.error(message).in_file(&shown(&chart.location.join(name))) }
+    let line = content
+        .lines()
+        .zip(1..)
+        .find(|(line, _)| line.contains(&found.text))
+        .map(|(_, number)| number);
+    values::Error {
+        line,
+        ..Stage::File
+            .error(message)
+            .in_file(&shown(&chart.location.join(name)))
+    }
 }

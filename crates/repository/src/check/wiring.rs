@@ -13,20 +13,44 @@ use crate::options::pick_named;
 use crate::sources::generator_of;
 use crate::workspace::{Release, Workspace};
 
-pub(super) fn check_wiring(workspace: &Workspace, options: &CheckOptions, release: &Release, report: &mut Report) {
+pub(super) fn check_wiring(
+    workspace: &Workspace,
+    options: &CheckOptions,
+    release: &Release,
+    report: &mut Report,
+) {
     let manifest = &release.manifest;
-    if manifest.text(&["apiVersion"]).is_some_and(|version| version.contains("beta")) {
-        let message = "newer Flux versions serve no beta HelmRelease; use helm.toolkit.fluxcd.io/v2";
-        report.add(Severity::Warning, Code::ApiVersion, manifest.error_at(&["apiVersion"], message));
+    if manifest
+        .text(&["apiVersion"])
+        .is_some_and(|version| version.contains("beta"))
+    {
+        let message =
+            "newer Flux versions serve no beta HelmRelease; use helm.toolkit.fluxcd.io/v2";
+        report.add(
+            Severity::Warning,
+            Code::ApiVersion,
+            manifest.error_at(&["apiVersion"], message),
+        );
     }
     let chart = workspace.chart_spec(release);
-    if chart.as_ref().is_some_and(|(chart, _)| release::keeps_old_files(&release.object, chart)) {
-        let error = manifest.error_at(&["spec", "chart", "spec", "reconcileStrategy"], release::CHART_VERSION_WARNING);
+    if chart
+        .as_ref()
+        .is_some_and(|(chart, _)| release::keeps_old_files(&release.object, chart))
+    {
+        let error = manifest.error_at(
+            &["spec", "chart", "spec", "reconcileStrategy"],
+            release::CHART_VERSION_WARNING,
+        );
         report.add(Severity::Warning, Code::ChartVersion, error);
     }
-    for field in [&["spec", "chart", "spec", "sourceRef"][..], &["spec", "chartRef"], &["spec", "valuesFilesSourceRef"]]
-    {
-        let Some(source) = workspace.inventory.referent_at(manifest, field) else { continue };
+    for field in [
+        &["spec", "chart", "spec", "sourceRef"][..],
+        &["spec", "chartRef"],
+        &["spec", "valuesFilesSourceRef"],
+    ] {
+        let Some(source) = workspace.inventory.referent_at(manifest, field) else {
+            continue;
+        };
         if options.no_cross_namespace_refs && source.namespace != release.object.namespace() {
             let message = format!(
                 "{source} is in another namespace, which --no-cross-namespace-refs forbids; give this one a source of its own"
@@ -39,11 +63,19 @@ pub(super) fn check_wiring(workspace: &Workspace, options: &CheckOptions, releas
         }
         if manifest.origin.is_some() && !exists(workspace, &source) {
             // A part of the cluster that could not be built may define the source.
-            let severity = if workspace.findings.is_empty() { Severity::Error } else { Severity::Warning };
+            let severity = if workspace.findings.is_empty() {
+                Severity::Error
+            } else {
+                Severity::Warning
+            };
             let message = format!(
                 "no manifest defines {source}; correct the reference, or if it is made elsewhere, add it with -f"
             );
-            report.add(severity, Code::MissingSource, manifest.error_at(&[field, &["name"]].concat(), message));
+            report.add(
+                severity,
+                Code::MissingSource,
+                manifest.error_at(&[field, &["name"]].concat(), message),
+            );
         }
     }
 }
@@ -58,14 +90,24 @@ pub(super) fn exists(workspace: &Workspace, source: &ObjectId) -> bool {
 /// Without a kustomization.yaml, kustomize-controller applies every YAML file in and under a
 /// folder. With `--cluster`, the build finds that out.
 pub(super) fn is_taken_for_manifest(file: &ValuesFile, release: &Manifest) -> bool {
-    let Ok(file) = Path::new(&file.name).canonicalize() else { return false };
-    let Ok(manifest) = Path::new(&release.file.name).canonicalize() else { return false };
-    let Some(folder) = manifest.parent() else { return false };
-    let is_yaml = file.extension().is_some_and(|extension| extension == "yaml" || extension == "yml");
+    let Ok(file) = Path::new(&file.name).canonicalize() else {
+        return false;
+    };
+    let Ok(manifest) = Path::new(&release.file.name).canonicalize() else {
+        return false;
+    };
+    let Some(folder) = manifest.parent() else {
+        return false;
+    };
+    let is_yaml = file
+        .extension()
+        .is_some_and(|extension| extension == "yaml" || extension == "yml");
     // A chart beside a manifest is not laid out for a Kustomization, or is left out in some other
     // way.
-    let is_in_chart =
-        file.ancestors().take_while(|inner| *inner != folder).any(|inner| inner.join("Chart.yaml").exists());
+    let is_in_chart = file
+        .ancestors()
+        .take_while(|inner| *inner != folder)
+        .any(|inner| inner.join("Chart.yaml").exists());
     let is_among_manifests = file.starts_with(folder) && !is_in_chart;
     let has_kustomization = file.ancestors().skip(1).any(is_kustomization);
     is_yaml && is_among_manifests && !has_kustomization

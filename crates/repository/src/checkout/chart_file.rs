@@ -19,7 +19,13 @@ pub struct ChartFile {
 pub fn chart_file(chart: &Chart) -> Result<ChartFile> {
     let archive = chart.package()?;
     let unsafe_schema = schema::describe(&mut archive.as_slice(), &[])?.outside_reference;
-    let mut file = tempfile::Builder::new().prefix("flux-sops-").suffix(".tgz").tempfile()?;
+    let mut file = tempfile::Builder::new()
+        .prefix("flux-sops-")
+        .suffix(".tgz")
+        .tempfile()?;
     file.write_all(&archive)?;
-    Ok(ChartFile { file: file.into_temp_path(), unsafe_schema })
+    Ok(ChartFile {
+        file: file.into_temp_path(),
+        unsafe_schema,
+    })
 }

@@ -22,10 +22,16 @@ impl SourceIgnore {
     /// `files` holds the folder and text of each `.sourceignore`, outer ones first, then the
     /// source's `ignore`.
     pub(super) fn new(files: &[(String, String)]) -> Self {
-        let own = files.iter().flat_map(|(folder, text)| text.lines().map(move |line| (folder.as_str(), line)));
-        let own: Vec<_> = own.filter(|(_, line)| !line.trim().is_empty() && !line.starts_with('#')).collect();
+        let own = files
+            .iter()
+            .flat_map(|(folder, text)| text.lines().map(move |line| (folder.as_str(), line)));
+        let own: Vec<_> = own
+            .filter(|(_, line)| !line.trim().is_empty() && !line.starts_with('#'))
+            .collect();
         let defaults = if own.is_empty() { DEFAULTS } else { "" };
-        let built_in = VERSION_CONTROL.split(' ').chain(defaults.split_whitespace());
+        let built_in = VERSION_CONTROL
+            .split(' ')
+            .chain(defaults.split_whitespace());
         Self::compile(built_in.map(|line| ("", line)).chain(own.iter().copied()))
     }
 
@@ -36,16 +42,31 @@ impl SourceIgnore {
     fn compile<'a>(lines: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
         let compile = |(folder, line): (&str, &str)| {
             let line = line.replace('{', "\\{").replace('}', "\\}");
-            Some((folder.to_owned(), GitignoreBuilder::new("").add_line(None, &line).ok()?.build().ok()?))
+            Some((
+                folder.to_owned(),
+                GitignoreBuilder::new("")
+                    .add_line(None, &line)
+                    .ok()?
+                    .build()
+                    .ok()?,
+            ))
         };
-        Self { patterns: lines.filter_map(compile).collect() }
+        Self {
+            patterns: lines.filter_map(compile).collect(),
+        }
     }
 
     pub(super) fn excludes(&self, file: &str) -> bool {
         let verdicts = self.patterns.iter().rev().filter_map(|(folder, pattern)| {
-            Some(pattern.matched_path_or_any_parents(Path::new(file).strip_prefix(folder).ok()?, false))
+            Some(
+                pattern
+                    .matched_path_or_any_parents(Path::new(file).strip_prefix(folder).ok()?, false),
+            )
         });
-        verdicts.into_iter().find(|verdict| !verdict.is_none()).is_some_and(|verdict| verdict.is_ignore())
+        verdicts
+            .into_iter()
+            .find(|verdict| !verdict.is_none())
+            .is_some_and(|verdict| verdict.is_ignore())
     }
 }
 
@@ -60,16 +81,28 @@ pub(super) struct HelmIgnore(Vec<HelmRule>);
 
 impl HelmIgnore {
     pub(super) fn new(text: &str) -> Result<Self, Error> {
-        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).zip(1..).chain([("templates/.?*", 0)]);
+        let lines = text
+            .trim_start_matches('\u{feff}')
+            .lines()
+            .map(str::trim)
+            .zip(1..)
+            .chain([("templates/.?*", 0)]);
         let compile = |(line, number): (&str, u32)| {
             let rule = line.strip_prefix('!').unwrap_or(line);
             let pattern = rule.strip_suffix('/').unwrap_or(rule);
-            let glob = pattern.trim_start_matches('/').replace('{', "\\{").replace('}', "\\}");
+            let glob = pattern
+                .trim_start_matches('/')
+                .replace('{', "\\{")
+                .replace('}', "\\}");
             let glob = match GlobBuilder::new(&glob).literal_separator(true).build() {
                 Ok(glob) if !line.contains("**") => glob,
                 _ => {
-                    let invalid = Stage::Artifact.error("Helm refuses this pattern (it has no `**`)");
-                    return Err(Error { line: Some(number), ..invalid.in_file(".helmignore") });
+                    let invalid =
+                        Stage::Artifact.error("Helm refuses this pattern (it has no `**`)");
+                    return Err(Error {
+                        line: Some(number),
+                        ..invalid.in_file(".helmignore")
+                    });
                 }
             };
             Ok(HelmRule {
@@ -90,7 +123,11 @@ impl HelmIgnore {
         let folders = file.match_indices('/').map(|(end, _)| (&file[..end], true));
         folders.chain([(file, false)]).any(|(path, is_folder)| {
             self.0.iter().any(|rule| {
-                let subject = if rule.whole_path { path } else { path.rsplit('/').next().unwrap_or(path) };
+                let subject = if rule.whole_path {
+                    path
+                } else {
+                    path.rsplit('/').next().unwrap_or(path)
+                };
                 let matches = (is_folder || !rule.folders_only) && rule.glob.is_match(subject);
                 // In Helm, `!` excludes whatever the pattern does not match.
                 if rule.negated { !matches } else { matches }

@@ -12,7 +12,8 @@ use super::ignore::SourceIgnore;
 
 const IGNORED: &str = "Flux leaves it out of the artifact: .sourceignore, the source's `ignore` or Flux's default \
     patterns exclude it; add a `!` line for it to .sourceignore";
-pub(super) const LINKED: &str = "it is a symbolic link, which Flux leaves out of the artifact; list the file itself";
+pub(super) const LINKED: &str =
+    "it is a symbolic link, which Flux leaves out of the artifact; list the file itself";
 
 #[derive(Clone, Default)]
 pub struct Checkout {
@@ -24,7 +25,9 @@ pub struct Checkout {
 }
 
 fn unreadable(path: &Path, error: std::io::Error) -> Error {
-    Stage::File.error(format!("cannot read it: {error}")).in_file(&path.display().to_string())
+    Stage::File
+        .error(format!("cannot read it: {error}"))
+        .in_file(&path.display().to_string())
 }
 
 impl Checkout {
@@ -32,10 +35,17 @@ impl Checkout {
     pub fn open(root: &Path, source_ignore: Option<&str>) -> Result<Self, Error> {
         let mut checkout = Self::open_unfiltered(root)?;
         let mut ignore_files = Vec::new();
-        for name in checkout.files.keys().filter(|name| Path::new(name).ends_with(".sourceignore")) {
-            let text = fs::read(root.join(name)).map_err(|error| unreadable(&root.join(name), error))?;
-            ignore_files
-                .push((name.trim_end_matches(".sourceignore").to_owned(), String::from_utf8_lossy(&text).into_owned()));
+        for name in checkout
+            .files
+            .keys()
+            .filter(|name| Path::new(name).ends_with(".sourceignore"))
+        {
+            let text =
+                fs::read(root.join(name)).map_err(|error| unreadable(&root.join(name), error))?;
+            ignore_files.push((
+                name.trim_end_matches(".sourceignore").to_owned(),
+                String::from_utf8_lossy(&text).into_owned(),
+            ));
         }
         ignore_files.sort();
         ignore_files.extend(source_ignore.map(|text| (String::new(), text.to_owned())));
@@ -47,23 +57,36 @@ impl Checkout {
     pub fn open_bucket(root: &Path, source_ignore: Option<&str>) -> Result<Self, Error> {
         let mut checkout = Self::open_unfiltered(root)?;
         let own = checkout.read(".sourceignore")?.unwrap_or_default();
-        let patterns = format!("{}\n{}", String::from_utf8_lossy(&own), source_ignore.unwrap_or_default());
+        let patterns = format!(
+            "{}\n{}",
+            String::from_utf8_lossy(&own),
+            source_ignore.unwrap_or_default()
+        );
         checkout.exclude(&SourceIgnore::without_defaults(&patterns));
         Ok(checkout)
     }
 
     fn exclude(&mut self, ignore: &SourceIgnore) {
-        for (_, reason) in self.files.iter_mut().filter(|(name, _)| ignore.excludes(name)) {
+        for (_, reason) in self
+            .files
+            .iter_mut()
+            .filter(|(name, _)| ignore.excludes(name))
+        {
             *reason = Some(IGNORED);
         }
     }
 
     /// Leaves out what is not in one of these folders, as a GitRepository's `sparseCheckout` does.
     pub fn keep_only(&mut self, folders: &[&str]) {
-        let prefixes: Vec<&str> = folders.iter().map(|folder| folder.trim_start_matches("./")).collect();
+        let prefixes: Vec<&str> = folders
+            .iter()
+            .map(|folder| folder.trim_start_matches("./"))
+            .collect();
         for (name, reason) in &mut self.files {
             if !prefixes.iter().any(|prefix| name.starts_with(prefix)) {
-                *reason = reason.or(Some("the source's sparseCheckout leaves it out; add its folder there"));
+                *reason = reason.or(Some(
+                    "the source's sparseCheckout leaves it out; add its folder there",
+                ));
             }
         }
     }
@@ -76,7 +99,10 @@ impl Checkout {
 
     /// Where a file of the artifact is on disk.
     pub fn path_of(&self, name: &str) -> PathBuf {
-        self.elsewhere.get(name).cloned().unwrap_or_else(|| self.root.join(name))
+        self.elsewhere
+            .get(name)
+            .cloned()
+            .unwrap_or_else(|| self.root.join(name))
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -85,12 +111,23 @@ impl Checkout {
 
     /// The artifact's files in and below a folder, in order. The root is the empty folder.
     pub fn names_under(&self, folder: &str) -> impl Iterator<Item = &str> {
-        self.entries_under(folder).filter(|(_, reason)| reason.is_none()).map(|(name, _)| name.as_str())
+        self.entries_under(folder)
+            .filter(|(_, reason)| reason.is_none())
+            .map(|(name, _)| name.as_str())
     }
 
-    pub(super) fn entries_under(&self, folder: &str) -> impl Iterator<Item = (&String, &Option<&'static str>)> {
-        let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
-        self.files.range(prefix.clone()..).take_while(move |(name, _)| name.starts_with(&prefix))
+    pub(super) fn entries_under(
+        &self,
+        folder: &str,
+    ) -> impl Iterator<Item = (&String, &Option<&'static str>)> {
+        let prefix = if folder.is_empty() {
+            String::new()
+        } else {
+            format!("{folder}/")
+        };
+        self.files
+            .range(prefix.clone()..)
+            .take_while(move |(name, _)| name.starts_with(&prefix))
     }
 
     /// A folder that no source-controller stands in front of.
@@ -102,26 +139,39 @@ impl Checkout {
             for entry in fs::read_dir(&path).map_err(|error| unreadable(&path, error))? {
                 let entry = entry.map_err(|error| unreadable(&path, error))?;
                 let name = format!("{folder}{}", entry.file_name().to_string_lossy());
-                match entry.file_type().map_err(|error| unreadable(&entry.path(), error))? {
+                match entry
+                    .file_type()
+                    .map_err(|error| unreadable(&entry.path(), error))?
+                {
                     _ if entry.file_name() == ".git" => {}
                     kind if kind.is_dir() => folders.push(name + "/"),
                     kind => _ = files.insert(name, (!kind.is_file()).then_some(LINKED)),
                 }
             }
         }
-        Ok(Self { root: root.to_owned(), files, elsewhere: BTreeMap::new() })
+        Ok(Self {
+            root: root.to_owned(),
+            files,
+            elsewhere: BTreeMap::new(),
+        })
     }
 
     /// Takes a file out of the artifact. `reason` is shown to whoever lists it.
     pub fn leave_out(&mut self, name: &str, reason: &'static str) {
-        self.files.entry(name.to_owned()).and_modify(|known| *known = known.or(Some(reason)));
+        self.files
+            .entry(name.to_owned())
+            .and_modify(|known| *known = known.or(Some(reason)));
     }
 
     /// The content of a file that the artifact would hold.
     pub fn read(&self, path: &str) -> Result<Option<Vec<u8>>, Error> {
-        let Some(name) = normalize(path).filter(|name| self.has(name)) else { return Ok(None) };
+        let Some(name) = normalize(path).filter(|name| self.has(name)) else {
+            return Ok(None);
+        };
         let path = self.path_of(&name);
-        fs::read(&path).map(Some).map_err(|error| unreadable(&path, error))
+        fs::read(&path)
+            .map(Some)
+            .map_err(|error| unreadable(&path, error))
     }
 
     /// The listed files, by paths from the source's root.
@@ -138,10 +188,18 @@ impl Checkout {
             }
         }
         // The other names only serve to suggest a similar one.
-        if listed.iter().all(|path| normalize(path).is_some_and(|name| self.files.contains_key(&name))) {
+        if listed
+            .iter()
+            .all(|path| normalize(path).is_some_and(|name| self.files.contains_key(&name)))
+        {
             return Ok(snapshot);
         }
-        for name in self.files.keys().filter(|name| snapshot.get(name).is_none()).collect::<Vec<_>>() {
+        for name in self
+            .files
+            .keys()
+            .filter(|name| snapshot.get(name).is_none())
+            .collect::<Vec<_>>()
+        {
             snapshot.note_name(name);
         }
         Ok(snapshot)

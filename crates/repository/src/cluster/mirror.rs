@@ -34,28 +34,43 @@ impl Mirror {
                 fs::create_dir_all(root.join(folder))?;
                 last_folder = folder;
             }
-            symlink(std::path::absolute(checkout.path_of(name))?, root.join(name))?;
+            symlink(
+                std::path::absolute(checkout.path_of(name))?,
+                root.join(name),
+            )?;
         }
-        Ok(Self { root, _scratch: scratch })
+        Ok(Self {
+            root,
+            _scratch: scratch,
+        })
     }
 
     pub fn without_schemas(&self, kustomization: &Map) -> Map {
-        let openapi = Value::from(&serde_json::json!({"path": self.root.with_file_name(NO_SCHEMAS)}));
-        kustomization.clone().into_iter().chain([("openapi".to_owned(), openapi)]).collect()
+        let openapi =
+            Value::from(&serde_json::json!({"path": self.root.with_file_name(NO_SCHEMAS)}));
+        kustomization
+            .clone()
+            .into_iter()
+            .chain([("openapi".to_owned(), openapi)])
+            .collect()
     }
 
     /// Puts other content in the place of a link.
     pub fn replace(&self, name: &str, content: &Map) -> Result<()> {
         fs::remove_file(self.root.join(name))?;
-        Ok(fs::write(self.root.join(name), document::emit::yaml(content).expose())?)
+        Ok(fs::write(
+            self.root.join(name),
+            document::emit::yaml(content).expose(),
+        )?)
     }
 
     /// A folder beside this one, with all that it holds but its kustomization. Relative paths lead
     /// to the same files.
     pub fn twin_of(&self, folder: &str) -> Result<TempDir> {
         let original = self.root.join(folder);
-        let twin =
-            tempfile::Builder::new().prefix(".flux-sops-").tempdir_in(original.parent().unwrap_or(&self.root))?;
+        let twin = tempfile::Builder::new()
+            .prefix(".flux-sops-")
+            .tempdir_in(original.parent().unwrap_or(&self.root))?;
         for entry in fs::read_dir(&original)? {
             let name = entry?.file_name();
             if !KUSTOMIZATION_FILES.iter().any(|known| name == *known) {
@@ -67,7 +82,10 @@ impl Mirror {
 
     /// A message of kustomize's, with paths from the artifact's root.
     pub fn without_temporary_paths(&self, message: &str, twin: &TempDir, folder: &str) -> String {
-        let message = message.replace(&*twin.path().to_string_lossy(), if folder.is_empty() { "." } else { folder });
+        let message = message.replace(
+            &*twin.path().to_string_lossy(),
+            if folder.is_empty() { "." } else { folder },
+        );
         message.replace(&format!("{}/", self.root.display()), "")
     }
 }

@@ -23,23 +23,39 @@ pub(super) struct Built {
 fn is_of_interest(text: &str) -> bool {
     const ADMISSION: [&str; 3] = [HELM_RELEASE_CRD, REFERENCE_POLICY, ADD_REFERENCE_POLICY];
     text.lines().any(|line| {
-        matches!(line, "kind: Secret" | "kind: ConfigMap" | "kind: FluxInstance" | "kind: SopsSecret")
-            || (line.starts_with("apiVersion: ") && line.contains(".fluxcd.io/"))
-            || line.strip_prefix("  name: ").is_some_and(|name| ADMISSION.contains(&name))
+        matches!(
+            line,
+            "kind: Secret" | "kind: ConfigMap" | "kind: FluxInstance" | "kind: SopsSecret"
+        ) || (line.starts_with("apiVersion: ") && line.contains(".fluxcd.io/"))
+            || line
+                .strip_prefix("  name: ")
+                .is_some_and(|name| ADMISSION.contains(&name))
     })
 }
 
 fn parse(text: &str) -> Option<Manifest> {
-    manifests::parse(&ValuesFile { name: String::new(), content: text.as_bytes().to_vec().into() }).ok()?.pop()
+    manifests::parse(&ValuesFile {
+        name: String::new(),
+        content: text.as_bytes().to_vec().into(),
+    })
+    .ok()?
+    .pop()
 }
 
-pub(super) fn read_objects(output: &str, mut applier: Applier, checkout: &Checkout, folder: &str) -> Built {
+pub(super) fn read_objects(
+    output: &str,
+    mut applier: Applier,
+    checkout: &Checkout,
+    folder: &str,
+) -> Built {
     // kustomize indents every string that has several lines, so this parts documents only.
     let texts = output
         .split("\n---\n")
         .filter(|text| is_of_interest(text))
         .map(|text| format!("{}\n", text.trim_end_matches('\n')));
-    let objects: Vec<(Manifest, String)> = texts.filter_map(|text| Some((parse(&text)?, text))).collect();
+    let objects: Vec<(Manifest, String)> = texts
+        .filter_map(|text| Some((parse(&text)?, text)))
+        .collect();
     applier.mentions = count_secret_mentions(&objects, output);
     let applier = &Rc::new(applier);
     let mut built = Built::default();
@@ -64,8 +80,12 @@ pub(super) fn read_objects(output: &str, mut applier: Applier, checkout: &Checko
 
 /// For each Secret, the number of lines in kustomize's output that end in its name.
 fn count_secret_mentions(objects: &[(Manifest, String)], output: &str) -> HashMap<String, usize> {
-    let secrets = objects.iter().filter(|(manifest, _)| manifest.kind() == "Secret");
-    let mut mentions: HashMap<String, usize> = secrets.map(|(secret, _)| (secret.name().to_owned(), 0)).collect();
+    let secrets = objects
+        .iter()
+        .filter(|(manifest, _)| manifest.kind() == "Secret");
+    let mut mentions: HashMap<String, usize> = secrets
+        .map(|(secret, _)| (secret.name().to_owned(), 0))
+        .collect();
     for line in output.lines() {
         let last_word = line.rsplit(' ').next().unwrap_or_default();
         if let Some(count) = mentions.get_mut(last_word) {
@@ -75,11 +95,21 @@ fn count_secret_mentions(objects: &[(Manifest, String)], output: &str) -> HashMa
     mentions
 }
 
-fn origin_of(manifest: &Manifest, applier: &Rc<Applier>, checkout: &Checkout, folder: &str) -> Origin {
-    let annotation = manifest.text(&["metadata", "annotations", "config.kubernetes.io/origin"]).unwrap_or_default();
+fn origin_of(
+    manifest: &Manifest,
+    applier: &Rc<Applier>,
+    checkout: &Checkout,
+    folder: &str,
+) -> Origin {
+    let annotation = manifest
+        .text(&["metadata", "annotations", "config.kubernetes.io/origin"])
+        .unwrap_or_default();
     let fields = document::parse_first_document(annotation.as_bytes()).unwrap_or_default();
-    let path =
-        fields.get("path").or(fields.get("configuredIn")).and_then(document::Value::expose_str).unwrap_or_default();
+    let path = fields
+        .get("path")
+        .or(fields.get("configuredIn"))
+        .and_then(document::Value::expose_str)
+        .unwrap_or_default();
     Origin {
         applier: applier.clone(),
         file: checkout.path_of(&join(folder, path).unwrap_or_default()),
@@ -96,7 +126,11 @@ fn has_variable_in_path(manifest: &Manifest) -> bool {
         &["spec", "valuesFilesEncrypted"],
         &["spec", "valuesReferences", "files"],
     ];
-    if manifest.annotated.is_none() && manifest.text(&ANNOTATION).is_some_and(|yaml| yaml.contains("${")) {
+    if manifest.annotated.is_none()
+        && manifest
+            .text(&ANNOTATION)
+            .is_some_and(|yaml| yaml.contains("${"))
+    {
         // The annotation becomes YAML only once its variables are substituted.
         return true;
     }
@@ -110,7 +144,9 @@ fn substitute(
     applier: &Applier,
     findings: &mut Vec<Finding>,
 ) -> Result<Manifest, &'static str> {
-    let Some(variables) = &applier.variables else { return Ok(manifest.clone()) };
+    let Some(variables) = &applier.variables else {
+        return Ok(manifest.clone());
+    };
     if manifest.is_exempt_from_substitution() || !text.contains('$') {
         return Ok(manifest.clone());
     }
@@ -118,12 +154,18 @@ fn substitute(
     let mut result = parse(&substituted.text).ok_or("the result is not valid YAML")?;
     result.origin = manifest.origin.clone();
     match (&mut result.origin, substituted.unset.first()) {
-        (Some(origin), _) if variables.is_incomplete => origin.unresolved = substituted.unset.into_iter().collect(),
+        (Some(origin), _) if variables.is_incomplete => {
+            origin.unresolved = substituted.unset.into_iter().collect()
+        }
         (_, Some(name)) if manifest.kind() == "HelmRelease" => {
             let message = format!(
                 "${{{name}}} is not set, so Flux fails or leaves it empty; set it in postBuild, or give it a default"
             );
-            findings.push(Finding::new(Severity::Warning, Code::Variable, manifest.error_at(&["metadata"], message)));
+            findings.push(Finding::new(
+                Severity::Warning,
+                Code::Variable,
+                manifest.error_at(&["metadata"], message),
+            ));
         }
         _ => {}
     }

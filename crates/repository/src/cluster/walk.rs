@@ -54,11 +54,19 @@ pub async fn walk(
     inventory: &mut Inventory,
     keyring: &Keyring,
 ) -> Result<Vec<Finding>> {
-    let absolute =
-        cluster.canonicalize().with_context(|| format!("cannot read {}; check --cluster", cluster.display()))?;
-    let folder = absolute.strip_prefix(sources.root.canonicalize()?).ok().and_then(Path::to_str);
-    let folder = folder
-        .with_context(|| format!("{} is outside the repository; name its root with --source", cluster.display()))?;
+    let absolute = cluster
+        .canonicalize()
+        .with_context(|| format!("cannot read {}; check --cluster", cluster.display()))?;
+    let folder = absolute
+        .strip_prefix(sources.root.canonicalize()?)
+        .ok()
+        .and_then(Path::to_str);
+    let folder = folder.with_context(|| {
+        format!(
+            "{} is outside the repository; name its root with --source",
+            cluster.display()
+        )
+    })?;
     let mut walk = Walk {
         sources,
         inventory,
@@ -79,8 +87,13 @@ pub async fn walk(
 
 impl Walk<'_> {
     async fn start(&mut self, folder: &str, default_namespace: &str) -> Result<()> {
-        let artifact = self.sources.open(&self.sources.root, "GitRepository", None)?;
-        let applier = Applier { decrypts: true, ..Applier::default() };
+        let artifact = self
+            .sources
+            .open(&self.sources.root, "GitRepository", None)?;
+        let applier = Applier {
+            decrypts: true,
+            ..Applier::default()
+        };
         let job = Job {
             kustomization: None,
             mirror: self.mirror(&artifact)?,
@@ -91,8 +104,9 @@ impl Walk<'_> {
         let built = job.run(&self.kustomize).await;
         let mut top = Inventory::new(default_namespace);
         top.extend(built.manifests.clone());
-        let bootstrap =
-            top.iter().find(|manifest| is_kustomization(manifest) && folder_of(manifest).as_deref() == Some(folder));
+        let bootstrap = top.iter().find(|manifest| {
+            is_kustomization(manifest) && folder_of(manifest).as_deref() == Some(folder)
+        });
         self.sources.own = Some(own_sources(&top, bootstrap, &artifact.checkout));
         let Some(bootstrap) = bootstrap else {
             self.add(built, &[]);
@@ -102,19 +116,29 @@ impl Walk<'_> {
         // built again.
         self.seen.insert(top.id_of(bootstrap));
         let variables = variables(bootstrap, &top, self.keyring).await;
-        let source = source_of(bootstrap, &top).context("the cluster's Kustomization has no sourceRef")?;
+        let source =
+            source_of(bootstrap, &top).context("the cluster's Kustomization has no sourceRef")?;
         let artifact = self.sources.artifact(&source, &top)?.unwrap_or(artifact);
-        let built = self.job(bootstrap, source, artifact, folder.into(), variables)?.run(&self.kustomize).await;
+        let built = self
+            .job(bootstrap, source, artifact, folder.into(), variables)?
+            .run(&self.kustomize)
+            .await;
         self.add(built, &[top.id_of(bootstrap)]);
         Ok(())
     }
 
     fn add(&mut self, built: Built, ancestors: &[ObjectId]) {
         self.findings.extend(built.findings);
-        for kustomization in built.manifests.iter().filter(|manifest| is_kustomization(manifest)) {
+        for kustomization in built
+            .manifests
+            .iter()
+            .filter(|manifest| is_kustomization(manifest))
+        {
             let id = self.inventory.id_of(kustomization);
             // One that applies itself is how Flux manages itself.
-            let is_loop = ancestors.split_last().is_some_and(|(_, further)| further.contains(&id));
+            let is_loop = ancestors
+                .split_last()
+                .is_some_and(|(_, further)| further.contains(&id));
             if is_loop || ancestors.len() > DEEPEST {
                 let message = format!(
                     "{id} is applied by a Kustomization that it applies itself; remove one from the other's folder"
@@ -125,7 +149,10 @@ impl Walk<'_> {
                     kustomization.error_at(&["metadata"], message),
                 ));
             } else if self.seen.insert(id) {
-                self.pending.push(Pending { kustomization: kustomization.clone(), ancestors: ancestors.to_vec() });
+                self.pending.push(Pending {
+                    kustomization: kustomization.clone(),
+                    ancestors: ancestors.to_vec(),
+                });
             }
         }
         self.inventory.extend(built.manifests);
@@ -137,8 +164,9 @@ impl Walk<'_> {
         if let Some(own) = &mut self.sources.own {
             own.extend(twins(own, self.inventory));
         }
-        let (mut ready, waiting): (Vec<_>, Vec<_>) =
-            std::mem::take(&mut self.pending).into_iter().partition(|pending| self.is_ready(&pending.kustomization));
+        let (mut ready, waiting): (Vec<_>, Vec<_>) = std::mem::take(&mut self.pending)
+            .into_iter()
+            .partition(|pending| self.is_ready(&pending.kustomization));
         self.pending = waiting;
         if ready.is_empty() {
             let has_source = |pending: &Pending| self.has_source(&pending.kustomization);
@@ -146,14 +174,19 @@ impl Walk<'_> {
             ready.push(self.pending.remove(next));
         }
         let mut jobs = Vec::new();
-        for Pending { kustomization, mut ancestors } in ready {
+        for Pending {
+            kustomization,
+            mut ancestors,
+        } in ready
+        {
             ancestors.push(self.inventory.id_of(&kustomization));
             if let Some(job) = self.prepare(&kustomization).await? {
                 jobs.push((job, ancestors));
             }
         }
         let kustomize = &self.kustomize;
-        let builds = futures::stream::iter(jobs).map(async |(job, ancestors)| (job.run(kustomize).await, ancestors));
+        let builds = futures::stream::iter(jobs)
+            .map(async |(job, ancestors)| (job.run(kustomize).await, ancestors));
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         let results: Vec<_> = builds.buffered(cores + 1).collect().await;
         for (built, ancestors) in results {
@@ -165,14 +198,20 @@ impl Walk<'_> {
     fn has_source(&self, kustomization: &Manifest) -> bool {
         let source = source_of(kustomization, self.inventory);
         source.is_some_and(|source| {
-            self.sources.artifact(&source, self.inventory).is_ok_and(|artifact| artifact.is_some())
+            self.sources
+                .artifact(&source, self.inventory)
+                .is_ok_and(|artifact| artifact.is_some())
         })
     }
 
     fn is_ready(&self, kustomization: &Manifest) -> bool {
-        let mut references = kustomization.list(&["spec", "postBuild", "substituteFrom"]).iter();
+        let mut references = kustomization
+            .list(&["spec", "postBuild", "substituteFrom"])
+            .iter();
         let is_known = |reference| {
-            self.inventory.referent(kustomization, reference).is_some_and(|id| self.inventory.find(&id).is_some())
+            self.inventory
+                .referent(kustomization, reference)
+                .is_some_and(|id| self.inventory.find(&id).is_some())
         };
         self.has_source(kustomization) && references.all(is_known)
     }
@@ -188,14 +227,20 @@ impl Walk<'_> {
             return skip(
                 Severity::Notice,
                 Code::NotChecked,
-                at("kubeConfig", "it applies to another cluster; give its path as --cluster".into()),
+                at(
+                    "kubeConfig",
+                    "it applies to another cluster; give its path as --cluster".into(),
+                ),
             );
         }
         let Some(source) = source_of(kustomization, self.inventory) else {
             return skip(
                 Severity::Error,
                 Code::Build,
-                at("sourceRef", "the Kustomization needs a sourceRef with a kind and a name".into()),
+                at(
+                    "sourceRef",
+                    "the Kustomization needs a sourceRef with a kind and a name".into(),
+                ),
             );
         };
         let Some(artifact) = self.sources.artifact(&source, self.inventory)? else {
@@ -209,7 +254,10 @@ impl Walk<'_> {
             return skip(
                 Severity::Error,
                 Code::Build,
-                at("path", "the path leaves the repository; it starts at the source's root".into()),
+                at(
+                    "path",
+                    "the path leaves the repository; it starts at the source's root".into(),
+                ),
             );
         };
         if folder.contains("${")
@@ -218,7 +266,8 @@ impl Walk<'_> {
             return skip(Severity::Notice, Code::NotChecked, error);
         }
         let variables = variables(kustomization, self.inventory, self.keyring).await;
-        self.job(kustomization, source, artifact, folder, variables).map(Some)
+        self.job(kustomization, source, artifact, folder, variables)
+            .map(Some)
     }
 
     fn job(
@@ -240,8 +289,9 @@ impl Walk<'_> {
             kustomization: Some(self.inventory.id_of(kustomization)),
             source: Some(source),
             decrypts: kustomization.value(&["spec", "decryption"]).is_some(),
-            key_secret: key_secret
-                .map(|name| ObjectId::new("Secret", self.inventory.namespace_of(kustomization), name)),
+            key_secret: key_secret.map(|name| {
+                ObjectId::new("Secret", self.inventory.namespace_of(kustomization), name)
+            }),
             variables,
             ..Applier::default()
         };

@@ -82,11 +82,17 @@ pub(super) fn changes(before: &Map, after: &Map) -> Vec<Change> {
         after: after.get(path).copied().cloned(),
         is_uncertain: false,
     };
-    paths.into_iter().filter(|path| before.get(*path) != after.get(*path)).map(change_at).collect()
+    paths
+        .into_iter()
+        .filter(|path| before.get(*path) != after.get(*path))
+        .map(change_at)
+        .collect()
 }
 
 pub(super) fn leaves(values: &Map) -> BTreeMap<String, &Value> {
     let mut leaves = BTreeMap::new();
-    for_each_leaf(values, &mut |path, leaf| _ = leaves.insert(path.to_owned(), leaf));
+    for_each_leaf(values, &mut |path, leaf| {
+        _ = leaves.insert(path.to_owned(), leaf)
+    });
     leaves
 }

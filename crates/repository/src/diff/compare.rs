@@ -42,12 +42,19 @@ pub async fn diff(options: &DiffOptions) -> Result<Vec<(String, ReleaseChanges)>
     let keys = &Keys::load(&options.workspace.keys, Reach::Everything)?;
     let current = &Workspace::open(&options.workspace, keys).await?;
     let base = &Base::of(current, &options.base, keys).await?;
-    let masked = |text: &str| current.secret_variables.apply(&base.workspace.secret_variables.apply(text));
+    let masked = |text: &str| {
+        current
+            .secret_variables
+            .apply(&base.workspace.secret_variables.apply(text))
+    };
     let mut by_release = compare_all(options, keys, current, base).await?;
     for changes in by_release.values_mut() {
         changes.mask_names(masked);
     }
-    Ok(by_release.into_iter().map(|(label, changes)| (masked(&label), changes)).collect())
+    Ok(by_release
+        .into_iter()
+        .map(|(label, changes)| (masked(&label), changes))
+        .collect())
 }
 
 async fn compare_all(
@@ -56,12 +63,27 @@ async fn compare_all(
     current: &Workspace,
     base: &Base,
 ) -> Result<BTreeMap<String, ReleaseChanges>> {
-    let helm = if options.rendered { Some(Helm::find(&options.workspace.programs.helm, None).await?) } else { None };
-    let mut comparison = Comparison { options, keys, base, helm, sealed: 0 };
+    let helm = if options.rendered {
+        Some(Helm::find(&options.workspace.programs.helm, None).await?)
+    } else {
+        None
+    };
+    let mut comparison = Comparison {
+        options,
+        keys,
+        base,
+        helm,
+        sealed: 0,
+    };
 
     let mut labels = BTreeSet::new();
     for workspace in [current, &base.workspace] {
-        labels.extend(workspace.selected_manifests()?.into_iter().map(|manifest| workspace.inventory.id_of(manifest)));
+        labels.extend(
+            workspace
+                .selected_manifests()?
+                .into_iter()
+                .map(|manifest| workspace.inventory.id_of(manifest)),
+        );
     }
     if labels.is_empty() {
         bail!(options.workspace.no_release_message());
@@ -76,8 +98,16 @@ async fn compare_all(
     for id in labels {
         // The release is looked up among all, since on one side it may get its secrets without our
         // fields.
-        let after = current.inventory.find(&id).map(|manifest| State::read(current, manifest)).transpose()?;
-        let at_base = base.workspace.inventory.find(&id).map(|manifest| State::read(&base.workspace, manifest));
+        let after = current
+            .inventory
+            .find(&id)
+            .map(|manifest| State::read(current, manifest))
+            .transpose()?;
+        let at_base = base
+            .workspace
+            .inventory
+            .find(&id)
+            .map(|manifest| State::read(&base.workspace, manifest));
         let before = match at_base.transpose() {
             Ok(before) => before,
             // Those manifests describe the working copy, so at the base what they list may not
@@ -91,7 +121,10 @@ async fn compare_all(
         }
     }
     if comparison.sealed > 0 {
-        console.note(&format!("no key for {} HelmRelease(s), so their ciphertext was compared", comparison.sealed));
+        console.note(&format!(
+            "no key for {} HelmRelease(s), so their ciphertext was compared",
+            comparison.sealed
+        ));
     }
     Ok(by_release)
 }
@@ -104,10 +137,17 @@ fn is_locked(error: &anyhow::Error) -> bool {
 
 impl Comparison<'_> {
     fn at_base(&self, error: anyhow::Error) -> anyhow::Error {
-        anyhow!(self.base.in_users_words(&self.options.base, &format!("{error:#}")))
+        anyhow!(
+            self.base
+                .in_users_words(&self.options.base, &format!("{error:#}"))
+        )
     }
 
-    async fn compare(&mut self, before: Option<&State<'_>>, after: Option<&State<'_>>) -> Result<ReleaseChanges> {
+    async fn compare(
+        &mut self,
+        before: Option<&State<'_>>,
+        after: Option<&State<'_>>,
+    ) -> Result<ReleaseChanges> {
         let mut result = ReleaseChanges::default();
         let [old_envelopes, new_envelopes] =
             [before, after].map(|state| state.map(State::envelopes).unwrap_or_default());
@@ -122,8 +162,14 @@ impl Comparison<'_> {
         }
         let mut pairs = Vec::new();
         for (file, new) in &new_envelopes {
-            let under_another_name = || old_envelopes.values().find(|old| old.shares_ciphertext_with(new));
-            let Some(old) = old_envelopes.get(file).or_else(under_another_name) else { continue };
+            let under_another_name = || {
+                old_envelopes
+                    .values()
+                    .find(|old| old.shares_ciphertext_with(new))
+            };
+            let Some(old) = old_envelopes.get(file).or_else(under_another_name) else {
+                continue;
+            };
             if let Some(change) = new.recipient_change(old, &self.keys.keyring).await {
                 result.recipients.push((file.clone(), change));
             }
@@ -136,16 +182,27 @@ impl Comparison<'_> {
             None => Ok((Map::new(), Vec::new())),
         };
         let outcomes = [values(before).await, values(after).await];
-        let errors: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).collect();
+        let errors: Vec<_> = outcomes
+            .iter()
+            .filter_map(|outcome| outcome.as_ref().err())
+            .collect();
         let lacks_only_keys = !errors.is_empty() && errors.into_iter().all(is_locked);
         if lacks_only_keys && !self.options.needs_keys {
             self.sealed += 1;
-            let sealed = |state: Option<&State<'_>>| state.map_or(Ok(Map::new()), State::sealed_values);
+            let sealed =
+                |state: Option<&State<'_>>| state.map_or(Ok(Map::new()), State::sealed_values);
             let old_values = sealed(before).map_err(|error| self.at_base(error))?;
             result.values = changes(&old_values, &sealed(after)?);
-            for (file, old, new) in pairs.iter().filter(|(_, old, new)| !old.shares_ciphertext_with(new)) {
+            for (file, old, new) in pairs
+                .iter()
+                .filter(|(_, old, new)| !old.shares_ciphertext_with(new))
+            {
                 result.rotated.push((*file).clone());
-                for change in result.values.iter_mut().filter(|change| is_between(change, old, new)) {
+                for change in result
+                    .values
+                    .iter_mut()
+                    .filter(|change| is_between(change, old, new))
+                {
                     change.is_uncertain = true;
                 }
             }
@@ -174,7 +231,10 @@ impl Comparison<'_> {
 /// Whether a value's old ciphertext is in `old`, and its new one in `new`.
 fn is_between(change: &Change, old: &Envelope, new: &Envelope) -> bool {
     let is_from = |value: &Option<Value>, file: &Envelope| {
-        value.as_ref().and_then(Value::expose_str).is_some_and(|text| file.ciphertexts.contains(text))
+        value
+            .as_ref()
+            .and_then(Value::expose_str)
+            .is_some_and(|text| file.ciphertexts.contains(text))
     };
     is_from(&change.before, old) && is_from(&change.after, new)
 }

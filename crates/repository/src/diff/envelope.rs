@@ -22,16 +22,26 @@ impl Envelope {
     pub fn of(file: &ValuesFile) -> Option<Self> {
         let file = file.parse_encrypted().ok()?;
         let mut ciphertexts = BTreeSet::new();
-        for root in file.documents().iter().filter_map(|root| root.to_map().ok()) {
+        for root in file
+            .documents()
+            .iter()
+            .filter_map(|root| root.to_map().ok())
+        {
             for_each_leaf(&root, &mut |path, leaf| {
-                let Some(text) = leaf.expose_str() else { return };
+                let Some(text) = leaf.expose_str() else {
+                    return;
+                };
                 let is_wrapped_key = path.starts_with("sops.") && path.ends_with(".enc");
                 if is_wrapped_key || text.starts_with("ENC[") {
                     ciphertexts.insert(text.to_owned());
                 }
             });
         }
-        Some(Self { recipients: recipients(&metadata_of(&file)), ciphertexts, file })
+        Some(Self {
+            recipients: recipients(&metadata_of(&file)),
+            ciphertexts,
+            file,
+        })
     }
 
     /// Two files that share a ciphertext have the same data key.
@@ -45,8 +55,16 @@ impl Envelope {
             return None;
         }
         Some(RecipientChange {
-            removed: old.recipients.difference(&self.recipients).cloned().collect(),
-            added: self.recipients.difference(&old.recipients).cloned().collect(),
+            removed: old
+                .recipients
+                .difference(&self.recipients)
+                .cloned()
+                .collect(),
+            added: self
+                .recipients
+                .difference(&old.recipients)
+                .cloned()
+                .collect(),
             data_key: self.data_key_since(old, keyring).await,
         })
     }
@@ -56,7 +74,9 @@ impl Envelope {
             return DataKey::Kept;
         }
         // Either the file was rotated, or each of its values was changed.
-        let Ok(key) = keyring.data_key(self.file.metadata()).await else { return DataKey::Unknown };
+        let Ok(key) = keyring.data_key(self.file.metadata()).await else {
+            return DataKey::Unknown;
+        };
         match old.file.decrypt(&key) {
             Ok(_) => DataKey::Kept,
             Err(error) if matches!(error.kind, ErrorKind::NotValuesInside(_)) => DataKey::Kept,

@@ -11,8 +11,14 @@ use sops::{KeyEntry, Wrapping};
 use super::reach::{Reach, ask_passphrase};
 
 pub(super) enum Origin {
-    Locked { label: String, content: SecretBytes },
-    Command { name: &'static str, line: SecretText },
+    Locked {
+        label: String,
+        content: SecretBytes,
+    },
+    Command {
+        name: &'static str,
+        line: SecretText,
+    },
 }
 
 /// Keys that take a prompt or a program, and so are loaded only when a file needs them.
@@ -24,7 +30,11 @@ pub(super) struct Deferred {
 
 impl Deferred {
     pub fn new(origin: Origin, reach: Reach) -> Self {
-        Self { origin, reach, loaded: OnceLock::new() }
+        Self {
+            origin,
+            reach,
+            loaded: OnceLock::new(),
+        }
     }
 
     fn load(&self, entry: &KeyEntry) -> Result<Keyring, KeyError> {
@@ -32,7 +42,8 @@ impl Deferred {
             Origin::Locked { label, content } => (label.as_str(), content.clone()),
             Origin::Command { name, line } => {
                 let words = shlex::split(line.expose()).filter(|words| !words.is_empty());
-                let words = words.ok_or_else(|| KeyError::new(format!("{name} is not a command line")))?;
+                let words =
+                    words.ok_or_else(|| KeyError::new(format!("{name} is not a command line")))?;
                 let mut command = Command::new(&words[0]);
                 if let Wrapping::Age { recipient } = &entry.wrapping {
                     command.env("SOPS_AGE_RECIPIENT", recipient);
@@ -43,7 +54,13 @@ impl Deferred {
                     .output()
                     .ok()
                     .filter(|output| output.status.success());
-                (*name, output.ok_or_else(|| KeyError::new(format!("the command in {name} failed")))?.stdout.into())
+                (
+                    *name,
+                    output
+                        .ok_or_else(|| KeyError::new(format!("the command in {name} failed")))?
+                        .stdout
+                        .into(),
+                )
             }
         };
         let mut credentials = Credentials::default();
@@ -57,9 +74,14 @@ impl Deferred {
 #[async_trait]
 impl KeyService for Deferred {
     fn cost(&self, wrapping: &Wrapping) -> Option<Cost> {
-        let Wrapping::Age { recipient } = wrapping else { return None };
+        let Wrapping::Age { recipient } = wrapping else {
+            return None;
+        };
         let is_ssh_only = match &self.origin {
-            Origin::Locked { content, .. } => content.expose().windows(11).any(|window| window == b"PRIVATE KEY"),
+            Origin::Locked { content, .. } => content
+                .expose()
+                .windows(11)
+                .any(|window| window == b"PRIVATE KEY"),
             Origin::Command { name, .. } => name.contains("SSH"),
         };
         (!is_ssh_only || recipient.starts_with("ssh-")).then_some(Cost::Interactive)

@@ -21,13 +21,27 @@ impl KeyService for GnuPg {
     async fn unwrap(&self, entry: &KeyEntry) -> Result<SecretBytes, KeyError> {
         let decrypt = || {
             let mut gpg = Command::new(&self.0);
-            gpg.args(["--quiet", "--no-auto-key-retrieve", "--max-output=1024", "--decrypt"]);
-            let mut child = gpg.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
+            gpg.args([
+                "--quiet",
+                "--no-auto-key-retrieve",
+                "--max-output=1024",
+                "--decrypt",
+            ]);
+            let mut child = gpg
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::null())
+                .spawn()
+                .ok()?;
             child.stdin.take()?.write_all(entry.enc.as_bytes()).ok()?;
-            child.wait_with_output().ok().filter(|output| output.status.success())
+            child
+                .wait_with_output()
+                .ok()
+                .filter(|output| output.status.success())
         };
-        let output =
-            decrypt().ok_or_else(|| KeyError::new("gpg is not installed, or its key ring has no key that fits"))?;
+        let output = decrypt().ok_or_else(|| {
+            KeyError::new("gpg is not installed, or its key ring has no key that fits")
+        })?;
         Ok(output.stdout.into())
     }
 }

@@ -32,13 +32,18 @@ impl Keys {
         let mut notes = Vec::new();
         let mut deferred = Vec::new();
         for path in &options.files {
-            let content = std::fs::read(path).map_err(|error| anyhow!(unreadable_key(path, &error)))?;
+            let content =
+                std::fs::read(path).map_err(|error| anyhow!(unreadable_key(path, &error)))?;
             let label = path.display().to_string();
             credentials
                 .add_key_file(&content.into(), &|| ask_passphrase(&label, reach))
                 .with_context(|| format!("key {label}"))?;
         }
-        let at_hand = if options.files.is_empty() { keys_at_hand(&environment, &mut notes) } else { Vec::new() };
+        let at_hand = if options.files.is_empty() {
+            keys_at_hand(&environment, &mut notes)
+        } else {
+            Vec::new()
+        };
         for (label, content) in at_hand {
             let is_locked = std::cell::Cell::new(false);
             let note_lock = || {
@@ -46,7 +51,9 @@ impl Keys {
                 no_passphrase()
             };
             match credentials.add_key_file(&content, &note_lock) {
-                Err(_) if is_locked.get() => deferred.push(Deferred::new(Origin::Locked { label, content }, reach)),
+                Err(_) if is_locked.get() => {
+                    deferred.push(Deferred::new(Origin::Locked { label, content }, reach))
+                }
                 Err(error) => notes.push(format!("{label}: {error}")),
                 Ok(()) => {}
             }
@@ -57,23 +64,38 @@ impl Keys {
             environment: environment.clone(),
             // Someone who names a key does not expect us to go looking for a cloud's metadata
             // service.
-            ambient: if options.files.is_empty() { Ambient::Everything } else { Ambient::Environment },
+            ambient: if options.files.is_empty() {
+                Ambient::Everything
+            } else {
+                Ambient::Environment
+            },
             single_user: reach != Reach::Unattended,
             ..Config::default()
         };
         let scope = Remote::new(config).scope("", None);
-        let mut keyring =
-            if reach == Reach::AtHand { credentials.local_keyring() } else { credentials.keyring(&scope) };
+        let mut keyring = if reach == Reach::AtHand {
+            credentials.local_keyring()
+        } else {
+            credentials.keyring(&scope)
+        };
         if options.files.is_empty() && reach != Reach::AtHand {
             for name in ["SOPS_AGE_KEY_CMD", "SOPS_AGE_SSH_PRIVATE_KEY_CMD"] {
                 if let Some(line) = environment.get(name) {
-                    deferred.push(Deferred::new(Origin::Command { name, line: line.into() }, reach));
+                    deferred.push(Deferred::new(
+                        Origin::Command {
+                            name,
+                            line: line.into(),
+                        },
+                        reach,
+                    ));
                 }
             }
             for service in deferred {
                 keyring.add(service);
             }
-            keyring.add(GnuPg(environment.get("SOPS_GPG_EXEC").unwrap_or("gpg").into()));
+            keyring.add(GnuPg(
+                environment.get("SOPS_GPG_EXEC").unwrap_or("gpg").into(),
+            ));
             keyring.note("keys come from --key, SOPS_AGE_KEY, SOPS_AGE_KEY_FILE, SOPS_AGE_KEY_CMD or sops/age/keys.txt in your configuration folder".into());
         }
         notes.into_iter().for_each(|note| keyring.note(note));
@@ -96,31 +118,49 @@ impl Keys {
 fn unreadable_key(path: &Path, error: &std::io::Error) -> String {
     let path = path.to_string_lossy();
     if path.contains("SECRET-KEY") || path.contains("PRIVATE KEY") {
-        return "a key was given where a file's name belongs; put it in SOPS_AGE_KEY or in a file".into();
+        return "a key was given where a file's name belongs; put it in SOPS_AGE_KEY or in a file"
+            .into();
     }
     format!("cannot read the key {path}: {error}")
 }
 
 pub fn warn_of_leases(resolver: &Resolver, console: &dyn Console) {
     for lease in resolver.leases.iter() {
-        console
-            .warning(&format!("{} is leased; only the controller renews leases, so this one will expire", lease.path));
+        console.warning(&format!(
+            "{} is leased; only the controller renews leases, so this one will expire",
+            lease.path
+        ));
     }
 }
 
 fn keys_at_hand(environment: &Settings, notes: &mut Vec<String>) -> Vec<(String, SecretBytes)> {
     // In a variable, sops also takes spaces between keys.
-    let inline =
-        environment.get("SOPS_AGE_KEY").map(|keys| keys.replace(" AGE-SECRET-KEY-", "\nAGE-SECRET-KEY-").into_bytes());
-    let mut found = Vec::from_iter(inline.map(|keys| ("SOPS_AGE_KEY".to_owned(), SecretBytes::from(keys))));
-    let home = |path: &str| environment.get("HOME").map(|home| Path::new(home).join(path));
+    let inline = environment.get("SOPS_AGE_KEY").map(|keys| {
+        keys.replace(" AGE-SECRET-KEY-", "\nAGE-SECRET-KEY-")
+            .into_bytes()
+    });
+    let mut found =
+        Vec::from_iter(inline.map(|keys| ("SOPS_AGE_KEY".to_owned(), SecretBytes::from(keys))));
+    let home = |path: &str| {
+        environment
+            .get("HOME")
+            .map(|home| Path::new(home).join(path))
+    };
     let configuration = environment.get("XDG_CONFIG_HOME").map(PathBuf::from);
-    let configuration = configuration
-        .or_else(|| home(if cfg!(target_os = "macos") { "Library/Application Support" } else { ".config" }));
+    let configuration = configuration.or_else(|| {
+        home(if cfg!(target_os = "macos") {
+            "Library/Application Support"
+        } else {
+            ".config"
+        })
+    });
     let named = ["SOPS_AGE_KEY_FILE", "SOPS_AGE_SSH_PRIVATE_KEY_FILE"]
         .map(|name| (environment.get(name).map(PathBuf::from), true));
-    let usual =
-        [configuration.map(|folder| folder.join("sops/age/keys.txt")), home(".ssh/id_ed25519"), home(".ssh/id_rsa")];
+    let usual = [
+        configuration.map(|folder| folder.join("sops/age/keys.txt")),
+        home(".ssh/id_ed25519"),
+        home(".ssh/id_rsa"),
+    ];
     for (path, must_exist) in named.into_iter().chain(usual.map(|path| (path, false))) {
         let Some(path) = path else { continue };
         match std::fs::read(&path) {

@@ -18,7 +18,7 @@ pub(super) fn ask_passphrase(label: &str, reach: Reach) -> Result<SecretText, Ke
         return no_passphrase();
     }
     let typed = rpassword::prompt_password(format!("Passphrase for {label}: "));
-    typed
-        .map(SecretText::from)
-        .map_err(|_| KeyError::new("the key is protected by a passphrase, and there is no terminal to ask on"))
+    typed.map(SecretText::from).map_err(|_| {
+        KeyError::new("the key is protected by a passphrase, and there is no terminal to ask on")
+    })
 }

@@ -22,26 +22,50 @@ const KINDS: [(&str, &str); 6] = [
 pub fn recipients(keys: &Value) -> Recipients {
     let mut found = Recipients::new();
     for (kind, in_rule) in KINDS {
-        for listed in [kind, in_rule].into_iter().filter_map(|field| keys.get(field)) {
+        for listed in [kind, in_rule]
+            .into_iter()
+            .filter_map(|field| keys.get(field))
+        {
             let items = listed.as_list().unwrap_or(std::slice::from_ref(listed));
-            found.extend(items.iter().flat_map(|item| names(kind, item)).map(|name| format!("{kind} {name}")));
+            found.extend(
+                items
+                    .iter()
+                    .flat_map(|item| names(kind, item))
+                    .map(|name| format!("{kind} {name}")),
+            );
         }
     }
-    let groups = ["key_groups", "merge"].into_iter().filter_map(|field| keys.get(field)?.as_list()).flatten();
+    let groups = ["key_groups", "merge"]
+        .into_iter()
+        .filter_map(|field| keys.get(field)?.as_list())
+        .flatten();
     found.extend(groups.flat_map(recipients));
     found
 }
 
 fn names(kind: &str, item: &Value) -> Vec<String> {
     let text = |fields: &[&str]| {
-        fields.iter().find_map(|field| item.get(field)?.expose_str()).unwrap_or_default().trim_end_matches('/')
+        fields
+            .iter()
+            .find_map(|field| item.get(field)?.expose_str())
+            .unwrap_or_default()
+            .trim_end_matches('/')
     };
     let listed = match (item.expose_str(), kind) {
         (Some(listed), _) => listed.to_owned(),
         // A rule may leave out the key's version.
-        (None, "azure_kv") => format!("{}/keys/{}", text(&["vault_url", "vaultUrl"]), text(&["name", "key"])),
+        (None, "azure_kv") => format!(
+            "{}/keys/{}",
+            text(&["vault_url", "vaultUrl"]),
+            text(&["name", "key"])
+        ),
         (None, "hc_vault") => {
-            format!("{}/v1/{}/keys/{}", text(&["vault_address"]), text(&["engine_path"]), text(&["key_name"]))
+            format!(
+                "{}/v1/{}/keys/{}",
+                text(&["vault_address"]),
+                text(&["engine_path"]),
+                text(&["key_name"])
+            )
         }
         (None, _) => text(&["recipient", "fp", "arn", "resource_id"]).to_owned(),
     };
@@ -50,27 +74,48 @@ fn names(kind: &str, item: &Value) -> Vec<String> {
         "kms" => name.split("+arn:").next().unwrap_or(name).to_owned(),
         "azure_kv" => name.split('/').take(5).collect::<Vec<_>>().join("/"),
         // An SSH key may end in a comment.
-        _ => name.split_whitespace().take(2).collect::<Vec<_>>().join(" "),
+        _ => name
+            .split_whitespace()
+            .take(2)
+            .collect::<Vec<_>>()
+            .join(" "),
     };
-    listed.split([',', '\n']).map(str::trim).filter(|name| !name.is_empty()).map(normalize).collect()
+    listed
+        .split([',', '\n'])
+        .map(str::trim)
+        .filter(|name| !name.is_empty())
+        .map(normalize)
+        .collect()
 }
 
 pub fn metadata_of(file: &sops::EncryptedFile) -> Value {
-    let block = file.documents().first().and_then(|root| root.get("sops")?.to_value().ok());
+    let block = file
+        .documents()
+        .first()
+        .and_then(|root| root.get("sops")?.to_value().ok());
     block.unwrap_or(Value::Null)
 }
 
 /// The recipients by each `.sops.yaml` above a file that has a rule for it, nearest first. Which of
 /// them sops takes depends on the folder that it is run in.
 pub fn by_rules(file: &Path) -> Vec<(PathBuf, Recipients)> {
-    let Ok(file) = file.canonicalize() else { return Vec::new() };
+    let Ok(file) = file.canonicalize() else {
+        return Vec::new();
+    };
     let mut found = Vec::new();
     for folder in file.ancestors().skip(1) {
         let path = folder.join(".sops.yaml");
-        let config = std::fs::read(&path).ok().and_then(|text| document::parse_first_document(&text).ok());
-        let rule =
-            config.as_ref().zip(file.strip_prefix(folder).ok()).and_then(|(config, name)| rule_for(config, name));
-        found.extend(rule.map(|rule| (path, recipients(rule))).filter(|(_, wanted)| !wanted.is_empty()));
+        let config = std::fs::read(&path)
+            .ok()
+            .and_then(|text| document::parse_first_document(&text).ok());
+        let rule = config
+            .as_ref()
+            .zip(file.strip_prefix(folder).ok())
+            .and_then(|(config, name)| rule_for(config, name));
+        found.extend(
+            rule.map(|rule| (path, recipients(rule)))
+                .filter(|(_, wanted)| !wanted.is_empty()),
+        );
         if folder.join(".git").exists() {
             break;
         }
@@ -79,8 +124,16 @@ pub fn by_rules(file: &Path) -> Vec<(PathBuf, Recipients)> {
 }
 
 fn rule_for<'a>(config: &'a Map, name: &Path) -> Option<&'a Value> {
-    config.get("creation_rules")?.as_list()?.iter().find(|rule| {
-        let pattern = rule.get("path_regex").and_then(Value::expose_str).unwrap_or_default();
-        regex::Regex::new(pattern).is_ok_and(|pattern| pattern.is_match(&name.to_string_lossy()))
-    })
+    config
+        .get("creation_rules")?
+        .as_list()?
+        .iter()
+        .find(|rule| {
+            let pattern = rule
+                .get("path_regex")
+                .and_then(Value::expose_str)
+                .unwrap_or_default();
+            regex::Regex::new(pattern)
+                .is_ok_and(|pattern| pattern.is_match(&name.to_string_lossy()))
+        })
 }

@@ -7,11 +7,20 @@ use document::{Dialect, Format, Map, Value};
 use super::origin::descend;
 
 pub const ANNOTATION: [&str; 3] = ["metadata", "annotations", VALUES_ANNOTATION];
-pub const OUR_FIELDS: [&str; 4] = ["valuesFilesEncrypted", "valuesFilesSourceRef", "valuesReferences", "decryption"];
+pub const OUR_FIELDS: [&str; 4] = [
+    "valuesFilesEncrypted",
+    "valuesFilesSourceRef",
+    "valuesReferences",
+    "decryption",
+];
 
 /// The fields in a manifest's annotation. `None` if it has none, or one that is no map in YAML.
 pub(super) fn fields_in(manifest: &Map) -> Option<Value> {
-    let yaml = manifest.get("metadata")?.get("annotations")?.get(VALUES_ANNOTATION)?.expose_str()?;
+    let yaml = manifest
+        .get("metadata")?
+        .get("annotations")?
+        .get(VALUES_ANNOTATION)?
+        .expose_str()?;
     let content = api::annotation_content(yaml).ok()?;
     Some(Value::from(&serde_json::Value::Object(content)))
 }
@@ -24,7 +33,10 @@ pub(super) fn lines_below_key(key_line: &str, yaml: &str, path: &[&str]) -> u32 
     if !is_literal_block {
         return 0;
     }
-    let documents = document::parse(yaml.as_bytes(), Format::Yaml, Dialect::Helm).unwrap_or_default();
-    let Some(root) = documents.first() else { return 0 };
+    let documents =
+        document::parse(yaml.as_bytes(), Format::Yaml, Dialect::Helm).unwrap_or_default();
+    let Some(root) = documents.first() else {
+        return 0;
+    };
     descend(root, path).map_or_else(|line| line, |(_, line)| line)
 }

@@ -21,21 +21,34 @@ pub fn first_in(text: &str) -> Option<&str> {
 
 /// An object with a `sops` block of its own, such as a SopsSecret, is meant to be encrypted.
 pub fn in_rendered(rendered: &SecretBytes) -> Option<Ciphertext> {
-    let file = ValuesFile { name: String::new(), content: rendered.expose().to_vec().into() };
+    let file = ValuesFile {
+        name: String::new(),
+        content: rendered.expose().to_vec().into(),
+    };
     let objects = manifest::parse(&file).ok()?;
-    objects.iter().filter(|object| !object.is_encrypted()).find_map(|object| {
-        let text = first_in_object(object)?;
-        Some(Ciphertext { object: format!("{} {}", object.kind(), object.name()), text })
-    })
+    objects
+        .iter()
+        .filter(|object| !object.is_encrypted())
+        .find_map(|object| {
+            let text = first_in_object(object)?;
+            Some(Ciphertext {
+                object: format!("{} {}", object.kind(), object.name()),
+                text,
+            })
+        })
 }
 
 fn first_in_object(object: &manifest::Manifest) -> Option<String> {
     let mut texts = Vec::new();
-    document::leaves::for_each_leaf(&object.fields, &mut |_, leaf| texts.extend(leaf.expose_str()));
+    document::leaves::for_each_leaf(&object.fields, &mut |_, leaf| {
+        texts.extend(leaf.expose_str())
+    });
     if let Some(found) = texts.into_iter().find_map(first_in) {
         return Some(found.to_owned());
     }
     // A Secret's `data` hides it in base64.
-    let mut entries = object.entry_names().filter_map(|name| object.entry(name).ok()?);
+    let mut entries = object
+        .entry_names()
+        .filter_map(|name| object.entry(name).ok()?);
     entries.find_map(|entry| first_in(&String::from_utf8_lossy(entry.expose())).map(str::to_owned))
 }

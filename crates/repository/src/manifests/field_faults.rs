@@ -10,7 +10,12 @@ use super::annotation::{ANNOTATION, OUR_FIELDS};
 use super::manifest::Manifest;
 
 /// Flux's own fields, which must not be taken for misspellings of ours.
-const FLUX_FIELDS: [&str; 4] = ["values", "valuesFrom", "valuesFiles", "ignoreMissingValuesFiles"];
+const FLUX_FIELDS: [&str; 4] = [
+    "values",
+    "valuesFrom",
+    "valuesFiles",
+    "ignoreMissingValuesFiles",
+];
 
 /// The schema of each of our fields.
 static OURS: LazyLock<serde_json::Map<String, Json>> = LazyLock::new(api::crd::spec_fields);
@@ -18,7 +23,11 @@ static OURS: LazyLock<serde_json::Map<String, Json>> = LazyLock::new(api::crd::s
 /// The known name that `name` is most likely a misspelling of.
 fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a String>) -> Option<&'a String> {
     let sorted = |text: &str| {
-        let mut letters: Vec<char> = text.to_lowercase().chars().filter(|c| c.is_alphabetic() && *c != 's').collect();
+        let mut letters: Vec<char> = text
+            .to_lowercase()
+            .chars()
+            .filter(|c| c.is_alphabetic() && *c != 's')
+            .collect();
         letters.sort_unstable();
         letters
     };
@@ -41,8 +50,17 @@ fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a String>) -> Optio
 pub fn field_faults(manifest: &Manifest) -> Vec<values::Error> {
     let ours = &*OURS;
     let mut faults = annotation_faults(manifest);
-    for parent in [&["spec"][..], &["spec", "chart"], &["spec", "chart", "spec"]] {
-        for (name, value) in manifest.value(parent).and_then(Value::as_map).into_iter().flatten() {
+    for parent in [
+        &["spec"][..],
+        &["spec", "chart"],
+        &["spec", "chart", "spec"],
+    ] {
+        for (name, value) in manifest
+            .value(parent)
+            .and_then(Value::as_map)
+            .into_iter()
+            .flatten()
+        {
             let path = [parent, &[name]].concat();
             if FLUX_FIELDS.contains(&name.as_str()) {
                 continue;
@@ -51,17 +69,26 @@ pub fn field_faults(manifest: &Manifest) -> Vec<values::Error> {
                 Some(known) if known == name && parent.len() == 1 => {
                     check(manifest, &path, value, &ours[known], &mut faults)
                 }
-                Some(known) => faults.push(
-                    manifest.error_at(&path, format!("unknown field {}; did you mean spec.{known}?", path.join("."))),
-                ),
+                Some(known) => faults.push(manifest.error_at(
+                    &path,
+                    format!(
+                        "unknown field {}; did you mean spec.{known}?",
+                        path.join(".")
+                    ),
+                )),
                 None => {}
             }
         }
     }
-    let has = |field: &str| manifest.value(&["spec", field]).is_some_and(|value| *value != Value::Null);
+    let has = |field: &str| {
+        manifest
+            .value(&["spec", field])
+            .is_some_and(|value| *value != Value::Null)
+    };
     if has("valuesFilesEncrypted") && !has("decryption") && faults.is_empty() {
         let decryption = manifest.name_of(&["spec", "decryption"]);
-        let message = format!("valuesFilesEncrypted needs {decryption}, with provider: sops and a secretRef");
+        let message =
+            format!("valuesFilesEncrypted needs {decryption}, with provider: sops and a secretRef");
         faults.push(manifest.error_at(&["spec", "valuesFilesEncrypted"], message));
     }
     let lists_files = has("valuesFilesEncrypted") || has("valuesReferences");
@@ -77,7 +104,9 @@ pub fn field_faults(manifest: &Manifest) -> Vec<values::Error> {
 /// An annotation that is no map in YAML is reported when the HelmRelease is read.
 fn annotation_faults(manifest: &Manifest) -> Vec<values::Error> {
     let mut faults = Vec::new();
-    let annotations = manifest.value(&["metadata", "annotations"]).and_then(Value::as_map);
+    let annotations = manifest
+        .value(&["metadata", "annotations"])
+        .and_then(Value::as_map);
     for name in annotations.into_iter().flat_map(|all| all.keys()) {
         if matches!(strsim::damerau_levenshtein(name, VALUES_ANNOTATION), 1 | 2) {
             let message = format!("unknown annotation {name}; did you mean {VALUES_ANNOTATION}?");
@@ -91,43 +120,84 @@ fn annotation_faults(manifest: &Manifest) -> Vec<values::Error> {
         let message = format!("an annotation is text; start it with `{VALUES_ANNOTATION}: |`");
         return vec![manifest.error_at(&ANNOTATION, message)];
     }
-    let is_in_spec = |field: &&str| manifest.fields.get("spec").is_some_and(|spec| spec.get(field).is_some());
+    let is_in_spec = |field: &&str| {
+        manifest
+            .fields
+            .get("spec")
+            .is_some_and(|spec| spec.get(field).is_some())
+    };
     if let Some(field) = OUR_FIELDS.into_iter().find(is_in_spec) {
         let message = format!(
             "spec.{field} stands beside the annotation {VALUES_ANNOTATION}; write our fields in one of the two"
         );
         return vec![manifest.error_at(&["spec", field], message)];
     }
-    let known = || OURS.keys().filter(|name| OUR_FIELDS.contains(&name.as_str()));
-    for (name, value) in manifest.annotated.as_ref().and_then(Value::as_map).into_iter().flatten() {
+    let known = || {
+        OURS.keys()
+            .filter(|name| OUR_FIELDS.contains(&name.as_str()))
+    };
+    for (name, value) in manifest
+        .annotated
+        .as_ref()
+        .and_then(Value::as_map)
+        .into_iter()
+        .flatten()
+    {
         if OUR_FIELDS.contains(&name.as_str()) {
             check(manifest, &["spec", name], value, &OURS[name], &mut faults);
             continue;
         }
-        let hint = nearest(name, known()).map(|near| format!("; did you mean {near}?")).unwrap_or_default();
+        let hint = nearest(name, known())
+            .map(|near| format!("; did you mean {near}?"))
+            .unwrap_or_default();
         let message = format!("{name} in the annotation is an unknown field{hint}");
         faults.push(manifest.place_in_annotation(&[name]).error(message));
     }
     faults
 }
 
-fn check(manifest: &Manifest, path: &[&str], value: &Value, schema: &Json, faults: &mut Vec<values::Error>) {
+fn check(
+    manifest: &Manifest,
+    path: &[&str],
+    value: &Value,
+    schema: &Json,
+    faults: &mut Vec<values::Error>,
+) {
     let mut fault = |path: &[&str], message: String| {
         faults.push(manifest.error_at(path, format!("{} {message}", manifest.name_of(path))))
     };
     match (schema["type"].as_str().unwrap_or_default(), value) {
         (_, Value::Null) => {}
         ("object", Value::Map(fields)) => {
-            let known = schema["properties"].as_object().cloned().unwrap_or_default();
+            let known = schema["properties"]
+                .as_object()
+                .cloned()
+                .unwrap_or_default();
             for name in fields.keys().filter(|name| !known.contains_key(*name)) {
-                let hint =
-                    nearest(name, known.keys()).map(|near| format!("; did you mean {near}?")).unwrap_or_default();
-                fault(&[path, &[name]].concat(), format!("is an unknown field{hint}"));
+                let hint = nearest(name, known.keys())
+                    .map(|near| format!("; did you mean {near}?"))
+                    .unwrap_or_default();
+                fault(
+                    &[path, &[name]].concat(),
+                    format!("is an unknown field{hint}"),
+                );
             }
-            let required = schema["required"].as_array().into_iter().flatten().filter_map(Json::as_str);
-            required.filter(|name| !fields.contains_key(*name)).for_each(|name| fault(path, format!("needs {name}")));
+            let required = schema["required"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(Json::as_str);
+            required
+                .filter(|name| !fields.contains_key(*name))
+                .for_each(|name| fault(path, format!("needs {name}")));
             for (name, value) in fields.iter().filter(|(name, _)| known.contains_key(*name)) {
-                check(manifest, &[path, &[name]].concat(), value, &known[name], faults);
+                check(
+                    manifest,
+                    &[path, &[name]].concat(),
+                    value,
+                    &known[name],
+                    faults,
+                );
             }
         }
         ("array", Value::List(items)) if items.is_empty() && schema["minItems"].is_number() => {
@@ -135,12 +205,24 @@ fn check(manifest: &Manifest, path: &[&str], value: &Value, schema: &Json, fault
         }
         ("array", Value::List(items)) => {
             for (index, item) in items.iter().enumerate() {
-                check(manifest, &[path, &[&index.to_string()]].concat(), item, &schema["items"], faults);
+                check(
+                    manifest,
+                    &[path, &[&index.to_string()]].concat(),
+                    item,
+                    &schema["items"],
+                    faults,
+                );
             }
         }
         ("string", Value::Text(text)) => {
-            let allowed: Vec<&str> = schema["enum"].as_array().into_iter().flatten().filter_map(Json::as_str).collect();
-            if !allowed.is_empty() && !allowed.contains(&text.expose()) && !manifest.is_encrypted() {
+            let allowed: Vec<&str> = schema["enum"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(Json::as_str)
+                .collect();
+            if !allowed.is_empty() && !allowed.contains(&text.expose()) && !manifest.is_encrypted()
+            {
                 fault(path, format!("must be {}", allowed.join(" or ")));
             }
         }

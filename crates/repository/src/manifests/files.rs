@@ -14,7 +14,11 @@ pub const STANDARD_INPUT: &str = "<stdin>";
 /// parser refuses the file and names the limit.
 pub fn read_values_file(path: &Path) -> Result<ValuesFile> {
     let is_standard_input = path == Path::new("-");
-    let name = if is_standard_input { STANDARD_INPUT.to_owned() } else { path.display().to_string() };
+    let name = if is_standard_input {
+        STANDARD_INPUT.to_owned()
+    } else {
+        path.display().to_string()
+    };
     let mut content = Vec::new();
     let most = document::limits::FILE_BYTES as u64 + 1;
     let read = if is_standard_input {
@@ -26,13 +30,19 @@ pub fn read_values_file(path: &Path) -> Result<ValuesFile> {
         })
     };
     read.with_context(|| format!("cannot read {name}"))?;
-    Ok(ValuesFile { name, content: content.into() })
+    Ok(ValuesFile {
+        name,
+        content: content.into(),
+    })
 }
 
-pub const KUSTOMIZATION_FILES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+pub const KUSTOMIZATION_FILES: [&str; 3] =
+    ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
 pub fn is_kustomization(folder: &Path) -> bool {
-    KUSTOMIZATION_FILES.iter().any(|name| folder.join(name).exists())
+    KUSTOMIZATION_FILES
+        .iter()
+        .any(|name| folder.join(name).exists())
 }
 
 /// The YAML and JSON files under a folder, in order. Charts and hidden folders hold no manifests.
@@ -41,7 +51,10 @@ pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut entries = entries.with_context(|| format!("cannot read {}", folder.display()))?;
     entries.sort_by_key(std::fs::DirEntry::file_name);
     let mut files = Vec::new();
-    for entry in entries.iter().filter(|entry| !entry.file_name().to_string_lossy().starts_with('.')) {
+    for entry in entries
+        .iter()
+        .filter(|entry| !entry.file_name().to_string_lossy().starts_with('.'))
+    {
         let path = entry.path();
         let is_folder = entry.file_type()?.is_dir();
         let extension = path.extension().and_then(|extension| extension.to_str());
@@ -59,7 +72,11 @@ pub fn load(paths: &[PathBuf]) -> Result<(Vec<Manifest>, Vec<values::Error>)> {
     let mut manifests = Vec::new();
     let mut errors = Vec::new();
     for path in paths {
-        let found = if path.is_dir() { files_in(path)? } else { vec![path.clone()] };
+        let found = if path.is_dir() {
+            files_in(path)?
+        } else {
+            vec![path.clone()]
+        };
         for found in found {
             let file = read_values_file(&found)?;
             match parse(&file) {
@@ -77,6 +94,8 @@ fn mentions_a_release(file: &ValuesFile) -> bool {
     match document::decode_text(&file.content) {
         Ok(text) => text.expose().contains("HelmRelease"),
         // Broken UTF-16 has a zero byte beside each letter.
-        Err(_) => String::from_utf8_lossy(&file.content).replace('\0', "").contains("HelmRelease"),
+        Err(_) => String::from_utf8_lossy(&file.content)
+            .replace('\0', "")
+            .contains("HelmRelease"),
     }
 }

@@ -14,13 +14,18 @@ pub struct Inventory {
 
 impl Inventory {
     pub fn new(default_namespace: &str) -> Self {
-        Self { default_namespace: default_namespace.into(), manifests: Vec::new(), positions: HashMap::new() }
+        Self {
+            default_namespace: default_namespace.into(),
+            manifests: Vec::new(),
+            positions: HashMap::new(),
+        }
     }
 
     /// Of two with one name, the later is found.
     pub fn extend(&mut self, manifests: impl IntoIterator<Item = Manifest>) {
         for manifest in manifests {
-            self.positions.insert(self.id_of(&manifest), self.manifests.len());
+            self.positions
+                .insert(self.id_of(&manifest), self.manifests.len());
             self.manifests.push(manifest);
         }
     }
@@ -30,21 +35,38 @@ impl Inventory {
     }
 
     pub fn find(&self, id: &ObjectId) -> Option<&Manifest> {
-        self.positions.get(id).map(|position| &self.manifests[*position])
+        self.positions
+            .get(id)
+            .map(|position| &self.manifests[*position])
     }
 
     pub fn namespace_of<'a>(&'a self, manifest: &'a Manifest) -> &'a str {
-        manifest.text(&["metadata", "namespace"]).unwrap_or(&self.default_namespace)
+        manifest
+            .text(&["metadata", "namespace"])
+            .unwrap_or(&self.default_namespace)
     }
 
     pub fn id_of(&self, manifest: &Manifest) -> ObjectId {
-        ObjectId::new(manifest.kind(), self.namespace_of(manifest), manifest.name())
+        ObjectId::new(
+            manifest.kind(),
+            self.namespace_of(manifest),
+            manifest.name(),
+        )
     }
 
     /// What a reference with `kind`, `name` and perhaps `namespace` names.
     pub fn referent(&self, manifest: &Manifest, reference: &document::Value) -> Option<ObjectId> {
-        let text = |field: &str| reference.get(field)?.expose_str().filter(|text| !text.is_empty());
-        Some(ObjectId::new(text("kind")?, text("namespace").unwrap_or(self.namespace_of(manifest)), text("name")?))
+        let text = |field: &str| {
+            reference
+                .get(field)?
+                .expose_str()
+                .filter(|text| !text.is_empty())
+        };
+        Some(ObjectId::new(
+            text("kind")?,
+            text("namespace").unwrap_or(self.namespace_of(manifest)),
+            text("name")?,
+        ))
     }
 
     pub fn referent_at(&self, manifest: &Manifest, path: &[&str]) -> Option<ObjectId> {

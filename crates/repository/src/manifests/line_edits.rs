@@ -28,14 +28,18 @@ impl<'a> Lines<'a> {
     }
 
     pub fn get(&self, number: u32) -> &'a str {
-        self.0.get(number as usize - 1).map_or("", |line| line.trim_start_matches('\u{feff}'))
+        self.0
+            .get(number as usize - 1)
+            .map_or("", |line| line.trim_start_matches('\u{feff}'))
     }
 
     /// The indentation of a line that starts with this text, as a key or an item does in block
     /// style.
     pub fn indent_if_starts_with(&self, number: u32, start: &str) -> Option<usize> {
         let line = self.get(number);
-        line.trim_start().starts_with(start).then(|| indent_of(line))
+        line.trim_start()
+            .starts_with(start)
+            .then(|| indent_of(line))
     }
 
     /// The numbers of the lines of a key or an item that starts at `first`, less comments and empty
@@ -44,15 +48,23 @@ impl<'a> Lines<'a> {
         let indent = indent_of(self.get(first));
         let is_key = !self.get(first).trim_start().starts_with('-');
         let is_inside = |line: &str| {
-            indent_of(line) > indent || (is_key && indent_of(line) == indent && line.trim_start().starts_with("- "))
+            indent_of(line) > indent
+                || (is_key && indent_of(line) == indent && line.trim_start().starts_with("- "))
         };
-        let later = (first + 1..=self.0.len() as u32).filter(|number| is_content(self.get(*number)));
-        std::iter::once(first).chain(later.take_while(|number| is_inside(self.get(*number)))).collect()
+        let later =
+            (first + 1..=self.0.len() as u32).filter(|number| is_content(self.get(*number)));
+        std::iter::once(first)
+            .chain(later.take_while(|number| is_inside(self.get(*number))))
+            .collect()
     }
 
     /// The first of the comment lines right above a line, or that line.
     pub fn start_of_comments(&self, number: u32) -> u32 {
-        (1..number).rev().take_while(|above| self.get(*above).trim_start().starts_with('#')).last().unwrap_or(number)
+        (1..number)
+            .rev()
+            .take_while(|above| self.get(*above).trim_start().starts_with('#'))
+            .last()
+            .unwrap_or(number)
     }
 }
 
@@ -64,12 +76,17 @@ impl Edits {
     /// A comment at the end of the line stays.
     pub fn remove(&mut self, lines: &Lines<'_>, number: u32) {
         let line = lines.get(number);
-        self.replaced
-            .insert(number, line.find(" #").map(|at| format!("{}{}", " ".repeat(indent_of(line)), &line[at + 1..])));
+        self.replaced.insert(
+            number,
+            line.find(" #")
+                .map(|at| format!("{}{}", " ".repeat(indent_of(line)), &line[at + 1..])),
+        );
     }
 
     pub fn is_removed(&self, number: u32) -> bool {
-        self.replaced.get(&number).is_some_and(|line| !line.as_deref().is_some_and(is_content))
+        self.replaced
+            .get(&number)
+            .is_some_and(|line| !line.as_deref().is_some_and(is_content))
     }
 
     pub fn insert_before(&mut self, number: u32, lines: Vec<String>) {
@@ -88,12 +105,22 @@ impl Edits {
 
     pub fn apply(&self, text: &str) -> String {
         let ending = if text.contains("\r\n") { "\r\n" } else { "\n" };
-        let (mark, text) = text.strip_prefix('\u{feff}').map_or(("", text), |rest| ("\u{feff}", rest));
+        let (mark, text) = text
+            .strip_prefix('\u{feff}')
+            .map_or(("", text), |rest| ("\u{feff}", rest));
         let mut edited = mark.to_owned();
         for (line, number) in text.split_inclusive('\n').zip(1..) {
-            edited.extend(self.inserted.get(&number).into_iter().flatten().map(|new| format!("{new}{ending}")));
+            edited.extend(
+                self.inserted
+                    .get(&number)
+                    .into_iter()
+                    .flatten()
+                    .map(|new| format!("{new}{ending}")),
+            );
             match self.replaced.get(&number) {
-                Some(replacement) => edited.extend(replacement.iter().map(|new| format!("{new}{ending}"))),
+                Some(replacement) => {
+                    edited.extend(replacement.iter().map(|new| format!("{new}{ending}")))
+                }
                 None => edited += line,
             }
         }

@@ -36,14 +36,27 @@ pub struct Manifest {
 pub fn parse(file: &ValuesFile) -> Result<Vec<Manifest>, values::Error> {
     let fail = |error| values::Error::from_sops(Stage::File, &file.name, error);
     let documents = document::parse(&file.content, Format::Yaml, Dialect::Helm).map_err(fail)?;
-    let documents: Vec<(usize, &Node)> = documents.iter().enumerate().filter(|(_, root)| !root.is_null()).collect();
-    let macs: BTreeSet<Option<&str>> =
-        documents.iter().map(|(_, root)| root.get("sops")?.get("mac")?.expose_str()).collect();
+    let documents: Vec<(usize, &Node)> = documents
+        .iter()
+        .enumerate()
+        .filter(|(_, root)| !root.is_null())
+        .collect();
+    let macs: BTreeSet<Option<&str>> = documents
+        .iter()
+        .map(|(_, root)| root.get("sops")?.get("mac")?.expose_str())
+        .collect();
     let mut manifests = Vec::new();
     for (index, document) in documents {
         let is_list = document.get("kind").and_then(Node::expose_str) == Some("List");
-        let nodes =
-            if is_list { document.get("items").into_iter().flat_map(Node::items).collect() } else { vec![document] };
+        let nodes = if is_list {
+            document
+                .get("items")
+                .into_iter()
+                .flat_map(Node::items)
+                .collect()
+        } else {
+            vec![document]
+        };
         for node in nodes {
             node.refuse_duplicate_keys().map_err(fail)?;
             let fields = node.to_map().map_err(fail)?;
@@ -62,20 +75,32 @@ pub fn parse(file: &ValuesFile) -> Result<Vec<Manifest>, values::Error> {
     Ok(manifests)
 }
 
-pub(crate) async fn decrypt_without_mac(fields: &Map, keyring: &Keyring) -> Result<Map, sops::Error> {
-    let encrypted =
-        sops::EncryptedFile::parse(document::emit::json(fields).expose().as_bytes().to_vec(), Format::Json)?;
-    encrypted.decrypt_stored_object_without_verifying_mac(&keyring.data_key(encrypted.metadata()).await?)
+pub(crate) async fn decrypt_without_mac(
+    fields: &Map,
+    keyring: &Keyring,
+) -> Result<Map, sops::Error> {
+    let encrypted = sops::EncryptedFile::parse(
+        document::emit::json(fields).expose().as_bytes().to_vec(),
+        Format::Json,
+    )?;
+    encrypted
+        .decrypt_stored_object_without_verifying_mac(&keyring.data_key(encrypted.metadata()).await?)
 }
 
 fn substitute_in(value: &mut Value, variables: &Variables) -> Result<(), &'static str> {
     match value {
-        Value::Map(map) => map.values_mut().try_for_each(|value| substitute_in(value, variables)),
-        Value::List(items) => items.iter_mut().try_for_each(|item| substitute_in(item, variables)),
+        Value::Map(map) => map
+            .values_mut()
+            .try_for_each(|value| substitute_in(value, variables)),
+        Value::List(items) => items
+            .iter_mut()
+            .try_for_each(|item| substitute_in(item, variables)),
         Value::Text(text) => {
             let substituted = variables.substitute(text.expose())?;
             if variables.is_incomplete && !substituted.unset.is_empty() {
-                return Err("it has a variable from an object of substituteFrom that is not at hand; add that with -f");
+                return Err(
+                    "it has a variable from an object of substituteFrom that is not at hand; add that with -f",
+                );
             }
             *text = substituted.text.into();
             Ok(())
@@ -86,7 +111,11 @@ fn substitute_in(value: &mut Value, variables: &Variables) -> Result<(), &'stati
 
 impl Manifest {
     fn with_fields(&self, fields: Map) -> Self {
-        Self { annotated: annotation::fields_in(&fields), fields, ..self.clone() }
+        Self {
+            annotated: annotation::fields_in(&fields),
+            fields,
+            ..self.clone()
+        }
     }
 
     /// One of our fields is found under `spec` also if it is written in the annotation.
@@ -104,11 +133,16 @@ impl Manifest {
 
     /// The path from the annotation's root, if the annotation stands in for this field of the spec.
     fn path_in_annotation<'a>(&self, path: &'a [&'a str]) -> Option<&'a [&'a str]> {
-        let ["spec", field, ..] = path else { return None };
+        let ["spec", field, ..] = path else {
+            return None;
+        };
         if !OUR_FIELDS.contains(field) || !self.has_values_annotation() {
             return None;
         }
-        let is_in_spec = self.fields.get("spec").is_some_and(|spec| spec.get(field).is_some());
+        let is_in_spec = self
+            .fields
+            .get("spec")
+            .is_some_and(|spec| spec.get(field).is_some());
         if is_in_spec { None } else { Some(&path[1..]) }
     }
 
@@ -133,7 +167,9 @@ impl Manifest {
     }
 
     pub fn list(&self, path: &[&str]) -> &[Value] {
-        self.value(path).and_then(Value::as_list).unwrap_or_default()
+        self.value(path)
+            .and_then(Value::as_list)
+            .unwrap_or_default()
     }
 
     pub fn is_true(&self, path: &[&str]) -> bool {
@@ -174,10 +210,21 @@ impl Manifest {
             Some(_) => std::fs::read(&key.file).unwrap_or_default(),
             None => self.file.content.to_vec(),
         };
-        let Ok(text) = document::decode_text(&content) else { return key };
-        let Some(key_line) = text.expose().lines().nth(key.line.saturating_sub(1) as usize) else { return key };
+        let Ok(text) = document::decode_text(&content) else {
+            return key;
+        };
+        let Some(key_line) = text
+            .expose()
+            .lines()
+            .nth(key.line.saturating_sub(1) as usize)
+        else {
+            return key;
+        };
         let yaml = self.text(&ANNOTATION).unwrap_or_default();
-        Place { line: key.line + annotation::lines_below_key(key_line, yaml, path), file: key.file }
+        Place {
+            line: key.line + annotation::lines_below_key(key_line, yaml, path),
+            file: key.file,
+        }
     }
 
     pub fn error_at(&self, path: &[&str], message: impl Into<String>) -> values::Error {
@@ -196,17 +243,22 @@ impl Manifest {
 
     /// Without a Kustomization at hand, one that decrypts is assumed.
     pub(crate) fn is_decrypted_by_flux(&self) -> bool {
-        self.origin.as_ref().is_none_or(|origin| origin.applier.decrypts)
+        self.origin
+            .as_ref()
+            .is_none_or(|origin| origin.applier.decrypts)
     }
 
     /// Adds each value that is encrypted in the file, such as a patch of `postRenderers`.
     pub(crate) fn add_decrypted_values_to(&self, mask: &mut Mask) {
         let mut encrypted_paths = BTreeSet::new();
-        for_each_leaf(&self.node.to_map().unwrap_or_default(), &mut |path, leaf| {
-            if leaf.expose_str().is_some_and(sops::looks_encrypted) {
-                encrypted_paths.insert(path.to_owned());
-            }
-        });
+        for_each_leaf(
+            &self.node.to_map().unwrap_or_default(),
+            &mut |path, leaf| {
+                if leaf.expose_str().is_some_and(sops::looks_encrypted) {
+                    encrypted_paths.insert(path.to_owned());
+                }
+            },
+        );
         for_each_leaf(&self.fields, &mut |path, leaf| {
             if encrypted_paths.contains(path) {
                 mask.add_text(leaf.expose_str().unwrap_or_default());
@@ -215,22 +267,36 @@ impl Manifest {
     }
 
     pub(crate) fn add_secret_variables_to(&self, mask: &mut Mask) {
-        if let Some(variables) = self.origin.as_ref().and_then(|origin| origin.applier.variables.as_ref()) {
+        if let Some(variables) = self
+            .origin
+            .as_ref()
+            .and_then(|origin| origin.applier.variables.as_ref())
+        {
             variables.add_secrets_to(mask);
         }
     }
 
     /// Fails if it has a variable whose value is not at hand.
     pub(crate) fn require_resolved(&self) -> Result<(), values::Error> {
-        let Some(name) = self.origin.as_ref().and_then(|origin| origin.unresolved.first()) else { return Ok(()) };
+        let Some(name) = self
+            .origin
+            .as_ref()
+            .and_then(|origin| origin.unresolved.first())
+        else {
+            return Ok(());
+        };
         let message = format!(
             "${{{name}}} may come from an object of substituteFrom that is not at hand; add it with -f, or give its key"
         );
-        Err(values::Error { cause: values::Cause::UnknownVariable, ..self.error_at(&["metadata"], message) })
+        Err(values::Error {
+            cause: values::Cause::UnknownVariable,
+            ..self.error_at(&["metadata"], message)
+        })
     }
 
     pub(crate) fn is_exempt_from_substitution(&self) -> bool {
-        let is_disabled_in = |part| self.text(&["metadata", part, SUBSTITUTE_MARK]) == Some("disabled");
+        let is_disabled_in =
+            |part| self.text(&["metadata", part, SUBSTITUTE_MARK]) == Some("disabled");
         is_disabled_in("labels") || is_disabled_in("annotations")
     }
 
@@ -259,7 +325,11 @@ impl Manifest {
         let fail = |error| self.file.error(error);
         let encrypted = self.file.parse_encrypted().map_err(fail)?;
         let key = keyring.data_key(encrypted.metadata()).await.map_err(fail)?;
-        let fields = encrypted.decrypt_documents(&key).map_err(fail)?.into_iter().nth(index);
+        let fields = encrypted
+            .decrypt_documents(&key)
+            .map_err(fail)?
+            .into_iter()
+            .nth(index);
         Ok(self.with_fields(fields.context("the file's documents cannot be told apart")?))
     }
 
@@ -269,9 +339,13 @@ impl Manifest {
         if !self.is_encrypted() || !self.is_decrypted_by_flux() {
             return Ok(self.clone());
         }
-        let mut fields =
-            decrypt_without_mac(&self.fields, keyring).await.map_err(|error| self.decryption_error(error))?;
-        let variables = self.origin.as_ref().and_then(|origin| origin.applier.variables.as_ref());
+        let mut fields = decrypt_without_mac(&self.fields, keyring)
+            .await
+            .map_err(|error| self.decryption_error(error))?;
+        let variables = self
+            .origin
+            .as_ref()
+            .and_then(|origin| origin.applier.variables.as_ref());
         if let Some(variables) = variables
             && !self.is_exempt_from_substitution()
         {
@@ -285,21 +359,36 @@ impl Manifest {
     /// An entry of a Secret or ConfigMap.
     pub fn entry(&self, key: &str) -> Result<Option<SecretBytes>, values::Error> {
         let is_secret = self.kind() == "Secret";
-        let section = if is_secret && self.value(&["stringData", key]).is_some() { "stringData" } else { "data" };
-        let Some(value) = self.value(&[section, key]) else { return Ok(None) };
-        let text = value
-            .expose_str()
-            .ok_or_else(|| self.error_at(&[section, key], "the entry is not a string; put it in quotes"))?;
+        let section = if is_secret && self.value(&["stringData", key]).is_some() {
+            "stringData"
+        } else {
+            "data"
+        };
+        let Some(value) = self.value(&[section, key]) else {
+            return Ok(None);
+        };
+        let text = value.expose_str().ok_or_else(|| {
+            self.error_at(
+                &[section, key],
+                "the entry is not a string; put it in quotes",
+            )
+        })?;
         if !is_secret || section == "stringData" {
             return Ok(Some(text.as_bytes().into()));
         }
         match BASE64_STANDARD.decode(text.replace(['\r', '\n'], "")) {
             Ok(bytes) => Ok(Some(bytes.into())),
-            Err(_) => Err(self.error_at(&[section, key], "the entry is not base64; encode it, or use stringData")),
+            Err(_) => Err(self.error_at(
+                &[section, key],
+                "the entry is not base64; encode it, or use stringData",
+            )),
         }
     }
 
     pub fn entry_names(&self) -> impl Iterator<Item = &String> {
-        ["data", "stringData"].into_iter().filter_map(|section| self.value(&[section])?.as_map()).flat_map(Map::keys)
+        ["data", "stringData"]
+            .into_iter()
+            .filter_map(|section| self.value(&[section])?.as_map())
+            .flat_map(Map::keys)
     }
 }

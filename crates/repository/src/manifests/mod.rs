@@ -11,5 +11,7 @@ mod manifest;
 pub(crate) mod origin;
 pub(crate) mod variables;
 
-pub use files::{KUSTOMIZATION_FILES, STANDARD_INPUT, files_in, is_kustomization, load, read_values_file};
+pub use files::{
+    KUSTOMIZATION_FILES, STANDARD_INPUT, files_in, is_kustomization, load, read_values_file,
+};
 pub use manifest::{Manifest, parse};

@@ -17,7 +17,11 @@ pub struct ObjectId {
 
 impl ObjectId {
     pub fn new(kind: &str, namespace: &str, name: &str) -> Self {
-        Self { kind: kind.into(), namespace: namespace.into(), name: name.into() }
+        Self {
+            kind: kind.into(),
+            namespace: namespace.into(),
+            name: name.into(),
+        }
     }
 }
 
@@ -64,7 +68,10 @@ pub struct Place {
 
 impl Place {
     pub fn error(&self, message: impl Into<String>) -> values::Error {
-        values::Error { line: Some(self.line), ..values::Stage::File.error(message).in_file(&self.file) }
+        values::Error {
+            line: Some(self.line),
+            ..values::Stage::File.error(message).in_file(&self.file)
+        }
     }
 }
 
@@ -80,13 +87,21 @@ pub struct Patch {
 impl Patch {
     pub fn parse(text: &[u8], start: &Place, target: Option<&Value>) -> Vec<Self> {
         let documents = document::parse(text, Format::Yaml, Dialect::Helm).unwrap_or_default();
-        documents.into_iter().map(|root| Self { start: start.clone(), root, target: target.cloned() }).collect()
+        documents
+            .into_iter()
+            .map(|root| Self {
+                start: start.clone(),
+                root,
+                target: target.cloned(),
+            })
+            .collect()
     }
 
     /// Selectors by label are taken to match. The value that the patch sets then decides.
     fn may_apply_to(&self, kind: &str, names: [&str; 2]) -> bool {
         let Some(target) = &self.target else {
-            return kind_of(&self.root) == Some(kind) && name_of(&self.root).is_some_and(|name| names.contains(&name));
+            return kind_of(&self.root) == Some(kind)
+                && name_of(&self.root).is_some_and(|name| names.contains(&name));
         };
         let matches = |field: &str, texts: &[&str]| {
             let pattern = target
@@ -102,15 +117,24 @@ impl Patch {
     fn settings(&self, path: &[&str]) -> Vec<(&Node, u32)> {
         let by_operation = self.root.items().filter_map(|operation| {
             let pointer = operation.get("path")?.expose_str()?;
-            let steps: Vec<String> = pointer.split('/').skip(1).map(|step| step.replace("~1", "/")).collect();
+            let steps: Vec<String> = pointer
+                .split('/')
+                .skip(1)
+                .map(|step| step.replace("~1", "/"))
+                .collect();
             let is_prefix = steps.len() <= path.len()
-                && steps.iter().zip(path).all(|(step, wanted)| step == wanted || *step == "-");
+                && steps
+                    .iter()
+                    .zip(path)
+                    .all(|(step, wanted)| step == wanted || *step == "-");
             if !is_prefix {
                 return None;
             }
             match descend(operation, &["value"]).ok()? {
                 // A block of text starts below its key.
-                (value, line) if steps.len() == path.len() && value.expose_str().is_some() => Some((value, line)),
+                (value, line) if steps.len() == path.len() && value.expose_str().is_some() => {
+                    Some((value, line))
+                }
                 (value, _) => descend(value, &path[steps.len()..]).ok(),
             }
         });
@@ -129,16 +153,29 @@ fn name_of(node: &Node) -> Option<&str> {
 /// The node at a path, and its line. A number stands for a list's item. If the path is not there,
 /// the error is the line of the deepest part that is.
 pub fn descend<'a>(root: &'a Node, path: &[&str]) -> Result<(&'a Node, u32), u32> {
-    path.iter().try_fold((root, root.line), |(node, line), step| {
-        let entry = node.entries().iter().find(|entry| &*entry.key == *step).map(|entry| (&entry.value, entry.line));
-        let item = || node.items().nth(step.parse().ok()?).map(|item| (item, item.line));
-        entry.or_else(item).ok_or(line)
-    })
+    path.iter()
+        .try_fold((root, root.line), |(node, line), step| {
+            let entry = node
+                .entries()
+                .iter()
+                .find(|entry| &*entry.key == *step)
+                .map(|entry| (&entry.value, entry.line));
+            let item = || {
+                node.items()
+                    .nth(step.parse().ok()?)
+                    .map(|item| (item, item.line))
+            };
+            entry.or_else(item).ok_or(line)
+        })
 }
 
 /// A path as the user would write it.
 pub fn shown(path: &Path) -> String {
-    path.components().filter(|part| *part != Component::CurDir).collect::<PathBuf>().display().to_string()
+    path.components()
+        .filter(|part| *part != Component::CurDir)
+        .collect::<PathBuf>()
+        .display()
+        .to_string()
 }
 
 impl Origin {
@@ -146,27 +183,55 @@ impl Origin {
     pub fn place_of(&self, built: &Node, path: &[&str]) -> Place {
         let kind = kind_of(built).unwrap_or_default();
         let name = name_of(built).unwrap_or_default();
-        let documents =
-            std::fs::read(&self.file).ok().and_then(|text| document::parse(&text, Format::Yaml, Dialect::Helm).ok());
+        let documents = std::fs::read(&self.file)
+            .ok()
+            .and_then(|text| document::parse(&text, Format::Yaml, Dialect::Helm).ok());
         let documents = documents.unwrap_or_default();
         // A prefix, a suffix or a variable may have changed its name.
-        let of_kind = documents.iter().filter(|root| kind_of(root) == Some(kind)).rev();
-        let base = of_kind.max_by_key(|root| name_of(root).filter(|own| name.contains(own)).map(str::len));
+        let of_kind = documents
+            .iter()
+            .filter(|root| kind_of(root) == Some(kind))
+            .rev();
+        let base =
+            of_kind.max_by_key(|root| name_of(root).filter(|own| name.contains(own)).map(str::len));
         let in_base = base.map_or(Err(1), |root| descend(root, path));
-        let base_place = Place { file: shown(&self.file), line: in_base.map_or_else(|line| line, |(_, line)| line) };
+        let base_place = Place {
+            file: shown(&self.file),
+            line: in_base.map_or_else(|line| line, |(_, line)| line),
+        };
         if path.len() < 2 {
             return base_place;
         }
 
         let names = [name, base.and_then(name_of).unwrap_or(name)];
         let mut candidates = Vec::new();
-        for patch in self.applier.patches.iter().rev().filter(|patch| patch.may_apply_to(kind, names)) {
-            let place = |line| Place { file: patch.start.file.clone(), line: patch.start.line + line };
-            candidates.extend(patch.settings(path).into_iter().map(|(node, line)| (node, place(line))));
+        for patch in self
+            .applier
+            .patches
+            .iter()
+            .rev()
+            .filter(|patch| patch.may_apply_to(kind, names))
+        {
+            let place = |line| Place {
+                file: patch.start.file.clone(),
+                line: patch.start.line + line,
+            };
+            candidates.extend(
+                patch
+                    .settings(path)
+                    .into_iter()
+                    .map(|(node, line)| (node, place(line))),
+            );
         }
         candidates.extend(in_base.ok().map(|(node, _)| (node, base_place.clone())));
-        let value = descend(built, path).ok().and_then(|(node, _)| node.to_value().ok());
-        let exact = candidates.iter().find(|(node, _)| node.to_value().ok() == value);
-        exact.or(candidates.first()).map_or(base_place, |(_, place)| place.clone())
+        let value = descend(built, path)
+            .ok()
+            .and_then(|(node, _)| node.to_value().ok());
+        let exact = candidates
+            .iter()
+            .find(|(node, _)| node.to_value().ok() == value);
+        exact
+            .or(candidates.first())
+            .map_or(base_place, |(_, place)| place.clone())
     }
 }

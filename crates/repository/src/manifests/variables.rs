@@ -25,21 +25,34 @@ pub struct Substituted {
 }
 
 /// Longer ones first, as they are tried in order.
-const OPERATORS: [&str; 18] =
-    [":=", ":-", ":?", ":+", "//", "/#", "/%", "##", "%%", "^^", ",,", "=", ":", "/", "#", "%", "^", ","];
+const OPERATORS: [&str; 18] = [
+    ":=", ":-", ":?", ":+", "//", "/#", "/%", "##", "%%", "^^", ",,", "=", ":", "/", "#", "%", "^",
+    ",",
+];
 
 impl Variables {
     pub fn add_secrets_to(&self, mask: &mut Mask) {
-        self.secret.iter().filter_map(|name| self.values.get(name)).for_each(|value| mask.add_text(value.expose()));
+        self.secret
+            .iter()
+            .filter_map(|name| self.values.get(name))
+            .for_each(|value| mask.add_text(value.expose()));
     }
 
     /// The error says what is wrong, and quotes no value.
     pub fn substitute(&self, text: &str) -> Result<Substituted, &'static str> {
         let mut unset = BTreeSet::new();
-        Ok(Substituted { text: self.expand(text, &mut unset, 0)?, unset })
+        Ok(Substituted {
+            text: self.expand(text, &mut unset, 0)?,
+            unset,
+        })
     }
 
-    fn expand(&self, text: &str, unset: &mut BTreeSet<String>, depth: usize) -> Result<String, &'static str> {
+    fn expand(
+        &self,
+        text: &str,
+        unset: &mut BTreeSet<String>,
+        depth: usize,
+    ) -> Result<String, &'static str> {
         if depth > 32 {
             return Err("variables are nested too deeply");
         }
@@ -59,11 +72,22 @@ impl Variables {
         Ok(expanded + rest)
     }
 
-    fn evaluate(&self, expression: &str, unset: &mut BTreeSet<String>, depth: usize) -> Result<String, &'static str> {
+    fn evaluate(
+        &self,
+        expression: &str,
+        unset: &mut BTreeSet<String>,
+        depth: usize,
+    ) -> Result<String, &'static str> {
         let named = expression.strip_prefix('#').unwrap_or(expression);
-        let (name, rest) =
-            named.split_at(named.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(named.len()));
-        let operator = OPERATORS.into_iter().find(|operator| rest.starts_with(operator)).unwrap_or_default();
+        let (name, rest) = named.split_at(
+            named
+                .find(|c: char| !c.is_alphanumeric() && c != '_')
+                .unwrap_or(named.len()),
+        );
+        let operator = OPERATORS
+            .into_iter()
+            .find(|operator| rest.starts_with(operator))
+            .unwrap_or_default();
         if name.is_empty() || (operator.is_empty() && !rest.is_empty()) {
             return Err("a `${...}` is malformed");
         }
@@ -83,7 +107,11 @@ impl Variables {
             return Ok(value.to_owned());
         }
         let argument = self.expand(&rest[operator.len()..], unset, depth + 1)?;
-        Ok(if has_default { argument } else { transform(value, operator, &argument) })
+        Ok(if has_default {
+            argument
+        } else {
+            transform(value, operator, &argument)
+        })
     }
 }
 
@@ -102,8 +130,12 @@ fn closing_brace(inside: &str) -> Option<usize> {
 
 fn transform(value: &str, operator: &str, argument: &str) -> String {
     let (first, others) = value.split_at(value.ceil_char_boundary(1));
-    let slash = argument.match_indices('/').map(|(at, _)| at).find(|at| !argument[..*at].ends_with('\\'));
-    let (pattern, replacement) = slash.map_or((argument, ""), |at| (&argument[..at], &argument[at + 1..]));
+    let slash = argument
+        .match_indices('/')
+        .map(|(at, _)| at)
+        .find(|at| !argument[..*at].ends_with('\\'));
+    let (pattern, replacement) =
+        slash.map_or((argument, ""), |at| (&argument[..at], &argument[at + 1..]));
     let pattern = &pattern.replace("\\/", "/");
     let replacement = &replacement.replace("\\/", "/");
     match operator {
@@ -114,31 +146,51 @@ fn transform(value: &str, operator: &str, argument: &str) -> String {
         ":" => substring(value, argument).unwrap_or(value).to_owned(),
         "/" => value.replacen(pattern, replacement, 1),
         "//" => value.replace(pattern, replacement),
-        "/#" => value.strip_prefix(pattern).map_or(value.to_owned(), |rest| format!("{replacement}{rest}")),
-        "/%" => value.strip_suffix(pattern).map_or(value.to_owned(), |rest| format!("{rest}{replacement}")),
+        "/#" => value
+            .strip_prefix(pattern)
+            .map_or(value.to_owned(), |rest| format!("{replacement}{rest}")),
+        "/%" => value
+            .strip_suffix(pattern)
+            .map_or(value.to_owned(), |rest| format!("{rest}{replacement}")),
         "#" | "##" | "%" | "%%" => trim(value, operator, argument).unwrap_or(value).to_owned(),
         _ => value.to_owned(),
     }
 }
 
 fn substring<'a>(value: &'a str, argument: &str) -> Option<&'a str> {
-    let (position, length) =
-        argument.split_once(':').map_or((argument, None), |(position, length)| (position, Some(length)));
+    let (position, length) = argument
+        .split_once(':')
+        .map_or((argument, None), |(position, length)| {
+            (position, Some(length))
+        });
     let position: isize = position.trim().parse().ok()?;
-    let start =
-        if position < 0 { value.len().saturating_sub(position.unsigned_abs()) } else { position.unsigned_abs() };
+    let start = if position < 0 {
+        value.len().saturating_sub(position.unsigned_abs())
+    } else {
+        position.unsigned_abs()
+    };
     let length = length.map_or(Some(value.len()), |length| length.trim().parse().ok())?;
     value.get(start.min(value.len())..start.saturating_add(length).min(value.len()))
 }
 
 fn trim<'a>(value: &'a str, operator: &str, pattern: &str) -> Option<&'a str> {
     let glob = GlobBuilder::new(pattern).build().ok()?.compile_matcher();
-    let cuts = (0..=value.len()).filter(|at| value.is_char_boundary(*at)).map(|at| value.split_at(at));
+    let cuts = (0..=value.len())
+        .filter(|at| value.is_char_boundary(*at))
+        .map(|at| value.split_at(at));
     let left = cuts.filter_map(|(head, tail)| {
-        let (removed, kept) = if operator.starts_with('#') { (head, tail) } else { (tail, head) };
+        let (removed, kept) = if operator.starts_with('#') {
+            (head, tail)
+        } else {
+            (tail, head)
+        };
         (!removed.is_empty() && glob.is_match(removed)).then_some(kept)
     });
-    if operator.len() == 1 { left.max_by_key(|kept| kept.len()) } else { left.min_by_key(|kept| kept.len()) }
+    if operator.len() == 1 {
+        left.max_by_key(|kept| kept.len())
+    } else {
+        left.min_by_key(|kept| kept.len())
+    }
 }
 
 #[cfg(test)]
@@ -150,7 +202,12 @@ mod tests {
 
     fn variables() -> Variables {
         let values = [("A", "path/to.some.file"), ("UP", "ÉTÉ"), ("EMPTY", "")];
-        Variables { values: values.map(|(name, value)| (name.to_owned(), value.into())).into(), ..Variables::default() }
+        Variables {
+            values: values
+                .map(|(name, value)| (name.to_owned(), value.into()))
+                .into(),
+            ..Variables::default()
+        }
     }
 
     #[test]
@@ -159,9 +216,22 @@ mod tests {
             ${A:5:2} ${A:99} ${A/./-} ${A//./-} ${A//\\//-} ${A/#path/x} ${A/%file/x} ${A#*.} ${A##*.} ${A%.*} ${A%%.*} ${A#no}\n";
         let variables = variables();
         let mut flux = Command::new("flux");
-        flux.arg("envsubst").envs(variables.values.iter().map(|(name, value)| (name, value.expose())));
-        let mut flux = flux.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().expect("`make test` provides flux");
-        flux.stdin.take().unwrap().write_all(text.as_bytes()).unwrap();
+        flux.arg("envsubst").envs(
+            variables
+                .values
+                .iter()
+                .map(|(name, value)| (name, value.expose())),
+        );
+        let mut flux = flux
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .expect("`make test` provides flux");
+        flux.stdin
+            .take()
+            .unwrap()
+            .write_all(text.as_bytes())
+            .unwrap();
         let expected = String::from_utf8(flux.wait_with_output().unwrap().stdout).unwrap();
         let substituted = variables.substitute(text).unwrap();
         assert_eq!(substituted.text, expected);
@@ -170,8 +240,18 @@ mod tests {
 
     #[test]
     fn what_may_be_set_elsewhere_is_left_as_written() {
-        let variables = Variables { is_incomplete: true, ..variables() };
-        assert_eq!(variables.substitute("${UP} ${B:=c}").unwrap().text, "ÉTÉ ${B:=c}");
-        assert!(["${A", "${}", "${A.B}"].iter().all(|text| variables.substitute(text).is_err()));
+        let variables = Variables {
+            is_incomplete: true,
+            ..variables()
+        };
+        assert_eq!(
+            variables.substitute("${UP} ${B:=c}").unwrap().text,
+            "ÉTÉ ${B:=c}"
+        );
+        assert!(
+            ["${A", "${}", "${A.B}"]
+                .iter()
+                .all(|text| variables.substitute(text).is_err())
+        );
     }
 }

@@ -51,18 +51,25 @@ pub async fn plan(options: &WorkspaceOptions, form: Form) -> Result<Migration> {
     };
     let mut edits = BTreeMap::<PathBuf, Edits>::new();
     for manifest in before.selected_manifests()? {
-        let Ok(release) = before.read_release(manifest) else { continue };
+        let Ok(release) = before.read_release(manifest) else {
+            continue;
+        };
         if recipe_entries(&before, &release).is_empty() {
             continue;
         }
         let conversion = match convert(&before, &release, form) {
             Ok(conversion) if is_built_once(&before, manifest) => conversion,
             Ok(_) => {
-                migration.left.push((release.label(), "several releases are built from its file".into()));
+                migration.left.push((
+                    release.label(),
+                    "several releases are built from its file".into(),
+                ));
                 continue;
             }
             Err(reason) => {
-                migration.left.push((release.label(), format!("{reason:#}")));
+                migration
+                    .left
+                    .push((release.label(), format!("{reason:#}")));
                 continue;
             }
         };
@@ -72,9 +79,10 @@ pub async fn plan(options: &WorkspaceOptions, form: Form) -> Result<Migration> {
         let namespace = release.object.namespace();
         if conversion.key_secret.namespace != namespace {
             let key = &conversion.key_secret;
-            migration
-                .preconditions
-                .insert(format!("namespace {namespace} needs a Secret {}, with a key as in {key}", key.name));
+            migration.preconditions.insert(format!(
+                "namespace {namespace} needs a Secret {}, with a key as in {key}",
+                key.name
+            ));
         }
         if conversion.source.namespace != namespace {
             migration.preconditions.insert(format!(
@@ -110,20 +118,30 @@ fn quoted(name: &str) -> String {
 
 fn is_built_once(workspace: &Workspace, manifest: &Manifest) -> bool {
     let file = |manifest: &Manifest| manifest.origin.as_ref().map(|origin| origin.file.clone());
-    let from_that_file =
-        workspace.inventory.iter().filter(|other| other.kind() == "HelmRelease" && file(other) == file(manifest));
+    let from_that_file = workspace
+        .inventory
+        .iter()
+        .filter(|other| other.kind() == "HelmRelease" && file(other) == file(manifest));
     let place = manifest.place_of(&["spec", "valuesFrom"]);
-    from_that_file.filter(|other| other.place_of(&["spec", "valuesFrom"]) == place).count() == 1
+    from_that_file
+        .filter(|other| other.place_of(&["spec", "valuesFrom"]) == place)
+        .count()
+        == 1
 }
 
 async fn values_of(workspace: &Workspace, label: &str, keys: &Keys) -> Result<Map> {
     let (namespace, name) = label.split_once('/').unwrap_or_default();
-    let manifest =
-        workspace.inventory.find(&ObjectId::new("HelmRelease", namespace, name)).context("it is no longer built")?;
+    let manifest = workspace
+        .inventory
+        .find(&ObjectId::new("HelmRelease", namespace, name))
+        .context("it is no longer built")?;
     let release = workspace.read_release(manifest)?;
     let chart = workspace.chart(&release, Fetch::Never).ok().flatten();
     let files = workspace.listed_files(&release, chart.as_ref())?;
-    Ok(workspace.merge(&release, &files, keys, Placeholders::Keep).await?.values)
+    Ok(workspace
+        .merge(&release, &files, keys, Placeholders::Keep)
+        .await?
+        .values)
 }
 
 impl Migration {
@@ -138,22 +156,42 @@ impl Migration {
         }
         let after = Workspace::load(&before.options, sources, keys).await?;
         let errors = |workspace: &Workspace| {
-            workspace.findings.iter().filter(|finding| finding.severity == Severity::Error).count()
+            workspace
+                .findings
+                .iter()
+                .filter(|finding| finding.severity == Severity::Error)
+                .count()
         };
         if errors(&after) > errors(before) {
-            let messages: Vec<&str> = after.findings.iter().map(|finding| finding.message.as_str()).collect();
-            return Ok(Proof::Failed(format!("the change would not build: {}", messages.join("; "))));
+            let messages: Vec<&str> = after
+                .findings
+                .iter()
+                .map(|finding| finding.message.as_str())
+                .collect();
+            return Ok(Proof::Failed(format!(
+                "the change would not build: {}",
+                messages.join("; ")
+            )));
         }
         for label in &self.converted {
-            match (values_of(before, label, keys).await, values_of(&after, label, keys).await) {
+            match (
+                values_of(before, label, keys).await,
+                values_of(&after, label, keys).await,
+            ) {
                 (Ok(old), Ok(new)) if old == new => {}
-                (Ok(_), Ok(_)) => return Ok(Proof::Failed(format!("{label} would get other values"))),
+                (Ok(_), Ok(_)) => {
+                    return Ok(Proof::Failed(format!("{label} would get other values")));
+                }
                 (Err(error), _)
-                    if error.downcast_ref::<values::Error>().is_some_and(|error| error.cause == Cause::NoKey) =>
+                    if error
+                        .downcast_ref::<values::Error>()
+                        .is_some_and(|error| error.cause == Cause::NoKey) =>
                 {
                     return Ok(Proof::NoKey(label.clone()));
                 }
-                (Err(error), _) | (_, Err(error)) => return Ok(Proof::Failed(format!("{label}: {error:#}"))),
+                (Err(error), _) | (_, Err(error)) => {
+                    return Ok(Proof::Failed(format!("{label}: {error:#}")));
+                }
             }
         }
         Ok(Proof::Same)
@@ -191,6 +229,8 @@ impl Migration {
             std::fs::set_permissions(&draft, std::fs::metadata(path)?.permissions())?;
             drafts.push((draft, path));
         }
-        drafts.into_iter().try_for_each(|(draft, path)| Ok(draft.persist(path)?))
+        drafts
+            .into_iter()
+            .try_for_each(|(draft, path)| Ok(draft.persist(path)?))
     }
 }

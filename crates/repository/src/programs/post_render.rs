@@ -47,7 +47,9 @@ struct StepServer {
 
 impl StepServer {
     fn start(steps: Vec<Value>) -> Result<Self> {
-        let folder = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir()?;
+        let folder = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir()?;
         let socket = folder.path().join("steps");
         let listener = UnixListener::bind(&socket)
             .context("cannot create a socket for the post-renderers; set TMPDIR to a folder with a short path")?;
@@ -58,7 +60,11 @@ impl StepServer {
                 let _ = stream.write_all(text.expose().as_bytes()).await;
             }
         });
-        Ok(Self { folder, socket, task })
+        Ok(Self {
+            folder,
+            socket,
+            task,
+        })
     }
 }
 
@@ -70,19 +76,30 @@ impl Drop for StepServer {
 
 /// The other end of a [`StepServer`].
 fn receive_steps() -> Result<Vec<Value>> {
-    let socket = std::env::var_os(SOCKET_VARIABLE).context("this command is only for helm to run")?;
+    let socket =
+        std::env::var_os(SOCKET_VARIABLE).context("this command is only for helm to run")?;
     let mut text = Vec::new();
     UnixStream::connect(socket)?.read_to_end(&mut text)?;
     let message = document::parse_first_document(&text).unwrap_or_default();
-    let steps = message.get("steps").and_then(Value::as_list).context("the post-renderers cannot be read")?;
+    let steps = message
+        .get("steps")
+        .and_then(Value::as_list)
+        .context("the post-renderers cannot be read")?;
     Ok(steps.to_vec())
 }
 
 /// A kustomization for each step, in helm-controller's order.
 fn steps(release: &Manifest) -> Vec<Value> {
-    let mut steps: Vec<Value> =
-        release.list(&["spec", "postRenderers"]).iter().filter_map(|step| step.get("kustomize")).cloned().collect();
-    for (part, kind) in [("labels", "LabelTransformer"), ("annotations", "AnnotationsTransformer")] {
+    let mut steps: Vec<Value> = release
+        .list(&["spec", "postRenderers"])
+        .iter()
+        .filter_map(|step| step.get("kustomize"))
+        .cloned()
+        .collect();
+    for (part, kind) in [
+        ("labels", "LabelTransformer"),
+        ("annotations", "AnnotationsTransformer"),
+    ] {
         if let Some(pairs) = release.value(&["spec", "commonMetadata", part]) {
             let field = json!({"path": format!("metadata/{part}"), "create": true});
             let transformer = json!({
@@ -92,7 +109,9 @@ fn steps(release: &Manifest) -> Vec<Value> {
                 part: pairs.expose_json(),
                 "fieldSpecs": [field],
             });
-            steps.push(Value::from(&json!({"transformers": [transformer.to_string()]})));
+            steps.push(Value::from(
+                &json!({"transformers": [transformer.to_string()]}),
+            ));
         }
     }
     steps
@@ -107,16 +126,21 @@ pub(crate) fn attach(
 ) -> Result<PostRenderingHelm> {
     let steps = steps(release);
     if steps.is_empty() {
-        return Ok(PostRenderingHelm { helm: helm.clone(), _server: None });
+        return Ok(PostRenderingHelm {
+            helm: helm.clone(),
+            _server: None,
+        });
     }
     let program = std::env::current_exe()?;
     let server = StepServer::start(steps)?;
-    let mut variables: Vec<(OsString, OsString)> = vec![(SOCKET_VARIABLE.into(), server.socket.clone().into())];
+    let mut variables: Vec<(OsString, OsString)> =
+        vec![(SOCKET_VARIABLE.into(), server.socket.clone().into())];
     if let Some(kustomize) = &programs.kustomize {
         variables.push(("FLUX_SOPS_KUSTOMIZE".into(), kustomize.into()));
     }
     if helm.major_version < 4 {
-        run.flag("post-renderer", program.display()).flag("post-renderer-args", COMMAND);
+        run.flag("post-renderer", program.display())
+            .flag("post-renderer-args", COMMAND);
     } else {
         // Helm 4 takes only a plugin.
         let plugins = server.folder.path().join("plugins");
@@ -124,7 +148,10 @@ pub(crate) fn attach(
         variables.push(("HELM_PLUGINS".into(), plugins.into()));
         run.flag("post-renderer", "flux-sops");
     }
-    Ok(PostRenderingHelm { helm: helm.with_variables(variables), _server: Some(server) })
+    Ok(PostRenderingHelm {
+        helm: helm.with_variables(variables),
+        _server: Some(server),
+    })
 }
 
 fn write_plugin(folder: &Path, program: &Path) -> std::io::Result<()> {
@@ -152,10 +179,15 @@ pub async fn apply(mut manifests: SecretBytes, kustomize: Option<PathBuf>) -> Re
         // kustomize inherits the pipe, and reads the manifests from it.
         fcntl_setfd(&reader, FdFlags::empty())?;
         let mut kustomization = step.as_map().cloned().unwrap_or_default();
-        kustomization.insert("resources".into(), Value::from(&json!([format!("/dev/fd/{}", reader.as_raw_fd())])));
+        kustomization.insert(
+            "resources".into(),
+            Value::from(&json!([format!("/dev/fd/{}", reader.as_raw_fd())])),
+        );
         kustomization.insert("sortOptions".into(), Value::from(&json!({"order": "fifo"})));
         std::thread::spawn(move || writer.write_all(manifests.expose()));
-        manifests = kustomize.build(tempfile::tempdir()?.path(), &kustomization).await?;
+        manifests = kustomize
+            .build(tempfile::tempdir()?.path(), &kustomization)
+            .await?;
     }
     Ok(manifests)
 }

@@ -41,22 +41,34 @@ pub(super) struct Flux {
 impl Flux {
     pub fn read(folder: &Path) -> Result<Self> {
         let manifests = manifests_in(folder)?;
-        let instance = manifests.iter().find(|manifest| manifest.kind() == "FluxInstance");
-        let has_crd = manifests.iter().any(|manifest| manifest.name() == HELM_RELEASE_CRD);
+        let instance = manifests
+            .iter()
+            .find(|manifest| manifest.kind() == "FluxInstance");
+        let has_crd = manifests
+            .iter()
+            .any(|manifest| manifest.name() == HELM_RELEASE_CRD);
         let route = match (has_crd, instance) {
             (true, _) => Route::Bootstrap,
             (false, Some(_)) => Route::Operator,
             (false, None) => Route::Install,
         };
 
-        let is_helm_controller = |one: &&Manifest| one.kind() == "Deployment" && one.name() == "helm-controller";
+        let is_helm_controller =
+            |one: &&Manifest| one.kind() == "Deployment" && one.name() == "helm-controller";
         let part_of_flux = instance.or(manifests.iter().find(is_helm_controller));
         let namespace = part_of_flux.and_then(|part| part.text(&["metadata", "namespace"]));
         let namespace = namespace.unwrap_or(USUAL_NAMESPACE).to_owned();
-        let is_name = namespace.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+        let is_name = namespace
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
         ensure!(is_name, "{namespace:?} is no namespace's name");
 
-        Ok(Self { route, namespace, lockdown_flags: lockdown_flags(&manifests), manifests })
+        Ok(Self {
+            route,
+            namespace,
+            lockdown_flags: lockdown_flags(&manifests),
+            manifests,
+        })
     }
 
     /// Whether a Kustomization that names no service account gets a tenant's.
@@ -69,23 +81,32 @@ impl Flux {
 fn manifests_in(folder: &Path) -> Result<Vec<Manifest>> {
     let mut files = manifests::files_in(folder)?;
     files.retain(|file| !file.parent().is_some_and(|parent| parent.ends_with(FOLDER)));
-    let parsed = files.iter().filter_map(|file| manifests::parse(&read_values_file(file).ok()?).ok());
+    let parsed = files
+        .iter()
+        .filter_map(|file| manifests::parse(&read_values_file(file).ok()?).ok());
     Ok(parsed.flatten().collect())
 }
 
 /// From a FluxInstance, from Flux's Deployments, and from the patches on them.
 fn lockdown_flags(manifests: &[Manifest]) -> BTreeMap<&'static str, String> {
     let mut flags = BTreeMap::new();
-    for instance in manifests.iter().filter(|manifest| manifest.kind() == "FluxInstance") {
+    for instance in manifests
+        .iter()
+        .filter(|manifest| manifest.kind() == "FluxInstance")
+    {
         if instance.is_true(&["spec", "cluster", "multitenant"]) {
             let account = instance.text(&["spec", "cluster", "tenantDefaultServiceAccount"]);
             flags.insert(NO_CROSS_NAMESPACE_REFS, "true".to_owned());
-            flags.insert(DEFAULT_SERVICE_ACCOUNT, account.unwrap_or("default").to_owned());
+            flags.insert(
+                DEFAULT_SERVICE_ACCOUNT,
+                account.unwrap_or("default").to_owned(),
+            );
         }
     }
     // A patch overrides what the generated file has.
-    let (generated, patches): (Vec<_>, Vec<_>) =
-        manifests.iter().partition(|manifest| manifest.file.name.ends_with("gotk-components.yaml"));
+    let (generated, patches): (Vec<_>, Vec<_>) = manifests
+        .iter()
+        .partition(|manifest| manifest.file.name.ends_with("gotk-components.yaml"));
     for manifest in generated.into_iter().chain(patches) {
         // A CRD's descriptions mention flags.
         if manifest.kind() == "CustomResourceDefinition" {

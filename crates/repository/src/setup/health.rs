@@ -55,7 +55,10 @@ pub(super) fn health_check(flux: &Flux, folder: &Path) -> Option<String> {
         "spec": spec,
     }));
     let yaml = document::emit::yaml(kustomization.as_map()?);
-    Some(format!("# Red while no replica of flux-sops runs.\n{}", yaml.expose()))
+    Some(format!(
+        "# Red while no replica of flux-sops runs.\n{}",
+        yaml.expose()
+    ))
 }
 
 fn path_in_repository(folder: &Path) -> Option<String> {
@@ -66,7 +69,10 @@ fn path_in_repository(folder: &Path) -> Option<String> {
 
 /// The source of the Kustomization or FluxInstance whose path is nearest above a folder.
 fn source_serving(flux: &Flux, folder: &str) -> Option<ObjectId> {
-    let syncs = flux.manifests.iter().filter_map(|manifest| synced_by(manifest, &flux.namespace));
+    let syncs = flux
+        .manifests
+        .iter()
+        .filter_map(|manifest| synced_by(manifest, &flux.namespace));
     let above = syncs.filter(|(path, _)| Path::new(folder).starts_with(path));
     let (_, source) = above.max_by_key(|(path, _)| path.len())?;
     Some(source)
@@ -74,13 +80,22 @@ fn source_serving(flux: &Flux, folder: &str) -> Option<ObjectId> {
 
 /// The path that a manifest has Flux apply, and its source.
 fn synced_by(manifest: &Manifest, flux_namespace: &str) -> Option<(String, ObjectId)> {
-    let namespace = manifest.text(&["metadata", "namespace"]).unwrap_or(flux_namespace);
+    let namespace = manifest
+        .text(&["metadata", "namespace"])
+        .unwrap_or(flux_namespace);
     let (path, source) = if manifest.kind() == "FluxInstance" {
         let sync = |field: &str| manifest.text(&["spec", "sync", field]);
-        (sync("path"), ObjectId::new(sync("kind")?, namespace, sync("name").unwrap_or(namespace)))
+        (
+            sync("path"),
+            ObjectId::new(sync("kind")?, namespace, sync("name").unwrap_or(namespace)),
+        )
     } else if manifest.is_flux("kustomize", "Kustomization") {
         let named = |field: &str| manifest.text(&["spec", "sourceRef", field]);
-        let source = ObjectId::new(named("kind")?, named("namespace").unwrap_or(namespace), named("name")?);
+        let source = ObjectId::new(
+            named("kind")?,
+            named("namespace").unwrap_or(namespace),
+            named("name")?,
+        );
         (manifest.text(&["spec", "path"]), source)
     } else {
         return None;

@@ -41,7 +41,9 @@ impl Choices {
 }
 
 fn policy_version(file: &Path) -> Option<String> {
-    let policy = manifests::parse(&read_values_file(file).ok()?).ok()?.pop()?;
+    let policy = manifests::parse(&read_values_file(file).ok()?)
+        .ok()?
+        .pop()?;
     let (_, version) = policy.text(&["apiVersion"])?.rsplit_once('/')?;
     Some(version.to_owned())
 }
@@ -57,15 +59,20 @@ impl OwnFolder<'_> {
     /// Each by its path in the folder.
     pub fn files(&self) -> Vec<(&'static str, String)> {
         let is_mutating = |text: &&str| text.contains("\nkind: MutatingAdmissionPolicy");
-        let (policy, mut objects): (Vec<&str>, Vec<&str>) = CHART.split(SEPARATOR).partition(is_mutating);
+        let (policy, mut objects): (Vec<&str>, Vec<&str>) =
+            CHART.split(SEPARATOR).partition(is_mutating);
         if !self.choices.patches_crd {
             objects.retain(|text| !text.contains(&format!("\n  name: {CRD_GUARD_POLICY}\n")));
         }
-        let mut manifests = objects.join(SEPARATOR).replace(USUAL_NAMESPACE, &self.flux.namespace);
+        let mut manifests = objects
+            .join(SEPARATOR)
+            .replace(USUAL_NAMESPACE, &self.flux.namespace);
 
         let mut files = vec![(KUSTOMIZATION_FILE, self.kustomization())];
         if let Some(version) = &self.choices.mutating_policy {
-            let policy = policy.join(SEPARATOR).replace("k8s.io/v1\n", &format!("k8s.io/{version}\n"));
+            let policy = policy
+                .join(SEPARATOR)
+                .replace("k8s.io/v1\n", &format!("k8s.io/{version}\n"));
             files.push((POLICY_FILE, policy));
         }
         if let Some(health_check) = self.health_check {
@@ -79,7 +86,11 @@ impl OwnFolder<'_> {
     fn kustomization(&self) -> String {
         // Only a component can patch the CRD, which is in the folder above.
         let is_component = self.flux.route == Route::Bootstrap;
-        let (version, kind) = if is_component { ("v1alpha1", "Component") } else { ("v1beta1", "Kustomization") };
+        let (version, kind) = if is_component {
+            ("v1alpha1", "Component")
+        } else {
+            ("v1beta1", "Kustomization")
+        };
         let mut resources = vec![MANIFESTS_FILE];
         if self.choices.mutating_policy.is_some() {
             resources.push(POLICY_FILE);
@@ -95,7 +106,9 @@ impl OwnFolder<'_> {
         text += &format!("resources: [{}]\npatches:\n", resources.join(", "));
         text += &patch_entry("Deployment", DEPLOYMENT, &self.deployment_patch());
         if is_component && self.choices.patches_crd {
-            let patch = api::crd::patch(PatchOptions { require_reference: true });
+            let patch = api::crd::patch(PatchOptions {
+                require_reference: true,
+            });
             text += &patch_entry("CustomResourceDefinition", HELM_RELEASE_CRD, &patch);
         }
         text
@@ -103,10 +116,13 @@ impl OwnFolder<'_> {
 
     fn deployment_patch(&self) -> serde_json::Value {
         const CONTAINER: &str = "/spec/template/spec/containers/0";
-        let mut operations = vec![json!({"op": "replace", "path": format!("{CONTAINER}/image"), "value": self.image})];
+        let mut operations = vec![
+            json!({"op": "replace", "path": format!("{CONTAINER}/image"), "value": self.image}),
+        ];
         for (name, value) in &self.flux.lockdown_flags {
             let flag = format!("--{name}={value}");
-            operations.push(json!({"op": "add", "path": format!("{CONTAINER}/args/-"), "value": flag}));
+            operations
+                .push(json!({"op": "add", "path": format!("{CONTAINER}/args/-"), "value": flag}));
         }
         operations.into()
     }
@@ -114,7 +130,15 @@ impl OwnFolder<'_> {
 
 /// An item of a kustomization's `patches`.
 pub fn patch_entry(kind: &str, name: &str, operations: &serde_json::Value) -> String {
-    let operations = document::emit::yaml(&Map::from([("operations".to_owned(), Value::from(operations))]));
-    let indented: String = operations.expose().lines().skip(1).map(|line| format!("    {line}\n")).collect();
+    let operations = document::emit::yaml(&Map::from([(
+        "operations".to_owned(),
+        Value::from(operations),
+    )]));
+    let indented: String = operations
+        .expose()
+        .lines()
+        .skip(1)
+        .map(|line| format!("    {line}\n"))
+        .collect();
     format!("  - target:\n      kind: {kind}\n      name: {name}\n    patch: |\n{indented}")
 }

@@ -31,16 +31,27 @@ pub struct Setup {
 
 pub fn setup(options: &SetupOptions) -> Result<Setup> {
     let inner = options.folder.join(USUAL_NAMESPACE);
-    let folder = if inner.is_dir() { &inner } else { &options.folder };
+    let folder = if inner.is_dir() {
+        &inner
+    } else {
+        &options.folder
+    };
     let own = folder.join(FOLDER);
     let flux = Flux::read(folder)?;
     let choices = choose(options, &own, flux.route)?;
     let health_check = health_check(&flux, folder);
 
-    let own_folder =
-        OwnFolder { flux: &flux, image: &options.image, choices: &choices, health_check: health_check.as_deref() };
-    let mut wanted: BTreeMap<PathBuf, String> =
-        own_folder.files().into_iter().map(|(name, text)| (own.join(name), text)).collect();
+    let own_folder = OwnFolder {
+        flux: &flux,
+        image: &options.image,
+        choices: &choices,
+        health_check: health_check.as_deref(),
+    };
+    let mut wanted: BTreeMap<PathBuf, String> = own_folder
+        .files()
+        .into_iter()
+        .map(|(name, text)| (own.join(name), text))
+        .collect();
     wanted.extend(users_kustomization(folder, flux.route)?);
 
     wanted.retain(|path, text| std::fs::read_to_string(path).ok().as_ref() != Some(text));
@@ -73,19 +84,32 @@ fn choose(options: &SetupOptions, own: &Path, route: Route) -> Result<Choices> {
         );
     }
     let earlier_policy = earlier.and_then(|earlier| earlier.mutating_policy);
-    Ok(Choices { mutating_policy: options.mutating_policy.clone().or(earlier_policy), patches_crd })
+    Ok(Choices {
+        mutating_policy: options.mutating_policy.clone().or(earlier_policy),
+        patches_crd,
+    })
 }
 
 /// With our folder listed. Where there is none, Flux finds our folder by itself.
 fn users_kustomization(folder: &Path, route: Route) -> Result<Option<(PathBuf, String)>> {
-    let file = KUSTOMIZATION_FILES.iter().map(|name| folder.join(name)).find(|file| file.exists());
+    let file = KUSTOMIZATION_FILES
+        .iter()
+        .map(|name| folder.join(name))
+        .find(|file| file.exists());
     let Some(file) = file else {
         if route == Route::Bootstrap {
-            bail!("{} has no kustomization.yaml; give the folder that `flux bootstrap` wrote", folder.display());
+            bail!(
+                "{} has no kustomization.yaml; give the folder that `flux bootstrap` wrote",
+                folder.display()
+            );
         }
         return Ok(None);
     };
-    let field = if route == Route::Bootstrap { "components" } else { "resources" };
+    let field = if route == Route::Bootstrap {
+        "components"
+    } else {
+        "resources"
+    };
     let text = with_our_folder(&file, field)?;
     Ok(Some((file, text)))
 }

@@ -17,8 +17,7 @@ use crate::options::{pick_named, pick_unnamed};
 use crate::programs::git;
 use crate::{Named, WorkspaceOptions};
 
-const GIT_IGNORED: &str =
-    "Git ignores it, so it never reaches Flux; take it out of .gitignore, or add it with `git add --force`";
+const GIT_IGNORED: &str = "Git ignores it, so it never reaches Flux; take it out of .gitignore, or add it with `git add --force`";
 
 pub struct Artifact {
     pub checkout: Checkout,
@@ -29,14 +28,21 @@ pub struct Artifact {
 
 impl Artifact {
     pub fn short_commit(&self) -> Option<&str> {
-        self.commit.get_or_init(|| git::head_commit(&self.folder)).as_deref()
+        self.commit
+            .get_or_init(|| git::head_commit(&self.folder))
+            .as_deref()
     }
 }
 
 /// All that decides an artifact, so that sources which agree share one.
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Recipe {
-    Folder { folder: PathBuf, kind: String, ignore: Option<String>, sparse: Vec<String> },
+    Folder {
+        folder: PathBuf,
+        kind: String,
+        ignore: Option<String>,
+        sparse: Vec<String>,
+    },
     Generated(ObjectId),
 }
 
@@ -54,8 +60,11 @@ pub struct Sources {
 impl Sources {
     pub fn new(options: &WorkspaceOptions) -> Self {
         let unnamed = pick_unnamed(&options.sources).map(Path::to_owned);
-        let serves_any = options.cluster.is_none() && (unnamed.is_some() || options.sources.is_empty());
-        let root = unnamed.or_else(|| git::root(options.cluster.as_ref()?)).unwrap_or_else(|| ".".into());
+        let serves_any =
+            options.cluster.is_none() && (unnamed.is_some() || options.sources.is_empty());
+        let root = unnamed
+            .or_else(|| git::root(options.cluster.as_ref()?))
+            .unwrap_or_else(|| ".".into());
         Self {
             named: options.sources.clone(),
             root,
@@ -71,14 +80,21 @@ impl Sources {
 
     /// `None` if it is not at hand.
     pub fn artifact(&self, id: &ObjectId, inventory: &Inventory) -> Result<Option<Rc<Artifact>>> {
-        match pick_named(&self.named, &id.namespace, &id.name).or(self.is_own(id).then_some(&self.root)) {
+        match pick_named(&self.named, &id.namespace, &id.name)
+            .or(self.is_own(id).then_some(&self.root))
+        {
             Some(folder) => self.open(folder, &id.kind, inventory.find(id)).map(Some),
             None => self.generate(id, inventory),
         }
     }
 
     /// A folder as a source of this kind, and perhaps with this manifest, would serve it.
-    pub fn open(&self, folder: &Path, kind: &str, source: Option<&Manifest>) -> Result<Rc<Artifact>> {
+    pub fn open(
+        &self,
+        folder: &Path,
+        kind: &str,
+        source: Option<&Manifest>,
+    ) -> Result<Rc<Artifact>> {
         let ignore = source.and_then(|source| source.text(&["spec", "ignore"]));
         let sparse: Vec<&str> = source
             .iter()
@@ -94,17 +110,26 @@ impl Sources {
         if let Some(known) = self.opened.borrow().get(&recipe) {
             return Ok(known.clone());
         }
-        let mut checkout =
-            if kind == "Bucket" { Checkout::open_bucket(folder, ignore)? } else { Checkout::open(folder, ignore)? };
+        let mut checkout = if kind == "Bucket" {
+            Checkout::open_bucket(folder, ignore)?
+        } else {
+            Checkout::open(folder, ignore)?
+        };
         if !sparse.is_empty() {
             checkout.keep_only(&sparse);
         }
         if kind == "GitRepository" {
             // `helm dependency build` puts there what source-controller would download.
             let is_dependency = |name: &String| {
-                name.ends_with(".tgz") && Path::new(name).parent().is_some_and(|parent| parent.ends_with("charts"))
+                name.ends_with(".tgz")
+                    && Path::new(name)
+                        .parent()
+                        .is_some_and(|parent| parent.ends_with("charts"))
             };
-            for name in git::ignored_files(folder).iter().filter(|name| !is_dependency(name)) {
+            for name in git::ignored_files(folder)
+                .iter()
+                .filter(|name| !is_dependency(name))
+            {
                 checkout.leave_out(name, GIT_IGNORED);
             }
         }
@@ -117,7 +142,11 @@ impl Sources {
     }
 
     fn remember(&self, recipe: Recipe, checkout: Checkout, folder: &Path) -> Rc<Artifact> {
-        let artifact = Rc::new(Artifact { checkout, folder: folder.to_owned(), commit: OnceCell::new() });
+        let artifact = Rc::new(Artifact {
+            checkout,
+            folder: folder.to_owned(),
+            commit: OnceCell::new(),
+        });
         self.opened.borrow_mut().insert(recipe, artifact.clone());
         artifact
     }
@@ -129,18 +158,34 @@ impl Sources {
         if let Some(known) = self.opened.borrow().get(&recipe) {
             return Ok(Some(known.clone()));
         }
-        let Some((generator, artifact)) = generator_of(id, inventory) else { return Ok(None) };
+        let Some((generator, artifact)) = generator_of(id, inventory) else {
+            return Ok(None);
+        };
         let mut checkout = Checkout::default();
-        for copy in artifact.get("copy").and_then(Value::as_list).unwrap_or_default() {
-            let (alias, pattern) = text(copy, "from").trim_start_matches('@').split_once('/').unwrap_or_default();
-            let reference = generator.list(&["spec", "sources"]).iter().find(|source| text(source, "alias") == alias);
+        for copy in artifact
+            .get("copy")
+            .and_then(Value::as_list)
+            .unwrap_or_default()
+        {
+            let (alias, pattern) = text(copy, "from")
+                .trim_start_matches('@')
+                .split_once('/')
+                .unwrap_or_default();
+            let reference = generator
+                .list(&["spec", "sources"])
+                .iter()
+                .find(|source| text(source, "alias") == alias);
             let source = reference.and_then(|reference| inventory.referent(generator, reference));
-            let Some(source) = source else { return Ok(None) };
+            let Some(source) = source else {
+                return Ok(None);
+            };
             let is_plain_copy = ["", "Overwrite"].contains(&text(copy, "strategy"));
             if source.kind == id.kind || !is_plain_copy {
                 return Ok(None);
             }
-            let Some(from) = self.artifact(&source, inventory)? else { return Ok(None) };
+            let Some(from) = self.artifact(&source, inventory)? else {
+                return Ok(None);
+            };
             copy_files(&from.checkout, pattern, copy, &mut checkout)?;
         }
         Ok(Some(self.remember(recipe, checkout, &self.root)))

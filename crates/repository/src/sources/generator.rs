@@ -10,28 +10,51 @@ use crate::manifests::inventory::Inventory;
 use crate::manifests::origin::ObjectId;
 
 pub(super) fn text<'a>(object: &'a Value, field: &str) -> &'a str {
-    object.get(field).and_then(Value::expose_str).unwrap_or_default()
+    object
+        .get(field)
+        .and_then(Value::expose_str)
+        .unwrap_or_default()
 }
 
 /// The ArtifactGenerator that makes an ExternalArtifact, and its entry for it.
-pub fn generator_of<'a>(id: &ObjectId, inventory: &'a Inventory) -> Option<(&'a Manifest, &'a Value)> {
+pub fn generator_of<'a>(
+    id: &ObjectId,
+    inventory: &'a Inventory,
+) -> Option<(&'a Manifest, &'a Value)> {
     if id.kind != "ExternalArtifact" {
         return None;
     }
-    let generators = inventory
-        .iter()
-        .filter(|manifest| manifest.kind() == "ArtifactGenerator" && inventory.namespace_of(manifest) == id.namespace);
-    let mut artifacts = generators
-        .flat_map(|generator| generator.list(&["spec", "artifacts"]).iter().map(move |artifact| (generator, artifact)));
+    let generators = inventory.iter().filter(|manifest| {
+        manifest.kind() == "ArtifactGenerator" && inventory.namespace_of(manifest) == id.namespace
+    });
+    let mut artifacts = generators.flat_map(|generator| {
+        generator
+            .list(&["spec", "artifacts"])
+            .iter()
+            .map(move |artifact| (generator, artifact))
+    });
     artifacts.find(|(_, artifact)| text(artifact, "name") == id.name)
 }
 
 /// Carries out one entry of `copy`, whose `from` has this pattern.
-pub(super) fn copy_files(from: &Checkout, pattern: &str, copy: &Value, into: &mut Checkout) -> Result<()> {
-    let compile =
-        |pattern: &str| GlobBuilder::new(pattern).literal_separator(true).build().map(|glob| glob.compile_matcher());
-    let excluded =
-        copy.get("exclude").and_then(Value::as_list).unwrap_or_default().iter().filter_map(Value::expose_str);
+pub(super) fn copy_files(
+    from: &Checkout,
+    pattern: &str,
+    copy: &Value,
+    into: &mut Checkout,
+) -> Result<()> {
+    let compile = |pattern: &str| {
+        GlobBuilder::new(pattern)
+            .literal_separator(true)
+            .build()
+            .map(|glob| glob.compile_matcher())
+    };
+    let excluded = copy
+        .get("exclude")
+        .and_then(Value::as_list)
+        .unwrap_or_default()
+        .iter()
+        .filter_map(Value::expose_str);
     let excluded = excluded.map(compile).collect::<Result<Vec<_>, _>>()?;
     let destination = text(copy, "to").trim_start_matches("@artifact");
     let pattern = pattern.trim_end_matches('/');
@@ -51,7 +74,9 @@ pub(super) fn copy_files(from: &Checkout, pattern: &str, copy: &Value, into: &mu
     for name in from.names_under("").filter(|name| glob.is_match(name)) {
         let relative = name.strip_prefix(stripped).unwrap_or(name);
         let spellings = [name, relative, name.rsplit('/').next().unwrap_or(name)];
-        let is_excluded = excluded.iter().any(|glob| spellings.iter().any(|spelling| glob.is_match(spelling)));
+        let is_excluded = excluded
+            .iter()
+            .any(|glob| spellings.iter().any(|spelling| glob.is_match(spelling)));
         if !is_excluded && let Some(target) = join(destination, relative) {
             into.insert(target, from.path_of(name));
         }

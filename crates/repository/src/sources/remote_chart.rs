@@ -30,7 +30,11 @@ pub struct FetchedChart {
 }
 
 fn reference_of(version: &str) -> Reference {
-    if semver::Version::parse(version.trim_start_matches('v')).is_ok() { Reference::Pinned } else { Reference::Moving }
+    if semver::Version::parse(version.trim_start_matches('v')).is_ok() {
+        Reference::Pinned
+    } else {
+        Reference::Moving
+    }
 }
 
 impl RemoteChart {
@@ -42,30 +46,50 @@ impl RemoteChart {
             (url.to_owned(), Some(name.to_owned()))
         };
         let version = if version.is_empty() { "*" } else { version };
-        Self { url, name, version: Some(version.to_owned()), is_plain_http, reference: reference_of(version) }
+        Self {
+            url,
+            name,
+            version: Some(version.to_owned()),
+            is_plain_http,
+            reference: reference_of(version),
+        }
     }
 
     pub fn of_oci_repository(source: &Manifest) -> Result<Self> {
         let url = source.text(&["spec", "url"]).unwrap_or_default();
         let field = |name| source.text(&["spec", "ref", name]);
-        let (url, version, reference) =
-            match (field("digest"), field("semver"), field("tag").unwrap_or("latest")) {
-                (Some(digest), ..) => (format!("{url}@{digest}"), None, Reference::Pinned),
-                (None, Some(_), _) if field("semverFilter").is_some() => {
-                    bail!(source.error_at(
-                        &["spec", "ref", "semverFilter"],
-                        "helm cannot filter tags; pass the chart with --chart"
-                    ))
-                }
-                (None, Some(range), _) => (url.to_owned(), Some(range.to_owned()), reference_of(range)),
-                (None, None, tag) => (format!("{url}:{tag}"), None, reference_of(tag)),
-            };
-        Ok(Self { url, name: None, version, is_plain_http: source.is_true(&["spec", "insecure"]), reference })
+        let (url, version, reference) = match (
+            field("digest"),
+            field("semver"),
+            field("tag").unwrap_or("latest"),
+        ) {
+            (Some(digest), ..) => (format!("{url}@{digest}"), None, Reference::Pinned),
+            (None, Some(_), _) if field("semverFilter").is_some() => {
+                bail!(source.error_at(
+                    &["spec", "ref", "semverFilter"],
+                    "helm cannot filter tags; pass the chart with --chart"
+                ))
+            }
+            (None, Some(range), _) => (url.to_owned(), Some(range.to_owned()), reference_of(range)),
+            (None, None, tag) => (format!("{url}:{tag}"), None, reference_of(tag)),
+        };
+        Ok(Self {
+            url,
+            name: None,
+            version,
+            is_plain_http: source.is_true(&["spec", "insecure"]),
+            reference,
+        })
     }
 
     /// Fetches it into an empty folder, past the cache, and returns the archive. helm gets no other
     /// environment.
-    pub fn pull_with(&self, helm: &Path, environment: &[(OsString, OsString)], folder: &Path) -> Result<PathBuf> {
+    pub fn pull_with(
+        &self,
+        helm: &Path,
+        environment: &[(OsString, OsString)],
+        folder: &Path,
+    ) -> Result<PathBuf> {
         let program = from_any_folder(helm)?;
         let helm = || {
             let mut helm = Command::new(&program);
@@ -76,12 +100,19 @@ impl RemoteChart {
     }
 
     fn pull(&self, helm: &dyn Fn() -> Command, folder: &Path) -> Result<()> {
-        if !["oci://", "http://", "https://"].iter().any(|scheme| self.url.starts_with(scheme)) {
+        if !["oci://", "http://", "https://"]
+            .iter()
+            .any(|scheme| self.url.starts_with(scheme))
+        {
             bail!("the URL must start with http, https or oci");
         }
         let mut pull = helm();
         // A relative name must not be taken for a folder of the working copy.
-        pull.current_dir(folder).arg("pull").args(self.version.iter().map(|version| format!("--version={version}")));
+        pull.current_dir(folder).arg("pull").args(
+            self.version
+                .iter()
+                .map(|version| format!("--version={version}")),
+        );
         pull.args(self.is_plain_http.then_some("--plain-http"));
         match &self.name {
             None => pull.args(["--", &self.url]),
@@ -95,9 +126,14 @@ impl RemoteChart {
             },
         };
         let printed = run(&mut pull)?;
-        let archive = std::fs::read_dir(folder)?.next().context("helm has written no file")??;
+        let archive = std::fs::read_dir(folder)?
+            .next()
+            .context("helm has written no file")??;
         std::fs::rename(archive.path(), folder.join(ARCHIVE))?;
-        if let Some(digest) = printed.lines().find_map(|line| line.strip_prefix("Digest: sha256:")) {
+        if let Some(digest) = printed
+            .lines()
+            .find_map(|line| line.strip_prefix("Digest: sha256:"))
+        {
             std::fs::write(folder.join(DIGEST), digest)?;
         }
         Ok(())
@@ -106,12 +142,18 @@ impl RemoteChart {
 
 /// helm runs in another folder than ours.
 fn from_any_folder(program: &Path) -> Result<PathBuf> {
-    Ok(if program.components().count() > 1 { std::path::absolute(program)? } else { program.to_owned() })
+    Ok(if program.components().count() > 1 {
+        std::path::absolute(program)?
+    } else {
+        program.to_owned()
+    })
 }
 
 /// Returns all that it prints.
 fn run(helm: &mut Command) -> Result<String> {
-    let output = helm.output().context("cannot run helm; install it, or name it with --helm")?;
+    let output = helm
+        .output()
+        .context("cannot run helm; install it, or name it with --helm")?;
     let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     if !output.status.success() {
         bail!("helm: {}", printed.trim().trim_start_matches("Error: "));
@@ -120,21 +162,35 @@ fn run(helm: &mut Command) -> Result<String> {
 }
 
 fn known_repository(helm: &dyn Fn() -> Command, url: &str) -> Option<String> {
-    let listed = helm().args(["repo", "list", "--output=json"]).output().ok()?;
+    let listed = helm()
+        .args(["repo", "list", "--output=json"])
+        .output()
+        .ok()?;
     let listed: Vec<serde_json::Value> = serde_json::from_slice(&listed.stdout).ok()?;
-    let known =
-        listed.iter().find(|known| known["url"].as_str().is_some_and(|known| known.trim_end_matches('/') == url))?;
+    let known = listed.iter().find(|known| {
+        known["url"]
+            .as_str()
+            .is_some_and(|known| known.trim_end_matches('/') == url)
+    })?;
     known["name"].as_str().map(str::to_owned)
 }
 
 pub fn fetch_chart(cache: &Cache, helm: &Path, chart: &RemoteChart) -> Result<FetchedChart> {
-    let words: Vec<&str> = [Some(&chart.url), chart.name.as_ref(), chart.version.as_ref()]
-        .into_iter()
-        .flatten()
-        .map(String::as_str)
-        .collect();
+    let words: Vec<&str> = [
+        Some(&chart.url),
+        chart.name.as_ref(),
+        chart.version.as_ref(),
+    ]
+    .into_iter()
+    .flatten()
+    .map(String::as_str)
+    .collect();
     let program = from_any_folder(helm)?;
-    let folder =
-        cache.get(&words.join(" "), chart.reference, |folder| chart.pull(&|| Command::new(&program), folder))?;
-    Ok(FetchedChart { archive: folder.join(ARCHIVE), digest: std::fs::read_to_string(folder.join(DIGEST)).ok() })
+    let folder = cache.get(&words.join(" "), chart.reference, |folder| {
+        chart.pull(&|| Command::new(&program), folder)
+    })?;
+    Ok(FetchedChart {
+        archive: folder.join(ARCHIVE),
+        digest: std::fs::read_to_string(folder.join(DIGEST)).ok(),
+    })
 }

@@ -11,14 +11,25 @@ use crate::programs::git;
 
 pub fn fetch_repository(cache: &Cache, source: &Manifest) -> Result<PathBuf> {
     let url = source.text(&["spec", "url"]).unwrap_or_default();
-    if !["http://", "https://", "ssh://"].iter().any(|scheme| url.starts_with(scheme)) {
-        bail!(source.error_at(&["spec", "url"], "Flux takes only an http, https or ssh URL"));
+    if !["http://", "https://", "ssh://"]
+        .iter()
+        .any(|scheme| url.starts_with(scheme))
+    {
+        bail!(source.error_at(
+            &["spec", "url"],
+            "Flux takes only an http, https or ssh URL"
+        ));
     }
     // In Flux's order of precedence.
     let mut fields = ["commit", "name", "semver", "tag", "branch"].into_iter();
-    let (field, value) =
-        fields.find_map(|field| Some((field, source.text(&["spec", "ref", field])?))).unwrap_or(("branch", "master"));
-    let reference = if field == "commit" { Reference::Pinned } else { Reference::Moving };
+    let (field, value) = fields
+        .find_map(|field| Some((field, source.text(&["spec", "ref", field])?)))
+        .unwrap_or(("branch", "master"));
+    let reference = if field == "commit" {
+        Reference::Pinned
+    } else {
+        Reference::Moving
+    };
     cache.get(&format!("{url} {field} {value}"), reference, |folder| {
         let name = match field {
             "semver" => format!("refs/tags/{}", highest_tag(folder, url, value)?),
@@ -27,28 +38,55 @@ pub fn fetch_repository(cache: &Cache, source: &Manifest) -> Result<PathBuf> {
             _ => value.to_owned(),
         };
         git::run(git::command(folder).args(["init", "--quiet"]))?;
-        git::run(git::command(folder).args(["fetch", "--quiet", "--depth=1", "--end-of-options", url, &name]))?;
+        git::run(git::command(folder).args([
+            "fetch",
+            "--quiet",
+            "--depth=1",
+            "--end-of-options",
+            url,
+            &name,
+        ]))?;
         git::run(git::command(folder).args(["checkout", "--quiet", "FETCH_HEAD"])).map(drop)
     })
 }
 
 fn highest_tag(folder: &Path, url: &str, range: &str) -> Result<String> {
     let alternatives = parse_range(range).context("its semver range cannot be read")?;
-    let listed = git::run(git::command(folder).args(["ls-remote", "--tags", "--refs", "--end-of-options", url]))?;
-    let tags = listed.lines().filter_map(|line| Some(line.split_once("refs/tags/")?.1));
-    let versions = tags.filter_map(|tag| Some((Version::parse(tag.trim_start_matches('v')).ok()?, tag)));
-    let matching = versions.filter(|(version, _)| alternatives.iter().any(|alternative| alternative.matches(version)));
-    Ok(matching.max().context("no tag is in its semver range")?.1.to_owned())
+    let listed = git::run(git::command(folder).args([
+        "ls-remote",
+        "--tags",
+        "--refs",
+        "--end-of-options",
+        url,
+    ]))?;
+    let tags = listed
+        .lines()
+        .filter_map(|line| Some(line.split_once("refs/tags/")?.1));
+    let versions =
+        tags.filter_map(|tag| Some((Version::parse(tag.trim_start_matches('v')).ok()?, tag)));
+    let matching = versions.filter(|(version, _)| {
+        alternatives
+            .iter()
+            .any(|alternative| alternative.matches(version))
+    });
+    Ok(matching
+        .max()
+        .context("no tag is in its semver range")?
+        .1
+        .to_owned())
 }
 
 /// Flux's syntax has `||` and spaces where Cargo's has commas, and a bare version is exact.
 fn parse_range(range: &str) -> Option<Vec<VersionReq>> {
     let comparator = regex::Regex::new(r"([<>=~^!]*)\s*v?([0-9xX*][^\s,]*)").ok()?;
     let parse = |alternative: &str| {
-        let comparators = comparator.captures_iter(alternative).map(|found| match (&found[1], &found[2]) {
-            ("", version) if !version.contains(['*', 'x', 'X']) => format!("={version}"),
-            (operator, version) => format!("{operator}{version}"),
-        });
+        let comparators =
+            comparator
+                .captures_iter(alternative)
+                .map(|found| match (&found[1], &found[2]) {
+                    ("", version) if !version.contains(['*', 'x', 'X']) => format!("={version}"),
+                    (operator, version) => format!("{operator}{version}"),
+                });
         VersionReq::parse(&comparators.collect::<Vec<_>>().join(",")).ok()
     };
     range.split("||").map(parse).collect()
@@ -66,8 +104,12 @@ mod tests {
             ("1.x || ~v3.1", "3.1.4", "3.2.0"),
             ("*", "9.0.0", "9.0.0-rc.1"),
         ] {
-            let matches =
-                |version| parse_range(range).unwrap().iter().any(|one| one.matches(&Version::parse(version).unwrap()));
+            let matches = |version| {
+                parse_range(range)
+                    .unwrap()
+                    .iter()
+                    .any(|one| one.matches(&Version::parse(version).unwrap()))
+            };
             assert!(matches(inside) && !matches(outside), "{range}");
         }
     }

@@ -36,13 +36,20 @@ impl Files {
     /// The file, named by the path that the user sees.
     pub fn find(&self, listed: &str) -> Result<ValuesFile, values::Error> {
         let file = self.root.find(listed, &self.snapshot)?;
-        let name =
-            self.root.candidates(listed).into_iter().find(|name| self.snapshot.get(name).is_some()).unwrap_or_default();
+        let name = self
+            .root
+            .candidates(listed)
+            .into_iter()
+            .find(|name| self.snapshot.get(name).is_some())
+            .unwrap_or_default();
         let path = match &self.holder {
             Holder::Source(artifact) => artifact.checkout.path_of(&name),
             Holder::Chart(location) => location.join(name),
         };
-        Ok(ValuesFile { name: shown(&path), ..file })
+        Ok(ValuesFile {
+            name: shown(&path),
+            ..file
+        })
     }
 
     fn find_all(&self, listed: &[String]) -> Result<Vec<ValuesFile>, values::Error> {
@@ -52,7 +59,12 @@ impl Files {
 
 impl Workspace {
     /// `None` if their source or chart is not at hand.
-    pub fn files(&self, release: &Release, chart: Option<&LocalChart>, fetch: Fetch) -> Result<Option<Files>> {
+    pub fn files(
+        &self,
+        release: &Release,
+        chart: Option<&LocalChart>,
+        fetch: Fetch,
+    ) -> Result<Option<Files>> {
         let listed = release.object.spec.listed_files();
         let in_source = |artifact: Rc<Artifact>| {
             Ok(Files {
@@ -77,18 +89,26 @@ impl Workspace {
     /// Why [`Self::files`] has none.
     pub fn no_files(release: &Release) -> values::Error {
         match release.files_source() {
-            Some(source) => release.manifest.error_at(&["spec", "valuesFilesSourceRef"], no_checkout(&source)),
+            Some(source) => release
+                .manifest
+                .error_at(&["spec", "valuesFilesSourceRef"], no_checkout(&source)),
             None => Self::no_chart(release),
         }
     }
 
     /// Every file that a release lists. One that is missing is an error.
-    pub fn listed_files(&self, release: &Release, chart: Option<&LocalChart>) -> Result<ListedFiles> {
+    pub fn listed_files(
+        &self,
+        release: &Release,
+        chart: Option<&LocalChart>,
+    ) -> Result<ListedFiles> {
         let spec = &release.object.spec;
         if !spec.uses_our_fields() {
             return Ok(ListedFiles::default());
         }
-        let files = self.files(release, chart, Fetch::IfNeeded)?.ok_or_else(|| Self::no_files(release))?;
+        let files = self
+            .files(release, chart, Fetch::IfNeeded)?
+            .ok_or_else(|| Self::no_files(release))?;
         Ok(ListedFiles {
             encrypted: files.find_all(&spec.values_files_encrypted)?,
             referencing: files.find_all(spec.reference_files())?,

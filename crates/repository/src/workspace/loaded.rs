@@ -42,14 +42,17 @@ pub enum Fetch {
 
 /// serde's messages can quote a value, so only the expectation is kept.
 pub fn typed<T: DeserializeOwned>(value: &Value) -> Result<T, String> {
-    serde_json::from_str(&value.expose_json().to_string()).map_err(|error| expectation(&error.to_string()))
+    serde_json::from_str(&value.expose_json().to_string())
+        .map_err(|error| expectation(&error.to_string()))
 }
 
 fn expectation(message: &str) -> String {
     let message = message.split(" at line ").next().unwrap_or(message);
     message
         .rsplit_once(", expected ")
-        .map_or(message.to_owned(), |(_, expected)| format!("a field has the wrong type or value: expected {expected}"))
+        .map_or(message.to_owned(), |(_, expected)| {
+            format!("a field has the wrong type or value: expected {expected}")
+        })
 }
 
 fn unreadable(release: &Manifest, cause: &str) -> values::Error {
@@ -61,19 +64,29 @@ fn unreadable(release: &Manifest, cause: &str) -> values::Error {
 }
 
 impl Workspace {
-    pub async fn load(options: &WorkspaceOptions, mut sources: Sources, keys: &Keys) -> Result<Self> {
+    pub async fn load(
+        options: &WorkspaceOptions,
+        mut sources: Sources,
+        keys: &Keys,
+    ) -> Result<Self> {
         let (manifests, unreadable) = crate::manifests::load(&options.filenames)?;
-        let mut findings: Vec<Finding> =
-            unreadable.into_iter().map(|error| Finding::new(Severity::Error, Code::Syntax, error)).collect();
+        let mut findings: Vec<Finding> = unreadable
+            .into_iter()
+            .map(|error| Finding::new(Severity::Error, Code::Syntax, error))
+            .collect();
         let mut inventory = Inventory::new(&options.namespace);
         inventory.extend(manifests);
         if let Some(folder) = &options.cluster {
-            findings.extend(cluster::walk(folder, options, &mut sources, &mut inventory, &keys.keyring).await?);
+            findings.extend(
+                cluster::walk(folder, options, &mut sources, &mut inventory, &keys.keyring).await?,
+            );
         }
         let mut secret_variables = Mask::default();
         let mut appliers = HashSet::new();
         for manifest in inventory.iter() {
-            let Some(origin) = &manifest.origin else { continue };
+            let Some(origin) = &manifest.origin else {
+                continue;
+            };
             // The objects of one Kustomization share their variables.
             if appliers.insert(Rc::as_ptr(&origin.applier)) {
                 manifest.add_secret_variables_to(&mut secret_variables);
@@ -83,15 +96,23 @@ impl Workspace {
             finding.message = secret_variables.apply(&finding.message);
         }
         let cache = Cache::new(options, secret_variables.clone());
-        Ok(Self { options: options.clone(), inventory, sources, cache, findings, secret_variables })
+        Ok(Self {
+            options: options.clone(),
+            inventory,
+            sources,
+            cache,
+            findings,
+            secret_variables,
+        })
     }
 
     /// Fails on the first manifest that cannot be read or built, unless the release that was asked
     /// for is there.
     pub async fn open(options: &WorkspaceOptions, keys: &Keys) -> Result<Self> {
         let workspace = Self::load(options, Sources::new(options), keys).await?;
-        let has_wanted_release =
-            options.cluster.is_some() && options.release.is_some() && workspace.release_manifests().next().is_some();
+        let has_wanted_release = options.cluster.is_some()
+            && options.release.is_some()
+            && workspace.release_manifests().next().is_some();
         for finding in &workspace.findings {
             if finding.severity == Severity::Error && !has_wanted_release {
                 bail!(finding.sentence());
@@ -107,23 +128,30 @@ impl Workspace {
 
     /// Every HelmRelease, or the one that `--release` names.
     pub fn release_manifests(&self) -> impl Iterator<Item = &Manifest> {
-        self.inventory.iter().filter(|manifest| manifest.kind() == "HelmRelease").filter(|manifest| {
-            let name = manifest.name();
-            let is_named = |wanted: &String| {
-                wanted == name || *wanted == format!("{}/{name}", self.inventory.namespace_of(manifest))
-            };
-            self.options.release.as_ref().is_none_or(is_named)
-        })
+        self.inventory
+            .iter()
+            .filter(|manifest| manifest.kind() == "HelmRelease")
+            .filter(|manifest| {
+                let name = manifest.name();
+                let is_named = |wanted: &String| {
+                    wanted == name
+                        || *wanted == format!("{}/{name}", self.inventory.namespace_of(manifest))
+                };
+                self.options.release.as_ref().is_none_or(is_named)
+            })
     }
 
     pub fn read_release(&self, manifest: &Manifest) -> Result<Release, values::Error> {
-        let mut object: HelmRelease =
-            typed(&Value::Map(manifest.fields.clone())).map_err(|cause| manifest.error_at(&["metadata"], cause))?;
+        let mut object: HelmRelease = typed(&Value::Map(manifest.fields.clone()))
+            .map_err(|cause| manifest.error_at(&["metadata"], cause))?;
         if let Some(cause) = &object.spec.unreadable {
             return Err(unreadable(manifest, cause));
         }
         object.metadata.namespace = Some(self.inventory.namespace_of(manifest).to_owned());
-        Ok(Release { manifest: manifest.clone(), object })
+        Ok(Release {
+            manifest: manifest.clone(),
+            object,
+        })
     }
 
     /// The HelmReleases that have our fields. With `--cluster` or `--release`, those without them
@@ -167,10 +195,20 @@ impl Workspace {
     /// `None` if it is not at hand.
     pub fn artifact(&self, id: &ObjectId, fetch: Fetch) -> Result<Option<Rc<Artifact>>> {
         let at_hand = self.sources.artifact(id, &self.inventory)?;
-        match self.inventory.find(id).filter(|source| source.kind() == "GitRepository") {
+        match self
+            .inventory
+            .find(id)
+            .filter(|source| source.kind() == "GitRepository")
+        {
             Some(source) if at_hand.is_none() && fetch == Fetch::IfNeeded => {
                 source.require_resolved()?;
-                self.sources.open(&fetch_repository(&self.cache, source)?, &id.kind, Some(source)).map(Some)
+                self.sources
+                    .open(
+                        &fetch_repository(&self.cache, source)?,
+                        &id.kind,
+                        Some(source),
+                    )
+                    .map(Some)
             }
             _ if at_hand.is_none() && self.options.cluster.is_none() => bail!(no_checkout(id)),
             _ => Ok(at_hand),
@@ -179,5 +217,8 @@ impl Workspace {
 }
 
 pub fn no_checkout(id: &ObjectId) -> String {
-    format!("no checkout for {} {}; pass --source {}=DIR", id.kind, id.name, id.name)
+    format!(
+        "no checkout for {} {}; pass --source {}=DIR",
+        id.kind, id.name, id.name
+    )
 }

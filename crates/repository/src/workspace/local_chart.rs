@@ -25,7 +25,8 @@ pub struct LocalChart {
 }
 
 fn read_archive(path: &Path) -> Result<Chart> {
-    let file = std::fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let file =
+        std::fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
     Chart::from_archive(file).with_context(|| path.display().to_string())
 }
 
@@ -34,26 +35,53 @@ impl Workspace {
     pub fn chart_spec(&self, release: &Release) -> Option<(ChartSpec, ObjectId)> {
         let spec = &release.object.spec;
         if let Some(template) = &spec.chart {
-            return Some((template.spec.clone(), release.source_id(&template.spec.source_ref)));
+            return Some((
+                template.spec.clone(),
+                release.source_id(&template.spec.source_ref),
+            ));
         }
-        let named = release.source_id(spec.chart_ref.as_ref().filter(|named| named.kind == SourceKind::HelmChart)?);
+        let named = release.source_id(
+            spec.chart_ref
+                .as_ref()
+                .filter(|named| named.kind == SourceKind::HelmChart)?,
+        );
         let chart: ChartSpec = typed(self.inventory.find(&named)?.value(&["spec"])?).ok()?;
-        let source = ObjectId::new(chart.source_ref.kind.name(), &named.namespace, &chart.source_ref.name);
+        let source = ObjectId::new(
+            chart.source_ref.kind.name(),
+            &named.namespace,
+            &chart.source_ref.name,
+        );
         Some((chart, source))
     }
 
     /// The source that the chart is built from, or that serves it.
     pub fn chart_source(&self, release: &Release) -> Option<ObjectId> {
-        let named = || release.object.spec.chart_ref.as_ref().map(|named| release.source_id(named));
-        self.chart_spec(release).map(|(_, source)| source).or_else(named)
+        let named = || {
+            release
+                .object
+                .spec
+                .chart_ref
+                .as_ref()
+                .map(|named| release.source_id(named))
+        };
+        self.chart_spec(release)
+            .map(|(_, source)| source)
+            .or_else(named)
     }
 
     /// `None` for a chart that is not at hand.
     pub fn chart(&self, release: &Release, fetch: Fetch) -> Result<Option<LocalChart>> {
-        let spec = self.chart_spec(release).map(|(spec, _)| spec).unwrap_or_default();
+        let spec = self
+            .chart_spec(release)
+            .map(|(spec, _)| spec)
+            .unwrap_or_default();
         let is_from_folder = !spec.chart.is_empty() && spec.source_ref.kind.holds_folders();
         let source = self.chart_source(release);
-        let given = pick(&self.options.charts, release.object.namespace(), release.object.name());
+        let given = pick(
+            &self.options.charts,
+            release.object.namespace(),
+            release.object.name(),
+        );
         let artifact = match &source {
             Some(source) if is_from_folder => match self.artifact(source, fetch) {
                 // With --chart, the source is needed only for valuesFiles.
@@ -63,18 +91,21 @@ impl Workspace {
             _ => None,
         };
         let (mut chart, location) = match (given, &artifact, source) {
-            (Some(path), ..) if path.is_dir() => {
-                (Chart::from_checkout(&Checkout::open_unfiltered(path)?, ".")?, path.to_owned())
-            }
+            (Some(path), ..) if path.is_dir() => (
+                Chart::from_checkout(&Checkout::open_unfiltered(path)?, ".")?,
+                path.to_owned(),
+            ),
             (Some(path), ..) => (read_archive(path)?, path.to_owned()),
             (None, Some(artifact), _) => (
                 Chart::from_checkout(&artifact.checkout, &spec.chart)?,
                 artifact.folder.join(spec.chart.trim_start_matches('/')),
             ),
-            (None, None, Some(source)) if fetch == Fetch::IfNeeded => match self.packaged_chart(&source, &spec)? {
-                Some(chart) => (chart, PathBuf::from(source.name)),
-                None => return Ok(None),
-            },
+            (None, None, Some(source)) if fetch == Fetch::IfNeeded => {
+                match self.packaged_chart(&source, &spec)? {
+                    Some(chart) => (chart, PathBuf::from(source.name)),
+                    None => return Ok(None),
+                }
+            }
             _ => return Ok(None),
         };
         if fetch == Fetch::IfNeeded && given.is_none() && is_from_folder {
@@ -95,7 +126,9 @@ impl Workspace {
         Ok(Some(LocalChart {
             chart,
             values_files,
-            root: Root::Chart { folder: is_from_folder.then(|| spec.chart.clone()) },
+            root: Root::Chart {
+                folder: is_from_folder.then(|| spec.chart.clone()),
+            },
             location,
         }))
     }
@@ -106,14 +139,20 @@ impl Workspace {
 
     /// `None` unless a manifest says where it is.
     fn packaged_chart(&self, source: &ObjectId, spec: &ChartSpec) -> Result<Option<Chart>> {
-        let Some(manifest) = self.inventory.find(source) else { return Ok(None) };
+        let Some(manifest) = self.inventory.find(source) else {
+            return Ok(None);
+        };
         manifest.require_resolved()?;
         match manifest.kind() {
             "HelmRepository" => {
                 let url = manifest.text(&["spec", "url"]).unwrap_or_default();
                 let version = spec.version.as_deref().unwrap_or_default();
-                let remote =
-                    RemoteChart::in_repository(url, &spec.chart, version, manifest.is_true(&["spec", "insecure"]));
+                let remote = RemoteChart::in_repository(
+                    url,
+                    &spec.chart,
+                    version,
+                    manifest.is_true(&["spec", "insecure"]),
+                );
                 read_archive(&self.fetch(&remote)?.archive).map(Some)
             }
             "OCIRepository" => {
@@ -131,9 +170,16 @@ impl Workspace {
 
     fn add_remote_dependencies(&self, chart: &mut Chart) -> Result<()> {
         for dependency in chart.missing_dependencies() {
-            let remote =
-                RemoteChart::in_repository(&dependency.repository, &dependency.name, &dependency.version, false);
-            chart.add_dependency(&dependency.name, read_archive(&self.fetch(&remote)?.archive)?);
+            let remote = RemoteChart::in_repository(
+                &dependency.repository,
+                &dependency.name,
+                &dependency.version,
+                false,
+            );
+            chart.add_dependency(
+                &dependency.name,
+                read_archive(&self.fetch(&remote)?.archive)?,
+            );
         }
         Ok(())
     }
@@ -157,7 +203,11 @@ fn build_metadata(spec: &ChartSpec, artifact: Option<&Artifact>) -> Option<Strin
     if !spec.values_files.is_empty() {
         parts.push("1");
     }
-    if parts.is_empty() { None } else { Some(parts.join(".")) }
+    if parts.is_empty() {
+        None
+    } else {
+        Some(parts.join("."))
+    }
 }
 
 fn values_files(
@@ -171,18 +221,27 @@ fn values_files(
     for (index, listed) in spec.values_files.iter().enumerate() {
         let name = join("", listed).unwrap_or_default();
         let (content, path) = match base {
-            Some(artifact) => (artifact.checkout.read(&name)?, artifact.checkout.path_of(&name)),
+            Some(artifact) => (
+                artifact.checkout.read(&name)?,
+                artifact.checkout.path_of(&name),
+            ),
             None => (chart.file(&name).map(<[u8]>::to_vec), location.join(&name)),
         };
         match content {
-            Some(content) => files.push(ValuesFile { name: shown(&path), content: content.into() }),
+            Some(content) => files.push(ValuesFile {
+                name: shown(&path),
+                content: content.into(),
+            }),
             None if spec.ignore_missing_values_files => {}
             None => {
                 let root = if base.is_some() { "source" } else { "chart" };
-                let message = format!("{listed} is missing or ignored; valuesFiles start at the root of the {root}");
-                bail!(
-                    release.manifest.error_at(&["spec", "chart", "spec", "valuesFiles", &index.to_string()], message)
+                let message = format!(
+                    "{listed} is missing or ignored; valuesFiles start at the root of the {root}"
                 );
+                bail!(release.manifest.error_at(
+                    &["spec", "chart", "spec", "valuesFiles", &index.to_string()],
+                    message
+                ));
             }
         }
     }

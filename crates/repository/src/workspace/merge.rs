@@ -47,11 +47,12 @@ impl Workspace {
         for file in &files.referencing {
             release.require_decryption(file)?;
         }
-        let (from_files, mut mask) = if placeholders == Placeholders::Resolve && !files.referencing.is_empty() {
-            self.resolve_files(release, files, keys).await?
-        } else {
-            (self.decrypt_files(files, keys).await?, Mask::default())
-        };
+        let (from_files, mut mask) =
+            if placeholders == Placeholders::Resolve && !files.referencing.is_empty() {
+                self.resolve_files(release, files, keys).await?
+            } else {
+                (self.decrypt_files(files, keys).await?, Mask::default())
+            };
         if release.manifest.holds_secrets() {
             mask.add_values(&release::inline_values(&release.object)?);
             release.manifest.add_decrypted_values_to(&mut mask);
@@ -60,19 +61,40 @@ impl Workspace {
         let entries = self.read_values_from(release, keys, &mut mask).await?;
         let composed = release::compose(&release.object, from_files, entries, &mut mask)?;
         let not_found = |(index, label): &(usize, String)| {
-            let message = format!("valuesFrom {label} is not among the manifests; add its file with -f");
-            release.manifest.error_at(&["spec", "valuesFrom", &index.to_string()], message)
+            let message =
+                format!("valuesFrom {label} is not among the manifests; add its file with -f");
+            release
+                .manifest
+                .error_at(&["spec", "valuesFrom", &index.to_string()], message)
         };
         let missing = composed.missing.iter().map(not_found).collect();
-        Ok(Merged { values: composed.values, mask, warnings: composed.warnings, missing })
+        Ok(Merged {
+            values: composed.values,
+            mask,
+            warnings: composed.warnings,
+            missing,
+        })
     }
 
     /// The values, and a mask of what the secret manager returned.
-    async fn resolve_files(&self, release: &Release, files: &ListedFiles, keys: &Keys) -> Result<(Map, Mask)> {
+    async fn resolve_files(
+        &self,
+        release: &Release,
+        files: &ListedFiles,
+        keys: &Keys,
+    ) -> Result<(Map, Mask)> {
         let has_environment = std::env::var_os("AVP_TYPE").is_some();
-        let settings = if has_environment { None } else { self.reference_settings(release, keys).await? };
+        let settings = if has_environment {
+            None
+        } else {
+            self.reference_settings(release, keys).await?
+        };
         let mut resolver = keys.resolver(settings);
-        let resolving = merge_files(&files.encrypted, Some((&files.referencing, &mut resolver)), &keys.keyring);
+        let resolving = merge_files(
+            &files.encrypted,
+            Some((&files.referencing, &mut resolver)),
+            &keys.keyring,
+        );
         let merged = slow(self.options.console, "resolving", resolving).await;
         warn_of_leases(&resolver, self.options.console);
         Ok((merged?, resolver.fetched))
@@ -99,7 +121,9 @@ impl Workspace {
     ) -> Result<BTreeMap<usize, release::Entry>> {
         let mut entries = BTreeMap::new();
         for (index, reference) in release::other_entries(&release.object) {
-            let Some(manifest) = self.find(&reference.kind, release.object.namespace(), &reference.name) else {
+            let Some(manifest) =
+                self.find(&reference.kind, release.object.namespace(), &reference.name)
+            else {
                 continue;
             };
             manifest.require_resolved()?;
@@ -113,15 +137,30 @@ impl Workspace {
     }
 
     async fn reference_settings(&self, release: &Release, keys: &Keys) -> Result<Option<Settings>> {
-        let named = release.object.spec.values_references.as_ref().map(|references| &references.secret_ref.name);
-        let Some(secret) = named.and_then(|name| self.find("Secret", release.object.namespace(), name)) else {
+        let named = release
+            .object
+            .spec
+            .values_references
+            .as_ref()
+            .map(|references| &references.secret_ref.name);
+        let Some(secret) =
+            named.and_then(|name| self.find("Secret", release.object.namespace(), name))
+        else {
             return Ok(None);
         };
         let secret = secret.decrypted(&keys.keyring).await?;
         let read = |name: &String| {
-            let text = SecretText::from_bytes_lossy(secret.entry(name)?.unwrap_or_default().expose());
-            Ok((name.clone(), text.expose().trim_end_matches(['\r', '\n']).into()))
+            let text =
+                SecretText::from_bytes_lossy(secret.entry(name)?.unwrap_or_default().expose());
+            Ok((
+                name.clone(),
+                text.expose().trim_end_matches(['\r', '\n']).into(),
+            ))
         };
-        secret.entry_names().map(read).collect::<Result<_>>().map(Some)
+        secret
+            .entry_names()
+            .map(read)
+            .collect::<Result<_>>()
+            .map(Some)
     }
 }

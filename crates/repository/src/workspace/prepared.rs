@@ -28,22 +28,45 @@ pub struct Prepared {
 }
 
 impl Workspace {
-    pub async fn prepare(&self, mut release: Release, keys: &Keys, placeholders: Placeholders) -> Result<Prepared> {
+    pub async fn prepare(
+        &self,
+        mut release: Release,
+        keys: &Keys,
+        placeholders: Placeholders,
+    ) -> Result<Prepared> {
         let label = release.label();
         let warn = |warning: &str| self.options.console.warning(&format!("{label}: {warning}"));
-        let chart = self.chart(&release, Fetch::IfNeeded)?.ok_or_else(|| Self::no_chart(&release))?;
-        let merged = self.merge(&release, &self.listed_files(&release, Some(&chart))?, keys, placeholders).await?;
+        let chart = self
+            .chart(&release, Fetch::IfNeeded)?
+            .ok_or_else(|| Self::no_chart(&release))?;
+        let merged = self
+            .merge(
+                &release,
+                &self.listed_files(&release, Some(&chart))?,
+                keys,
+                placeholders,
+            )
+            .await?;
         if let Some(missing) = merged.missing.first() {
             bail!(missing.clone());
         }
         merged.warnings.iter().for_each(|warning| warn(warning));
-        let ChartFile { file, unsafe_schema } = chart_file(&chart.chart)?;
+        let ChartFile {
+            file,
+            unsafe_schema,
+        } = chart_file(&chart.chart)?;
         if let Some(cause) = unsafe_schema {
-            warn(&format!("the values are not checked against the schema: {cause}"));
+            warn(&format!(
+                "the values are not checked against the schema: {cause}"
+            ));
             release.object.spec.install.disable_schema_validation = true;
             release.object.spec.upgrade.disable_schema_validation = true;
         }
-        Ok(Prepared { release, chart: file, merged })
+        Ok(Prepared {
+            release,
+            chart: file,
+            merged,
+        })
     }
 }
 
@@ -64,6 +87,9 @@ impl Prepared {
             run.flag("api-versions", api);
         }
         let post_rendering = post_render::attach(helm, &mut run, &self.release.manifest, programs)?;
-        Ok(post_rendering.helm.run(&run, Some(values), &self.merged.mask).await?)
+        Ok(post_rendering
+            .helm
+            .run(&run, Some(values), &self.merged.mask)
+            .await?)
     }
 }

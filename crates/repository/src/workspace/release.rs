@@ -42,6 +42,8 @@ impl Release {
         }
         let decryption = self.manifest.name_of(&["spec", "decryption"]);
         let message = format!("{} is encrypted; add {decryption}", file.name);
-        Err(self.manifest.error_at(&["spec", "valuesReferences"], message))
+        Err(self
+            .manifest
+            .error_at(&["spec", "valuesReferences"], message))
     }
 }

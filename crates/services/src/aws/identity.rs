@@ -42,7 +42,11 @@ impl Identity {
     /// From `aws_access_key_id` and the others. `spell` gives each name as the settings have it.
     pub fn from_keys(settings: &Settings, spell: fn(&str) -> String) -> Result<Self, Error> {
         let source = Source::Static(static_credentials(settings, spell)?);
-        Ok(Self { source, role: String::new(), fingerprint: settings.fingerprint() })
+        Ok(Self {
+            source,
+            role: String::new(),
+            fingerprint: settings.fingerprint(),
+        })
     }
 
     /// The object's service account, else the process's own identity if that is allowed. `entry` is
@@ -50,32 +54,67 @@ impl Identity {
     pub async fn without_keys(scope: &Scope, profile: &str, entry: &str) -> Result<Self, Error> {
         if let Some(account) = scope.service_account().await? {
             let fingerprint = account.fingerprint();
-            return Ok(Self { source: Source::Workload(account), role: String::new(), fingerprint });
+            return Ok(Self {
+                source: Source::Workload(account),
+                role: String::new(),
+                fingerprint,
+            });
         }
-        scope.ambient().ok_or_else(|| scope.no_credential(entry, "AWS_ACCESS_KEY_ID"))?;
+        scope
+            .ambient()
+            .ok_or_else(|| scope.no_credential(entry, "AWS_ACCESS_KEY_ID"))?;
         // In a controller the profiles are the administrator's, and a tenant's file may not choose
         // among them.
-        let profile = if scope.config().single_user { profile } else { "" };
-        let source = Source::Ambient { profile: profile.to_owned() };
-        Ok(Self { source, role: String::new(), fingerprint: format!("ambient {profile}") })
+        let profile = if scope.config().single_user {
+            profile
+        } else {
+            ""
+        };
+        let source = Source::Ambient {
+            profile: profile.to_owned(),
+        };
+        Ok(Self {
+            source,
+            role: String::new(),
+            fingerprint: format!("ambient {profile}"),
+        })
     }
 
     pub fn assuming(self, role: &str) -> Self {
-        Self { role: role.to_owned(), fingerprint: format!("{role:?} {}", self.fingerprint), ..self }
+        Self {
+            role: role.to_owned(),
+            fingerprint: format!("{role:?} {}", self.fingerprint),
+            ..self
+        }
     }
 
     /// The credentials as one line each, which is the form that the login cache holds.
-    pub(super) async fn log_in(&self, scope: &Scope, region: &str) -> Result<(SecretText, Option<Duration>), Error> {
+    pub(super) async fn log_in(
+        &self,
+        scope: &Scope,
+        region: &str,
+    ) -> Result<(SecretText, Option<Duration>), Error> {
         let mut credentials = self.own_credentials(scope, region).await?;
         if !self.role.is_empty() {
-            let request = sts(scope, region, Some(credentials))?.assume_role().role_arn(&self.role);
+            let request = sts(scope, region, Some(credentials))?
+                .assume_role()
+                .role_arn(&self.role);
             let request = request.role_session_name(self.session_name(scope, region));
-            let reply = scope.call("AWS STS", || async { request.clone().send().await.map_err(sts_error) }).await?;
+            let reply = scope
+                .call("AWS STS", || async {
+                    request.clone().send().await.map_err(sts_error)
+                })
+                .await?;
             credentials = session(reply.credentials)?;
         }
-        let lines =
-            [credentials.access_key_id(), credentials.secret_access_key(), credentials.session_token().unwrap_or("")];
-        let lifetime = credentials.expiry().map(|expiry| expiry.duration_since(SystemTime::now()).unwrap_or_default());
+        let lines = [
+            credentials.access_key_id(),
+            credentials.secret_access_key(),
+            credentials.session_token().unwrap_or(""),
+        ];
+        let lifetime = credentials
+            .expiry()
+            .map(|expiry| expiry.duration_since(SystemTime::now()).unwrap_or_default());
         Ok((lines.join("\n").into(), lifetime))
     }
 
@@ -85,21 +124,37 @@ impl Identity {
             Source::Workload(account) => {
                 let role = account.annotation(ROLE_ANNOTATION)?;
                 let token = scope.service_account_token("sts.amazonaws.com").await?;
-                let request = sts(scope, region, None)?.assume_role_with_web_identity().role_arn(role);
-                let request =
-                    request.web_identity_token(token.expose()).role_session_name(self.session_name(scope, region));
-                let reply = scope.call("AWS STS", || async { request.clone().send().await.map_err(sts_error) }).await?;
+                let request = sts(scope, region, None)?
+                    .assume_role_with_web_identity()
+                    .role_arn(role);
+                let request = request
+                    .web_identity_token(token.expose())
+                    .role_session_name(self.session_name(scope, region));
+                let reply = scope
+                    .call("AWS STS", || async {
+                        request.clone().send().await.map_err(sts_error)
+                    })
+                    .await?;
                 session(reply.credentials)
             }
             Source::Ambient { profile } => {
-                let from_environment = static_credentials(&scope.config().environment, str::to_uppercase);
+                let from_environment =
+                    static_credentials(&scope.config().environment, str::to_uppercase);
                 if let (Ok(credentials), "") = (from_environment, profile.as_str()) {
                     return Ok(credentials);
                 }
                 let chain = own_chain(scope, region, profile).await?;
-                let provide = || async { chain.provide_credentials().await.map_err(|error| chain_error(&error)) };
+                let provide = || async {
+                    chain
+                        .provide_credentials()
+                        .await
+                        .map_err(|error| chain_error(&error))
+                };
                 // The chain has retries of its own.
-                scope.with_retries(Some(0)).call("AWS's credential chain", provide).await
+                scope
+                    .with_retries(Some(0))
+                    .call("AWS's credential chain", provide)
+                    .await
             }
         }
     }
@@ -107,8 +162,15 @@ impl Identity {
     /// CloudTrail shows it, so it names the tenant. For a service account it is Flux's name.
     fn session_name(&self, scope: &Scope, region: &str) -> String {
         let name = match (&self.source, scope.namespace()) {
-            (Source::Workload(account), _) => format!("{}.{}.{region}.fluxcd.io", account.name, account.namespace),
-            (_, "") => scope.config().environment.get("AWS_ROLE_SESSION_NAME").unwrap_or(PROVIDER_NAME).to_owned(),
+            (Source::Workload(account), _) => {
+                format!("{}.{}.{region}.fluxcd.io", account.name, account.namespace)
+            }
+            (_, "") => scope
+                .config()
+                .environment
+                .get("AWS_ROLE_SESSION_NAME")
+                .unwrap_or(PROVIDER_NAME)
+                .to_owned(),
             (_, namespace) => format!("{PROVIDER_NAME}.{namespace}"),
         };
         if name.len() <= LONGEST_SESSION_NAME {
@@ -123,10 +185,20 @@ pub(super) fn credentials_of(login: &SecretText) -> Credentials {
     let mut lines = login.expose().split('\n').map(str::to_owned);
     let id = lines.next().unwrap_or_default();
     let secret = lines.next().unwrap_or_default();
-    Credentials::new(id, secret, lines.next().filter(|token| !token.is_empty()), None, PROVIDER_NAME)
+    Credentials::new(
+        id,
+        secret,
+        lines.next().filter(|token| !token.is_empty()),
+        None,
+        PROVIDER_NAME,
+    )
 }
 
-async fn own_chain(scope: &Scope, region: &str, profile: &str) -> Result<SharedCredentialsProvider, Error> {
+async fn own_chain(
+    scope: &Scope,
+    region: &str,
+    profile: &str,
+) -> Result<SharedCredentialsProvider, Error> {
     let region = Region::new(region.to_owned());
     let config = ProviderConfig::default()
         .with_region(Some(region.clone()))
@@ -135,20 +207,36 @@ async fn own_chain(scope: &Scope, region: &str, profile: &str) -> Result<SharedC
         .with_use_dual_stack(Some(is_on(scope, "AWS_USE_DUALSTACK_ENDPOINT")));
     let profiles = ProfileFileCredentialsProvider::builder().configure(&config);
     if !profile.is_empty() {
-        return Ok(SharedCredentialsProvider::new(profiles.profile_name(profile).build()));
+        return Ok(SharedCredentialsProvider::new(
+            profiles.profile_name(profile).build(),
+        ));
     }
     if scope.config().ambient == Ambient::Everything {
-        let chain = DefaultCredentialsChain::builder().configure(config).region(region);
+        let chain = DefaultCredentialsChain::builder()
+            .configure(config)
+            .region(region);
         return Ok(SharedCredentialsProvider::new(chain.build().await));
     }
     // The default chain without instance metadata. IRSA and Pod Identity come from the environment.
     let chain = CredentialsProviderChain::first_try("Profile", profiles.build())
-        .or_else("WebIdentityToken", WebIdentityTokenCredentialsProvider::builder().configure(&config).build())
-        .or_else("Container", EcsCredentialsProvider::builder().configure(&config).build());
+        .or_else(
+            "WebIdentityToken",
+            WebIdentityTokenCredentialsProvider::builder()
+                .configure(&config)
+                .build(),
+        )
+        .or_else(
+            "Container",
+            EcsCredentialsProvider::builder().configure(&config).build(),
+        );
     Ok(SharedCredentialsProvider::new(chain))
 }
 
-fn sts(scope: &Scope, region: &str, credentials: Option<Credentials>) -> Result<aws_sdk_sts::Client, Error> {
+fn sts(
+    scope: &Scope,
+    region: &str,
+    credentials: Option<Credentials>,
+) -> Result<aws_sdk_sts::Client, Error> {
     let mut config = SdkConfig::builder()
         .behavior_version(BehaviorVersion::latest())
         .region(Region::new(region.to_owned()))
@@ -165,37 +253,67 @@ fn sts(scope: &Scope, region: &str, credentials: Option<Credentials>) -> Result<
     Ok(aws_sdk_sts::Client::new(&config.build()))
 }
 
-fn static_credentials(settings: &Settings, spell: fn(&str) -> String) -> Result<Credentials, Error> {
-    let field = |name: &str| settings.require(&spell(name)).map(|value| value.trim().to_owned());
+fn static_credentials(
+    settings: &Settings,
+    spell: fn(&str) -> String,
+) -> Result<Credentials, Error> {
+    let field = |name: &str| {
+        settings
+            .require(&spell(name))
+            .map(|value| value.trim().to_owned())
+    };
     let id = field("aws_access_key_id")?;
     let secret = field("aws_secret_access_key")?;
-    Ok(Credentials::new(id, secret, field("aws_session_token").ok(), None, PROVIDER_NAME))
+    Ok(Credentials::new(
+        id,
+        secret,
+        field("aws_session_token").ok(),
+        None,
+        PROVIDER_NAME,
+    ))
 }
 
 fn session(issued: Option<aws_sdk_sts::types::Credentials>) -> Result<Credentials, Error> {
     let issued = issued.ok_or_else(|| Error::new("STS returned no credentials"))?;
     let expiry = issued.expiration.try_into().ok();
     let token = Some(issued.session_token);
-    Ok(Credentials::new(issued.access_key_id, issued.secret_access_key, token, expiry, PROVIDER_NAME))
+    Ok(Credentials::new(
+        issued.access_key_id,
+        issued.secret_access_key,
+        token,
+        expiry,
+        PROVIDER_NAME,
+    ))
 }
 
 fn transport_fault(error: &(dyn std::error::Error + 'static)) -> Option<Error> {
-    causes(error).find_map(|cause| cause.downcast_ref::<Error>()).cloned()
+    causes(error)
+        .find_map(|cause| cause.downcast_ref::<Error>())
+        .cloned()
 }
 
-fn sts_error<E: ProvideErrorMetadata + std::error::Error + 'static>(error: SdkError<E, HttpResponse>) -> Error {
+fn sts_error<E: ProvideErrorMetadata + std::error::Error + 'static>(
+    error: SdkError<E, HttpResponse>,
+) -> Error {
     match error.raw_response() {
         Some(response) => refusal(response.status().as_u16(), error.code()),
-        None => transport_fault(&error).unwrap_or_else(|| Error::outage("cannot reach AWS STS; check the region")),
+        None => transport_fault(&error)
+            .unwrap_or_else(|| Error::outage("cannot reach AWS STS; check the region")),
     }
 }
 
 /// The SDK's own words can quote a profile or a program's output.
 fn chain_error(error: &(dyn std::error::Error + 'static)) -> Error {
-    if let Some(denial) = causes(error).find_map(|cause| cause.downcast_ref::<AssumeRoleWithWebIdentityError>()) {
+    if let Some(denial) =
+        causes(error).find_map(|cause| cause.downcast_ref::<AssumeRoleWithWebIdentityError>())
+    {
         let code = denial.code().unwrap_or("an error");
-        return Error::new(format!("AWS answered {code:.60} to the web identity; check the role's trust policy"));
+        return Error::new(format!(
+            "AWS answered {code:.60} to the web identity; check the role's trust policy"
+        ));
     }
-    let none = || Error::new("no AWS credential was found; set AWS_ACCESS_KEY_ID, or log in to the profile");
+    let none = || {
+        Error::new("no AWS credential was found; set AWS_ACCESS_KEY_ID, or log in to the profile")
+    };
     transport_fault(error).unwrap_or_else(none)
 }

@@ -3,7 +3,9 @@
 
 use std::time::Duration;
 
-use aws_smithy_runtime_api::client::http::{HttpConnector, HttpConnectorFuture, SharedHttpClient, http_client_fn};
+use aws_smithy_runtime_api::client::http::{
+    HttpConnector, HttpConnectorFuture, SharedHttpClient, http_client_fn,
+};
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_runtime_api::client::result::ConnectorError;
 use aws_smithy_runtime_api::shared::IntoShared;
@@ -21,8 +23,15 @@ pub(super) fn for_sdk(scope: &Scope) -> Result<SharedHttpClient, Error> {
     let client = client(scope)?;
     Ok(http_client_fn(move |settings, _| {
         // The SDK gives up on instance metadata after a second, which matters off EC2.
-        let time_limit = settings.connect_timeout().zip(settings.read_timeout()).map(|(connect, read)| connect + read);
-        Connector { client: client.clone(), time_limit }.into_shared()
+        let time_limit = settings
+            .connect_timeout()
+            .zip(settings.read_timeout())
+            .map(|(connect, read)| connect + read);
+        Connector {
+            client: client.clone(),
+            time_limit,
+        }
+        .into_shared()
     }))
 }
 
@@ -44,7 +53,10 @@ impl Connector {
         *ours.timeout_mut() = self.time_limit;
         let (status, reply) = http::fetch(&self.client, &ours).await?;
         let mut response = HttpResponse::new(status.into(), reply.body.expose().into());
-        *response.headers_mut() = reply.headers.try_into().map_err(|_| Error::new("a reply's header is not text"))?;
+        *response.headers_mut() = reply
+            .headers
+            .try_into()
+            .map_err(|_| Error::new("a reply's header is not text"))?;
         Ok(response)
     }
 }
@@ -52,30 +64,49 @@ impl Connector {
 impl HttpConnector for Connector {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
         let sending = self.clone().send(request);
-        HttpConnectorFuture::new(async { sending.await.map_err(|error| ConnectorError::io(error.into())) })
+        HttpConnectorFuture::new(async {
+            sending
+                .await
+                .map_err(|error| ConnectorError::io(error.into()))
+        })
     }
 }
 
 /// A variable of the process that turns something on, such as `AWS_USE_FIPS_ENDPOINT`.
 pub(super) fn is_on(scope: &Scope, variable: &str) -> bool {
-    scope.config().environment.get(variable).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    scope
+        .config()
+        .environment
+        .get(variable)
+        .is_some_and(|value| value.eq_ignore_ascii_case("true"))
 }
 
 /// `service` is spelled as in `AWS_ENDPOINT_URL_KMS`.
 pub(super) fn endpoint_override<'a>(scope: &'a Scope, service: &str) -> Option<&'a str> {
     let environment = &scope.config().environment;
-    environment.get(&format!("AWS_ENDPOINT_URL_{service}")).or(environment.get("AWS_ENDPOINT_URL"))
+    environment
+        .get(&format!("AWS_ENDPOINT_URL_{service}"))
+        .or(environment.get("AWS_ENDPOINT_URL"))
 }
 
 /// Names the error's code only: AWS's messages can quote the request.
 pub(super) fn refusal(status: u16, code: Option<&str>) -> Error {
     let code: String = code.unwrap_or("an error").chars().take(60).collect();
-    let mut error = Error::new(format!("AWS answered {code} (HTTP {status}); check the credential and its policy"));
-    error.status = Some(if code.starts_with("ExpiredToken") { 401 } else { status });
+    let mut error = Error::new(format!(
+        "AWS answered {code} (HTTP {status}); check the credential and its policy"
+    ));
+    error.status = Some(if code.starts_with("ExpiredToken") {
+        401
+    } else {
+        status
+    });
     error.is_outage = status >= 500;
-    error.is_transient =
-        matches!(status, 500 | 502..=504) || code.starts_with("RequestTimeout") || code == "IDPCommunicationError";
-    let is_throttled = code.contains("Throttl") || code.contains("LimitExceeded") || code == "TooManyRequestsException";
+    error.is_transient = matches!(status, 500 | 502..=504)
+        || code.starts_with("RequestTimeout")
+        || code == "IDPCommunicationError";
+    let is_throttled = code.contains("Throttl")
+        || code.contains("LimitExceeded")
+        || code == "TooManyRequestsException";
     error.throttled = (status == 429 || is_throttled).then_some(Duration::ZERO);
     error.code = Some(code);
     error

@@ -14,7 +14,10 @@ pub struct KeyVault<'a> {
 impl<'a> KeyVault<'a> {
     /// Refuses an address that is neither Azure's, nor listed, nor `trusted`.
     pub fn at(scope: &'a Scope, address: &str, trusted: bool) -> Result<Self, Error> {
-        Ok(Self { url: scope.admit_unless(trusted, address, &CLOUDS.map(|(domain, _)| domain))?, scope })
+        Ok(Self {
+            url: scope.admit_unless(trusted, address, &CLOUDS.map(|(domain, _)| domain))?,
+            scope,
+        })
     }
 
     /// A GET, or with a body a POST. The token's audience follows from the vault's domain, not from
@@ -29,15 +32,32 @@ impl<'a> KeyVault<'a> {
         let scope = self.scope;
         let url = join_path(&self.url, path)?;
         let host = self.url.host_str().unwrap_or_default();
-        let (domain, authority) = CLOUDS.into_iter().find(|(domain, _)| host.ends_with(domain)).unwrap_or(CLOUDS[0]);
+        let (domain, authority) = CLOUDS
+            .into_iter()
+            .find(|(domain, _)| host.ends_with(domain))
+            .unwrap_or(CLOUDS[0]);
         let resource = format!("https://{}", &domain[1..]);
         let login = credential.log_in(scope, &resource, authority);
         scope
-            .with_login(&[&credential.fingerprint(), &resource], login, |token| async move {
-                let client = scope.client(None)?;
-                let request = body.map_or_else(|| client.get(url.clone()), |body| client.post(url.clone()).json(&body));
-                scope.send(request.query(&[("api-version", "7.5")]).query(query).bearer_auth(token.expose())).await
-            })
+            .with_login(
+                &[&credential.fingerprint(), &resource],
+                login,
+                |token| async move {
+                    let client = scope.client(None)?;
+                    let request = body.map_or_else(
+                        || client.get(url.clone()),
+                        |body| client.post(url.clone()).json(&body),
+                    );
+                    scope
+                        .send(
+                            request
+                                .query(&[("api-version", "7.5")])
+                                .query(query)
+                                .bearer_auth(token.expose()),
+                        )
+                        .await
+                },
+            )
             .await
     }
 }

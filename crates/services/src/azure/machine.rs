@@ -8,9 +8,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 use azure_core::credentials::{AccessToken, TokenCredential};
 use azure_core::error::ErrorKind;
-use azure_core::http::{AsyncRawResponse, ClientOptions, HttpClient, Request, RetryOptions, StatusCode, Transport};
+use azure_core::http::{
+    AsyncRawResponse, ClientOptions, HttpClient, Request, RetryOptions, StatusCode, Transport,
+};
 use azure_core::time::OffsetDateTime;
-use azure_identity::{AzureCliCredential, ManagedIdentityCredential, ManagedIdentityCredentialOptions, UserAssignedId};
+use azure_identity::{
+    AzureCliCredential, ManagedIdentityCredential, ManagedIdentityCredentialOptions, UserAssignedId,
+};
 use document::SecretText;
 
 use crate::transport::fault::causes;
@@ -20,7 +24,11 @@ const METADATA_ORIGIN: &str = "http://169.254.169.254";
 
 pub(super) type Token = (SecretText, Option<Duration>);
 
-pub(super) async fn log_in(scope: &Scope, client_id: Option<&str>, resource: &str) -> Result<Token, Error> {
+pub(super) async fn log_in(
+    scope: &Scope,
+    client_id: Option<&str>,
+    resource: &str,
+) -> Result<Token, Error> {
     let config = scope.config();
     if config.ambient != Ambient::Everything {
         return Err(Error::new(if config.single_user {
@@ -37,25 +45,40 @@ pub(super) async fn log_in(scope: &Scope, client_id: Option<&str>, resource: &st
         return Ok(token);
     }
     let outcome = from_managed_identity(scope, client_id, &access_scope).await;
-    outcome.map_err(|error| error.during("no credential; run `az login`, or set AZURE_CLIENT_SECRET. Managed identity"))
+    outcome.map_err(|error| {
+        error.during("no credential; run `az login`, or set AZURE_CLIENT_SECRET. Managed identity")
+    })
 }
 
 fn with_lifetime(token: AccessToken) -> Token {
-    let lifetime = (token.expires_on - OffsetDateTime::now_utc()).try_into().unwrap_or_default();
+    let lifetime = (token.expires_on - OffsetDateTime::now_utc())
+        .try_into()
+        .unwrap_or_default();
     (token.token.secret().into(), Some(lifetime))
 }
 
 /// `None` if az is not installed, or nobody has logged in.
 async fn from_azure_cli(access_scope: &str) -> Result<Option<Token>, Error> {
-    let outcome = async { AzureCliCredential::new(None)?.get_token(&[access_scope], None).await }.await;
+    let outcome = async {
+        AzureCliCredential::new(None)?
+            .get_token(&[access_scope], None)
+            .await
+    }
+    .await;
     // It holds what az has printed.
     let message: String = match outcome {
         Ok(token) => return Ok(Some(with_lifetime(token))),
         Err(error) => causes(&error).map(ToString::to_string).collect(),
     };
     if let Some((_, rest)) = message.split_once("AADSTS") {
-        let number: String = rest.chars().take_while(char::is_ascii_digit).take(10).collect();
-        return Err(Error::new(format!("the login of az has expired or is refused (AADSTS{number}); run `az login`")));
+        let number: String = rest
+            .chars()
+            .take_while(char::is_ascii_digit)
+            .take(10)
+            .collect();
+        return Err(Error::new(format!(
+            "the login of az has expired or is refused (AADSTS{number}); run `az login`"
+        )));
     }
     if message.contains("MSAL") {
         return Err(Error::new("the login of az has expired; run `az login`"));
@@ -66,16 +89,33 @@ async fn from_azure_cli(access_scope: &str) -> Result<Option<Token>, Error> {
     Ok(None)
 }
 
-async fn from_managed_identity(scope: &Scope, client_id: Option<&str>, access_scope: &str) -> Result<Token, Error> {
+async fn from_managed_identity(
+    scope: &Scope,
+    client_id: Option<&str>,
+    access_scope: &str,
+) -> Result<Token, Error> {
     let transport = Transport::new(Arc::new(Guarded(scope.clone())));
     let options = ManagedIdentityCredentialOptions {
         user_assigned_id: client_id.map(|id| UserAssignedId::ClientId(id.to_owned())),
-        client_options: ClientOptions { transport: Some(transport), retry: RetryOptions::none(), ..Default::default() },
+        client_options: ClientOptions {
+            transport: Some(transport),
+            retry: RetryOptions::none(),
+            ..Default::default()
+        },
     };
-    let outcome = async { ManagedIdentityCredential::new(Some(options))?.get_token(&[access_scope], None).await }.await;
+    let outcome = async {
+        ManagedIdentityCredential::new(Some(options))?
+            .get_token(&[access_scope], None)
+            .await
+    }
+    .await;
     outcome.map(with_lifetime).map_err(|error| {
-        let ours = causes(&error).find_map(|cause| cause.downcast_ref::<Error>()).cloned();
-        ours.unwrap_or_else(|| Error::new("this host gives no token; use workload identity or a client secret"))
+        let ours = causes(&error)
+            .find_map(|cause| cause.downcast_ref::<Error>())
+            .cloned();
+        ours.unwrap_or_else(|| {
+            Error::new("this host gives no token; use workload identity or a client secret")
+        })
     })
 }
 
@@ -86,7 +126,12 @@ impl Guarded {
     async fn get(&self, request: &Request) -> Result<Reply, Error> {
         let mut url = request.url().clone();
         if url.origin().ascii_serialization() == METADATA_ORIGIN {
-            url = join_path(&self.0.endpoint("AZURE_POD_IDENTITY_AUTHORITY_HOST", METADATA_ORIGIN)?, url.path())?;
+            url = join_path(
+                &self
+                    .0
+                    .endpoint("AZURE_POD_IDENTITY_AUTHORITY_HOST", METADATA_ORIGIN)?,
+                url.path(),
+            )?;
             url.set_query(request.url().query());
         }
         let mut ours = self.0.client(None)?.get(url);
@@ -100,8 +145,15 @@ impl Guarded {
 #[async_trait]
 impl HttpClient for Guarded {
     async fn execute_request(&self, request: &Request) -> azure_core::Result<AsyncRawResponse> {
-        let reply = self.get(request).await.map_err(|error| azure_core::Error::new(ErrorKind::Other, error))?;
-        Ok(AsyncRawResponse::from_bytes(StatusCode::Ok, Default::default(), reply.body.expose().to_vec()))
+        let reply = self
+            .get(request)
+            .await
+            .map_err(|error| azure_core::Error::new(ErrorKind::Other, error))?;
+        Ok(AsyncRawResponse::from_bytes(
+            StatusCode::Ok,
+            Default::default(),
+            reply.body.expose().to_vec(),
+        ))
     }
 }
 

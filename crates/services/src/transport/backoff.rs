@@ -37,15 +37,21 @@ impl Backoff {
             if let Some(until) = paused_until {
                 if until >= deadline {
                     let seconds = (until - Instant::now()).as_secs() + 1;
-                    return Err(Error::outage(format!("{service} is throttling requests; backing off for {seconds}s")));
+                    return Err(Error::outage(format!(
+                        "{service} is throttling requests; backing off for {seconds}s"
+                    )));
                 }
                 sleep_until(until).await;
             }
-            let silent = || Error::outage(format!("{service} did not answer within {time_limit:?}"));
-            let outcome = timeout_at(deadline, attempt()).await.map_err(|_| silent())?;
+            let silent =
+                || Error::outage(format!("{service} did not answer within {time_limit:?}"));
+            let outcome = timeout_at(deadline, attempt())
+                .await
+                .map_err(|_| silent())?;
             if retried < retries && outcome.as_ref().is_err_and(|error| error.is_transient) {
                 retried += 1;
-                let retry_at = Instant::now() + (RETRY_STEP * retried).mul_f32(1.0 + fastrand::f32() / 2.0);
+                let retry_at =
+                    Instant::now() + (RETRY_STEP * retried).mul_f32(1.0 + fastrand::f32() / 2.0);
                 if retry_at < deadline {
                     sleep_until(retry_at).await;
                     continue;
@@ -58,7 +64,11 @@ impl Backoff {
             };
             let now = Instant::now();
             pauses.retain(|_, (until, _)| *until + LONGEST_PAUSE > now);
-            let pause = pauses.get(&key).map_or(FIRST_PAUSE, |(_, last)| *last * 2).max(asked).min(LONGEST_PAUSE);
+            let pause = pauses
+                .get(&key)
+                .map_or(FIRST_PAUSE, |(_, last)| *last * 2)
+                .max(asked)
+                .min(LONGEST_PAUSE);
             pauses.insert(key.clone(), (now + pause, pause));
         }
     }

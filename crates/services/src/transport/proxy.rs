@@ -22,15 +22,29 @@ pub fn proxy_for(url: &Url) -> Option<Url> {
 }
 
 fn choose(environment: &Settings, url: &Url) -> Option<Url> {
-    let variable = |name: &str| environment.get(name).or(environment.get(&name.to_lowercase()));
-    let proxy =
-        variable(if url.scheme() == "https" { "HTTPS_PROXY" } else { "HTTP_PROXY" }).or(variable("ALL_PROXY"))?;
+    let variable = |name: &str| {
+        environment
+            .get(name)
+            .or(environment.get(&name.to_lowercase()))
+    };
+    let proxy = variable(if url.scheme() == "https" {
+        "HTTPS_PROXY"
+    } else {
+        "HTTP_PROXY"
+    })
+    .or(variable("ALL_PROXY"))?;
     let exceptions = variable("NO_PROXY").unwrap_or_default().to_lowercase();
-    let mut exceptions = exceptions.split(',').chain(environment.get("GCE_METADATA_HOST"));
+    let mut exceptions = exceptions
+        .split(',')
+        .chain(environment.get("GCE_METADATA_HOST"));
     if is_local(url) || exceptions.any(|entry| is_match(entry.trim(), url)) {
         return None;
     }
-    let with_scheme = if proxy.contains("://") { proxy.to_owned() } else { format!("http://{proxy}") };
+    let with_scheme = if proxy.contains("://") {
+        proxy.to_owned()
+    } else {
+        format!("http://{proxy}")
+    };
     with_scheme.parse().ok()
 }
 
@@ -48,8 +62,13 @@ fn is_local(url: &Url) -> bool {
     const EC2_METADATA_PREFIX: [u16; 2] = [0xfd00, 0xec2];
     match ip_address(url) {
         Some(IpAddr::V4(address)) => address.is_loopback() || address.is_link_local(),
-        Some(IpAddr::V6(address)) => address.is_loopback() || address.segments().starts_with(&EC2_METADATA_PREFIX),
-        None => matches!(url.host_str(), Some("localhost" | "metadata.google.internal")),
+        Some(IpAddr::V6(address)) => {
+            address.is_loopback() || address.segments().starts_with(&EC2_METADATA_PREFIX)
+        }
+        None => matches!(
+            url.host_str(),
+            Some("localhost" | "metadata.google.internal")
+        ),
     }
 }
 
@@ -57,11 +76,17 @@ fn is_match(entry: &str, url: &Url) -> bool {
     if entry == "*" {
         return true;
     }
-    if let Ok(network) = entry.parse::<IpNet>().or_else(|_| entry.parse::<IpAddr>().map(IpNet::from)) {
+    if let Ok(network) = entry
+        .parse::<IpNet>()
+        .or_else(|_| entry.parse::<IpAddr>().map(IpNet::from))
+    {
         return ip_address(url).is_some_and(|address| network.contains(&address));
     }
-    let (name, port) = entry.rsplit_once(':').map_or((entry, None), |(name, port)| (name, Some(port)));
-    if name.is_empty() || port.is_some_and(|port| port.parse().ok() != url.port_or_known_default()) {
+    let (name, port) = entry
+        .rsplit_once(':')
+        .map_or((entry, None), |(name, port)| (name, Some(port)));
+    if name.is_empty() || port.is_some_and(|port| port.parse().ok() != url.port_or_known_default())
+    {
         return false;
     }
     let host = url.host_str().unwrap_or_default();
@@ -72,7 +97,9 @@ fn is_match(entry: &str, url: &Url) -> bool {
 }
 
 fn is_below(url: &Url, parent: &str) -> bool {
-    url.domain().and_then(|domain| domain.strip_suffix(parent)).is_some_and(|rest| rest.ends_with('.'))
+    url.domain()
+        .and_then(|domain| domain.strip_suffix(parent))
+        .is_some_and(|rest| rest.ends_with('.'))
 }
 
 #[cfg(test)]
@@ -102,7 +129,11 @@ mod tests {
             ("vault.corp:8200", "https://vault.corp", false),
             ("vault.corp:443", "https://vault.corp", true),
             (":443", "https://vault.corp", false),
-            (".cluster.local.", "http://source-controller.flux-system.svc.cluster.local.", true),
+            (
+                ".cluster.local.",
+                "http://source-controller.flux-system.svc.cluster.local.",
+                true,
+            ),
             ("192.0.2.0/24", "https://192.0.2.7:8200", true),
             ("192.0.2.0/24", "https://198.51.100.7", false),
             ("192.0.2.7:8200", "https://192.0.2.7:8200", true),
@@ -110,13 +141,23 @@ mod tests {
             ("2001:db8::1", "https://[2001:db8::1]", true),
             ("[2001:db8::1]:8200", "https://[2001:db8::1]:8200", true),
         ] {
-            assert_eq!(!is_proxied(exceptions, url), is_direct, "{exceptions:?} and {url}");
+            assert_eq!(
+                !is_proxied(exceptions, url),
+                is_direct,
+                "{exceptions:?} and {url}"
+            );
         }
     }
 
     #[test]
     fn loopback_and_metadata_services_are_never_proxied() {
-        for host in ["localhost", "127.0.0.1", "169.254.169.254", "[fd00:ec2::254]", "metadata.google.internal"] {
+        for host in [
+            "localhost",
+            "127.0.0.1",
+            "169.254.169.254",
+            "[fd00:ec2::254]",
+            "metadata.google.internal",
+        ] {
             assert!(!is_proxied("", &format!("http://{host}")), "{host}");
         }
     }

@@ -12,7 +12,9 @@ use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+};
 
 use crate::{CacheKey, Error, client_builder};
 
@@ -24,15 +26,24 @@ pub(crate) struct Clients(Mutex<HashMap<CacheKey, Client>>);
 impl Clients {
     /// It trusts the system's certificate authorities, or only those in `authority`. `identity` is
     /// a client certificate with its key. Both are PEM.
-    pub fn get(&self, authority: Option<&str>, identity: Option<&SecretText>) -> Result<Client, Error> {
+    pub fn get(
+        &self,
+        authority: Option<&str>,
+        identity: Option<&SecretText>,
+    ) -> Result<Client, Error> {
         let identity = identity.map(SecretText::expose);
         let key = CacheKey::of([&*format!("{authority:?}"), identity.unwrap_or_default()]);
         if let Some(client) = self.0.lock().get(&key) {
             return Ok(client.clone());
         }
         let builder = with_certificates(client_builder(), authority, identity)?;
-        let built = builder.redirect(reqwest::redirect::Policy::none()).user_agent("flux-sops").build();
-        let client = built.map_err(|_| Error::new("TLS cannot be set up; check the CA roots and the certificates"))?;
+        let built = builder
+            .redirect(reqwest::redirect::Policy::none())
+            .user_agent("flux-sops")
+            .build();
+        let client = built.map_err(|_| {
+            Error::new("TLS cannot be set up; check the CA roots and the certificates")
+        })?;
         let mut clients = self.0.lock();
         if clients.len() >= MAX_CLIENTS {
             clients.clear();
@@ -43,7 +54,9 @@ impl Clients {
 }
 
 fn unusable_identity<Cause>(_: Cause) -> Error {
-    Error::new("the client certificate and its key must be PEM, belong together, and have no passphrase")
+    Error::new(
+        "the client certificate and its key must be PEM, belong together, and have no passphrase",
+    )
 }
 
 fn with_certificates(
@@ -53,11 +66,14 @@ fn with_certificates(
 ) -> Result<ClientBuilder, Error> {
     let Some(authority) = authority else {
         return Ok(match identity {
-            Some(pem) => builder.identity(Identity::from_pem(pem.as_bytes()).map_err(unusable_identity)?),
+            Some(pem) => {
+                builder.identity(Identity::from_pem(pem.as_bytes()).map_err(unusable_identity)?)
+            }
             None => builder,
         });
     };
-    let verifier = GivenAuthority::read(authority).ok_or_else(|| Error::new("the CA is not a PEM certificate"))?;
+    let verifier = GivenAuthority::read(authority)
+        .ok_or_else(|| Error::new("the CA is not a PEM certificate"))?;
     let config = ClientConfig::builder_with_provider(default_provider().into())
         .with_safe_default_protocol_versions()
         .expect("the default provider has the default versions")
@@ -67,7 +83,9 @@ fn with_certificates(
         Some(pem) => {
             let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).map_err(unusable_identity)?;
             let chain = certificates(pem).ok_or(()).map_err(unusable_identity)?;
-            config.with_client_auth_cert(chain, key).map_err(unusable_identity)?
+            config
+                .with_client_auth_cert(chain, key)
+                .map_err(unusable_identity)?
         }
         None => config.with_no_client_auth(),
     };
@@ -75,7 +93,9 @@ fn with_certificates(
 }
 
 fn certificates(pem: &str) -> Option<Vec<CertificateDer<'static>>> {
-    CertificateDer::pem_slice_iter(pem.as_bytes()).map(Result::ok).collect()
+    CertificateDer::pem_slice_iter(pem.as_bytes())
+        .map(Result::ok)
+        .collect()
 }
 
 /// Verifies as usual, but as Go does, it also accepts a server whose own certificate is given as
@@ -93,8 +113,13 @@ impl GivenAuthority {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates.iter().cloned());
         let usual =
-            WebPkiServerVerifier::builder_with_provider(roots.into(), default_provider().into()).build().ok()?;
-        Some(Self { certificates, usual })
+            WebPkiServerVerifier::builder_with_provider(roots.into(), default_provider().into())
+                .build()
+                .ok()?;
+        Some(Self {
+            certificates,
+            usual,
+        })
     }
 }
 
@@ -103,7 +128,10 @@ fn is_about_the_chain(error: &rustls::Error) -> bool {
     match error {
         rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer) => true,
         rustls::Error::InvalidCertificate(CertificateError::Other(other)) => {
-            matches!(other.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity))
+            matches!(
+                other.0.downcast_ref(),
+                Some(webpki::Error::CaUsedAsEndEntity)
+            )
         }
         _ => false,
     }
@@ -118,7 +146,10 @@ impl ServerCertVerifier for GivenAuthority {
         ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        match self.usual.verify_server_cert(server, intermediates, name, ocsp_response, now) {
+        match self
+            .usual
+            .verify_server_cert(server, intermediates, name, ocsp_response, now)
+        {
             Err(error) if is_about_the_chain(&error) && self.certificates.contains(server) => {
                 verify_server_name(&ParsedCertificate::try_from(server)?, name)?;
                 Ok(ServerCertVerified::assertion())
@@ -133,7 +164,8 @@ impl ServerCertVerifier for GivenAuthority {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.usual.verify_tls12_signature(message, certificate, signature)
+        self.usual
+            .verify_tls12_signature(message, certificate, signature)
     }
 
     fn verify_tls13_signature(
@@ -142,7 +174,8 @@ impl ServerCertVerifier for GivenAuthority {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.usual.verify_tls13_signature(message, certificate, signature)
+        self.usual
+            .verify_tls13_signature(message, certificate, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -49,9 +49,11 @@ impl Login {
         match self {
             Self::Token(token) => format!("token {}", token.expose()).into(),
             Self::Write { path, body } => format!("write {path:?} {}", body.expose()).into(),
-            Self::Kubernetes { path, role, account } => {
-                format!("account {path:?} {role:?} {}", account.fingerprint()).into()
-            }
+            Self::Kubernetes {
+                path,
+                role,
+                account,
+            } => format!("account {path:?} {role:?} {}", account.fingerprint()).into(),
         }
     }
 }
@@ -62,29 +64,54 @@ impl Vault {
     pub async fn at(scope: &Scope, address: &str, trusted: bool) -> Result<Self, Error> {
         let endpoint = address.parse::<Endpoint>()?;
         let environment = &scope.config().environment;
-        let is_same = |other: &str| other.parse::<Endpoint>().is_ok_and(|o| o.covers(&endpoint) && endpoint.covers(&o));
+        let is_same = |other: &str| {
+            other
+                .parse::<Endpoint>()
+                .is_ok_and(|o| o.covers(&endpoint) && endpoint.covers(&o))
+        };
         let instances = scope.vault_instances().await?;
-        let listed: Option<VaultInstance> = instances.into_iter().find(|instance| is_same(&instance.address));
-        let is_own = scope.ambient().and_then(|own| own.get("VAULT_ADDR")).is_some_and(is_same);
+        let listed: Option<VaultInstance> = instances
+            .into_iter()
+            .find(|instance| is_same(&instance.address));
+        let is_own = scope
+            .ambient()
+            .and_then(|own| own.get("VAULT_ADDR"))
+            .is_some_and(is_same);
         // It is an identity too: Vault's `cert` method logs in with it.
         let may_show_certificate = is_own || scope.config().single_user;
         Ok(Self {
-            client_certificate: if may_show_certificate { client_certificate(environment)? } else { None },
+            client_certificate: if may_show_certificate {
+                client_certificate(environment)?
+            } else {
+                None
+            },
             url: scope.admit_unless(trusted || is_own || listed.is_some(), address, &[])?,
-            scope: scope.with_retries(environment.get("VAULT_MAX_RETRIES").and_then(|count| count.parse().ok())),
+            scope: scope.with_retries(
+                environment
+                    .get("VAULT_MAX_RETRIES")
+                    .and_then(|count| count.parse().ok()),
+            ),
             is_own,
-            address: listed.as_ref().map_or(address, |instance| &instance.address).to_owned(),
+            address: listed
+                .as_ref()
+                .map_or(address, |instance| &instance.address)
+                .to_owned(),
             login_path: listed.map(|instance| instance.login_path),
             namespace: environment.get("VAULT_NAMESPACE").map(str::to_owned),
             authority: environment
                 .get("VAULT_CACERT_BYTES")
                 .map(str::to_owned)
-                .or(environment.file("VAULT_CACERT")?.map(|pem| pem.expose().to_owned())),
+                .or(environment
+                    .file("VAULT_CACERT")?
+                    .map(|pem| pem.expose().to_owned())),
         })
     }
 
     pub fn without_client_certificate(self) -> Self {
-        Self { client_certificate: None, ..self }
+        Self {
+            client_certificate: None,
+            ..self
+        }
     }
 
     /// For a tenant whose key Secret has no token: its service account, or else the process's own
@@ -93,28 +120,52 @@ impl Vault {
         let Some(account) = self.scope.service_account().await? else {
             return match ambient_token(&self.scope) {
                 // Another allowed server may be a tenant's.
-                Some(token) if self.is_own || self.scope.config().single_user => Ok(Login::Token(token)),
-                Some(_) => Err(Error::new("no credential; this server's own token is sent only to its VAULT_ADDR")),
+                Some(token) if self.is_own || self.scope.config().single_user => {
+                    Ok(Login::Token(token))
+                }
+                Some(_) => Err(Error::new(
+                    "no credential; this server's own token is sent only to its VAULT_ADDR",
+                )),
                 None => Err(self.scope.no_credential("sops.vault-token", "VAULT_TOKEN")),
             };
         };
-        let unlisted =
-            "no credential; add sops.vault-token to the Secret, or list this address in --sops-vault-configmap";
-        let path = self.login_path.clone().ok_or_else(|| Error::new(unlisted))?;
-        Ok(Login::Kubernetes { path, role: format!("{}_{}", account.namespace, account.name), account })
+        let unlisted = "no credential; add sops.vault-token to the Secret, or list this address in --sops-vault-configmap";
+        let path = self
+            .login_path
+            .clone()
+            .ok_or_else(|| Error::new(unlisted))?;
+        Ok(Login::Kubernetes {
+            path,
+            role: format!("{}_{}", account.namespace, account.name),
+            account,
+        })
     }
 
     /// The parts of a cache key that name this server.
     pub fn identity<'a>(&'a self, credential: &'a SecretText) -> [&'a str; 4] {
         let namespace = self.namespace.as_deref();
         let authority = self.authority.as_deref();
-        [self.url.as_str(), namespace.unwrap_or_default(), authority.unwrap_or_default(), credential.expose()]
+        [
+            self.url.as_str(),
+            namespace.unwrap_or_default(),
+            authority.unwrap_or_default(),
+            credential.expose(),
+        ]
     }
 
-    pub fn request(&self, method: Method, path: &str, token: Option<&SecretText>) -> Result<RequestBuilder, Error> {
+    pub fn request(
+        &self,
+        method: Method,
+        path: &str,
+        token: Option<&SecretText>,
+    ) -> Result<RequestBuilder, Error> {
         let url = join_path(&self.url, &format!("v1/{}", path.trim_start_matches('/')))?;
-        let client = self.scope.client_as(self.client_certificate.as_ref(), self.authority.as_deref())?;
-        let mut request = client.request(method, url).header("X-Vault-Request", "true");
+        let client = self
+            .scope
+            .client_as(self.client_certificate.as_ref(), self.authority.as_deref())?;
+        let mut request = client
+            .request(method, url)
+            .header("X-Vault-Request", "true");
         if let Some(namespace) = &self.namespace {
             request = request.header("X-Vault-Namespace", namespace);
         }
@@ -124,36 +175,75 @@ impl Vault {
         Ok(request)
     }
 
-    pub async fn write(&self, path: &str, token: Option<&SecretText>, body: &Json) -> Result<Reply, Error> {
-        self.send(self.request(Method::POST, path, token)?.json(body)).await
+    pub async fn write(
+        &self,
+        path: &str,
+        token: Option<&SecretText>,
+        body: &Json,
+    ) -> Result<Reply, Error> {
+        self.send(self.request(Method::POST, path, token)?.json(body))
+            .await
     }
 
     /// Follows one redirect, as a standby sends to the active node, if that address is allowed.
     pub async fn send(&self, request: RequestBuilder) -> Result<Reply, Error> {
-        let outcome = self.scope.send(request.try_clone().ok_or_else(http::unsendable)?).await;
-        let Some(location) = outcome.as_ref().err().and_then(|error| error.location.as_deref()) else { return outcome };
+        let outcome = self
+            .scope
+            .send(request.try_clone().ok_or_else(http::unsendable)?)
+            .await;
+        let Some(location) = outcome
+            .as_ref()
+            .err()
+            .and_then(|error| error.location.as_deref())
+        else {
+            return outcome;
+        };
         let (client, request) = request.build_split();
         let mut request = request.map_err(|_| http::unsendable())?;
         let target = self.redirect_target(request.url(), location).await;
-        *request.url_mut() = target.map_err(|error| error.during("Vault redirects to another node"))?;
-        self.scope.send(RequestBuilder::from_parts(client, request)).await
+        *request.url_mut() =
+            target.map_err(|error| error.during("Vault redirects to another node"))?;
+        self.scope
+            .send(RequestBuilder::from_parts(client, request))
+            .await
     }
 
     async fn redirect_target(&self, from: &Url, location: &str) -> Result<Url, Error> {
-        let target = from.join(location).map_err(|_| Error::new("its address is not a URL"))?;
+        let target = from
+            .join(location)
+            .map_err(|_| Error::new("its address is not a URL"))?;
         if from.scheme() == "https" && target.scheme() != "https" {
-            return Err(Error::new("its address is not HTTPS; correct `api_addr` in Vault's configuration"));
+            return Err(Error::new(
+                "its address is not HTTPS; correct `api_addr` in Vault's configuration",
+            ));
         }
         let mut address = target.clone();
         address.set_query(None);
         // Our own part of the path may have escapes, which an allowed address may not.
-        let own_part = from.path().strip_prefix(self.url.path().trim_end_matches('/')).unwrap_or_default();
-        address.set_path(target.path().strip_suffix(own_part).unwrap_or(target.path()));
+        let own_part = from
+            .path()
+            .strip_prefix(self.url.path().trim_end_matches('/'))
+            .unwrap_or_default();
+        address.set_path(
+            target
+                .path()
+                .strip_suffix(own_part)
+                .unwrap_or(target.path()),
+        );
         let endpoint: Endpoint = address.as_str().parse()?;
         let instances = self.scope.vault_instances().await?;
-        let mut servers = instances.iter().map(|instance| instance.address.as_str()).chain([self.url.as_str()]);
-        let is_known = servers.any(|server| server.parse::<Endpoint>().is_ok_and(|server| server.covers(&endpoint)));
-        self.scope.admit_unless(is_known, address.as_str(), &[]).map(|_| target)
+        let mut servers = instances
+            .iter()
+            .map(|instance| instance.address.as_str())
+            .chain([self.url.as_str()]);
+        let is_known = servers.any(|server| {
+            server
+                .parse::<Endpoint>()
+                .is_ok_and(|server| server.covers(&endpoint))
+        });
+        self.scope
+            .admit_unless(is_known, address.as_str(), &[])
+            .map(|_| target)
     }
 
     /// Runs `call` with a token. Key services and secret references share the cached logins.
@@ -162,28 +252,48 @@ impl Vault {
         login: &Login,
         call: impl FnOnce(SecretText) -> Call,
     ) -> Result<T, Error> {
-        self.scope.with_login(&self.identity(&login.fingerprint()), self.log_in(login), call).await
+        self.scope
+            .with_login(
+                &self.identity(&login.fingerprint()),
+                self.log_in(login),
+                call,
+            )
+            .await
     }
 
     async fn log_in(&self, login: &Login) -> Result<(SecretText, Option<Duration>), Error> {
         let reply = match login {
             Login::Token(token) => return Ok((token.clone(), None)),
             Login::Write { path, body } => {
-                self.send(self.request(Method::POST, path, None)?.body(body.expose().to_owned())).await?
+                self.send(
+                    self.request(Method::POST, path, None)?
+                        .body(body.expose().to_owned()),
+                )
+                .await?
             }
             Login::Kubernetes { path, role, .. } => {
                 let jwt = self.scope.service_account_token(&self.address).await?;
-                let reply = self.write(path, None, &json!({"role": role, "jwt": jwt.expose()})).await;
+                let reply = self
+                    .write(path, None, &json!({"role": role, "jwt": jwt.expose()}))
+                    .await;
                 reply.map_err(|error| error.during(&format!("role {role}")))?
             }
         };
         let auth = reply.parse::<AuthReply>()?.auth;
         let lifetime = (auth.lease_duration > 0).then(|| Duration::from_secs(auth.lease_duration));
-        let kind = reply.text_at("/auth/token_type").unwrap_or_default().expose().to_owned();
+        let kind = reply
+            .text_at("/auth/token_type")
+            .unwrap_or_default()
+            .expose()
+            .to_owned();
         // Vault Proxy's cache hands one token to several clients.
         let is_revocable = kind != "batch" && !reply.headers.contains_key("x-cache");
         let (vault, token) = (self.clone(), auth.client_token.clone());
-        let revocation = async move { _ = vault.write("auth/token/revoke-self", Some(&token), &json!({})).await };
+        let revocation = async move {
+            _ = vault
+                .write("auth/token/revoke-self", Some(&token), &json!({}))
+                .await
+        };
         let issued = Issued {
             token: auth.client_token.clone(),
             at: Instant::now(),
@@ -193,25 +303,41 @@ impl Vault {
         };
         // A call that took the token from the cache at the last moment may be redirected once.
         let config = self.scope.config();
-        issued.revoke_after(config.cache_time.saturating_add(config.deadline.saturating_mul(3)));
+        issued.revoke_after(
+            config
+                .cache_time
+                .saturating_add(config.deadline.saturating_mul(3)),
+        );
         Ok((auth.client_token, lifetime))
     }
 }
 
 fn client_certificate(environment: &Settings) -> Result<Option<SecretText>, Error> {
-    match (environment.file("VAULT_CLIENT_CERT")?, environment.file("VAULT_CLIENT_KEY")?) {
-        (Some(certificate), Some(key)) => Ok(Some([certificate.expose(), key.expose()].join("\n").into())),
+    match (
+        environment.file("VAULT_CLIENT_CERT")?,
+        environment.file("VAULT_CLIENT_KEY")?,
+    ) {
+        (Some(certificate), Some(key)) => {
+            Ok(Some([certificate.expose(), key.expose()].join("\n").into()))
+        }
         (None, None) => Ok(None),
-        _ => Err(Error::new("set both VAULT_CLIENT_CERT and VAULT_CLIENT_KEY, or neither")),
+        _ => Err(Error::new(
+            "set both VAULT_CLIENT_CERT and VAULT_CLIENT_KEY, or neither",
+        )),
     }
 }
 
 /// The user's token, where the `vault` command keeps it.
 pub fn ambient_token(scope: &Scope) -> Option<SecretText> {
     let environment = scope.ambient()?;
-    environment.get("VAULT_TOKEN").map(SecretText::from).or_else(|| {
-        let saved =
-            SecretText::from(std::fs::read_to_string(format!("{}/.vault-token", environment.get("HOME")?)).ok()?);
-        Some(saved.expose().trim().into())
-    })
+    environment
+        .get("VAULT_TOKEN")
+        .map(SecretText::from)
+        .or_else(|| {
+            let saved = SecretText::from(
+                std::fs::read_to_string(format!("{}/.vault-token", environment.get("HOME")?))
+                    .ok()?,
+            );
+            Some(saved.expose().trim().into())
+        })
 }

@@ -30,7 +30,10 @@ impl Issued {
         ISSUED.lock().push(self);
         tokio::spawn(async move {
             tokio::time::sleep(time_in_use).await;
-            let retired: Vec<Self> = ISSUED.lock().extract_if(.., |issued| issued.token == token).collect();
+            let retired: Vec<Self> = ISSUED
+                .lock()
+                .extract_if(.., |issued| issued.token == token)
+                .collect();
             revoke(retired).await;
         });
     }
@@ -41,8 +44,13 @@ pub fn keep_token(token: &SecretText) -> Option<TokenTimes> {
     let mut all = ISSUED.lock();
     let issued = all.iter_mut().find(|issued| issued.token == *token)?;
     issued.revocation = None;
-    let left = (issued.lifetime - issued.at.elapsed().as_secs().cast_signed()).max(issued.lifetime.min(1));
-    Some(TokenTimes { ttl: left, creation_ttl: Some(issued.lifetime), type_: issued.kind.clone() })
+    let left =
+        (issued.lifetime - issued.at.elapsed().as_secs().cast_signed()).max(issued.lifetime.min(1));
+    Some(TokenTimes {
+        ttl: left,
+        creation_ttl: Some(issued.lifetime),
+        type_: issued.kind.clone(),
+    })
 }
 
 pub(crate) async fn revoke_idle_tokens() {

@@ -31,30 +31,51 @@ impl AgeKeys {
     /// passphrase.
     pub fn add(&mut self, file: &[u8], passphrase: Passphrase<'_>) -> Result<(), KeyError> {
         if file.starts_with(b"age-encryption.org/") {
-            return self.add(unlock_identity_file(file, passphrase)?.expose(), &super::no_passphrase);
+            return self.add(
+                unlock_identity_file(file, passphrase)?.expose(),
+                &super::no_passphrase,
+            );
         }
         let text = decode_text(file).map_err(|error| KeyError::new(error.to_string()))?;
         let text = SecretText::from(text.expose().replace("\r\n", "\n"));
         let lines = text.expose().split(['\n', '\r']).map(str::trim).zip(1..);
-        let lines: Vec<(&str, usize)> = lines.filter(|(line, _)| !line.is_empty() && !line.starts_with('#')).collect();
-        let armored = || SecretText::from(lines.iter().flat_map(|(line, _)| [line, "\n"]).collect::<String>());
+        let lines: Vec<(&str, usize)> = lines
+            .filter(|(line, _)| !line.is_empty() && !line.starts_with('#'))
+            .collect();
+        let armored = || {
+            SecretText::from(
+                lines
+                    .iter()
+                    .flat_map(|(line, _)| [line, "\n"])
+                    .collect::<String>(),
+            )
+        };
         match lines.first() {
-            None => Err(KeyError::new("it holds no key; create one with `age-keygen`")),
-            Some(("-----BEGIN AGE ENCRYPTED FILE-----", _)) => self
-                .add(unlock_identity_file(armored().expose().as_bytes(), passphrase)?.expose(), &super::no_passphrase),
+            None => Err(KeyError::new(
+                "it holds no key; create one with `age-keygen`",
+            )),
+            Some(("-----BEGIN AGE ENCRYPTED FILE-----", _)) => self.add(
+                unlock_identity_file(armored().expose().as_bytes(), passphrase)?.expose(),
+                &super::no_passphrase,
+            ),
             Some((first, _)) if first.starts_with("-----BEGIN") => {
-                self.identities.push(Arc::new(ssh::identity(armored().expose(), passphrase)?));
+                self.identities
+                    .push(Arc::new(ssh::identity(armored().expose(), passphrase)?));
                 Ok(())
             }
             Some(_) => lines.iter().try_for_each(|(line, number)| {
-                self.add_native(line).map_err(|cause| KeyError::new(format!("line {number} {cause}")))
+                self.add_native(line)
+                    .map_err(|cause| KeyError::new(format!("line {number} {cause}")))
             }),
         }
     }
 
     fn add_native(&mut self, line: &str) -> Result<(), String> {
         if self.identities.len() >= limits::PRIVATE_KEYS {
-            return Err(format!("exceeds the limit of {} age keys", limits::PRIVATE_KEYS));
+            return Err(format!(
+                "exceeds the limit of {} age keys",
+                limits::PRIVATE_KEYS
+            ));
         }
         if let Ok(identity) = line.parse::<age::x25519::Identity>() {
             self.recipients.push(identity.to_public().to_string());
@@ -65,7 +86,10 @@ impl AgeKeys {
         } else if line.starts_with("AGE-PLUGIN-") {
             self.has_plugin = true;
         } else if line.starts_with("AGE-SECRET-KEY-") {
-            return Err("is a damaged age private key: a character is changed or missing; copy it again".into());
+            return Err(
+                "is a damaged age private key: a character is changed or missing; copy it again"
+                    .into(),
+            );
         } else if line.starts_with("age1") || line.starts_with("ssh-") {
             return Err("is a public key; supply the private key (`AGE-SECRET-KEY-...`, or an SSH private key)".into());
         } else {
@@ -79,13 +103,27 @@ impl AgeKeys {
     fn open(&self, armored: &str) -> Result<SecretBytes, KeyError> {
         let damaged = || KeyError::new("its `enc` is not an age file");
         let mut binary = Vec::new();
-        age::armor::ArmoredReader::new(armored.trim().as_bytes()).read_to_end(&mut binary).map_err(|_| damaged())?;
-        if binary.windows(4).filter(|window| window == b"\n-> ").count() > MAX_STANZAS {
-            return Err(KeyError::new(format!("its `enc` exceeds the limit of {MAX_STANZAS} recipients")));
+        age::armor::ArmoredReader::new(armored.trim().as_bytes())
+            .read_to_end(&mut binary)
+            .map_err(|_| damaged())?;
+        if binary
+            .windows(4)
+            .filter(|window| window == b"\n-> ")
+            .count()
+            > MAX_STANZAS
+        {
+            return Err(KeyError::new(format!(
+                "its `enc` exceeds the limit of {MAX_STANZAS} recipients"
+            )));
         }
         let decryptor = age::Decryptor::new_buffered(binary.as_slice()).map_err(|_| damaged())?;
-        let identities = self.identities.iter().map(|identity| &**identity as &dyn age::Identity);
-        let reader = decryptor.decrypt(identities).map_err(|_| KeyError::new("none of the age keys given fits"))?;
+        let identities = self
+            .identities
+            .iter()
+            .map(|identity| &**identity as &dyn age::Identity);
+        let reader = decryptor
+            .decrypt(identities)
+            .map_err(|_| KeyError::new("none of the age keys given fits"))?;
         read_secret(reader, DataKey::LEN + 2).ok_or_else(damaged)
     }
 }
@@ -95,12 +133,16 @@ fn wrong_passphrase() -> KeyError {
 }
 
 fn unlock_identity_file(file: &[u8], passphrase: Passphrase<'_>) -> Result<SecretBytes, KeyError> {
-    let decryptor = age::Decryptor::new(age::armor::ArmoredReader::new(file)).ok().filter(age::Decryptor::is_scrypt);
-    let decryptor =
-        decryptor.ok_or_else(|| KeyError::new("it is an age file, but not one protected by a passphrase"))?;
+    let decryptor = age::Decryptor::new(age::armor::ArmoredReader::new(file))
+        .ok()
+        .filter(age::Decryptor::is_scrypt);
+    let decryptor = decryptor
+        .ok_or_else(|| KeyError::new("it is an age file, but not one protected by a passphrase"))?;
     let mut identity = age::scrypt::Identity::new(SecretString::from(passphrase()?.expose()));
     identity.set_max_work_factor(22);
-    let reader = decryptor.decrypt(std::iter::once(&identity as &dyn age::Identity)).map_err(|_| wrong_passphrase())?;
+    let reader = decryptor
+        .decrypt(std::iter::once(&identity as &dyn age::Identity))
+        .map_err(|_| wrong_passphrase())?;
     read_secret(reader, file.len()).ok_or_else(wrong_passphrase)
 }
 
@@ -114,9 +156,15 @@ fn read_secret(reader: impl Read, most: usize) -> Option<SecretBytes> {
 #[async_trait]
 impl KeyService for AgeKeys {
     fn cost(&self, wrapping: &Wrapping) -> Option<super::Cost> {
-        let Wrapping::Age { recipient } = wrapping else { return None };
+        let Wrapping::Age { recipient } = wrapping else {
+            return None;
+        };
         // The recipient is only a label, so a foreign one is tried too, but later.
-        Some(if self.recipients.contains(recipient) { super::Cost::Likely } else { super::Cost::Local })
+        Some(if self.recipients.contains(recipient) {
+            super::Cost::Likely
+        } else {
+            super::Cost::Local
+        })
     }
 
     async fn unwrap(&self, entry: &KeyEntry) -> Result<SecretBytes, KeyError> {

@@ -30,10 +30,14 @@ pub struct Credentials {
 
 impl Credentials {
     /// Reads the entries of a Flux decryption Secret.
-    pub fn from_secret<'a>(entries: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> Result<Self, KeyError> {
+    pub fn from_secret<'a>(
+        entries: impl IntoIterator<Item = (&'a str, &'a [u8])>,
+    ) -> Result<Self, KeyError> {
         let mut credentials = Self::default();
         for (name, content) in entries {
-            credentials.add_entry(name, content).map_err(|error| error.during(&format!("entry {name}")))?;
+            credentials
+                .add_entry(name, content)
+                .map_err(|error| error.during(&format!("entry {name}")))?;
         }
         Ok(credentials)
     }
@@ -43,10 +47,14 @@ impl Credentials {
             self.age.add(content, &no_passphrase)
         } else if name.ends_with(".asc") {
             // A Secret may carry public keys as well, which Flux imports without complaint.
-            let is_public = content.trim_ascii_start().starts_with(b"-----BEGIN PGP PUBLIC");
-            self.add_pgp(content, &no_passphrase).or_else(|error| if is_public { Ok(()) } else { Err(error) })
+            let is_public = content
+                .trim_ascii_start()
+                .starts_with(b"-----BEGIN PGP PUBLIC");
+            self.add_pgp(content, &no_passphrase)
+                .or_else(|error| if is_public { Ok(()) } else { Err(error) })
         } else if let Some(known) = SERVICE_ENTRIES.into_iter().find(|known| *known == name) {
-            let text = document::decode_text(content).map_err(|error| KeyError::new(error.to_string()))?;
+            let text =
+                document::decode_text(content).map_err(|error| KeyError::new(error.to_string()))?;
             self.services.insert(known, text.expose().trim().into());
             Ok(())
         } else {
@@ -56,14 +64,25 @@ impl Credentials {
     }
 
     /// Adds an age, SSH or PGP key, told apart by its content.
-    pub fn add_key_file(&mut self, content: &SecretBytes, passphrase: Passphrase<'_>) -> Result<(), KeyError> {
+    pub fn add_key_file(
+        &mut self,
+        content: &SecretBytes,
+        passphrase: Passphrase<'_>,
+    ) -> Result<(), KeyError> {
         let content = content.expose();
         let is_pgp = match document::decode_text(content) {
-            Ok(text) => text.expose().lines().any(|line| line.contains("BEGIN") && line.contains("PGP")),
+            Ok(text) => text
+                .expose()
+                .lines()
+                .any(|line| line.contains("BEGIN") && line.contains("PGP")),
             // The tags of a binary secret-key packet.
             Err(_) => matches!(content.first(), Some(0x94..=0x97 | 0xc5)),
         };
-        if is_pgp { self.add_pgp(content, passphrase) } else { self.age.add(content, passphrase) }
+        if is_pgp {
+            self.add_pgp(content, passphrase)
+        } else {
+            self.age.add(content, passphrase)
+        }
     }
 
     #[cfg(any(feature = "pgp", feature = "pgp-openssl"))]
@@ -82,13 +101,25 @@ impl Credentials {
         let mut keyring = self.local_keyring();
         let entry = |name: &str| self.services.get(name).cloned();
         #[cfg(feature = "aws")]
-        keyring.add(super::remote::aws::AwsKms { scope: scope.clone(), entry: entry("sops.aws-kms") });
+        keyring.add(super::remote::aws::AwsKms {
+            scope: scope.clone(),
+            entry: entry("sops.aws-kms"),
+        });
         #[cfg(feature = "azure")]
-        keyring.add(super::remote::azure::AzureKeyVault { scope: scope.clone(), entry: entry("sops.azure-kv") });
+        keyring.add(super::remote::azure::AzureKeyVault {
+            scope: scope.clone(),
+            entry: entry("sops.azure-kv"),
+        });
         #[cfg(feature = "barbican")]
-        keyring.add(super::remote::barbican::Barbican { scope: scope.clone(), entry: entry("sops.barbican") });
+        keyring.add(super::remote::barbican::Barbican {
+            scope: scope.clone(),
+            entry: entry("sops.barbican"),
+        });
         #[cfg(feature = "gcp")]
-        keyring.add(super::remote::gcp::GcpKms { scope: scope.clone(), entry: entry("sops.gcp-kms") });
+        keyring.add(super::remote::gcp::GcpKms {
+            scope: scope.clone(),
+            entry: entry("sops.gcp-kms"),
+        });
         #[cfg(feature = "vault")]
         keyring.add(super::remote::vault::Transit {
             scope: scope.clone(),

@@ -35,7 +35,11 @@ impl Keyring {
     /// another.
     pub async fn unwrap(&self, entry: &KeyEntry) -> Result<SecretBytes, KeyError> {
         let mut outcome = Err(why_no_service(&entry.wrapping));
-        for service in self.services.iter().filter(|service| service.cost(&entry.wrapping).is_some()) {
+        for service in self
+            .services
+            .iter()
+            .filter(|service| service.cost(&entry.wrapping).is_some())
+        {
             if outcome.is_err() {
                 outcome = service.unwrap(entry).await;
             }
@@ -46,14 +50,24 @@ impl Keyring {
     pub async fn data_key(&self, metadata: &Metadata) -> Result<DataKey, Error> {
         let groups = &metadata.groups;
         let is_shared = groups.len() > 1;
-        let wanted = if is_shared { metadata.threshold.unwrap_or(groups.len()).max(2) } else { 1 };
+        let wanted = if is_shared {
+            metadata.threshold.unwrap_or(groups.len()).max(2)
+        } else {
+            1
+        };
         let mut attempts = Vec::new();
         let mut failures = Vec::new();
-        for (group, entry) in
-            groups.iter().enumerate().flat_map(|(group, keys)| keys.iter().map(move |key| (group, key)))
+        for (group, entry) in groups
+            .iter()
+            .enumerate()
+            .flat_map(|(group, keys)| keys.iter().map(move |key| (group, key)))
         {
             let count_before = attempts.len();
-            attempts.extend(self.services.iter().filter_map(|s| Some((s.cost(&entry.wrapping)?, group, entry, s))));
+            attempts.extend(
+                self.services
+                    .iter()
+                    .filter_map(|s| Some((s.cost(&entry.wrapping)?, group, entry, s))),
+            );
             if attempts.len() == count_before {
                 failures.push((group, entry, why_no_service(&entry.wrapping)));
             }
@@ -70,8 +84,16 @@ impl Keyring {
                 let outcome = service.unwrap(entry).await;
                 started = Instant::now();
                 outcome
-            } else if started.elapsed() > if cost == Cost::Remote { REMOTE_TIME } else { LOCAL_TIME } {
-                Err(KeyError::new("not tried: the keys before it used up the time limit"))
+            } else if started.elapsed()
+                > if cost == Cost::Remote {
+                    REMOTE_TIME
+                } else {
+                    LOCAL_TIME
+                }
+            {
+                Err(KeyError::new(
+                    "not tried: the keys before it used up the time limit",
+                ))
             } else {
                 service.unwrap(entry).await
             };
@@ -79,21 +101,48 @@ impl Keyring {
                 Ok(share) if share.expose().len() == DataKey::LEN + usize::from(is_shared) => {
                     shares[group] = Some(share)
                 }
-                Ok(_) => failures.push((group, entry, KeyError::new("it does not hold a data key"))),
+                Ok(_) => {
+                    failures.push((group, entry, KeyError::new("it does not hold a data key")))
+                }
                 Err(error) => failures.push((group, entry, error)),
             }
         }
 
-        let tried = failures.iter().filter(|(group, ..)| shares[*group].is_none());
+        let tried = failures
+            .iter()
+            .filter(|(group, ..)| shares[*group].is_none());
         let lines = tried.map(|(_, entry, error)| format!("{}: {error}", entry.wrapping));
-        let tried: String = self.notes.iter().cloned().chain(lines).map(|line| format!("\n  {line}")).collect();
+        let tried: String = self
+            .notes
+            .iter()
+            .cloned()
+            .chain(lines)
+            .map(|line| format!("\n  {line}"))
+            .collect();
         let mut opened: Vec<SecretBytes> = shares.into_iter().flatten().collect();
-        let needed = if is_shared && metadata.threshold.is_none() { 2 } else { wanted };
+        let needed = if is_shared && metadata.threshold.is_none() {
+            2
+        } else {
+            wanted
+        };
         if opened.len() < needed {
-            let too_few = ErrorKind::TooFewGroups { opened: opened.len(), needed, tried: tried.clone() };
-            return Err(if is_shared { too_few } else { ErrorKind::NoKey(tried) }.into());
+            let too_few = ErrorKind::TooFewGroups {
+                opened: opened.len(),
+                needed,
+                tried: tried.clone(),
+            };
+            return Err(if is_shared {
+                too_few
+            } else {
+                ErrorKind::NoKey(tried)
+            }
+            .into());
         }
-        let key = if is_shared { shamir::combine(&opened) } else { opened.pop() };
+        let key = if is_shared {
+            shamir::combine(&opened)
+        } else {
+            opened.pop()
+        };
         key.and_then(DataKey::new)
             .ok_or_else(|| ErrorKind::Metadata("two key groups hold the same share".into()).into())
     }
@@ -102,7 +151,9 @@ impl Keyring {
 fn why_no_service(wrapping: &Wrapping) -> KeyError {
     KeyError::new(match wrapping {
         Wrapping::Age { .. } => "no age key was given",
-        Wrapping::Pgp { .. } if cfg!(any(feature = "pgp", feature = "pgp-openssl")) => "no PGP key was given",
+        Wrapping::Pgp { .. } if cfg!(any(feature = "pgp", feature = "pgp-openssl")) => {
+            "no PGP key was given"
+        }
         Wrapping::Unsupported { .. } => "this key type is unsupported",
         _ => "this key type is unsupported by this build, which lacks its cargo feature",
     })

@@ -31,20 +31,30 @@ pub trait KeyService: Send + Sync {
 
 /// A [`Passphrase`] for places where nobody can be asked.
 pub fn no_passphrase() -> Result<SecretText, KeyError> {
-    Err(KeyError::new("the key is protected by a passphrase; supply it without one"))
+    Err(KeyError::new(
+        "the key is protected by a passphrase; supply it without one",
+    ))
 }
 
 /// Public-key operations take long enough to stall other tenants' tasks.
 pub(super) async fn on_blocking_thread(
     work: impl FnOnce() -> Result<SecretBytes, KeyError> + Send + 'static,
 ) -> Result<SecretBytes, KeyError> {
-    crate::compute(work).await.unwrap_or_else(|| Err(KeyError::new("its `enc` could not be processed")))
+    crate::compute(work)
+        .await
+        .unwrap_or_else(|| Err(KeyError::new("its `enc` could not be processed")))
 }
 
 /// Key services differ in alphabet and padding, so both of each are read.
 pub fn decode_base64(text: &str) -> Result<SecretBytes, KeyError> {
-    let standard = SecretText::from(text.trim().trim_end_matches('=').replace('-', "+").replace('_', "/"));
-    let bytes =
-        BASE64_STANDARD_NO_PAD.decode(standard.expose()).map_err(|_| KeyError::new("a key is not valid base64"))?;
+    let standard = SecretText::from(
+        text.trim()
+            .trim_end_matches('=')
+            .replace('-', "+")
+            .replace('_', "/"),
+    );
+    let bytes = BASE64_STANDARD_NO_PAD
+        .decode(standard.expose())
+        .map_err(|_| KeyError::new("a key is not valid base64"))?;
     Ok(bytes.into())
 }

@@ -37,5 +37,12 @@ fn multiply(mut a: u8, b: u8) -> u8 {
 
 /// a^254, as the group has order 255.
 fn invert(a: u8) -> u8 {
-    (0..7).fold((1, a), |(product, power), _| (multiply(product, multiply(power, power)), multiply(power, power))).0
+    (0..7)
+        .fold((1, a), |(product, power), _| {
+            (
+                multiply(product, multiply(power, power)),
+                multiply(power, power),
+            )
+        })
+        .0
 }

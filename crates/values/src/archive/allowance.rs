@@ -28,11 +28,19 @@ pub(crate) struct Allowance {
 
 impl Pool {
     pub fn new(spare_bytes: usize) -> Self {
-        Self { large: Arc::new(Semaphore::new(LARGE_PLACES)), spare: Arc::new(Semaphore::new(spare_bytes)) }
+        Self {
+            large: Arc::new(Semaphore::new(LARGE_PLACES)),
+            spare: Arc::new(Semaphore::new(spare_bytes)),
+        }
     }
 
     pub fn allowance(&self) -> Allowance {
-        Allowance { pool: self.clone(), runtime: Handle::current(), large: None, spare: Vec::new() }
+        Allowance {
+            pool: self.clone(),
+            runtime: Handle::current(),
+            large: None,
+            spare: Vec::new(),
+        }
     }
 }
 
@@ -40,13 +48,19 @@ impl Allowance {
     /// Blocks the thread until the listed files may take `total` bytes.
     pub fn wait_for_listed(&mut self, total: usize) {
         if total > SMALL_LIST_BYTES && self.large.is_none() {
-            self.large = self.runtime.block_on(self.pool.large.clone().acquire_owned()).ok().map(Arc::new);
+            self.large = self
+                .runtime
+                .block_on(self.pool.large.clone().acquire_owned())
+                .ok()
+                .map(Arc::new);
         }
     }
 
     pub fn try_spare(&mut self, bytes: usize) -> bool {
         let permit = self.pool.spare.clone().try_acquire_many_owned(bytes as u32);
-        permit.map(|permit| self.spare.push(Arc::new(permit))).is_ok()
+        permit
+            .map(|permit| self.spare.push(Arc::new(permit)))
+            .is_ok()
     }
 
     /// It has one of the few places, and so must not stay in a cache.

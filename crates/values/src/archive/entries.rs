@@ -35,7 +35,9 @@ pub fn damaged(error: io::Error) -> Error {
 }
 
 fn over_limit(limit: String) -> Error {
-    Stage::Artifact.limit_exceeded(format!("{limit}; leave large files out with .sourceignore or .helmignore"))
+    Stage::Artifact.limit_exceeded(format!(
+        "{limit}; leave large files out with .sourceignore or .helmignore"
+    ))
 }
 
 /// How much may still be unpacked, headers included. Archives inside an archive draw on the same
@@ -52,7 +54,15 @@ pub fn for_each_entry(
     root: &Root,
     visit: impl FnMut(&str, Kind, u64, &mut dyn Read) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    for_each_entry_within(gzipped, root, &Budget { left: Cell::new(UNPACKED_BYTES), exceeded: too_large }, visit)
+    for_each_entry_within(
+        gzipped,
+        root,
+        &Budget {
+            left: Cell::new(UNPACKED_BYTES),
+            exceeded: too_large,
+        },
+        visit,
+    )
 }
 
 pub fn for_each_entry_within(
@@ -62,8 +72,15 @@ pub fn for_each_entry_within(
     mut visit: impl FnMut(&str, Kind, u64, &mut dyn Read) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let allowance = Cell::new(HEADER_BYTES);
-    let inner = MultiGzDecoder::new(Packed { inner: gzipped, credit: IDLE_BYTES });
-    let mut archive = tar::Archive::new(Metered { inner, allowance: &allowance, budget });
+    let inner = MultiGzDecoder::new(Packed {
+        inner: gzipped,
+        credit: IDLE_BYTES,
+    });
+    let mut archive = tar::Archive::new(Metered {
+        inner,
+        allowance: &allowance,
+        budget,
+    });
     let mut discard = vec![0; 64 << 10];
     for (count, entry) in archive.entries().map_err(damaged)?.enumerate() {
         let mut entry = entry.map_err(damaged)?;
@@ -72,14 +89,18 @@ pub fn for_each_entry_within(
             return Err((budget.exceeded)());
         }
         if count >= ENTRIES {
-            return Err(over_limit(format!("the artifact has more than {ENTRIES} entries")));
+            return Err(over_limit(format!(
+                "the artifact has more than {ENTRIES} entries"
+            )));
         }
         let kind = match entry.header().entry_type() {
             tar::EntryType::Regular | tar::EntryType::Continuous => Kind::File,
             tar::EntryType::Directory => Kind::Folder,
             // Its holes read as zeros that pass no meter.
             tar::EntryType::GNUSparse => {
-                return Err(Stage::Artifact.error("the artifact holds a sparse file; pack it without"));
+                return Err(
+                    Stage::Artifact.error("the artifact holds a sparse file; pack it without")
+                );
             }
             _ => Kind::Link,
         };
@@ -90,14 +111,16 @@ pub fn for_each_entry_within(
             // As Helm reads it: a name with a backslash comes from Windows.
             Root::Chart { .. } => {
                 let separator = if path.contains('\\') { '\\' } else { '/' };
-                path.split_once(separator).map(|(_, rest)| rest.replace(separator, "/"))
+                path.split_once(separator)
+                    .map(|(_, rest)| rest.replace(separator, "/"))
             }
         };
         match below_root.as_deref().map(|name| (name, normalize(name))) {
             Some((_, Some(name))) => visit(&name, kind, size, &mut entry)?,
             // Helm would resolve such a name, and so read a file that we did not see.
             Some((name, None)) if name.split('/').any(|segment| segment == "..") => {
-                return Err(Stage::Artifact.error("the artifact has an entry whose path holds `..`; build it again"));
+                return Err(Stage::Artifact
+                    .error("the artifact has an entry whose path holds `..`; build it again"));
             }
             _ => {}
         }
@@ -108,7 +131,10 @@ pub fn for_each_entry_within(
 }
 
 fn too_large() -> Error {
-    over_limit(format!("the artifact unpacks to more than {} GiB", UNPACKED_BYTES >> 30))
+    over_limit(format!(
+        "the artifact unpacks to more than {} GiB",
+        UNPACKED_BYTES >> 30
+    ))
 }
 
 /// The compressed side of an archive.
@@ -121,8 +147,10 @@ impl<R: Read> Read for Packed<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
         let padded = "a part of the artifact is far larger packed than unpacked; build it again";
-        self.credit =
-            self.credit.checked_sub(count).ok_or_else(|| io::Error::other(Stage::Artifact.limit_exceeded(padded)))?;
+        self.credit = self
+            .credit
+            .checked_sub(count)
+            .ok_or_else(|| io::Error::other(Stage::Artifact.limit_exceeded(padded)))?;
         Ok(count)
     }
 }
@@ -142,10 +170,18 @@ impl<R: Read> Read for Metered<'_, R> {
         let packed = self.inner.get_mut();
         packed.credit = (packed.credit + 2 * count).min(IDLE_BYTES);
         let left = self.budget.left.get().checked_sub(count as u64);
-        self.budget.left.set(left.ok_or_else(|| io::Error::other((self.budget.exceeded)()))?);
+        self.budget
+            .left
+            .set(left.ok_or_else(|| io::Error::other((self.budget.exceeded)()))?);
         let left = self.allowance.get().checked_sub(count as u64);
-        let oversized = || over_limit(format!("an entry's header is larger than {} MiB", HEADER_BYTES >> 20));
-        self.allowance.set(left.ok_or_else(|| io::Error::other(oversized()))?);
+        let oversized = || {
+            over_limit(format!(
+                "an entry's header is larger than {} MiB",
+                HEADER_BYTES >> 20
+            ))
+        };
+        self.allowance
+            .set(left.ok_or_else(|| io::Error::other(oversized()))?);
         Ok(count)
     }
 }

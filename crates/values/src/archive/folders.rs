@@ -66,7 +66,8 @@ impl Folders {
         if file != CHART_FILE && !KUSTOMIZATION_FILES.contains(&file) {
             return;
         }
-        let Some(fields) = content.and_then(|bytes| document::parse_first_document(bytes).ok()) else {
+        let Some(fields) = content.and_then(|bytes| document::parse_first_document(bytes).ok())
+        else {
             folder.has_unknown_references = true;
             return;
         };
@@ -93,12 +94,17 @@ impl Folders {
 
     /// The version in the folder's Chart.yaml.
     pub fn chart_version(&self, folder: &str) -> Option<&str> {
-        self.folders.get(&folder_name(&resolve("", folder)))?.chart_version.as_deref()
+        self.folders
+            .get(&folder_name(&resolve("", folder)))?
+            .chart_version
+            .as_deref()
     }
 
     /// Of these files and folders. `None` if the artifact has too many files to tell.
     pub fn digest(&self, paths: &[String], sops_files: SopsFiles) -> Option<u64> {
-        let digests = paths.iter().map(|path| self.digest_of(&resolve("", path), sops_files));
+        let digests = paths
+            .iter()
+            .map(|path| self.digest_of(&resolve("", path), sops_files));
         (!self.is_full()).then(|| digests.fold(0, u64::wrapping_add))
     }
 
@@ -115,7 +121,13 @@ impl Folders {
                 if folder.has_unknown_references {
                     return None;
                 }
-                pending.extend(folder.references.iter().filter(|path| !reached.contains(*path)).cloned());
+                pending.extend(
+                    folder
+                        .references
+                        .iter()
+                        .filter(|path| !reached.contains(*path))
+                        .cloned(),
+                );
             }
         }
         self.digest(&Vec::from_iter(reached), SopsFiles::Included)
@@ -135,7 +147,9 @@ impl Folders {
     fn below(&self, path: &str) -> impl Iterator<Item = &Folder> {
         let top = folder_name(path);
         let from_top = self.folders.range(top.clone()..);
-        from_top.take_while(move |(name, _)| name.starts_with(&top)).map(|(_, folder)| folder)
+        from_top
+            .take_while(move |(name, _)| name.starts_with(&top))
+            .map(|(_, folder)| folder)
     }
 }
 
@@ -150,12 +164,19 @@ pub fn chart_field_text(value: &Value) -> String {
 
 fn short_hash(bytes: &[u8]) -> u64 {
     let mut short = [0; 8];
-    blake3::Hasher::new().update(bytes).finalize_xof().fill(&mut short);
+    blake3::Hasher::new()
+        .update(bytes)
+        .finalize_xof()
+        .fill(&mut short);
     u64::from_le_bytes(short)
 }
 
 fn folder_name(path: &str) -> String {
-    if path.is_empty() { String::new() } else { format!("{path}/") }
+    if path.is_empty() {
+        String::new()
+    } else {
+        format!("{path}/")
+    }
 }
 
 /// The paths in a field's text that leave `folder`, such as those in `../base`, `key=../file` and
@@ -164,8 +185,13 @@ fn outside_paths(folder: &str, text: &str) -> Vec<String> {
     let text = text.trim_start_matches("file://");
     // A generator or transformer that is written in line can name paths too.
     let words = text.split(|c: char| c.is_whitespace() || "=,[]{}\"'".contains(c));
-    let whole_path = text.rsplit('=').next().filter(|path| path.contains(' ') && !path.contains('\n'));
-    let leaving = words.chain(whole_path).filter(|word| word.split('/').any(|segment| segment == ".."));
+    let whole_path = text
+        .rsplit('=')
+        .next()
+        .filter(|path| path.contains(' ') && !path.contains('\n'));
+    let leaving = words
+        .chain(whole_path)
+        .filter(|word| word.split('/').any(|segment| segment == ".."));
     leaving.map(|path| resolve(folder, path)).collect()
 }
 
@@ -188,13 +214,22 @@ mod tests {
 
     const REPOSITORY: [(&str, &str); 10] = [
         ("README.md", ""),
-        ("clusters/prod/kustomization.yaml", "resources: [../../base]"),
+        (
+            "clusters/prod/kustomization.yaml",
+            "resources: [../../base]",
+        ),
         ("clusters/production/other.yaml", ""),
-        ("base/kustomization.yaml", "configMapGenerator: [{files: ['key=../my envs/prod.env']}]"),
+        (
+            "base/kustomization.yaml",
+            "configMapGenerator: [{files: ['key=../my envs/prod.env']}]",
+        ),
         ("base/deep/object.yaml", ""),
         ("my envs/prod.env", ""),
         ("my envs/staging.env", ""),
-        ("charts/shop/Chart.yaml", "{version: 1.2.3, dependencies: [{repository: 'file://../lib'}]}"),
+        (
+            "charts/shop/Chart.yaml",
+            "{version: 1.2.3, dependencies: [{repository: 'file://../lib'}]}",
+        ),
         ("charts/shop/secrets.yaml", "a: ENC[AES256_GCM,data:]"),
         ("charts/lib/Chart.yaml", "version: 1.0.0"),
     ];
@@ -202,7 +237,11 @@ mod tests {
     fn index(changed: &str) -> Folders {
         let mut folders = Folders::default();
         for (name, text) in REPOSITORY {
-            let text = if name == changed { format!("{text}\n# changed") } else { text.to_owned() };
+            let text = if name == changed {
+                format!("{text}\n# changed")
+            } else {
+                text.to_owned()
+            };
             folders.add(name, blake3::hash(text.as_bytes()), Some(text.as_bytes()));
         }
         folders
@@ -210,7 +249,9 @@ mod tests {
 
     fn files_that_count(digest: impl Fn(&Folders) -> Option<u64>) -> Vec<&'static str> {
         let names = REPOSITORY.iter().map(|(name, _)| *name);
-        names.filter(|name| digest(&index(name)).unwrap() != digest(&index("")).unwrap()).collect()
+        names
+            .filter(|name| digest(&index(name)).unwrap() != digest(&index("")).unwrap())
+            .collect()
     }
 
     #[test]
@@ -226,9 +267,16 @@ mod tests {
         );
         assert_eq!(
             files_that_count(|folders| folders.digest_with_references(&["charts/shop".into()])),
-            ["charts/shop/Chart.yaml", "charts/shop/secrets.yaml", "charts/lib/Chart.yaml"]
+            [
+                "charts/shop/Chart.yaml",
+                "charts/shop/secrets.yaml",
+                "charts/lib/Chart.yaml"
+            ]
         );
-        assert_eq!(files_that_count(|folders| folders.digest_with_references(&["./".into()])).len(), REPOSITORY.len());
+        assert_eq!(
+            files_that_count(|folders| folders.digest_with_references(&["./".into()])).len(),
+            REPOSITORY.len()
+        );
     }
 
     #[test]
@@ -243,7 +291,14 @@ mod tests {
     #[test]
     fn a_broken_kustomization_could_reach_anything() {
         let mut folders = index("");
-        folders.add("base/deep/kustomization.yaml", blake3::hash(b"["), Some(b"["));
-        assert_eq!(folders.digest_with_references(&["clusters/prod".into()]), None);
+        folders.add(
+            "base/deep/kustomization.yaml",
+            blake3::hash(b"["),
+            Some(b"["),
+        );
+        assert_eq!(
+            folders.digest_with_references(&["clusters/prod".into()]),
+            None
+        );
     }
 }

@@ -13,7 +13,8 @@ use crate::paths::Root;
 
 /// Size of all the files that one release lists.
 pub const LISTED_BYTES: usize = 32 << 20;
-/// Other releases often list other files of the same artifact. Small SOPS files are kept for them, up to this much.
+/// Other releases often list other files of the same artifact. Small SOPS files are kept for them,
+/// up to this much.
 const SPARE_BYTES: usize = 24 << 20;
 const SPARE_FILE_BYTES: u64 = 256 << 10;
 /// Names kept for suggestions.
@@ -45,28 +46,36 @@ pub struct Snapshot {
 impl Snapshot {
     /// An empty snapshot that will keep the files which the listed paths can mean.
     pub fn wanting<'a>(root: &Root, listed: impl IntoIterator<Item = &'a String>) -> Self {
-        Self { wanted: listed.into_iter().flat_map(|path| root.candidates(path)).collect(), ..Self::default() }
+        Self {
+            wanted: listed
+                .into_iter()
+                .flat_map(|path| root.candidates(path))
+                .collect(),
+            ..Self::default()
+        }
     }
 
     pub fn wanted(&self) -> impl Iterator<Item = &String> {
         self.wanted.iter()
     }
 
-    /// Also keeps what `earlier` was asked for, so that releases with different lists do not evict each other.
+    /// Also keeps what `earlier` was asked for, so that releases with different lists do not evict
+    /// each other.
     pub(crate) fn also_wanting(mut self, earlier: &Self) -> Self {
         if earlier.listed_bytes <= SPARE_FILE_BYTES as usize {
-            self.wanted.extend(earlier.wanted.iter().take(1000).cloned());
+            self.wanted
+                .extend(earlier.wanted.iter().take(1000).cloned());
         }
         self
     }
 
     /// Whether this snapshot has the answer for every name that `other` wants.
     pub(crate) fn answers(&self, other: &Self) -> bool {
-        let is_known_absent = |name: &String| !self.skipped.contains(&name_hash(name)) && may_hold_values(name);
-        other
-            .wanted
-            .iter()
-            .all(|name| self.wanted.contains(name) || self.found.contains_key(name) || is_known_absent(name))
+        let is_known_absent =
+            |name: &String| !self.skipped.contains(&name_hash(name)) && may_hold_values(name);
+        other.wanted.iter().all(|name| {
+            self.wanted.contains(name) || self.found.contains_key(name) || is_known_absent(name)
+        })
     }
 
     pub fn get(&self, name: &str) -> Option<&Found> {
@@ -95,7 +104,8 @@ impl Snapshot {
 
     pub fn refuse(&mut self, name: &str, cause: &str) {
         if self.wanted.contains(name) || self.found.contains_key(name) {
-            self.found.insert(name.to_owned(), Found::Refused(cause.to_owned()));
+            self.found
+                .insert(name.to_owned(), Found::Refused(cause.to_owned()));
         } else if may_hold_values(name) {
             self.skipped.insert(name_hash(name));
         }
@@ -116,11 +126,20 @@ impl Snapshot {
         if self.found.contains_key(name) {
             self.refuse(name, "it appears twice in the archive; rebuild the artifact so that each path appears once");
         } else if is_wanted && size > FILE_BYTES as u64 {
-            self.refuse(name, &format!("limit exceeded: the file is larger than {} MiB", FILE_BYTES >> 20));
+            self.refuse(
+                name,
+                &format!(
+                    "limit exceeded: the file is larger than {} MiB",
+                    FILE_BYTES >> 20
+                ),
+            );
         } else if is_wanted && self.listed_bytes + size as usize > LISTED_BYTES {
             self.refuse(
                 name,
-                &format!("limit exceeded: the listed files add up to more than {} MiB", LISTED_BYTES >> 20),
+                &format!(
+                    "limit exceeded: the listed files add up to more than {} MiB",
+                    LISTED_BYTES >> 20
+                ),
             );
         } else if is_wanted || self.has_room_for_spare(name, size) {
             if is_wanted && let Some(allowance) = &mut self.allowance {
@@ -131,14 +150,18 @@ impl Snapshot {
             if is_wanted {
                 self.listed_bytes += bytes.len();
             } else if str::from_utf8(&bytes).is_ok_and(sops::looks_encrypted)
-                && self.allowance.as_mut().is_none_or(|allowance| allowance.try_spare(bytes.len()))
+                && self
+                    .allowance
+                    .as_mut()
+                    .is_none_or(|allowance| allowance.try_spare(bytes.len()))
             {
                 self.spare_bytes += bytes.len() + name.len() + 64;
             } else {
                 self.skipped.insert(name_hash(name));
                 return Ok(());
             }
-            self.found.insert(name.to_owned(), Found::File(bytes.into()));
+            self.found
+                .insert(name.to_owned(), Found::File(bytes.into()));
         } else if may_hold_values(name) {
             self.skipped.insert(name_hash(name));
         }
@@ -155,14 +178,19 @@ impl Snapshot {
     /// Fills the snapshot from an artifact.
     pub fn read(mut self, root: &Root, gzipped: impl Read) -> Result<Self, Error> {
         for_each_entry(gzipped, root, |name, kind, size, content| match kind {
-            Kind::File if *root == Root::Source => self.index_and_offer(name, size, content).map_err(damaged),
+            Kind::File if *root == Root::Source => {
+                self.index_and_offer(name, size, content).map_err(damaged)
+            }
             Kind::File => self.offer(name, size, content).map_err(damaged),
             Kind::Folder => {
                 self.refuse(name, "it is a folder; list each file");
                 Ok(())
             }
             Kind::Link => {
-                self.refuse(name, "it is a link or another special file; list the file itself");
+                self.refuse(
+                    name,
+                    "it is a link or another special file; list the file itself",
+                );
                 Ok(())
             }
         })?;
@@ -187,7 +215,9 @@ impl Snapshot {
 }
 
 fn may_hold_values(name: &str) -> bool {
-    [".yaml", ".yml", ".json", ".enc", ".sops"].iter().any(|extension| name.ends_with(extension))
+    [".yaml", ".yml", ".json", ".enc", ".sops"]
+        .iter()
+        .any(|extension| name.ends_with(extension))
 }
 
 /// A collision costs a second download and nothing else.

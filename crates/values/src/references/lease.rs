@@ -66,18 +66,29 @@ pub(super) fn now() -> i64 {
 /// A refusal is final. An outage is waited out for as long as the lease lasts; 412 is a standby
 /// that lags behind.
 fn is_refusal(error: &services::Error) -> bool {
-    error.status.is_some_and(|status| (400..500).contains(&status) && ![408, 412, 429].contains(&status))
+    error
+        .status
+        .is_some_and(|status| (400..500).contains(&status) && ![408, 412, 429].contains(&status))
 }
 
 impl Leases {
     pub fn decode(stored: &[u8]) -> Result<Self, Error> {
-        let stored = serde_json::from_slice::<Stored>(stored).ok().filter(|stored| stored.version == FORMAT_VERSION);
+        let stored = serde_json::from_slice::<Stored>(stored)
+            .ok()
+            .filter(|stored| stored.version == FORMAT_VERSION);
         let unreadable = "the stored leases are damaged or from a newer version; delete their Secret to start afresh";
-        stored.map(|stored| Self(stored.leases)).ok_or_else(|| Stage::Reference.error(unreadable))
+        stored
+            .map(|stored| Self(stored.leases))
+            .ok_or_else(|| Stage::Reference.error(unreadable))
     }
 
     pub fn encode(&self) -> SecretText {
-        serde_json::to_string(&Stored { version: FORMAT_VERSION, leases: self.0.clone() }).unwrap_or_default().into()
+        serde_json::to_string(&Stored {
+            version: FORMAT_VERSION,
+            leases: self.0.clone(),
+        })
+        .unwrap_or_default()
+        .into()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Lease> {
@@ -95,14 +106,24 @@ impl Leases {
 
     /// How many leases still have time left, and can be renewed.
     pub fn count_healthy(&self) -> usize {
-        self.0.iter().filter(|lease| !lease.spent && lease.expires_at > now()).count()
+        self.0
+            .iter()
+            .filter(|lease| !lease.spent && lease.expires_at > now())
+            .count()
     }
 
     /// How long until a lease needs renewing.
     pub fn next_renewal(&self) -> Option<std::time::Duration> {
-        let times = self.0.iter().flat_map(|lease| [(!lease.spent).then_some(lease.renew_at), lease.token_renew_at]);
+        let times = self.0.iter().flat_map(|lease| {
+            [
+                (!lease.spent).then_some(lease.renew_at),
+                lease.token_renew_at,
+            ]
+        });
         let earliest = times.flatten().min()?;
-        Some(std::time::Duration::from_secs(earliest.saturating_sub(now()).max(1) as u64))
+        Some(std::time::Duration::from_secs(
+            earliest.saturating_sub(now()).max(1) as u64,
+        ))
     }
 
     /// Renews the leases that are due and forgets those that have ended. Returns what went wrong.
@@ -110,8 +131,10 @@ impl Leases {
         self.0.retain(|lease| lease.expires_at > now());
         let mut problems = Vec::new();
         for lease in &mut self.0 {
-            let retry_at =
-                now() + ((lease.expires_at - now()).min(lease.token_lifetime.unwrap_or(i64::MAX) / 2) / 4).clamp(1, 30);
+            let retry_at = now()
+                + ((lease.expires_at - now()).min(lease.token_lifetime.unwrap_or(i64::MAX) / 2)
+                    / 4)
+                .clamp(1, 30);
             // Also for a spent lease: a release that cannot upgrade yet still runs on it.
             if lease.token_renew_at.is_some_and(|due| due <= now())
                 && let Err(error) = lease.renew_token(scope).await
@@ -119,7 +142,10 @@ impl Leases {
                 lease.token_renew_at = (!is_refusal(&error)).then_some(retry_at);
                 if lease.token_lifetime.is_some() {
                     lease.spent |= is_refusal(&error);
-                    problems.push(format!("cannot renew the login that holds the lease on {}: {error}", lease.path));
+                    problems.push(format!(
+                        "cannot renew the login that holds the lease on {}: {error}",
+                        lease.path
+                    ));
                 }
             }
             if lease.spent || lease.renew_at > now() {
@@ -138,7 +164,9 @@ impl Leases {
 
     /// As [`Self::revoke_unused`], for the leases that `kept` lacks.
     pub async fn revoke_all_but(&mut self, kept: &Self, scope: &Scope) -> Vec<String> {
-        self.0.iter_mut().for_each(|lease| lease.in_use = kept.iter().any(|other| other.id == lease.id));
+        self.0
+            .iter_mut()
+            .for_each(|lease| lease.in_use = kept.iter().any(|other| other.id == lease.id));
         self.revoke_unused(scope).await
     }
 
@@ -147,7 +175,10 @@ impl Leases {
     /// kept.
     pub async fn revoke_unused(&mut self, scope: &Scope) -> Vec<String> {
         let mut problems = Vec::new();
-        for lease in std::mem::take(&mut self.0).into_iter().filter(|lease| lease.expires_at > now()) {
+        for lease in std::mem::take(&mut self.0)
+            .into_iter()
+            .filter(|lease| lease.expires_at > now())
+        {
             if lease.in_use {
                 self.0.push(lease);
             } else if let Err(error) = lease.revoke(scope).await {
@@ -173,9 +204,20 @@ impl Lease {
     }
 
     async fn renew_token(&mut self, scope: &Scope) -> Result<(), services::Error> {
-        let reply =
-            self.server(scope).await?.write("auth/token/renew-self", Some(&self.token), &serde_json::json!({})).await?;
-        let granted = reply.parse::<AuthReply>()?.auth.lease_duration.cast_signed();
+        let reply = self
+            .server(scope)
+            .await?
+            .write(
+                "auth/token/renew-self",
+                Some(&self.token),
+                &serde_json::json!({}),
+            )
+            .await?;
+        let granted = reply
+            .parse::<AuthReply>()?
+            .auth
+            .lease_duration
+            .cast_signed();
         let is_last = self.token_lifetime.is_some_and(|full| granted < full);
         self.spent |= is_last;
         self.token_renew_at = (granted > 0 && !is_last).then(|| half_time(granted));
@@ -185,7 +227,9 @@ impl Lease {
     async fn renew(&mut self, scope: &Scope) -> Result<(), services::Error> {
         let vault = self.server(scope).await?;
         let request = serde_json::json!({"lease_id": self.id, "increment": self.lifetime});
-        let reply = vault.write("sys/leases/renew", Some(&self.token), &request).await?;
+        let reply = vault
+            .write("sys/leases/renew", Some(&self.token), &request)
+            .await?;
         let granted = reply.parse::<SecretReply>()?.lease_duration;
         // Less than was asked for means that the maximum lifetime is near.
         self.spent = granted < self.lifetime;
@@ -196,7 +240,11 @@ impl Lease {
 
     async fn revoke(&self, scope: &Scope) -> Result<(), services::Error> {
         let path = format!("sys/leases/revoke/{}", self.id);
-        self.server(scope).await?.write(&path, Some(&self.token), &serde_json::json!({"sync": true})).await.map(drop)
+        self.server(scope)
+            .await?
+            .write(&path, Some(&self.token), &serde_json::json!({"sync": true}))
+            .await
+            .map(drop)
     }
 }
 

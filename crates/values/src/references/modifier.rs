@@ -27,7 +27,10 @@ pub(super) enum Piped {
 
 impl From<Value> for Piped {
     fn from(value: Value) -> Self {
-        value.expose_str().map(|text| Self::Bytes(text.as_bytes().into())).unwrap_or(Self::Typed(value))
+        value
+            .expose_str()
+            .map(|text| Self::Bytes(text.as_bytes().into()))
+            .unwrap_or(Self::Typed(value))
     }
 }
 
@@ -54,26 +57,48 @@ impl Modifier {
         let text = |text: String| Ok(Piped::Bytes(text.into_bytes().into()));
         match (self, input) {
             (Self::JsonPath(path), Piped::Typed(value)) => text(path.print(&value)?),
-            (Self::JsonPath(path), Piped::Bytes(bytes)) => text(path.print(&parse(&bytes, Format::Json)?)?),
-            (_, Piped::Typed(_)) => Err("this modifier needs a string, and the value is not one".into()),
-            (Self::Base64Encode, Piped::Bytes(bytes)) => text(BASE64_STANDARD.encode(bytes.expose())),
+            (Self::JsonPath(path), Piped::Bytes(bytes)) => {
+                text(path.print(&parse(&bytes, Format::Json)?)?)
+            }
+            (_, Piped::Typed(_)) => {
+                Err("this modifier needs a string, and the value is not one".into())
+            }
+            (Self::Base64Encode, Piped::Bytes(bytes)) => {
+                text(BASE64_STANDARD.encode(bytes.expose()))
+            }
             (Self::Base64Decode, Piped::Bytes(bytes)) => {
-                let unwrapped: Vec<u8> = bytes.expose().iter().copied().filter(|b| !b"\r\n".contains(b)).collect();
+                let unwrapped: Vec<u8> = bytes
+                    .expose()
+                    .iter()
+                    .copied()
+                    .filter(|b| !b"\r\n".contains(b))
+                    .collect();
                 let decoded = BASE64_STANDARD.decode(SecretBytes::from(unwrapped).expose());
-                Ok(Piped::Bytes(decoded.map_err(|_| "base64decode: the value is not padded base64")?.into()))
+                Ok(Piped::Bytes(
+                    decoded
+                        .map_err(|_| "base64decode: the value is not padded base64")?
+                        .into(),
+                ))
             }
             (Self::Sha256Sum, Piped::Bytes(bytes)) => {
                 text(hex::encode(digest::digest(&digest::SHA256, bytes.expose())))
             }
             (Self::Parse(format), Piped::Bytes(bytes)) => parse(&bytes, *format).map(Piped::from),
             (Self::Indent(count), Piped::Bytes(bytes)) => {
-                let mut lines = str::from_utf8(bytes.expose()).map_err(|_| not_text())?.split('\n').map(str::trim);
+                let mut lines = str::from_utf8(bytes.expose())
+                    .map_err(|_| not_text())?
+                    .split('\n')
+                    .map(str::trim);
                 let mut out = lines.next().unwrap_or_default().to_owned();
                 for line in lines.filter(|line| !line.is_empty()) {
                     out.push_str(&format!("\n{:count$}{line}", ""));
                     check_size(out.len())?;
                 }
-                text(if bytes.expose().ends_with(b"\n") { out + "\n" } else { out })
+                text(if bytes.expose().ends_with(b"\n") {
+                    out + "\n"
+                } else {
+                    out
+                })
             }
         }
     }
@@ -85,8 +110,21 @@ fn not_text() -> String {
 
 fn parse(bytes: &SecretBytes, format: Format) -> Result<Value, String> {
     let documents = document::parse(bytes.expose(), format, Dialect::Helm);
-    let value = documents.and_then(|documents| documents.first().map_or(Ok(Value::Null), |root| root.to_value()));
-    value.map_err(|_| format!("the value is not valid {}", if format == Format::Json { "JSON" } else { "YAML" }))
+    let value = documents.and_then(|documents| {
+        documents
+            .first()
+            .map_or(Ok(Value::Null), |root| root.to_value())
+    });
+    value.map_err(|_| {
+        format!(
+            "the value is not valid {}",
+            if format == Format::Json {
+                "JSON"
+            } else {
+                "YAML"
+            }
+        )
+    })
 }
 
 /// Runs modifiers left to right.
@@ -100,6 +138,8 @@ pub(super) fn apply_all(modifiers: &[Modifier], mut piped: Piped) -> Result<Valu
     match piped {
         Piped::Typed(Value::Null) => Err("the value is null, which counts as missing".into()),
         Piped::Typed(value) => Ok(value),
-        Piped::Bytes(bytes) => str::from_utf8(bytes.expose()).map(Value::from).map_err(|_| not_text()),
+        Piped::Bytes(bytes) => str::from_utf8(bytes.expose())
+            .map(Value::from)
+            .map_err(|_| not_text()),
     }
 }

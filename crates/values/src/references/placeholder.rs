@@ -22,8 +22,12 @@ pub(super) struct Placeholder {
 
 /// The placeholders of a string. With a `default` path and version, any `<name>` is one.
 /// Errors quote nothing: the string may be a decrypted secret that only looks like a placeholder.
-pub(super) fn find(text: &str, default: Option<(&str, Option<&str>)>) -> Result<Vec<Placeholder>, String> {
-    let malformed = || "malformed placeholder; write <path:PATH#KEY> or <path:PATH#KEY#VERSION>".to_owned();
+pub(super) fn find(
+    text: &str,
+    default: Option<(&str, Option<&str>)>,
+) -> Result<Vec<Placeholder>, String> {
+    let malformed =
+        || "malformed placeholder; write <path:PATH#KEY> or <path:PATH#KEY#VERSION>".to_owned();
     let mut found = Vec::new();
     let mut position = 0;
     while let Some(start) = text[position..].find('<').map(|offset| position + offset) {
@@ -33,7 +37,10 @@ pub(super) fn find(text: &str, default: Option<(&str, Option<&str>)>) -> Result<
         if !is_inline && default.is_none() {
             continue;
         }
-        let Some(end) = rest.find(['>', '\n']).filter(|end| rest[*end..].starts_with('>')) else {
+        let Some(end) = rest
+            .find(['>', '\n'])
+            .filter(|end| rest[*end..].starts_with('>'))
+        else {
             if is_inline {
                 return Err(malformed());
             }
@@ -42,9 +49,11 @@ pub(super) fn find(text: &str, default: Option<(&str, Option<&str>)>) -> Result<
         let mut pipeline = rest[..end].split('|');
         let head = pipeline.next().unwrap_or_default();
         let address = match default {
-            Some((path, version)) if !is_inline => {
-                Address { path: path.into(), key: head.trim().into(), version: version.map(str::to_owned) }
-            }
+            Some((path, version)) if !is_inline => Address {
+                path: path.into(),
+                key: head.trim().into(),
+                version: version.map(str::to_owned),
+            },
             _ => inline_address(head).ok_or_else(malformed)?,
         };
         position += end + 1;
@@ -58,11 +67,23 @@ pub(super) fn find(text: &str, default: Option<(&str, Option<&str>)>) -> Result<
 }
 
 fn inline_address(head: &str) -> Option<Address> {
-    let parts: Vec<&str> = head.strip_prefix("path:")?.split('#').map(str::trim).collect();
+    let parts: Vec<&str> = head
+        .strip_prefix("path:")?
+        .split('#')
+        .map(str::trim)
+        .collect();
     match parts[..] {
         _ if parts.contains(&"") => None,
-        [path, key] => Some(Address { path: path.into(), key: key.into(), version: None }),
-        [path, key, version] => Some(Address { path: path.into(), key: key.into(), version: Some(version.into()) }),
+        [path, key] => Some(Address {
+            path: path.into(),
+            key: key.into(),
+            version: None,
+        }),
+        [path, key, version] => Some(Address {
+            path: path.into(),
+            key: key.into(),
+            version: Some(version.into()),
+        }),
         _ => None,
     }
 }

@@ -58,8 +58,13 @@ impl From<String> for Failure {
 impl Failure {
     pub(super) fn at(self, path: &str) -> Error {
         let (Self::MissingKey(message) | Self::Other(message)) = self;
-        let cause = Cause::Placeholder { path: path.to_owned() };
-        Error { cause, ..Stage::Reference.error(format!("{path}: {message}")) }
+        let cause = Cause::Placeholder {
+            path: path.to_owned(),
+        };
+        Error {
+            cause,
+            ..Stage::Reference.error(format!("{path}: {message}"))
+        }
     }
 }
 
@@ -67,7 +72,9 @@ impl Failure {
 pub fn check_syntax(values: &Map) -> Vec<Error> {
     let mut faults = Vec::new();
     for_each_leaf(values, &mut |path, leaf| {
-        let fault = leaf.expose_str().and_then(|text| placeholder::find(text, None).err());
+        let fault = leaf
+            .expose_str()
+            .and_then(|text| placeholder::find(text, None).err());
         faults.extend(fault.map(|message| Failure::Other(message).at(path)));
     });
     faults
@@ -93,7 +100,10 @@ impl Resolver {
         }
         for (path, value) in candidates(values, |text| text.contains("path:")) {
             let text = SecretText::from(value.expose_str().unwrap_or_default());
-            *value = self.resolve_text(text.expose(), Rules::default()).await.map_err(|failure| failure.at(&path))?;
+            *value = self
+                .resolve_text(text.expose(), Rules::default())
+                .await
+                .map_err(|failure| failure.at(&path))?;
         }
         Ok(())
     }
@@ -103,13 +113,21 @@ impl Resolver {
         for_each_leaf(values, &mut |_, leaf| {
             let text = leaf.expose_str().unwrap_or_default();
             self.shield.add(text);
-            self.shield.add(placeholder::inside_base64(text).unwrap_or_default().expose());
+            self.shield.add(
+                placeholder::inside_base64(text)
+                    .unwrap_or_default()
+                    .expose(),
+            );
         });
     }
 
     /// Strings are spliced in, and so are numbers and booleans with text around them. Any other
     /// value takes the place of the whole text.
-    pub(super) async fn resolve_text(&mut self, text: &str, rules: Rules<'_>) -> Result<Value, Failure> {
+    pub(super) async fn resolve_text(
+        &mut self,
+        text: &str,
+        rules: Rules<'_>,
+    ) -> Result<Value, Failure> {
         let mut spliced = String::new();
         let mut typed = None;
         let mut position = 0;
@@ -117,7 +135,8 @@ impl Resolver {
             let value = self.value_of(&placeholder, rules).await?;
             self.resolved_bytes += value.memory_size();
             super::size::check_size(self.resolved_bytes)?;
-            self.fetched.add_values(&Map::from([(String::new(), value.clone())]));
+            self.fetched
+                .add_values(&Map::from([(String::new(), value.clone())]));
             spliced.push_str(&text[position..placeholder.range.start]);
             position = placeholder.range.end;
             match value.expose_str() {
@@ -131,7 +150,11 @@ impl Resolver {
         Ok(typed.unwrap_or(Value::Text(spliced.into())))
     }
 
-    async fn value_of(&mut self, placeholder: &Placeholder, rules: Rules<'_>) -> Result<Value, Failure> {
+    async fn value_of(
+        &mut self,
+        placeholder: &Placeholder,
+        rules: Rules<'_>,
+    ) -> Result<Value, Failure> {
         let Address { path, key, .. } = &placeholder.address;
         let input = match self.look_up(&placeholder.address, rules).await? {
             None | Some(Field::Value(Value::Null)) => {
@@ -141,11 +164,18 @@ impl Resolver {
             }
             #[cfg(feature = "azure")]
             Some(Field::Disabled) => {
-                return Err(Failure::MissingKey(format!("{key:?} in {path} is disabled; enable it")));
+                return Err(Failure::MissingKey(format!(
+                    "{key:?} in {path} is disabled; enable it"
+                )));
             }
             #[cfg(feature = "aws")]
-            Some(Field::Binary(bytes)) if placeholder.modifiers.is_empty() && !rules.takes_raw_bytes => {
-                return Ok(modifier::apply_all(&[modifier::Modifier::Base64Encode], Piped::Bytes(bytes))?);
+            Some(Field::Binary(bytes))
+                if placeholder.modifiers.is_empty() && !rules.takes_raw_bytes =>
+            {
+                return Ok(modifier::apply_all(
+                    &[modifier::Modifier::Base64Encode],
+                    Piped::Bytes(bytes),
+                )?);
             }
             #[cfg(feature = "aws")]
             Some(Field::Binary(bytes)) => Piped::Bytes(bytes),
@@ -155,7 +185,11 @@ impl Resolver {
         Ok(modifier::apply_all(&placeholder.modifiers, input)?)
     }
 
-    async fn look_up(&mut self, address: &Address, rules: Rules<'_>) -> Result<Option<Field>, Failure> {
+    async fn look_up(
+        &mut self,
+        address: &Address,
+        rules: Rules<'_>,
+    ) -> Result<Option<Field>, Failure> {
         let Address { path, key, .. } = address;
         let failed = |error: services::Error| format!("cannot read {path}: {error}");
         self.check_path(path)?;
@@ -169,9 +203,15 @@ impl Resolver {
         ];
         if !self.read.contains_key(&memo) {
             if self.read.len() >= MAX_READS {
-                return Err(format!("limit exceeded: the files refer to more than {MAX_READS} secrets").into());
+                return Err(format!(
+                    "limit exceeded: the files refer to more than {MAX_READS} secrets"
+                )
+                .into());
             }
-            let secrets = backend.read(&unit, &mut self.leases).await.map_err(failed)?;
+            let secrets = backend
+                .read(&unit, &mut self.leases)
+                .await
+                .map_err(failed)?;
             self.resolved_bytes += secrets.values().map(Field::memory_size).sum::<usize>();
             self.read.insert(memo.clone(), secrets);
         }
@@ -179,13 +219,21 @@ impl Resolver {
     }
 
     fn check_path(&self, path: &str) -> Result<(), String> {
-        let Some(pattern) = self.settings.get("AVP_PATH_VALIDATION") else { return Ok(()) };
-        let regex = regex::RegexBuilder::new(pattern).size_limit(1 << 20).build();
-        let regex = regex.map_err(|_| "AVP_PATH_VALIDATION is not a valid pattern, or is too large".to_owned())?;
+        let Some(pattern) = self.settings.get("AVP_PATH_VALIDATION") else {
+            return Ok(());
+        };
+        let regex = regex::RegexBuilder::new(pattern)
+            .size_limit(1 << 20)
+            .build();
+        let regex = regex.map_err(|_| {
+            "AVP_PATH_VALIDATION is not a valid pattern, or is too large".to_owned()
+        })?;
         if regex.is_match(path) {
             Ok(())
         } else {
-            Err(format!("the path {path} is not allowed by AVP_PATH_VALIDATION"))
+            Err(format!(
+                "the path {path} is not allowed by AVP_PATH_VALIDATION"
+            ))
         }
     }
 
@@ -197,13 +245,25 @@ impl Resolver {
         }
         match self.settings.require("AVP_TYPE")?.trim() {
             #[cfg(feature = "vault")]
-            "vault" => Ok(Box::new(super::managers::vault::VaultSecrets { scope, settings })),
+            "vault" => Ok(Box::new(super::managers::vault::VaultSecrets {
+                scope,
+                settings,
+            })),
             #[cfg(feature = "azure")]
-            "azurekeyvault" => Ok(Box::new(super::managers::azure::AzureSecrets { scope, settings })),
+            "azurekeyvault" => Ok(Box::new(super::managers::azure::AzureSecrets {
+                scope,
+                settings,
+            })),
             #[cfg(feature = "aws")]
-            "awssecretsmanager" => Ok(Box::new(super::managers::aws::AwsSecrets { scope, settings })),
+            "awssecretsmanager" => Ok(Box::new(super::managers::aws::AwsSecrets {
+                scope,
+                settings,
+            })),
             #[cfg(feature = "gcp")]
-            "gcpsecretmanager" => Ok(Box::new(super::managers::gcp::GoogleSecrets { scope, settings })),
+            "gcpsecretmanager" => Ok(Box::new(super::managers::gcp::GoogleSecrets {
+                scope,
+                settings,
+            })),
             "delineasecretserver" => Ok(Box::new(delinea::SecretServer { scope, settings })),
             _ => Err(services::Error::new(
                 "this AVP_TYPE is unsupported; a full build has vault, awssecretsmanager, azurekeyvault, \
@@ -214,7 +274,10 @@ impl Resolver {
 }
 
 /// The strings that may hold a placeholder, with their paths. Keys are never scanned.
-pub(super) fn candidates(values: &mut Map, may_hold: fn(&str) -> bool) -> Vec<(String, &mut Value)> {
+pub(super) fn candidates(
+    values: &mut Map,
+    may_hold: fn(&str) -> bool,
+) -> Vec<(String, &mut Value)> {
     fn walk<'a>(
         value: &'a mut Value,
         path: String,
@@ -244,7 +307,12 @@ pub(super) fn candidates(values: &mut Map, may_hold: fn(&str) -> bool) -> Vec<(S
             // Only messages use the path, and a long one would be copied for each value below it.
             let mut path = parent[..parent.floor_char_boundary(300)].to_owned();
             push_key(&mut path, key);
-            walk(value, path[..path.floor_char_boundary(300)].to_owned(), may_hold, found);
+            walk(
+                value,
+                path[..path.floor_char_boundary(300)].to_owned(),
+                may_hold,
+                found,
+            );
         }
     }
     let mut found = Vec::new();

@@ -12,12 +12,21 @@ pub(super) struct Shield(Vec<SecretText>);
 
 impl Shield {
     pub fn add(&mut self, secret: &str) {
-        self.0.extend(secret.lines().filter(|line| line.contains('<')).map(|line| line.trim().into()));
+        self.0.extend(
+            secret
+                .lines()
+                .filter(|line| line.contains('<'))
+                .map(|line| line.trim().into()),
+        );
     }
 
     /// As [`placeholder::find`], without those inside a secret. One that may be either is an error:
     /// left as it is, it could replace a live password, and resolved, it could change one.
-    pub fn find(&self, text: &str, default: Option<(&str, Option<&str>)>) -> Result<Vec<Placeholder>, String> {
+    pub fn find(
+        &self,
+        text: &str,
+        default: Option<(&str, Option<&str>)>,
+    ) -> Result<Vec<Placeholder>, String> {
         let mut scanned = text.to_owned();
         let mut doubtful = Vec::new();
         for line in self.0.iter().map(SecretText::expose) {
@@ -25,15 +34,23 @@ impl Shield {
                 for (offset, _) in line.match_indices('<') {
                     let at = start + offset;
                     let is_closed_outside = !line[offset..].contains('>')
-                        && text[at..].lines().next().is_some_and(|rest| rest.contains('>'));
-                    if is_closed_outside { doubtful.push(at) } else { scanned.replace_range(at..=at, " ") }
+                        && text[at..]
+                            .lines()
+                            .next()
+                            .is_some_and(|rest| rest.contains('>'));
+                    if is_closed_outside {
+                        doubtful.push(at)
+                    } else {
+                        scanned.replace_range(at..=at, " ")
+                    }
                 }
             }
         }
         let found = placeholder::find(SecretText::from(scanned).expose(), default)?;
         let is_doubtful = |placeholder: &Placeholder| {
             let written = &text[placeholder.range.clone()];
-            doubtful.contains(&placeholder.range.start) || self.0.iter().any(|line| line.expose().contains(written))
+            doubtful.contains(&placeholder.range.start)
+                || self.0.iter().any(|line| line.expose().contains(written))
         };
         if found.iter().any(is_doubtful) {
             return Err(
@@ -64,7 +81,10 @@ mod tests {
             let mut shield = Shield::default();
             shield.add(secret);
             assert_eq!(
-                shield.find(text, Some(("path", None))).ok().map(|found| found.len()),
+                shield
+                    .find(text, Some(("path", None)))
+                    .ok()
+                    .map(|found| found.len()),
                 count,
                 "{secret} in {text}"
             );

@@ -14,21 +14,29 @@ fn resolver() -> Resolver {
     let mut settings = Settings::default();
     // The one back end that every build has.
     settings.set("AVP_TYPE", "delineasecretserver");
-    let mut resolver = Resolver::new(Remote::new(Config::default()).scope("a", None), settings, Leases::default());
+    let mut resolver = Resolver::new(
+        Remote::new(Config::default()).scope("a", None),
+        settings,
+        Leases::default(),
+    );
     let secret = json!({
         "text": "abc", "number": 5432, "flag": true, "none": null, "list": [1], "digits": "007",
         "encoded": "YWJj", "binary": "/w==", "lines": " a \n\n  b\n", "yaml": "a: [1]", "nested": "<path:1#text>",
         "json": r#"{"a": {"b.c": 1}, "users": [{"name": "x", "id": 1}, {"name": "y", "id": 2}]}"#,
     });
-    resolver
-        .read
-        .insert([Some("1".into()), Some(String::new()), None, None], super::managers::backend::fields_of(map(&secret)));
+    resolver.read.insert(
+        [Some("1".into()), Some(String::new()), None, None],
+        super::managers::backend::fields_of(map(&secret)),
+    );
     resolver
 }
 
 async fn resolve(values: Json) -> Result<Json, String> {
     let mut values = map(&values);
-    resolver().resolve_values(&mut values).await.map_err(|error| error.to_string())?;
+    resolver()
+        .resolve_values(&mut values)
+        .await
+        .map_err(|error| error.to_string())?;
     Ok(Value::Map(values).expose_json())
 }
 
@@ -37,7 +45,10 @@ async fn a_value_is_spliced_into_text_and_keeps_its_type_alone() {
     for (text, expected) in [
         ("x<path:1#text>y<path:1# text #2>z", json!("xabcyabcz")),
         ("<path:1#digits>", json!("007")),
-        ("port <path:1#number>, <path:1#flag>", json!("port 5432, true")),
+        (
+            "port <path:1#number>, <path:1#flag>",
+            json!("port 5432, true"),
+        ),
         ("<path:1#number>", json!(5432)),
         ("<path:1#flag>", json!(true)),
         ("<path:1#list>", json!([1])),
@@ -45,7 +56,11 @@ async fn a_value_is_spliced_into_text_and_keeps_its_type_alone() {
         ("<path:1#nested>", json!("<path:1#text>")),
         ("<path:1#yaml>", json!("a: [1]")),
     ] {
-        assert_eq!(resolve(json!({"a": [text]})).await, Ok(json!({"a": [expected]})), "{text}");
+        assert_eq!(
+            resolve(json!({"a": [text]})).await,
+            Ok(json!({"a": [expected]})),
+            "{text}"
+        );
     }
     let in_key = json!({"<path:1#text>": 1});
     assert_eq!(resolve(in_key.clone()).await, Ok(in_key));
@@ -61,16 +76,28 @@ async fn modifiers_run_left_to_right() {
             json!("ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"),
         ),
         ("lines | indent 2", json!("a\n  b\n")),
-        ("json | jsonPath {.users[0].name}{':}'}{.users[1:].id}", json!("x:}2")),
-        ("json | jsonPath {range .users[*]}{.name}={@.id}{';'}{end}", json!("x=1;y=2;")),
+        (
+            "json | jsonPath {.users[0].name}{':}'}{.users[1:].id}",
+            json!("x:}2"),
+        ),
+        (
+            "json | jsonPath {range .users[*]}{.name}={@.id}{';'}{end}",
+            json!("x=1;y=2;"),
+        ),
         ("yaml | yamlParse", json!({"a": [1]})),
         ("nested | yamlParse", json!("<path:1#text>")),
-        ("json | jsonPath {range .users[0:-1:1]}{.id},{end}{.users[::2].name}", json!("1,x")),
+        (
+            "json | jsonPath {range .users[0:-1:1]}{.id},{end}{.users[::2].name}",
+            json!("1,x"),
+        ),
         ("list | jsonPath {range [:-1]}{@},{end}{[-1]}", json!("1")),
         ("json | jsonPath {.a} | jsonParse", json!({"b.c": 1})),
         (r"json | jsonPath {.a.b\.c}", json!("1")),
         ("json | jsonParse | jsonPath {.users[*].name}", json!("x y")),
-        ("json | jsonPath {.users[-1]['name']}:{.users[?(@.name==\"x\")].id}", json!("y:1")),
+        (
+            "json | jsonPath {.users[-1]['name']}:{.users[?(@.name==\"x\")].id}",
+            json!("y:1"),
+        ),
     ] {
         assert_eq!(
             resolve(json!({"a": format!("<path:1#{pipeline}>")})).await,
@@ -96,7 +123,10 @@ async fn a_fault_names_the_value_and_the_cause() {
         ("<path:1#binary | base64decode>", "not UTF-8"),
         ("<path:1#text | jsonParse>", "not valid JSON"),
         ("<path:1#json | jsonPath {.absent}>", "nothing at that path"),
-        ("<path:1#json | jsonPath {range .users[*]}{.id}>", "jsonPath takes"),
+        (
+            "<path:1#json | jsonPath {range .users[*]}{.id}>",
+            "jsonPath takes",
+        ),
         ("<path:1#json | jsonPath {..name}>", "jsonPath takes"),
     ] {
         let message = resolve(json!({"a": {"b": [text]}})).await.unwrap_err();
@@ -117,8 +147,14 @@ async fn a_manifest_follows_its_annotations() {
         "stringData": {"port": "<number>", "gone": "<absent>"},
     }));
     resolver().resolve_manifest(&mut manifest).await.unwrap();
-    assert_eq!(manifest["data"].expose_json(), json!({"inside": "YWJj", "bare": "YWJj"}));
-    assert_eq!(manifest["stringData"].expose_json(), json!({"port": "5432"}));
+    assert_eq!(
+        manifest["data"].expose_json(),
+        json!({"inside": "YWJj", "bare": "YWJj"})
+    );
+    assert_eq!(
+        manifest["stringData"].expose_json(),
+        json!({"port": "5432"})
+    );
 }
 
 /// Running releases hold their leases in this form, so every later version must read it.
@@ -135,5 +171,12 @@ fn stored_leases_still_decode() {
     let leases = Leases::decode(STORED_LEASES.as_bytes()).unwrap();
     assert_eq!(leases.encode().expose(), STORED_LEASES);
     assert!(!format!("{leases:?}").contains("CANARY"));
-    assert!(Leases::decode(STORED_LEASES.replace(r#""version":1"#, r#""version":2"#).as_bytes()).is_err());
+    assert!(
+        Leases::decode(
+            STORED_LEASES
+                .replace(r#""version":1"#, r#""version":2"#)
+                .as_bytes()
+        )
+        .is_err()
+    );
 }

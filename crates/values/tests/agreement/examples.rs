@@ -9,27 +9,60 @@ use crate::support::{Tools, as_helm_holds, decrypt, keyring, keyring_of, run};
 async fn an_ssh_rsa_key_decrypts() {
     let tools = Tools::new();
     for (name, format) in [("openssh.agekey", "RFC4716"), ("pem.agekey", "PEM")] {
-        run(tools.command("ssh-keygen").args(["-t", "rsa", "-b", "2048", "-N", "", "-m", format, "-f", name]), b"")
-            .unwrap();
+        run(
+            tools.command("ssh-keygen").args([
+                "-t", "rsa", "-b", "2048", "-N", "", "-m", format, "-f", name,
+            ]),
+            b"",
+        )
+        .unwrap();
         let key = tools.folder.path().join(name);
         let recipient = std::fs::read_to_string(key.with_added_extension("pub")).unwrap();
-        let file = tools.encrypt("a.yaml", b"a: b", json!({"age": recipient.trim()})).unwrap();
-        assert_eq!(as_helm_holds(decrypt("a.yaml", &file, &keyring_of(&key)).await.unwrap()), json!({"a": "b"}));
-        let refusal = decrypt("a.yaml", &file, &keyring()).await.unwrap_err().message;
-        assert!(refusal.contains("no key can decrypt") && refusal.contains("age ssh-rsa "), "{refusal}");
+        let file = tools
+            .encrypt("a.yaml", b"a: b", json!({"age": recipient.trim()}))
+            .unwrap();
+        assert_eq!(
+            as_helm_holds(decrypt("a.yaml", &file, &keyring_of(&key)).await.unwrap()),
+            json!({"a": "b"})
+        );
+        let refusal = decrypt("a.yaml", &file, &keyring())
+            .await
+            .unwrap_err()
+            .message;
+        assert!(
+            refusal.contains("no key can decrypt") && refusal.contains("age ssh-rsa "),
+            "{refusal}"
+        );
     }
 }
 
 #[tokio::test]
 async fn utf16_decrypts_in_both_byte_orders() {
     let tools = Tools::new();
-    let file = tools.encrypt("a.yaml", "é: 🔑\nb_unencrypted: 🔑".as_bytes(), json!({})).unwrap();
-    let text = format!("\u{feff}{}", String::from_utf8(file).unwrap().replace('\n', "\r\n"));
+    let file = tools
+        .encrypt("a.yaml", "é: 🔑\nb_unencrypted: 🔑".as_bytes(), json!({}))
+        .unwrap();
+    let text = format!(
+        "\u{feff}{}",
+        String::from_utf8(file).unwrap().replace('\n', "\r\n")
+    );
     for order in [u16::to_le_bytes, u16::to_be_bytes] {
         let file: Vec<u8> = text.encode_utf16().flat_map(order).collect();
-        let theirs = tools.helm("helm", &tools.sops("decrypt", "a.yaml", &file).unwrap(), &[]).unwrap();
-        assert_eq!(as_helm_holds(decrypt("a.yaml", &file, &keyring()).await.unwrap()), theirs);
-        let refusal = decrypt("a.yaml", &file[2..], &keyring()).await.unwrap_err().message;
+        let theirs = tools
+            .helm(
+                "helm",
+                &tools.sops("decrypt", "a.yaml", &file).unwrap(),
+                &[],
+            )
+            .unwrap();
+        assert_eq!(
+            as_helm_holds(decrypt("a.yaml", &file, &keyring()).await.unwrap()),
+            theirs
+        );
+        let refusal = decrypt("a.yaml", &file[2..], &keyring())
+            .await
+            .unwrap_err()
+            .message;
         assert!(refusal.contains("byte-order mark"), "{refusal}");
     }
 }
@@ -37,8 +70,19 @@ async fn utf16_decrypts_in_both_byte_orders() {
 async fn assert_agreement(plain: &str, rule: serde_json::Value) {
     let tools = Tools::new();
     let file = tools.encrypt("a.yaml", plain.as_bytes(), rule).unwrap();
-    let theirs = tools.helm("helm", &tools.sops("decrypt", "a.yaml", &file).unwrap(), &[]).unwrap();
-    assert_eq!(decrypt("a.yaml", &file, &keyring()).await.map(as_helm_holds), Ok(theirs));
+    let theirs = tools
+        .helm(
+            "helm",
+            &tools.sops("decrypt", "a.yaml", &file).unwrap(),
+            &[],
+        )
+        .unwrap();
+    assert_eq!(
+        decrypt("a.yaml", &file, &keyring())
+            .await
+            .map(as_helm_holds),
+        Ok(theirs)
+    );
 }
 
 /// The MAC covers a float's shortest digits, and these have two candidates or a lopsided rounding
@@ -47,14 +91,19 @@ async fn assert_agreement(plain: &str, rule: serde_json::Value) {
 async fn floats_hash_as_in_go() {
     let ties = (0..400).map(|step| 2f64.powi(44 + step % 8) + f64::from(step) / 64.0);
     let powers = (1..2047).map(|exponent| f64::from_bits(exponent << 52));
-    let items: String = ties.chain(powers).map(|number| format!("- {number:e}\n")).collect();
+    let items: String = ties
+        .chain(powers)
+        .map(|number| format!("- {number:e}\n"))
+        .collect();
     assert_agreement(&format!("a:\n{items}"), json!({})).await;
 }
 
 #[tokio::test]
 async fn comments_select_from_after_a_block_scalar_header_and_from_long_runs() {
     let run = "  # note\n".repeat(2000);
-    let plain = format!("a: | # mark\n  x\nb:\n- |+ # mark\n  x\n\n- y\nc:\n{run}  # mark\n  d: 1\ne:\n{run}  - 1\n");
+    let plain = format!(
+        "a: | # mark\n  x\nb:\n- |+ # mark\n  x\n\n- y\nc:\n{run}  # mark\n  d: 1\ne:\n{run}  - 1\n"
+    );
     for selector in ["encrypted_comment_regex", "unencrypted_comment_regex"] {
         assert_agreement(&plain, json!({selector: " mark"})).await;
     }
@@ -94,7 +143,13 @@ fn loose_plain_yaml_reads_as_with_helm() {
 
 #[tokio::test]
 async fn strings_that_sops_damages_on_output_stay_as_they_were_encrypted() {
-    let values = json!({"tab": "\ta\nb", "list": [" a\n b\n", "\n  a\n"], "controls": "a\u{85}b\u{7f}"});
-    let file = Tools::new().encrypt("a.json", values.to_string().as_bytes(), json!({})).unwrap();
-    assert_eq!(as_helm_holds(decrypt("a.json", file, &keyring()).await.unwrap()), values);
+    let values =
+        json!({"tab": "\ta\nb", "list": [" a\n b\n", "\n  a\n"], "controls": "a\u{85}b\u{7f}"});
+    let file = Tools::new()
+        .encrypt("a.json", values.to_string().as_bytes(), json!({}))
+        .unwrap();
+    assert_eq!(
+        as_helm_holds(decrypt("a.json", file, &keyring()).await.unwrap()),
+        values
+    );
 }

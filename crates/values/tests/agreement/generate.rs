@@ -34,8 +34,9 @@ const PHRASES: [&str; 19] = [
     "[]",
 ];
 const PIECES: [&str; 32] = [
-    "a", "Z", "0", " ", "  ", "\n", "\n\n", "\r", "\t", ": ", " #", "- ", "'", "\"", "\\", "{{ x }}", "[", ",", "&",
-    "*", "!", "%", "|", "---", "é", "e\u{301}", "🔑", "\u{a0}", "\u{feff}", "\u{1}", "\u{fffd}", "ENC[x]",
+    "a", "Z", "0", " ", "  ", "\n", "\n\n", "\r", "\t", ": ", " #", "- ", "'", "\"", "\\",
+    "{{ x }}", "[", ",", "&", "*", "!", "%", "|", "---", "é", "e\u{301}", "🔑", "\u{a0}",
+    "\u{feff}", "\u{1}", "\u{fffd}", "ENC[x]",
 ];
 const KEYS: [&str; 16] = [
     "a",
@@ -55,7 +56,15 @@ const KEYS: [&str; 16] = [
     "ключ",
     "two words",
 ];
-const COMMENTS: [&str; 7] = ["# note", "#tight", "# mark", "# mark", "# a mark: é", "## mark", "# key: value"];
+const COMMENTS: [&str; 7] = [
+    "# note",
+    "#tight",
+    "# mark",
+    "# mark",
+    "# a mark: é",
+    "## mark",
+    "# key: value",
+];
 
 pub struct Case {
     pub name: &'static str,
@@ -64,20 +73,30 @@ pub struct Case {
 }
 
 pub fn case(seed: u64) -> Case {
-    let mut writer = Writer { rng: StdRng::seed_from_u64(seed), out: String::new(), anchors: Vec::new() };
+    let mut writer = Writer {
+        rng: StdRng::seed_from_u64(seed),
+        out: String::new(),
+        anchors: Vec::new(),
+    };
     let mut rule = match seed % 10 {
         0 => json!({}),
         1 => json!({"unencrypted_suffix": "_clear"}),
         2 => json!({"encrypted_suffix": "_secret"}),
         3 => json!({"unencrypted_regex": writer.pick(&["^[a-c]$", r"\W", "_clear$|^$"])}),
-        4 => json!({"encrypted_regex": writer.pick(&["^(data|password|a)$", r"(?i)token\d|\pL{4}", "<"])}),
+        4 => {
+            json!({"encrypted_regex": writer.pick(&["^(data|password|a)$", r"(?i)token\d|\pL{4}", "<"])})
+        }
         5 | 6 => json!({"unencrypted_comment_regex": writer.pick(&[" mark", "^ mark$"])}),
         7 | 8 => json!({"encrypted_comment_regex": writer.pick(&[" mark", "^ mark$"])}),
         _ => json!({}),
     };
     rule["mac_only_encrypted"] = writer.chance(25).into();
     if !(5..=8).contains(&(seed % 10)) && writer.chance(35) {
-        return Case { name: "values.json", text: writer.json_map(0), rule };
+        return Case {
+            name: "values.json",
+            text: writer.json_map(0),
+            rule,
+        };
     }
     for document in 0..writer.pick(&[1, 1, 1, 2, 3]) {
         writer.anchors.clear();
@@ -88,7 +107,11 @@ pub fn case(seed: u64) -> Case {
             writer.map(0, 0, false);
         }
     }
-    Case { name: "values.yaml", text: writer.out, rule }
+    Case {
+        name: "values.yaml",
+        text: writer.out,
+        rule,
+    }
 }
 
 struct Writer {
@@ -113,7 +136,9 @@ impl Writer {
 
     /// A string in the quotes that JSON and YAML share.
     fn quoted(&mut self) -> String {
-        let mut text: String = (0..self.rng.random_range(0..6)).map(|_| self.pick(&PIECES)).collect();
+        let mut text: String = (0..self.rng.random_range(0..6))
+            .map(|_| self.pick(&PIECES))
+            .collect();
         if self.chance(30) {
             text = self.word().into();
         } else if text.contains('\n') && text.starts_with([' ', '\t', '\n']) {
@@ -132,7 +157,10 @@ impl Writer {
                 6 => self.pick(&["on", "no", "1:30"]).into(),
                 _ => self.pick(&KEYS).into(),
             };
-            if keys.iter().all(|other| other.trim_matches('"') != key.trim_matches('"')) {
+            if keys
+                .iter()
+                .all(|other| other.trim_matches('"') != key.trim_matches('"'))
+            {
                 keys.push(key);
             }
         }
@@ -140,7 +168,11 @@ impl Writer {
     }
 
     fn json_map(&mut self, depth: usize) -> String {
-        let fields: Vec<_> = self.keys(true).iter().map(|key| format!("{key}: {}", self.json(depth + 1))).collect();
+        let fields: Vec<_> = self
+            .keys(true)
+            .iter()
+            .map(|key| format!("{key}: {}", self.json(depth + 1)))
+            .collect();
         format!("{{{}}}", fields.join(", "))
     }
 
@@ -148,11 +180,28 @@ impl Writer {
         match self.rng.random_range(if depth < 4 { 0 } else { 3 }..10) {
             0 | 1 => self.json_map(depth),
             2 => {
-                format!("[{}]", (0..self.pick(&[0, 1, 3])).map(|_| self.json(depth + 1)).collect::<Vec<_>>().join(","))
+                format!(
+                    "[{}]",
+                    (0..self.pick(&[0, 1, 3]))
+                        .map(|_| self.json(depth + 1))
+                        .collect::<Vec<_>>()
+                        .join(",")
+                )
             }
-            3 => self.pick(&["null", "true", "false", "{}", r#""\ud83d\udd11\/""#]).into(),
+            3 => self
+                .pick(&["null", "true", "false", "{}", r#""\ud83d\udd11\/""#])
+                .into(),
             4 => self
-                .pick(&["0", "-7", "1.10", "1E3", "1e21", "1e-7", "9007199254740993", "18446744073709551615"])
+                .pick(&[
+                    "0",
+                    "-7",
+                    "1.10",
+                    "1E3",
+                    "1e21",
+                    "1e-7",
+                    "9007199254740993",
+                    "18446744073709551615",
+                ])
                 .into(),
             5 => self.number(),
             _ => self.quoted(),
@@ -162,7 +211,10 @@ impl Writer {
     fn number(&mut self) -> String {
         match self.chance(50) {
             true => (self.rng.random::<i64>() >> self.rng.random_range(0..64)).to_string(),
-            false => format!("{:e}", self.rng.random::<f64>() * 10f64.powi(self.rng.random_range(-30..30))),
+            false => format!(
+                "{:e}",
+                self.rng.random::<f64>() * 10f64.powi(self.rng.random_range(-30..30))
+            ),
         }
     }
 
@@ -179,18 +231,28 @@ impl Writer {
         while self.chance(percent) {
             let [before, after] = [(); 2].map(|()| self.pick(&["", "", "", "\n"]));
             let comment = self.pick(&COMMENTS);
-            self.out.push_str(&format!("{before}{:indent$}{comment}\n{after}", ""));
+            self.out
+                .push_str(&format!("{before}{:indent$}{comment}\n{after}", ""));
         }
     }
 
     fn end_line(&mut self) {
-        let comment = if self.chance(15) { format!(" {}", self.pick(&COMMENTS)) } else { String::new() };
+        let comment = if self.chance(15) {
+            format!(" {}", self.pick(&COMMENTS))
+        } else {
+            String::new()
+        };
         self.out.push_str(&format!("{comment}\n"));
     }
 
     fn map(&mut self, indent: usize, depth: usize, after_dash: bool) {
         let mut keys = self.keys(false);
-        let maps: Vec<_> = self.anchors.iter().filter(|(_, is_map)| *is_map).map(|(name, _)| name.clone()).collect();
+        let maps: Vec<_> = self
+            .anchors
+            .iter()
+            .filter(|(_, is_map)| *is_map)
+            .map(|(name, _)| name.clone())
+            .collect();
         if !maps.is_empty() && self.chance(40) {
             keys.insert(self.rng.random_range(0..=keys.len()), "<<".into());
         }
@@ -202,7 +264,8 @@ impl Writer {
             self.out.push_str(&format!("{key}:"));
             if key == "<<" {
                 let (first, second) = (self.pick(&maps), self.pick(&maps));
-                let sources = self.pick(&[format!(" *{first}\n"), format!(" [*{first}, *{second}]\n")]);
+                let sources =
+                    self.pick(&[format!(" *{first}\n"), format!(" [*{first}, *{second}]\n")]);
                 self.out.push_str(&sources);
             } else {
                 self.value(indent, depth + 1, false);
@@ -220,7 +283,8 @@ impl Writer {
             return self.end_line();
         }
         let anchor = self.chance(15).then(|| format!("a{}", self.out.len()));
-        self.out.extend(anchor.iter().map(|name| format!(" &{name}")));
+        self.out
+            .extend(anchor.iter().map(|name| format!(" &{name}")));
         match kind {
             0..3 if after_dash && anchor.is_none() && self.chance(80) => {
                 self.out.push(' ');
@@ -232,7 +296,11 @@ impl Writer {
             }
             3..6 => {
                 self.end_line();
-                let indent = if after_dash || self.chance(70) { indent + 2 } else { indent };
+                let indent = if after_dash || self.chance(70) {
+                    indent + 2
+                } else {
+                    indent
+                };
                 for _ in 0..self.rng.random_range(1..4) {
                     self.comments(indent, 15);
                     self.out.push_str(&format!("{:indent$}-", ""));
@@ -246,18 +314,26 @@ impl Writer {
                 self.end_line();
                 self.out.push_str(&format!("{:indent$}  first\n", ""));
                 for _ in 0..self.rng.random_range(0..4) {
-                    let line = self.pick(&["", "text", "  deeper", "# mark", "a: b ", "é\t🔑", "---"]);
+                    let line =
+                        self.pick(&["", "text", "  deeper", "# mark", "a: b ", "é\t🔑", "---"]);
                     self.out.push_str(&format!("{:indent$}  {line}\n", ""));
                 }
             }
             8 | 9 => {
                 let (a, b) = (self.scalar(), self.scalar());
-                let flow = self.pick(&[format!(" [{a} , [{b} ]]"), format!(" {{a: {a} , x_secret: [{b} ]}}")]);
+                let flow = self.pick(&[
+                    format!(" [{a} , [{b} ]]"),
+                    format!(" {{a: {a} , x_secret: [{b} ]}}"),
+                ]);
                 self.out.push_str(&flow);
                 self.end_line();
             }
             _ => {
-                let scalar = if self.chance(3) { String::new() } else { self.scalar() };
+                let scalar = if self.chance(3) {
+                    String::new()
+                } else {
+                    self.scalar()
+                };
                 self.out.push_str(&format!(" {scalar}"));
                 self.end_line();
             }

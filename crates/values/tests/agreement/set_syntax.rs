@@ -11,7 +11,9 @@ const BASE: &[u8] = b"{map: {a: 1}, list: [1, {a: 1}, [1], null], text: x, nothi
 fn assert_agreement(cases: impl IntoIterator<Item = (&'static str, &'static str)>, flag: &str) {
     let (tools, mut differences) = (Tools::new(), Vec::new());
     for (path, content) in cases {
-        let theirs = tools.helm("helm", BASE, &[&format!("{flag}={path}={content}")]).ok();
+        let theirs = tools
+            .helm("helm", BASE, &[&format!("{flag}={path}={content}")])
+            .ok();
         let quote = if flag == "--set-string" { "'" } else { "" };
         let layer = Layer {
             label: "Secret a".into(),
@@ -20,9 +22,16 @@ fn assert_agreement(cases: impl IntoIterator<Item = (&'static str, &'static str)
             literal: flag == "--set-literal",
         };
         let mut values = parse_plain_values(BASE).unwrap();
-        let ours = layer.apply(&mut values).ok().map(|()| as_helm_holds(values));
+        let ours = layer
+            .apply(&mut values)
+            .ok()
+            .map(|()| as_helm_holds(values));
         if ours != theirs {
-            differences.push(format!("{path}={content}: we have {}, helm has {}", show(ours), show(theirs)));
+            differences.push(format!(
+                "{path}={content}: we have {}, helm has {}",
+                show(ours),
+                show(theirs)
+            ));
         }
     }
     assert!(differences.is_empty(), "{}", differences.join("\n"));
@@ -44,11 +53,22 @@ fn paths_mean_what_they_mean_to_helm() {
 fn a_path_for_which_helm_silently_drops_the_value_is_refused() {
     let tools = Tools::new();
     for path in ["a[", ".a", "[0]"] {
-        assert_eq!(tools.helm("helm", b"", &[&format!("--set={path}=CANARY")]), Ok(serde_json::json!({})));
+        assert_eq!(
+            tools.helm("helm", b"", &[&format!("--set={path}=CANARY")]),
+            Ok(serde_json::json!({}))
+        );
         let content = b"CANARY"[..].into();
-        let layer = Layer { label: "Secret a".into(), content, target_path: Some(path.into()), literal: false };
+        let layer = Layer {
+            label: "Secret a".into(),
+            content,
+            target_path: Some(path.into()),
+            literal: false,
+        };
         let refusal = layer.apply(&mut document::Map::new()).unwrap_err().message;
-        assert!(refusal.contains(&format!("cannot set {path}")) && !refusal.contains("CANARY"), "{refusal}");
+        assert!(
+            refusal.contains(&format!("cannot set {path}")) && !refusal.contains("CANARY"),
+            "{refusal}"
+        );
     }
 }
 
@@ -58,11 +78,20 @@ fn contents_mean_what_they_mean_to_helm() {
         a\\b a\ {a,1,null} {} {a {a}b {a},b=c {a\}b} ,b=c";
     let contents = || contents.split_whitespace().chain(["", " a b\n"]);
     assert_agreement(contents().map(|content| ("k", content)), "--set");
-    assert_agreement(["", "7", "{a,b}", "a,b=c"].map(|content| ("list[1]", content)), "--set");
+    assert_agreement(
+        ["", "7", "{a,b}", "a,b=c"].map(|content| ("list[1]", content)),
+        "--set",
+    );
 }
 
 #[test]
 fn quoted_and_literal_contents_are_strings() {
-    assert_agreement(["7", "null", "{1,true}", "a,b=1"].map(|content| ("map.k", content)), "--set-string");
-    assert_agreement(["7", r"a,b\c", "{a}", "'a'", ""].map(|content| ("list[1].k", content)), "--set-literal");
+    assert_agreement(
+        ["7", "null", "{1,true}", "a,b=1"].map(|content| ("map.k", content)),
+        "--set-string",
+    );
+    assert_agreement(
+        ["7", r"a,b\c", "{a}", "'a'", ""].map(|content| ("list[1].k", content)),
+        "--set-literal",
+    );
 }

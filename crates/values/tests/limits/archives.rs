@@ -10,22 +10,35 @@ use crate::{VALID, archive, assert_refused, gzip, header};
 
 fn find(gzipped: &[u8]) -> Result<ValuesFile, Error> {
     let listed = "a.yaml".to_owned();
-    Root::Source.find(&listed, &Snapshot::wanting(&Root::Source, [&listed]).read(&Root::Source, gzipped)?)
+    Root::Source.find(
+        &listed,
+        &Snapshot::wanting(&Root::Source, [&listed]).read(&Root::Source, gzipped)?,
+    )
 }
 
 /// An entry of zeros. Gzip members can be joined, so one megabyte is compressed once.
 fn zeros(name: &str, kind: EntryType, mebibytes: usize) -> Vec<u8> {
-    [gzip(header(name, kind, (mebibytes as u64) << 20).as_bytes()), gzip(&vec![0; 1 << 20]).repeat(mebibytes)].concat()
+    [
+        gzip(header(name, kind, (mebibytes as u64) << 20).as_bytes()),
+        gzip(&vec![0; 1 << 20]).repeat(mebibytes),
+    ]
+    .concat()
 }
 
 #[test]
 fn gzip_bomb_in_one_entry() {
-    assert_refused(find(&zeros("b", EntryType::Regular, 4096)), "unpacks to more than 1 GiB");
+    assert_refused(
+        find(&zeros("b", EntryType::Regular, 4096)),
+        "unpacks to more than 1 GiB",
+    );
 }
 
 #[test]
 fn gzip_bomb_in_many_entries() {
-    assert_refused(find(&zeros("b", EntryType::Regular, 8).repeat(512)), "unpacks to more than 1 GiB");
+    assert_refused(
+        find(&zeros("b", EntryType::Regular, 8).repeat(512)),
+        "unpacks to more than 1 GiB",
+    );
 }
 
 #[test]
@@ -53,22 +66,38 @@ fn oversized_listed_file() {
 fn listed_file_that_is_a_link() {
     for kind in [EntryType::Symlink, EntryType::Link] {
         let mut builder = tar::Builder::new(Vec::new());
-        builder.append(&header("b.yaml", EntryType::Regular, 4), &b"a: 1"[..]).unwrap();
-        builder.append_link(&mut header("", kind, 0), "a.yaml", "b.yaml").unwrap();
-        assert_refused(find(&gzip(&builder.into_inner().unwrap())), "a.yaml: it is a link");
+        builder
+            .append(&header("b.yaml", EntryType::Regular, 4), &b"a: 1"[..])
+            .unwrap();
+        builder
+            .append_link(&mut header("", kind, 0), "a.yaml", "b.yaml")
+            .unwrap();
+        assert_refused(
+            find(&gzip(&builder.into_inner().unwrap())),
+            "a.yaml: it is a link",
+        );
     }
 }
 
 #[test]
 fn listed_file_that_appears_twice() {
     let file = VALID.as_bytes();
-    assert_eq!(&*find(&archive(&[("./a.yaml", file)])).unwrap().content, file);
+    assert_eq!(
+        &*find(&archive(&[("./a.yaml", file)])).unwrap().content,
+        file
+    );
     for again in ["a.yaml", "./a.yaml", "/a.yaml"] {
-        assert_refused(find(&archive(&[("a.yaml", file), (again, file)])), "a.yaml: it appears twice");
+        assert_refused(
+            find(&archive(&[("a.yaml", file), (again, file)])),
+            "a.yaml: it appears twice",
+        );
     }
 }
 
 #[test]
 fn entry_that_climbs() {
-    assert_refused(find(&archive(&[("b/../a.yaml", b"")])), "whose path holds `..`");
+    assert_refused(
+        find(&archive(&[("b/../a.yaml", b"")])),
+        "whose path holds `..`",
+    );
 }

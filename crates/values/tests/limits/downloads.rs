@@ -35,7 +35,12 @@ async fn serve(answer: Vec<u8>, then: Then) -> (Artifact, Arc<AtomicUsize>) {
     tokio::spawn(async move {
         while let Ok((mut stream, _)) = listener.accept().await {
             let mut request = BufReader::new(&mut stream).lines();
-            while request.next_line().await.unwrap().is_some_and(|line| !line.is_empty()) {}
+            while request
+                .next_line()
+                .await
+                .unwrap()
+                .is_some_and(|line| !line.is_empty())
+            {}
             counter.fetch_add(1, Ordering::Relaxed);
             stream.write_all(&answer).await.unwrap();
             match &then {
@@ -46,12 +51,25 @@ async fn serve(answer: Vec<u8>, then: Then) -> (Artifact, Arc<AtomicUsize>) {
         }
     });
     let digest = format!("sha256:{}", hex::encode(digest(&SHA256, &body())));
-    (Artifact { namespace: "team-a".into(), url, digest, size: None }, requests)
+    (
+        Artifact {
+            namespace: "team-a".into(),
+            url,
+            digest,
+            size: None,
+        },
+        requests,
+    )
 }
 
 async fn fetch_with(downloader: &Downloader, artifact: &Artifact) -> Result<(), Error> {
-    let snapshot = downloader.files(artifact, &Root::Source, &["a.yaml".into()]).await?;
-    assert_eq!(&*Root::Source.find("a.yaml", &snapshot)?.content, VALID.as_bytes());
+    let snapshot = downloader
+        .files(artifact, &Root::Source, &["a.yaml".into()])
+        .await?;
+    assert_eq!(
+        &*Root::Source.find("a.yaml", &snapshot)?.content,
+        VALID.as_bytes()
+    );
     Ok(())
 }
 
@@ -62,8 +80,14 @@ async fn fetch(artifact: &Artifact) -> Result<(), Error> {
 #[tokio::test]
 async fn endless_download_with_an_announced_size() {
     let (artifact, _) = serve([OK, &body()].concat(), Then::Repeat(vec![0; 1 << 20])).await;
-    let artifact = Artifact { size: Some(body().len() as u64), ..artifact };
-    assert_refused(fetch(&artifact).await, "longer than the size that the source announces");
+    let artifact = Artifact {
+        size: Some(body().len() as u64),
+        ..artifact
+    };
+    assert_refused(
+        fetch(&artifact).await,
+        "longer than the size that the source announces",
+    );
 }
 
 #[tokio::test]
@@ -94,7 +118,10 @@ async fn truncated_download() {
         // Without a length from the server, the source's status tells.
         let (artifact, _) = serve([OK, &body[..length]].concat(), Then::Close).await;
         assert_refused(fetch(&artifact).await, "digest mismatch");
-        let artifact = Artifact { size: Some(body.len() as u64), ..artifact };
+        let artifact = Artifact {
+            size: Some(body.len() as u64),
+            ..artifact
+        };
         assert_refused(fetch(&artifact).await, "the download was truncated");
     }
 }
@@ -118,15 +145,36 @@ async fn server_that_stalls() {
 async fn each_digest_algorithm_is_checked() {
     let (artifact, _) = serve([OK, &body()].concat(), Then::Close).await;
     for (content, is_right) in [(body(), true), (b"other".to_vec(), false)] {
-        let sha2 = [("sha256", &SHA256), ("sha384", &SHA384), ("sha512", &SHA512)];
-        let sha2 = sha2.map(|(name, algorithm)| format!("{name}:{}", hex::encode(digest(algorithm, &content))));
-        for digest in sha2.into_iter().chain([format!("blake3:{}", blake3::hash(&content))]) {
-            let outcome = fetch(&Artifact { digest, ..artifact.clone() }).await;
-            if is_right { outcome.unwrap() } else { assert_refused(outcome, "digest mismatch") }
+        let sha2 = [
+            ("sha256", &SHA256),
+            ("sha384", &SHA384),
+            ("sha512", &SHA512),
+        ];
+        let sha2 = sha2.map(|(name, algorithm)| {
+            format!("{name}:{}", hex::encode(digest(algorithm, &content)))
+        });
+        for digest in sha2
+            .into_iter()
+            .chain([format!("blake3:{}", blake3::hash(&content))])
+        {
+            let outcome = fetch(&Artifact {
+                digest,
+                ..artifact.clone()
+            })
+            .await;
+            if is_right {
+                outcome.unwrap()
+            } else {
+                assert_refused(outcome, "digest mismatch")
+            }
         }
     }
     for digest in ["", "md5:00"] {
-        let outcome = fetch(&Artifact { digest: digest.into(), ..artifact.clone() }).await;
+        let outcome = fetch(&Artifact {
+            digest: digest.into(),
+            ..artifact.clone()
+        })
+        .await;
         assert_refused(outcome, "must be sha256, sha384, sha512 or blake3");
     }
 }
@@ -140,7 +188,18 @@ async fn a_hundred_releases_of_one_namespace_share_one_download() {
         calls.spawn(async move { fetch_with(&downloader, &artifact).await });
     }
     assert_eq!(calls.join_all().await, vec![Ok(()); 100]);
-    assert_eq!((requests.load(Ordering::Relaxed), downloader.downloads()), (1, 1));
-    fetch_with(&downloader, &Artifact { namespace: "team-b".into(), ..artifact }).await.unwrap();
+    assert_eq!(
+        (requests.load(Ordering::Relaxed), downloader.downloads()),
+        (1, 1)
+    );
+    fetch_with(
+        &downloader,
+        &Artifact {
+            namespace: "team-b".into(),
+            ..artifact
+        },
+    )
+    .await
+    .unwrap();
     assert_eq!(requests.load(Ordering::Relaxed), 2);
 }

@@ -17,38 +17,69 @@ use sops::keys::{Credentials, Keyring};
 use tempfile::TempDir;
 
 pub fn fixture(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures").join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../../fixtures")
+        .join(path)
 }
 
 /// The keyring of a decryption Secret with this one file as its entry.
 pub fn keyring_of(path: &Path) -> Keyring {
-    let (name, content) = (path.file_name().unwrap().to_str().unwrap(), fs::read(path).unwrap());
-    Credentials::from_secret([(name, &content[..])]).unwrap().local_keyring()
+    let (name, content) = (
+        path.file_name().unwrap().to_str().unwrap(),
+        fs::read(path).unwrap(),
+    );
+    Credentials::from_secret([(name, &content[..])])
+        .unwrap()
+        .local_keyring()
 }
 
 pub fn keyring() -> Keyring {
     keyring_of(&fixture("cases/keys/test.agekey"))
 }
 
-pub async fn decrypt(name: &str, content: impl AsRef<[u8]>, keyring: &Keyring) -> Result<Map, flux_sops_values::Error> {
-    merge_files(&[ValuesFile { name: name.into(), content: content.as_ref().to_vec().into() }], None, keyring).await
+pub async fn decrypt(
+    name: &str,
+    content: impl AsRef<[u8]>,
+    keyring: &Keyring,
+) -> Result<Map, flux_sops_values::Error> {
+    merge_files(
+        &[ValuesFile {
+            name: name.into(),
+            content: content.as_ref().to_vec().into(),
+        }],
+        None,
+        keyring,
+    )
+    .await
 }
 
 /// Standard output, or standard error if the program fails.
 pub fn run(command: &mut Command, input: &[u8]) -> Result<Vec<u8>, String> {
-    let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-    let mut child = child.unwrap_or_else(|error| panic!("{:?} must be on PATH: {error}", command.get_program()));
+    let child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn();
+    let mut child = child
+        .unwrap_or_else(|error| panic!("{:?} must be on PATH: {error}", command.get_program()));
     let mut stdin = child.stdin.take().unwrap();
     let output = std::thread::scope(|scope| {
         scope.spawn(move || stdin.write_all(input));
         child.wait_with_output().unwrap()
     });
-    if output.status.success() { Ok(output.stdout) } else { Err(String::from_utf8_lossy(&output.stderr).into()) }
+    if output.status.success() {
+        Ok(output.stdout)
+    } else {
+        Err(String::from_utf8_lossy(&output.stderr).into())
+    }
 }
 
 /// Helm 4 and Helm 3.
 pub fn helms() -> Vec<OsString> {
-    vec!["helm".into(), std::env::var_os("FLUX_SOPS_HELM3").expect("`make test` sets FLUX_SOPS_HELM3 to Helm 3")]
+    vec![
+        "helm".into(),
+        std::env::var_os("FLUX_SOPS_HELM3").expect("`make test` sets FLUX_SOPS_HELM3 to Helm 3"),
+    ]
 }
 
 /// Values as Helm holds them, with every number a float.
@@ -60,7 +91,10 @@ fn floats(json: Json) -> Json {
     match json {
         Json::Number(number) => number.as_f64().into(),
         Json::Array(items) => items.into_iter().map(floats).collect(),
-        Json::Object(map) => map.into_iter().map(|(key, value)| (key, floats(value))).collect(),
+        Json::Object(map) => map
+            .into_iter()
+            .map(|(key, value)| (key, floats(value)))
+            .collect(),
         other => other,
     }
 }
@@ -75,15 +109,28 @@ impl Tools {
         let folder = tempfile::tempdir().unwrap();
         let chart = folder.path().join("chart");
         fs::create_dir_all(chart.join("templates")).unwrap();
-        fs::write(chart.join("Chart.yaml"), "{apiVersion: v2, name: print, version: 1.0.0}").unwrap();
-        fs::write(chart.join("templates/values.yaml"), "values: {{ toJson .Values | b64enc }}").unwrap();
+        fs::write(
+            chart.join("Chart.yaml"),
+            "{apiVersion: v2, name: print, version: 1.0.0}",
+        )
+        .unwrap();
+        fs::write(
+            chart.join("templates/values.yaml"),
+            "values: {{ toJson .Values | b64enc }}",
+        )
+        .unwrap();
         Self { folder }
     }
 
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(&self.folder).env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        command.env("HOME", self.folder.path()).env("SOPS_DISABLE_VERSION_CHECK", "1");
+        command
+            .current_dir(&self.folder)
+            .env_clear()
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command
+            .env("HOME", self.folder.path())
+            .env("SOPS_DISABLE_VERSION_CHECK", "1");
         command.env("SOPS_AGE_KEY_FILE", fixture("cases/keys/test.agekey"));
         command
     }
@@ -92,9 +139,17 @@ impl Tools {
     pub fn encrypt(&self, name: &str, plain: &[u8], mut rule: Json) -> Result<Vec<u8>, String> {
         if rule.get("age").is_none() {
             let key = fs::read_to_string(fixture("cases/keys/test.agekey")).unwrap();
-            rule["age"] = key.split_whitespace().find(|word| word.starts_with("age1")).unwrap().into();
+            rule["age"] = key
+                .split_whitespace()
+                .find(|word| word.starts_with("age1"))
+                .unwrap()
+                .into();
         }
-        fs::write(self.folder.path().join(".sops.yaml"), json!({"creation_rules": [rule]}).to_string()).unwrap();
+        fs::write(
+            self.folder.path().join(".sops.yaml"),
+            json!({"creation_rules": [rule]}).to_string(),
+        )
+        .unwrap();
         self.sops("encrypt", name, plain)
     }
 
@@ -104,11 +159,26 @@ impl Tools {
     }
 
     /// What a chart sees when helm is given `values` as a file, and `flags`.
-    pub fn helm(&self, helm: impl AsRef<OsStr>, values: &[u8], flags: &[&str]) -> Result<Json, String> {
-        let output = run(self.command(helm).args(["template", "./chart", "--values=-"]).args(flags), values)?;
+    pub fn helm(
+        &self,
+        helm: impl AsRef<OsStr>,
+        values: &[u8],
+        flags: &[&str],
+    ) -> Result<Json, String> {
+        let output = run(
+            self.command(helm)
+                .args(["template", "./chart", "--values=-"])
+                .args(flags),
+            values,
+        )?;
         let output = String::from_utf8(output).unwrap();
-        let encoded = output.lines().find_map(|line| line.strip_prefix("values: ")).unwrap();
+        let encoded = output
+            .lines()
+            .find_map(|line| line.strip_prefix("values: "))
+            .unwrap();
         // `toJson` prints nothing for a value that it cannot write.
-        serde_json::from_slice(&BASE64_STANDARD.decode(encoded).unwrap()).map(floats).map_err(|error| error.to_string())
+        serde_json::from_slice(&BASE64_STANDARD.decode(encoded).unwrap())
+            .map(floats)
+            .map_err(|error| error.to_string())
     }
 }

@@ -18,16 +18,23 @@ fn install_reads_the_annotation() {
     let install = |release: &Json| {
         team.write("release.json", release.to_string());
         let mut cli = world.cluster().command(flux_sops());
-        cli.current_dir(&team.folder).env("SOPS_AGE_KEY", &team.key.identity);
+        cli.current_dir(&team.folder)
+            .env("SOPS_AGE_KEY", &team.key.identity);
         cli.args(["install", "-f", "release.json"]);
         cli
     };
     let mut release = team.release_manifest(SHOP, &json!({}));
     move_fields_to_annotation(&mut release);
     run(&mut install(&release));
-    assert_eq!(team.installed_values(SHOP).unwrap()["db"]["password"], "CANARY");
+    assert_eq!(
+        team.installed_values(SHOP).unwrap()["db"]["password"],
+        "CANARY"
+    );
 
     release["metadata"]["annotations"]["flux-sops/values"] = "valuesFilesEncrypted: [a".into();
-    assert_contains(&run_failing(&mut install(&release)), &["flux-sops/values", "not valid YAML"]);
+    assert_contains(
+        &run_failing(&mut install(&release)),
+        &["flux-sops/values", "not valid YAML"],
+    );
     assert_eq!(team.revisions(SHOP).len(), 1);
 }

@@ -5,6 +5,10 @@ mod laptop;
 mod monorepo;
 
 pub fn trials() -> Vec<e2e::Trial> {
-    let modules = [annotation_on_laptop::trials(), laptop::trials(), monorepo::trials()];
+    let modules = [
+        annotation_on_laptop::trials(),
+        laptop::trials(),
+        monorepo::trials(),
+    ];
     modules.into_iter().flatten().collect()
 }

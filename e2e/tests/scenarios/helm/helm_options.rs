@@ -22,7 +22,13 @@ pub fn trials() -> Vec<Trial> {
 fn values_are_layered_and_keep_their_types() {
     let world = World::start("helm", &[]);
     let team = world.tenant();
-    let strings = json!(["0123", "on", "1e3", "a,b={c}\\d", "-----BEGIN KEY-----\nCANARY\n-----END KEY-----\n"]);
+    let strings = json!([
+        "0123",
+        "on",
+        "1e3",
+        "a,b={c}\\d",
+        "-----BEGIN KEY-----\nCANARY\n-----END KEY-----\n"
+    ]);
     team.write_encrypted(
         SECRETS,
         &format!(
@@ -55,13 +61,22 @@ fn values_are_layered_and_keep_their_types() {
         "db": {"user": "shop", "password": "CANARY-2"}, "strings": strings, "users": [{"name": "a"}],
         "from": "map", "inline": "spec", "flag": true, "api": {"tokens": ["CANARY-token"]},
     });
-    assert_eq!(team.installed_values(SHOP).unwrap(), expected, "null deletes the default greeting");
+    assert_eq!(
+        team.installed_values(SHOP).unwrap(),
+        expected,
+        "null deletes the default greeting"
+    );
     assert_contains(&team.wait_for_event("ValuesWarning"), &["inline, users"]);
 
     team.set_secret("token", &json!({"token": "CANARY-rotated"}));
-    wait_until("the new token", || team.installed_values(SHOP).unwrap()["api"]["tokens"][0] == "CANARY-rotated");
+    wait_until("the new token", || {
+        team.installed_values(SHOP).unwrap()["api"]["tokens"][0] == "CANARY-rotated"
+    });
     team.delete("ConfigMap", "more");
-    assert_contains(&team.wait_for(SHOP, "Ready", "ValuesError"), &["ConfigMap more", "optional"]);
+    assert_contains(
+        &team.wait_for(SHOP, "Ready", "ValuesError"),
+        &["ConfigMap more", "optional"],
+    );
     assert_eq!(team.revisions(SHOP).len(), 2);
 }
 
@@ -69,15 +84,36 @@ fn other_fields_stall_by_name() {
     let world = World::start("helm", &[]);
     let team = world.tenant();
     for (changes, named) in [
-        (json!({"postRenderers": [{"kustomize": {"images": [{"name": "a"}]}}]}), "spec.postRenderers"),
-        (json!({"driftDetection": {"mode": "enabled"}}), "spec.driftDetection.mode"),
-        (json!({"upgrade": {"crds": "CreateReplace"}}), "spec.upgrade.crds"),
-        (json!({"kubeConfig": {"secretRef": {"name": "remote"}}}), "spec.kubeConfig"),
-        (json!({"dependsOn": [{"name": "a", "readyExpr": "true"}]}), "spec.dependsOn.readyExpr"),
-        (json!({"targetNamespace": "elsewhere"}), "storageNamespace: elsewhere"),
+        (
+            json!({"postRenderers": [{"kustomize": {"images": [{"name": "a"}]}}]}),
+            "spec.postRenderers",
+        ),
+        (
+            json!({"driftDetection": {"mode": "enabled"}}),
+            "spec.driftDetection.mode",
+        ),
+        (
+            json!({"upgrade": {"crds": "CreateReplace"}}),
+            "spec.upgrade.crds",
+        ),
+        (
+            json!({"kubeConfig": {"secretRef": {"name": "remote"}}}),
+            "spec.kubeConfig",
+        ),
+        (
+            json!({"dependsOn": [{"name": "a", "readyExpr": "true"}]}),
+            "spec.dependsOn.readyExpr",
+        ),
+        (
+            json!({"targetNamespace": "elsewhere"}),
+            "storageNamespace: elsewhere",
+        ),
     ] {
         team.apply_release(SHOP, &changes);
-        assert_contains(&team.wait_for(SHOP, "Stalled", "UnsupportedField"), &[named]);
+        assert_contains(
+            &team.wait_for(SHOP, "Stalled", "UnsupportedField"),
+            &[named],
+        );
     }
     assert!(team.revisions(SHOP).is_empty());
 }
@@ -103,7 +139,12 @@ fn a_target_namespace_and_a_dependency() {
     team.patch("HelmRelease", SHOP, &json!({"spec": {"suspend": true}}));
     team.push_password("CANARY-2");
     team.wait_for("web", "Ready", "UpgradeSucceeded");
-    assert_eq!(target.installed_values(&format!("{}-web", target.namespace)).unwrap()["db"]["password"], "CANARY-2");
+    assert_eq!(
+        target
+            .installed_values(&format!("{}-web", target.namespace))
+            .unwrap()["db"]["password"],
+        "CANARY-2"
+    );
 }
 
 fn tests_run_and_a_failed_install_is_remediated() {
@@ -112,27 +153,49 @@ fn tests_run_and_a_failed_install_is_remediated() {
     let hook = |name: &str, key: &str| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "annotations": {"helm.sh/hook": "test"}}, "data": {key: "x"}});
     team.write(
         "charts/shop/templates/tests.yaml",
-        format!("{}\n---\n{}", hook("passes", "key"), hook("fails", "not a key")),
+        format!(
+            "{}\n---\n{}",
+            hook("passes", "key"),
+            hook("fails", "not a key")
+        ),
     );
     team.write("charts/shop/templates/broken.yaml", BREAKS);
     team.write_encrypted(SECRETS, &with_password("CANARY"));
 
     let remediation = json!({"remediation": {"retries": 1, "remediateLastFailure": true}});
-    team.deploy(SHOP, &json!({"values": {"broken": true}, "install": remediation}));
+    team.deploy(
+        SHOP,
+        &json!({"values": {"broken": true}, "install": remediation}),
+    );
     team.wait_for(SHOP, "Stalled", "RetriesExceeded");
     team.wait_for(SHOP, "Remediated", "UninstallSucceeded");
-    assert_eq!((team.release(SHOP)["status"]["installFailures"].as_i64(), team.revisions(SHOP).len()), (Some(2), 0));
+    assert_eq!(
+        (
+            team.release(SHOP)["status"]["installFailures"].as_i64(),
+            team.revisions(SHOP).len()
+        ),
+        (Some(2), 0)
+    );
 
     team.apply_release(SHOP, &json!({"test": {"enable": true}}));
     team.wait_for(SHOP, "Ready", "TestFailed");
     team.wait_for(SHOP, "Stalled", "RetriesExceeded");
-    team.apply_release(SHOP, &json!({"test": {"enable": true, "filters": [{"name": "fails", "exclude": true}]}}));
+    team.apply_release(
+        SHOP,
+        &json!({"test": {"enable": true, "filters": [{"name": "fails", "exclude": true}]}}),
+    );
     team.wait_for(SHOP, "Ready", "TestSucceeded");
     assert!(team.get("ConfigMap", "passes").is_some());
 
-    team.apply_release(SHOP, &json!({"test": {"enable": true, "ignoreFailures": true}, "values": {"greeting": "new"}}));
+    team.apply_release(
+        SHOP,
+        &json!({"test": {"enable": true, "ignoreFailures": true}, "values": {"greeting": "new"}}),
+    );
     team.wait_for(SHOP, "Ready", "UpgradeSucceeded");
-    assert_eq!(condition(&team.release(SHOP), "TestSuccess")["status"], "False");
+    assert_eq!(
+        condition(&team.release(SHOP), "TestSuccess")["status"],
+        "False"
+    );
     assert_eq!(team.revisions(SHOP).len(), 2);
 }
 
@@ -145,7 +208,9 @@ fn errors_of_helm_are_masked() {
         team.push_password("CANARY \"quoted\"\nsecond-line");
         let message = team.wait_for_message(SHOP, "Ready", reason, part);
         assert!(
-            !message.contains("CANARY") && !message.contains("second-line") && !message.contains("Q0FOQV"),
+            !message.contains("CANARY")
+                && !message.contains("second-line")
+                && !message.contains("Q0FOQV"),
             "{message}"
         );
         std::fs::remove_file(team.folder.join(file)).unwrap();
@@ -153,15 +218,31 @@ fn errors_of_helm_are_masked() {
     };
     let fails = r#"{{ fail (printf "raw %s encoded %s end" .Values.db.password (b64enc .Values.db.password)) }}"#;
     assert_contains(
-        &failure("charts/shop/templates/fails.yaml", fails, "UpgradeFailed", "fails.yaml"),
+        &failure(
+            "charts/shop/templates/fails.yaml",
+            fails,
+            "UpgradeFailed",
+            "fails.yaml",
+        ),
         &["raw *** encoded *** end"],
     );
-    let schema = json!({"properties": {"db": {"properties": {"password": {"pattern": "^[0-9]+$"}}}}});
+    let schema =
+        json!({"properties": {"db": {"properties": {"password": {"pattern": "^[0-9]+$"}}}}});
     assert_contains(
-        &failure("charts/shop/values.schema.json", &schema.to_string(), "UpgradeFailed", "schema"),
+        &failure(
+            "charts/shop/values.schema.json",
+            &schema.to_string(),
+            "UpgradeFailed",
+            "schema",
+        ),
         &["***"],
     );
-    failure("charts/shop/values.schema.json", r#"{"$ref": "file:///etc/hostname"}"#, "ValuesError", "$ref");
+    failure(
+        "charts/shop/values.schema.json",
+        r#"{"$ref": "file:///etc/hostname"}"#,
+        "ValuesError",
+        "$ref",
+    );
     assert_eq!(team.revision_states(SHOP), ["deployed"]);
 }
 
@@ -192,15 +273,20 @@ fn remediation_is_as_in_flux() {
     let hook = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: test, annotations: {helm.sh/hook: test}}\ndata: {'{{ .Values.greeting }}': x}";
     team.write("charts/shop/templates/test.yaml", hook);
     team.write("charts/shop/templates/broken.yaml", BREAKS);
-    let tested = |values, upgrade| json!({"test": {"enable": true}, "values": values, "upgrade": upgrade});
+    let tested =
+        |values, upgrade| json!({"test": {"enable": true}, "values": values, "upgrade": upgrade});
     team.deploy_password("CANARY", &tested(json!({}), json!({})));
     team.apply_release(SHOP, &tested(json!({"greeting": "not a key"}), json!({})));
     team.wait_for(SHOP, "Stalled", "RetriesExceeded");
 
-    // The rollback passes over the revision that failed its test. `force` leaves the release server-side.
+    // The rollback passes over the revision that failed its test. `force` leaves the release
+    // server-side.
     team.apply_release(
         SHOP,
-        &tested(json!({"broken": true}), json!({"force": true, "remediation": {"remediateLastFailure": true}})),
+        &tested(
+            json!({"broken": true}),
+            json!({"force": true, "remediation": {"remediateLastFailure": true}}),
+        ),
     );
     team.wait_for(SHOP, "Remediated", "RollbackSucceeded");
     assert_eq!(team.installed_values(SHOP).unwrap()["greeting"], "hello");

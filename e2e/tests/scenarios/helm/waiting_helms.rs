@@ -22,26 +22,35 @@ pub fn trials() -> Vec<Trial> {
 /// Returns once its helm waits for a claim that nothing binds.
 fn deploy_hanging(team: &Tenant, name: &str) {
     team.deploy(name, &json!({"values": {"hangs": true}, "timeout": "10m"}));
-    wait_until("helm to wait", || team.get("PersistentVolumeClaim", name).is_some());
+    wait_until("helm to wait", || {
+        team.get("PersistentVolumeClaim", name).is_some()
+    });
 }
 
 fn tenant_whose_chart_can_hang(world: &World) -> Tenant {
     let team = world.tenant();
-    team.write("charts/shop/templates/hangs.yaml", HANGS.replace("name: hangs", "name: {{ .Release.Name }}"));
+    team.write(
+        "charts/shop/templates/hangs.yaml",
+        HANGS.replace("name: hangs", "name: {{ .Release.Name }}"),
+    );
     team.write_encrypted(SECRETS, &with_password("CANARY-1"));
     team
 }
 
 fn end_hang(team: &Tenant, name: &str) {
     let status = object_path(&team.get("PersistentVolumeClaim", name).unwrap()) + "/status";
-    team.cluster().request("PATCH", &status, &json!({"status": {"phase": "Bound"}})).unwrap();
+    team.cluster()
+        .request("PATCH", &status, &json!({"status": {"phase": "Bound"}}))
+        .unwrap();
 }
 
 fn waiting_helms_hold_up_no_other_namespace() {
     let world = World::start("helm", &[]);
     let stuck = [(); 2].map(|()| tenant_whose_chart_can_hang(&world));
     for team in &stuck {
-        ["one", "two"].iter().for_each(|name| deploy_hanging(team, name));
+        ["one", "two"]
+            .iter()
+            .for_each(|name| deploy_hanging(team, name));
     }
     world.tenant().deploy_password("CANARY-other", &json!({}));
     // What needs no helm goes on in their own namespace too, as the renewal of a lease does.
@@ -51,14 +60,20 @@ fn waiting_helms_hold_up_no_other_namespace() {
 
 fn waiting_helms_hold_up_no_large_file() {
     let world = World::start("helm", &[]);
-    // It takes one of two places for large downloads, and for its possible alias all of the memory budget.
+    // It takes one of two places for large downloads, and for its possible alias all of the memory
+    // budget.
     let write_large_file = |team: &Tenant, password: &str| {
         let comment = format!("#{} *a\n", " ".repeat(1100 << 10));
-        team.write(SECRETS, team.key.encrypt(&with_password(password)) + &comment);
+        team.write(
+            SECRETS,
+            team.key.encrypt(&with_password(password)) + &comment,
+        );
     };
     let stuck = tenant_whose_chart_can_hang(&world);
     write_large_file(&stuck, "CANARY-1");
-    ["one", "two"].iter().for_each(|name| deploy_hanging(&stuck, name));
+    ["one", "two"]
+        .iter()
+        .for_each(|name| deploy_hanging(&stuck, name));
 
     let other = world.tenant();
     write_large_file(&other, "CANARY-other");
@@ -88,7 +103,11 @@ fn a_release_that_waits_for_its_turn_can_be_deleted() {
     let team = tenant_whose_chart_can_hang(&world);
     team.deploy_password("CANARY-1", &json!({}));
     deploy_hanging(&team, "first");
-    team.patch("HelmRelease", SHOP, &json!({"spec": {"values": {"changed": true}}}));
+    team.patch(
+        "HelmRelease",
+        SHOP,
+        &json!({"spec": {"values": {"changed": true}}}),
+    );
     team.wait_for_message(SHOP, "Ready", "Progressing", "other releases");
     team.delete("HelmRelease", SHOP);
 
@@ -104,7 +123,11 @@ fn a_release_suspended_while_it_waits_is_not_replaced() {
     deploy_hanging(&team, "first");
     team.patch("HelmRelease", "first", &json!({"spec": {"suspend": true}}));
     // A chart of another name replaces the release.
-    team.write("charts/shop/Chart.yaml", team.read("charts/shop/Chart.yaml").replace("name: shop", "name: store"));
+    team.write(
+        "charts/shop/Chart.yaml",
+        team.read("charts/shop/Chart.yaml")
+            .replace("name: shop", "name: store"),
+    );
     team.push();
     team.deploy("probe", &json!({"valuesFilesEncrypted": ["missing.yaml"]}));
     team.wait_for("probe", "Ready", "FileNotFound");
@@ -112,7 +135,9 @@ fn a_release_suspended_while_it_waits_is_not_replaced() {
 
     end_hang(&team, "first");
     let generation = &suspended["metadata"]["generation"];
-    wait_until("the suspension", || team.release(SHOP)["status"]["observedGeneration"] == *generation);
+    wait_until("the suspension", || {
+        team.release(SHOP)["status"]["observedGeneration"] == *generation
+    });
     assert_eq!(team.revision_states(SHOP), ["deployed"]);
 }
 
@@ -122,8 +147,15 @@ fn a_shutdown_starts_no_queued_helm() {
     deploy_hanging(&team, "first");
     team.deploy(SHOP, &json!({}));
     team.wait_for_message(SHOP, "Ready", "Progressing", "other releases");
-    world.controller.process.as_ref().unwrap().signal(Signal::TERM);
-    wait_until("the shutdown", || world.controller.log().contains("shutting down"));
+    world
+        .controller
+        .process
+        .as_ref()
+        .unwrap()
+        .signal(Signal::TERM);
+    wait_until("the shutdown", || {
+        world.controller.log().contains("shutting down")
+    });
 
     end_hang(&team, "first");
     assert!(world.controller.process.as_mut().unwrap().wait().success());

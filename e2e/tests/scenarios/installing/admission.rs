@@ -5,7 +5,9 @@ use e2e::kubernetes::control_plane::{ControlPlane, RUNTIME_NAMESPACE, flux_crds}
 use e2e::process::{flux_sops, run, scratch, write_file};
 use e2e::tenant::{SECRETS, SHOP, with_password};
 use e2e::world::World;
-use e2e::{Json, Trial, assert_contains, eventually, json, parse_yaml, repository, trials, wait_until};
+use e2e::{
+    Json, Trial, assert_contains, eventually, json, parse_yaml, repository, trials, wait_until,
+};
 
 pub fn trials() -> Vec<Trial> {
     trials![
@@ -24,7 +26,10 @@ pub fn trials() -> Vec<Trial> {
 const CRD: &str = "helmreleases.helm.toolkit.fluxcd.io";
 
 pub fn stock_crd() -> Json {
-    flux_crds().into_iter().find(|crd| crd["metadata"]["name"] == CRD).unwrap()
+    flux_crds()
+        .into_iter()
+        .find(|crd| crd["metadata"]["name"] == CRD)
+        .unwrap()
 }
 
 /// Changes to a good spec, and what the refusal must say.
@@ -33,37 +38,89 @@ pub fn wrong_fields() -> Vec<(Json, &'static str)> {
     let long = |length: usize| "a".repeat(length);
     vec![
         (json!({"decryption": null}), "needs spec.decryption"),
-        (json!({"decryption": {"provider": "vault"}}), "Unsupported value"),
+        (
+            json!({"decryption": {"provider": "vault"}}),
+            "Unsupported value",
+        ),
         (json!({"decryption": {"provider": null}}), "spec.decryption"),
-        (json!({"decryption": {"secretRef": {"name": ""}}}), "spec.decryption.secretRef.name"),
-        (json!({"decryption": {"secretRef": {"name": long(254)}}}), "spec.decryption.secretRef.name"),
-        (json!({"decryption": {"serviceAccountName": ""}}), "spec.decryption.serviceAccountName"),
+        (
+            json!({"decryption": {"secretRef": {"name": ""}}}),
+            "spec.decryption.secretRef.name",
+        ),
+        (
+            json!({"decryption": {"secretRef": {"name": long(254)}}}),
+            "spec.decryption.secretRef.name",
+        ),
+        (
+            json!({"decryption": {"serviceAccountName": ""}}),
+            "spec.decryption.serviceAccountName",
+        ),
         (json!({"valuesFilesEncrypted": []}), "at least 1"),
         (json!({"valuesFilesEncrypted": [""]}), "at least 1"),
-        (json!({"valuesFilesEncrypted": [null]}), "spec.valuesFilesEncrypted"),
-        (json!({"valuesFilesEncrypted": vec!["a.yaml"; 65]}), "at most 64"),
-        (json!({"valuesFilesEncrypted": [long(1025)]}), "at most 1024"),
-        (json!({"valuesFilesEncrypted": ["../secrets.yaml"]}), "relative path"),
-        (json!({"valuesFilesEncrypted": ["a/../../b.yaml"]}), "relative path"),
-        (json!({"valuesFilesEncrypted": ["/etc/passwd"]}), "relative path"),
+        (
+            json!({"valuesFilesEncrypted": [null]}),
+            "spec.valuesFilesEncrypted",
+        ),
+        (
+            json!({"valuesFilesEncrypted": vec!["a.yaml"; 65]}),
+            "at most 64",
+        ),
+        (
+            json!({"valuesFilesEncrypted": [long(1025)]}),
+            "at most 1024",
+        ),
+        (
+            json!({"valuesFilesEncrypted": ["../secrets.yaml"]}),
+            "relative path",
+        ),
+        (
+            json!({"valuesFilesEncrypted": ["a/../../b.yaml"]}),
+            "relative path",
+        ),
+        (
+            json!({"valuesFilesEncrypted": ["/etc/passwd"]}),
+            "relative path",
+        ),
         (json!({"valuesFilesEncrypted": ["./"]}), "relative path"),
         (references(json!(["../a.yaml"])), "relative path"),
         (references(json!([])), "at least 1"),
-        (json!({"valuesReferences": {"files": ["a.yaml"]}}), "spec.valuesReferences"),
-        (json!({"valuesReferences": {"secretRef": {"name": "settings"}}}), "spec.valuesReferences"),
-        (json!({"valuesFilesSourceRef": {"kind": "HelmChart", "name": "a"}}), "Unsupported value"),
-        (json!({"valuesFilesSourceRef": {"kind": "Repository", "name": "a"}}), "spec.valuesFilesSourceRef"),
-        (json!({"valuesFilesSourceRef": {"kind": "Bucket"}}), "spec.valuesFilesSourceRef"),
-        (json!({"valuesFilesSourceRef": {"kind": "Bucket", "name": "a", "namespace": long(64)}}), "at most 63"),
+        (
+            json!({"valuesReferences": {"files": ["a.yaml"]}}),
+            "spec.valuesReferences",
+        ),
+        (
+            json!({"valuesReferences": {"secretRef": {"name": "settings"}}}),
+            "spec.valuesReferences",
+        ),
+        (
+            json!({"valuesFilesSourceRef": {"kind": "HelmChart", "name": "a"}}),
+            "Unsupported value",
+        ),
+        (
+            json!({"valuesFilesSourceRef": {"kind": "Repository", "name": "a"}}),
+            "spec.valuesFilesSourceRef",
+        ),
+        (
+            json!({"valuesFilesSourceRef": {"kind": "Bucket"}}),
+            "spec.valuesFilesSourceRef",
+        ),
+        (
+            json!({"valuesFilesSourceRef": {"kind": "Bucket", "name": "a", "namespace": long(64)}}),
+            "at most 63",
+        ),
         (json!({"upgrade": {"preserveValues": true}}), "old secrets"),
     ]
 }
 
-/// Flux's `force` deletes an object whose update is answered with 409, 422 or a word on immutable fields.
+/// Flux's `force` deletes an object whose update is answered with 409, 422 or a word on immutable
+/// fields.
 #[track_caller]
 fn assert_forbidden(outcome: Result<Json, String>, cause: &str) {
     let refusal = outcome.expect_err(cause);
-    assert!(refusal.starts_with("403 ") && !refusal.contains("immutable"), "{refusal}");
+    assert!(
+        refusal.starts_with("403 ") && !refusal.contains("immutable"),
+        "{refusal}"
+    );
     assert_contains(&refusal, &[cause]);
 }
 
@@ -71,7 +128,11 @@ fn wrong_fields_are_refused() {
     for delivery in ["flux", "helm"] {
         let world = World::new(ControlPlane::shared(), delivery, &[]);
         let team = world.tenant();
-        let apply = |name: &str, changes: &Json| world.cluster().try_apply(&team.release_manifest(name, changes));
+        let apply = |name: &str, changes: &Json| {
+            world
+                .cluster()
+                .try_apply(&team.release_manifest(name, changes))
+        };
         team.apply_release(SHOP, &json!({}));
         for (changes, cause) in wrong_fields() {
             assert_contains(&apply("new", &changes).expect_err(cause), &[cause]);
@@ -85,24 +146,43 @@ fn wrong_fields_are_refused() {
             world.cluster().try_apply(&release)
         };
         assert_forbidden(with_null("/spec/decryption"), "needs spec.decryption");
-        assert_forbidden(with_null("/spec/decryption/secretRef/name"), "spec.decryption.secretRef.name");
-        assert_forbidden(with_null("/spec/valuesFilesSourceRef/kind"), "Unsupported value");
-        for optional in ["valuesFilesSourceRef/namespace", "valuesFilesSourceRef", "valuesFilesEncrypted"] {
+        assert_forbidden(
+            with_null("/spec/decryption/secretRef/name"),
+            "spec.decryption.secretRef.name",
+        );
+        assert_forbidden(
+            with_null("/spec/valuesFilesSourceRef/kind"),
+            "Unsupported value",
+        );
+        for optional in [
+            "valuesFilesSourceRef/namespace",
+            "valuesFilesSourceRef",
+            "valuesFilesEncrypted",
+        ] {
             with_null(&format!("/spec/{optional}")).unwrap();
         }
         let wrong_type = apply(SHOP, &json!({"valuesFilesEncrypted": "a.yaml"})).unwrap_err();
         assert!(wrong_type.starts_with("500 "), "{wrong_type}");
 
         let long_name = "a".repeat(237);
-        assert_contains(&apply(&long_name, &json!({})).unwrap_err(), &["236 characters"]);
+        assert_contains(
+            &apply(&long_name, &json!({})).unwrap_err(),
+            &["236 characters"],
+        );
         apply(&long_name, &json!({"valuesFilesEncrypted": null})).unwrap();
         assert_forbidden(apply(&long_name, &json!({})), "-decrypted-values");
 
         let ours = |optional: bool| json!([{"kind": "Secret", "name": "shop-decrypted-values", "optional": optional}]);
         if delivery == "flux" {
-            assert_forbidden(apply(SHOP, &json!({"valuesFrom": ours(true)})), "the decrypted values");
+            assert_forbidden(
+                apply(SHOP, &json!({"valuesFrom": ours(true)})),
+                "the decrypted values",
+            );
         }
-        team.apply_release(SHOP, &json!({"valuesFilesEncrypted": ["..a/b..yaml"], "valuesFrom": ours(false)}));
+        team.apply_release(
+            SHOP,
+            &json!({"valuesFilesEncrypted": ["..a/b..yaml"], "valuesFrom": ours(false)}),
+        );
     }
 }
 
@@ -110,13 +190,21 @@ fn a_wrong_sops_secret_is_forbidden() {
     let world = World::new(ControlPlane::shared(), "flux", &[]);
     let team = world.tenant();
     let apply = |spec: Json| {
-        let object = team.object("isindir.github.com/v1alpha3", "SopsSecret", "db", &json!({"spec": spec}));
+        let object = team.object(
+            "isindir.github.com/v1alpha3",
+            "SopsSecret",
+            "db",
+            &json!({"spec": spec}),
+        );
         world.cluster().try_apply(&object)
     };
     apply(json!({"secretTemplates": [{"name": "db"}]})).unwrap();
     assert_forbidden(apply(json!({"suspend": false})), "at least 1");
     assert_forbidden(apply(json!({"secretTemplates": []})), "at least 1");
-    assert_forbidden(apply(json!({"secretTemplates": [{"type": "Opaque"}]})), "needs a name");
+    assert_forbidden(
+        apply(json!({"secretTemplates": [{"type": "Opaque"}]})),
+        "needs a name",
+    );
     assert_forbidden(apply(json!({"secretTemplates": [null]})), "needs a name");
 }
 
@@ -124,7 +212,10 @@ fn a_wrong_sops_secret_is_forbidden() {
 fn a_fresh_cluster_refuses_a_release_without_its_entry() {
     let plane = ControlPlane::start_bare(false);
     plane.install_flux_crds();
-    run(plane.cluster.command(flux_sops()).args(["crd", "apply", "--require-reference"]));
+    run(plane
+        .cluster
+        .command(flux_sops())
+        .args(["crd", "apply", "--require-reference"]));
     let release = |name: &str, more: Json| {
         let mut spec = json!({"interval": "1h", "chartRef": {"kind": "HelmChart", "name": "a"}});
         e2e::merge(&mut spec, &more);
@@ -134,8 +225,13 @@ fn a_fresh_cluster_refuses_a_release_without_its_entry() {
     let bare = json!({"valuesFilesEncrypted": ["a.yaml"], "decryption": {"provider": "sops"}});
     let mut whole = bare.clone();
     whole["valuesFrom"] = json!([{"kind": "Secret", "name": "whole-decrypted-values"}]);
-    eventually("the patched CRD", || plane.cluster.try_apply(&release("whole", whole.clone())));
-    let refusal = plane.cluster.try_apply(&release("bare", bare.clone())).unwrap_err();
+    eventually("the patched CRD", || {
+        plane.cluster.try_apply(&release("whole", whole.clone()))
+    });
+    let refusal = plane
+        .cluster
+        .try_apply(&release("bare", bare.clone()))
+        .unwrap_err();
     assert_contains(&refusal, &["NAME-decrypted-values"]);
 
     // The CRD refuses no update, whatever it holds.
@@ -152,14 +248,21 @@ fn a_cluster_that_adds_the_entry_is_told_to_require_it() {
     let mut world = World::new(ControlPlane::start(true), "flux", &[]);
     world.controller.start();
     assert_eq!(world.controller.metric("setup_problems"), 1);
-    assert_contains(&world.controller.log(), &["default passwords", "--require-reference"]);
-    run(world.cluster().command(flux_sops()).args(["crd", "apply", "--require-reference"]));
+    assert_contains(
+        &world.controller.log(),
+        &["default passwords", "--require-reference"],
+    );
+    run(world
+        .cluster()
+        .command(flux_sops())
+        .args(["crd", "apply", "--require-reference"]));
     world.controller.start();
     assert_eq!(world.controller.metric("setup_problems"), 0);
     world.tenant().deploy_password("CANARY", &json!({}));
 }
 
-/// Flux 2.6 serves two beta versions. Where the CRD under test has none, they are made from its `v2`.
+/// Flux 2.6 serves two beta versions. Where the CRD under test has none, they are made from its
+/// `v2`.
 fn beta_versions_keep_our_fields() {
     let mut stock = stock_crd();
     let versions = stock["spec"]["versions"].as_array_mut().unwrap();
@@ -176,24 +279,53 @@ fn beta_versions_keep_our_fields() {
     let world = World::new(plane.into(), "flux", &[]);
     let team = world.tenant();
     let reference = json!({"valuesFrom": [{"kind": "Secret", "name": "shop-decrypted-values"}]});
-    let mut beta = team.release_manifest(SHOP, &json!({"valuesFilesEncrypted": null, "decryption": null}));
+    let mut beta = team.release_manifest(
+        SHOP,
+        &json!({"valuesFilesEncrypted": null, "decryption": null}),
+    );
     beta["apiVersion"] = "helm.toolkit.fluxcd.io/v2beta2".into();
     let path = object_path(&beta);
-    world.cluster().request("POST", path.trim_end_matches("/shop"), &beta).unwrap();
+    world
+        .cluster()
+        .request("POST", path.trim_end_matches("/shop"), &beta)
+        .unwrap();
 
     team.apply_release(SHOP, &reference);
-    world.cluster().request("PATCH", &path, &json!({"metadata": {"annotations": {"through": "beta"}}})).unwrap();
-    assert_eq!(team.release(SHOP)["spec"]["valuesFilesEncrypted"], json!(["secrets.enc.yaml"]));
-    let through_beta = world.cluster().request("PATCH", &path, &json!({"spec": {"valuesFilesEncrypted": []}}));
+    world
+        .cluster()
+        .request(
+            "PATCH",
+            &path,
+            &json!({"metadata": {"annotations": {"through": "beta"}}}),
+        )
+        .unwrap();
+    assert_eq!(
+        team.release(SHOP)["spec"]["valuesFilesEncrypted"],
+        json!(["secrets.enc.yaml"])
+    );
+    let through_beta = world.cluster().request(
+        "PATCH",
+        &path,
+        &json!({"spec": {"valuesFilesEncrypted": []}}),
+    );
     assert_forbidden(through_beta, "at least 1");
 
     // The component gives the same CRD, and the guard covers each version until Flux drops it.
     let mut patched = build_component(&stock, "deploy/kustomize");
-    let live = world.cluster().get("CustomResourceDefinition", "", CRD).unwrap();
-    assert_eq!(dry_run(world.cluster(), &patched).unwrap()["spec"], live["spec"]);
+    let live = world
+        .cluster()
+        .get("CustomResourceDefinition", "", CRD)
+        .unwrap();
+    assert_eq!(
+        dry_run(world.cluster(), &patched).unwrap()["spec"],
+        live["spec"]
+    );
     patched["spec"]["versions"][1] = stock["spec"]["versions"][1].clone();
     assert_forbidden(dry_run(world.cluster(), &patched), "drops the fields");
-    patched["spec"]["versions"].as_array_mut().unwrap().truncate(1);
+    patched["spec"]["versions"]
+        .as_array_mut()
+        .unwrap()
+        .truncate(1);
     dry_run(world.cluster(), &patched).unwrap();
 }
 
@@ -201,18 +333,33 @@ fn build_component(crd: &Json, component: &str) -> Json {
     let folder = scratch("flux-system");
     write_file(&folder.join("crd.json"), crd.to_string());
     e2e::process::copy_folder(&repository(component), &folder.join("flux-sops"));
-    write_file(&folder.join("kustomization.yaml"), "resources: [crd.json]\ncomponents: [flux-sops]\n");
-    parse_yaml(&run(e2e::process::command("kustomize").arg("build").arg(&folder))).remove(0)
+    write_file(
+        &folder.join("kustomization.yaml"),
+        "resources: [crd.json]\ncomponents: [flux-sops]\n",
+    );
+    parse_yaml(&run(e2e::process::command("kustomize")
+        .arg("build")
+        .arg(&folder)))
+    .remove(0)
 }
 
 fn dry_run(cluster: &Cluster, crd: &Json) -> Result<Json, String> {
-    let path = format!("{}?fieldManager=gitops&force=true&dryRun=All", object_path(crd));
+    let path = format!(
+        "{}?fieldManager=gitops&force=true&dryRun=All",
+        object_path(crd)
+    );
     e2e::RUNTIME.block_on(cluster.send("PATCH", &path, "application/apply-patch+yaml", crd))
 }
 
 fn the_patch_applies_twice_and_as_a_component() {
     let plane = ControlPlane::shared();
-    let read = || plane.cluster.get("CustomResourceDefinition", "", CRD).unwrap()["spec"].clone();
+    let read = || {
+        plane
+            .cluster
+            .get("CustomResourceDefinition", "", CRD)
+            .unwrap()["spec"]
+            .clone()
+    };
     let patched = read();
     run(plane.cluster.command(flux_sops()).args(["crd", "apply"]));
     assert_eq!(read(), patched);
@@ -220,13 +367,23 @@ fn the_patch_applies_twice_and_as_a_component() {
     let built = build_component(&stock_crd(), "deploy/kustomize");
     assert!(api_has_field(&built) && !api_has_field(&stock_crd()));
     assert_eq!(dry_run(&plane.cluster, &built).unwrap()["spec"], patched);
-    dry_run(&plane.cluster, &build_component(&stock_crd(), "deploy/require-reference")).unwrap();
+    dry_run(
+        &plane.cluster,
+        &build_component(&stock_crd(), "deploy/require-reference"),
+    )
+    .unwrap();
     assert_forbidden(dry_run(&plane.cluster, &stock_crd()), "flux-sops-crd-guard");
-    assert_forbidden(dry_run(&plane.cluster, &stock_crd()), "flux-sops crd patch -o kustomize");
+    assert_forbidden(
+        dry_run(&plane.cluster, &stock_crd()),
+        "flux-sops crd patch -o kustomize",
+    );
 }
 
 fn api_has_field(crd: &Json) -> bool {
-    crd.pointer("/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesFilesEncrypted").is_some()
+    crd.pointer(
+        "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesFilesEncrypted",
+    )
+    .is_some()
 }
 
 fn without_the_mutating_policy_and_with_a_stripped_crd() {
@@ -234,20 +391,46 @@ fn without_the_mutating_policy_and_with_a_stripped_crd() {
     let (team, cluster) = (world.tenant(), world.cluster().clone());
     world.controller.start();
     assert_eq!(world.controller.metric("setup_problems"), 0);
-    let refusal = cluster.try_apply(&team.release_manifest(SHOP, &json!({}))).unwrap_err();
-    assert_contains(&refusal, &["valuesFrom: [{kind: Secret, name: shop-decrypted-values}]"]);
+    let refusal = cluster
+        .try_apply(&team.release_manifest(SHOP, &json!({})))
+        .unwrap_err();
+    assert_contains(
+        &refusal,
+        &["valuesFrom: [{kind: Secret, name: shop-decrypted-values}]"],
+    );
     let reference = json!({"valuesFrom": [{"kind": "Secret", "name": "shop-decrypted-values"}]});
     team.deploy_password("CANARY-1", &reference);
-    assert_forbidden(cluster.try_apply(&team.release_manifest(SHOP, &json!({}))), "shop-decrypted-values");
+    assert_forbidden(
+        cluster.try_apply(&team.release_manifest(SHOP, &json!({}))),
+        "shop-decrypted-values",
+    );
 
-    cluster.delete("ValidatingAdmissionPolicyBinding", "", "flux-sops-crd-guard");
-    eventually("the stock CRD to be taken", || cluster.try_apply(&stock_crd()));
-    wait_until("the fields to vanish", || team.release(SHOP)["spec"]["valuesFilesEncrypted"].is_null());
-    team.patch("HelmRelease", SHOP, &json!({"metadata": {"annotations": {"written": "while stripped"}}}));
+    cluster.delete(
+        "ValidatingAdmissionPolicyBinding",
+        "",
+        "flux-sops-crd-guard",
+    );
+    eventually("the stock CRD to be taken", || {
+        cluster.try_apply(&stock_crd())
+    });
+    wait_until("the fields to vanish", || {
+        team.release(SHOP)["spec"]["valuesFilesEncrypted"].is_null()
+    });
+    team.patch(
+        "HelmRelease",
+        SHOP,
+        &json!({"metadata": {"annotations": {"written": "while stripped"}}}),
+    );
     team.wait_for_message(SHOP, "Ready", "InvalidField", "see that the CRD is patched");
     let assert_nothing_is_deleted = || {
-        assert_eq!(team.published_values(SHOP).unwrap()["db"]["password"], "CANARY-1");
-        assert_eq!(team.release(SHOP)["spec"]["valuesFrom"], reference["valuesFrom"]);
+        assert_eq!(
+            team.published_values(SHOP).unwrap()["db"]["password"],
+            "CANARY-1"
+        );
+        assert_eq!(
+            team.release(SHOP)["spec"]["valuesFrom"],
+            reference["valuesFrom"]
+        );
     };
     assert_nothing_is_deleted();
 
@@ -258,16 +441,23 @@ fn without_the_mutating_policy_and_with_a_stripped_crd() {
         "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": {"containers": [helm_controller]}}},
     }));
     world.controller.spawn();
-    wait_until("the start-up checks", || world.controller.log().contains("CacheSecretsAndConfigMaps"));
+    wait_until("the start-up checks", || {
+        world.controller.log().contains("CacheSecretsAndConfigMaps")
+    });
 
-    // The fields are gone from the stored object too. Until GitOps brings them back, nothing may be cleaned up.
+    // The fields are gone from the stored object too. Until GitOps brings them back, nothing may be
+    // cleaned up.
     run(cluster.command(flux_sops()).args(["crd", "apply"]));
-    wait_until("the controller to start", || world.controller.log().matches("controller started").count() == 2);
+    wait_until("the controller to start", || {
+        world.controller.log().matches("controller started").count() == 2
+    });
     team.reconcile(&world.controller, SHOP);
     assert_nothing_is_deleted();
     team.write_encrypted(SECRETS, &with_password("CANARY-2"));
     team.push();
-    eventually("the patched CRD", || cluster.try_apply(&team.release_manifest(SHOP, &reference)));
+    eventually("the patched CRD", || {
+        cluster.try_apply(&team.release_manifest(SHOP, &reference))
+    });
     team.wait_for_password(SHOP, "CANARY-2");
 }
 
@@ -276,8 +466,10 @@ fn the_chart_installs() {
     let plane = ControlPlane::start_bare(true);
     let helm = |arguments: &[&str]| {
         let mut helm = plane.cluster.command("helm");
-        helm.args(["upgrade", "--install", "flux-sops"]).arg(repository("charts/flux-sops"));
-        helm.args(["--namespace=flux-system", "--create-namespace"]).args(arguments);
+        helm.args(["upgrade", "--install", "flux-sops"])
+            .arg(repository("charts/flux-sops"));
+        helm.args(["--namespace=flux-system", "--create-namespace"])
+            .args(arguments);
         helm
     };
     let exists = |path: &str| plane.cluster.request("GET", path, &Json::Null);
@@ -290,20 +482,37 @@ fn the_chart_installs() {
     // The binary takes the Deployment's arguments, and gets as far as looking for a cluster.
     let deployment = exists("/apis/apps/v1/namespaces/flux-system/deployments/flux-sops").unwrap();
     let container = &deployment["spec"]["template"]["spec"]["containers"][0];
-    let arguments: Vec<&str> =
-        container["args"].as_array().unwrap().iter().map(|argument| argument.as_str().unwrap()).collect();
+    let arguments: Vec<&str> = container["args"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|argument| argument.as_str().unwrap())
+        .collect();
     assert_contains(
         &arguments.join(" "),
-        &["--allow-endpoint=https://vault.example", "--no-cross-namespace-refs=true"],
+        &[
+            "--allow-endpoint=https://vault.example",
+            "--no-cross-namespace-refs=true",
+        ],
     );
-    assert_contains(&e2e::process::run_failing(e2e::process::command(flux_sops()).args(arguments)), &["no cluster"]);
+    assert_contains(
+        &e2e::process::run_failing(e2e::process::command(flux_sops()).args(arguments)),
+        &["no cluster"],
+    );
     assert_eq!(container["securityContext"]["readOnlyRootFilesystem"], true);
 
     run(&mut helm(&["--set=delivery=helm,watchAllNamespaces=false"]));
     assert!(
-        exists(mutating).is_err() && plane.cluster.get("ValidatingAdmissionPolicy", "", "flux-sops-gate").is_none()
+        exists(mutating).is_err()
+            && plane
+                .cluster
+                .get("ValidatingAdmissionPolicy", "", "flux-sops-gate")
+                .is_none()
     );
-    assert_contains(&e2e::process::run_failing(&mut helm(&["--set=delivry=helm"])), &["delivry"]);
+    assert_contains(
+        &e2e::process::run_failing(&mut helm(&["--set=delivry=helm"])),
+        &["delivry"],
+    );
 }
 
 fn the_chart_takes_over_the_operators_crd() {
@@ -319,11 +528,20 @@ fn the_chart_takes_over_the_operators_crd() {
     let object = json!({"apiVersion": "isindir.github.com/v1alpha3", "kind": "SopsSecret", "metadata": {"name": "kept", "namespace": "default"}});
     eventually("the CRD", || plane.cluster.try_apply(&object));
     let mut helm = plane.cluster.command("helm");
-    helm.args(["install", "flux-sops", "--set=sopsSecrets.enabled=true", "--take-ownership"])
-        .arg(repository("charts/flux-sops"));
-    let is_helm_4 = run(e2e::process::command("helm").args(["version", "--short"])).starts_with("v4");
+    helm.args([
+        "install",
+        "flux-sops",
+        "--set=sopsSecrets.enabled=true",
+        "--take-ownership",
+    ])
+    .arg(repository("charts/flux-sops"));
+    let is_helm_4 =
+        run(e2e::process::command("helm").args(["version", "--short"])).starts_with("v4");
     run(helm.args(is_helm_4.then_some("--force-conflicts")));
-    let crd = plane.cluster.get("CustomResourceDefinition", "", name).unwrap();
+    let crd = plane
+        .cluster
+        .get("CustomResourceDefinition", "", name)
+        .unwrap();
     assert!(crd["spec"]["versions"][0]["subresources"]["status"].is_object());
     assert!(plane.cluster.get("SopsSecret", "default", "kept").is_some());
 }

@@ -28,25 +28,46 @@ fn follow(fleet: &mut Bootstrapped, markdown: &str) {
     let steps = Steps::of(markdown);
     let mut bash = shell(&fleet.clone, &steps.script);
     bash.env("KUBECONFIG", &fleet.cluster().kubeconfig);
-    bash.env("HOME", scratch("home")).env("IMAGE", "registry.example.com/flux-sops");
+    bash.env("HOME", scratch("home"))
+        .env("IMAGE", "registry.example.com/flux-sops");
     let reader = std::thread::spawn(move || steps.run(&mut bash));
     while !reader.is_finished() {
         fleet.run_our_deployment();
         std::thread::sleep(Duration::from_millis(200));
     }
-    reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    reader
+        .join()
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
 }
 
 fn released_password(fleet: &Bootstrapped, namespace: &str) -> String {
-    secret_entry(&fleet.cluster().get("Secret", namespace, "shop-db").unwrap(), "password").unwrap()
+    secret_entry(
+        &fleet.cluster().get("Secret", namespace, "shop-db").unwrap(),
+        "password",
+    )
+    .unwrap()
 }
 
 fn follow_readme(mut fleet: Bootstrapped, installation: &str) {
     let readme = page("README.md");
-    copy_folder(&repository("fixtures/fleet/charts/shop"), &fleet.clone.join("charts/shop"));
-    copy_folder(&repository("charts/flux-sops"), &fleet.clone.join("charts/flux-sops"));
+    copy_folder(
+        &repository("fixtures/fleet/charts/shop"),
+        &fleet.clone.join("charts/shop"),
+    );
+    copy_folder(
+        &repository("charts/flux-sops"),
+        &fleet.clone.join("charts/flux-sops"),
+    );
     let release = format!("```yaml\n{}```", code_blocks(&readme, "yaml")[0]);
-    follow(&mut fleet, &[section(&readme, installation), &release, section(&readme, "A first release")].concat());
+    follow(
+        &mut fleet,
+        &[
+            section(&readme, installation),
+            &release,
+            section(&readme, "A first release"),
+        ]
+        .concat(),
+    );
     assert_eq!(released_password(&fleet, "default"), "correct-horse");
 }
 
@@ -71,5 +92,11 @@ fn the_tutorial_releases_and_rotates() {
     follow(&mut fleet, &page("docs/tutorial.md"));
     assert_eq!(released_password(&fleet, "shop"), "battery-staple");
     let secrets = fleet.cluster().list("Secret", "shop");
-    assert_eq!(secrets.iter().filter(|secret| secret["type"] == "helm.sh/release.v1").count(), 2);
+    assert_eq!(
+        secrets
+            .iter()
+            .filter(|secret| secret["type"] == "helm.sh/release.v1")
+            .count(),
+        2
+    );
 }

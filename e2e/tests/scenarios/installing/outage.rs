@@ -14,8 +14,9 @@ pub fn trials() -> Vec<Trial> {
 fn flux_is_red_while_no_replica_runs() {
     let fleet = Bootstrapped::start(false);
     let cluster = fleet.cluster();
-    let install =
-        format!("flux-sops setup {CLUSTER} --image example.com/flux-sops:1; git add .; git commit -m a; git push");
+    let install = format!(
+        "flux-sops setup {CLUSTER} --image example.com/flux-sops:1; git add .; git commit -m a; git push"
+    );
     run(&mut shell(&fleet.clone, &install));
     wait_until("our Deployment", || fleet.deployment().is_some());
     let red_lines = || {
@@ -23,12 +24,18 @@ fn flux_is_red_while_no_replica_runs() {
         let listed = String::from_utf8(listed).unwrap();
         assert_contains(&listed, &["kustomization/flux-system"]);
         // The columns are namespace, name, revision, suspended, ready and message.
-        let is_red = |line: &&str| line.split('\t').nth(4).is_some_and(|ready| ready.trim() == "False");
+        let is_red = |line: &&str| {
+            line.split('\t')
+                .nth(4)
+                .is_some_and(|ready| ready.trim() == "False")
+        };
         listed.lines().filter(is_red).collect::<Vec<_>>().join("\n")
     };
     let let_interval_pass = || {
         let request = json!({"metadata": {"annotations": {"reconcile.fluxcd.io/requestedAt": unique("run")}}});
-        cluster.patch("Kustomization", FLUX_SYSTEM, HEALTH, &request).unwrap();
+        cluster
+            .patch("Kustomization", FLUX_SYSTEM, HEALTH, &request)
+            .unwrap();
     };
 
     // A first rollout is no outage, even after the health check's next look.
@@ -39,13 +46,19 @@ fn flux_is_red_while_no_replica_runs() {
     fleet.wait_for_kustomization(HEALTH, "True");
     assert_eq!(red_lines(), "");
     let events = cluster.list("Event", FLUX_SYSTEM);
-    assert!(!events.iter().any(|event| event["type"] == "Warning" && event["involvedObject"]["name"] == HEALTH));
+    assert!(
+        !events
+            .iter()
+            .any(|event| event["type"] == "Warning" && event["involvedObject"]["name"] == HEALTH)
+    );
 
     for progress in ["NewReplicaSetAvailable", "ProgressDeadlineExceeded"] {
         fleet.report_replicas("flux-sops", 0, progress);
         let_interval_pass();
         fleet.wait_for_kustomization(HEALTH, "False");
-        wait_until("a red line", || red_lines().contains("Deployment/flux-system/flux-sops"));
+        wait_until("a red line", || {
+            red_lines().contains("Deployment/flux-system/flux-sops")
+        });
 
         fleet.report_replicas("flux-sops", 2, "NewReplicaSetAvailable");
         let_interval_pass();

@@ -1,4 +1,5 @@
-//! From an earlier release's installation to this one, with releases live under Flux's real controllers.
+//! From an earlier release's installation to this one, with releases live under Flux's real
+//! controllers.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,7 +18,13 @@ const EARLIER: [&str; 2] = ["FLUX_SOPS_EARLIER_BINARY", "FLUX_SOPS_EARLIER_CHART
 pub fn trials() -> Vec<Trial> {
     let is_given = EARLIER.iter().all(|name| std::env::var_os(name).is_some());
     let missing = flux::missing().or((!is_given).then(|| format!("set {}", EARLIER.join(", "))));
-    skip_if(missing, trials![makes_no_helm_revision_and_holds_nothing, setup_takes_over_from_the_chart])
+    skip_if(
+        missing,
+        trials![
+            makes_no_helm_revision_and_holds_nothing,
+            setup_takes_over_from_the_chart
+        ],
+    )
 }
 
 fn makes_no_helm_revision_and_holds_nothing() {
@@ -25,9 +32,16 @@ fn makes_no_helm_revision_and_holds_nothing() {
     let plane = Arc::new(ControlPlane::start_bare(true));
     plane.install_with(
         &binary,
-        ["flux", "helm"].iter().flat_map(|delivery| plane.manifests_of(&chart, delivery, &[])).collect(),
+        ["flux", "helm"]
+            .iter()
+            .flat_map(|delivery| plane.manifests_of(&chart, delivery, &[]))
+            .collect(),
     );
-    let settings = [("flux", Chart::Registry), ("flux", Chart::GitRevision), ("helm", Chart::Oci)];
+    let settings = [
+        ("flux", Chart::Registry),
+        ("flux", Chart::GitRevision),
+        ("helm", Chart::Oci),
+    ];
     let mut shops = settings.map(|(delivery, chart)| {
         let mut world = World::new(plane.clone(), delivery, &[]);
         world.controller.binary = binary.clone();
@@ -42,13 +56,19 @@ fn makes_no_helm_revision_and_holds_nothing() {
         for shop in shops {
             shop.must("flux reconcile helmrelease shop --timeout=1m");
             assert_eq!(shop.released(), [Content::all(0)]);
-            assert_eq!(condition(&shop.team.release(SHOP), "ValuesDecrypted")["status"], "True");
+            assert_eq!(
+                condition(&shop.team.release(SHOP), "ValuesDecrypted")["status"],
+                "True"
+            );
         }
     };
 
     run(plane.cluster.command(flux_sops()).args(["crd", "apply"]));
     assert_untouched(&shops);
-    for manifest in ["flux", "helm"].iter().flat_map(|delivery| plane.chart_manifests(delivery)) {
+    for manifest in ["flux", "helm"]
+        .iter()
+        .flat_map(|delivery| plane.chart_manifests(delivery))
+    {
         plane.cluster.apply(&manifest);
     }
     // One Kustomization is behind its source, so only the old status tells which files are right.
@@ -84,24 +104,48 @@ fn setup_takes_over_from_the_chart() {
     cluster.apply(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata}));
     let mut world = World::unsharded(plane, "flux");
     let system = world.tenant_in("flux-system");
-    run(cluster.command("helm").args(["install", "flux-sops", "--namespace=flux-system"]).arg(chart));
+    run(cluster
+        .command("helm")
+        .args(["install", "flux-sops", "--namespace=flux-system"])
+        .arg(chart));
     world.controller.binary = binary.clone();
     world.controller.kubeconfig = cluster.kubeconfig_for("flux-system", "flux-sops");
     let mut shop = GitOps::in_world(world, Chart::Registry);
-    system
-        .write("apps/gotk-components.yaml", flux_crds().iter().map(|crd| format!("---\n{crd}\n")).collect::<String>());
-    system.write("apps/flux-sops/kustomization.yaml", run(command(&binary).args(["crd", "patch", "-o", "kustomize"])));
-    system.write("apps/kustomization.yaml", "resources:\n- gotk-components.yaml\ncomponents: [flux-sops]\n");
+    system.write(
+        "apps/gotk-components.yaml",
+        flux_crds()
+            .iter()
+            .map(|crd| format!("---\n{crd}\n"))
+            .collect::<String>(),
+    );
+    system.write(
+        "apps/flux-sops/kustomization.yaml",
+        run(command(&binary).args(["crd", "patch", "-o", "kustomize"])),
+    );
+    system.write(
+        "apps/kustomization.yaml",
+        "resources:\n- gotk-components.yaml\ncomponents: [flux-sops]\n",
+    );
     let _git = system.serve_repository();
     system.apply_kustomization(&json!({}));
     system.wait_for_kustomization(&system.git_push(), "ReconciliationSucceeded", "");
     shop.is_ours_first = true;
     shop.install(&json!({"wait": true}));
 
-    run(command(flux_sops()).args(["setup", "apps", "--image=example.com/flux-sops:2"]).current_dir(&system.folder));
+    run(command(flux_sops())
+        .args(["setup", "apps", "--image=example.com/flux-sops:2"])
+        .current_dir(&system.folder));
     system.wait_for_kustomization(&system.git_push(), "ReconciliationSucceeded", "");
-    let kubectl = |words: &str| run(cluster.command("kubectl").args(words.split(' ')).arg("--namespace=flux-system"));
-    assert_eq!(kubectl("get deployments --output=jsonpath={..image}"), "example.com/flux-sops:2");
+    let kubectl = |words: &str| {
+        run(cluster
+            .command("kubectl")
+            .args(words.split(' '))
+            .arg("--namespace=flux-system"))
+    };
+    assert_eq!(
+        kubectl("get deployments --output=jsonpath={..image}"),
+        "example.com/flux-sops:2"
+    );
     kubectl("delete secrets --selector=owner=helm,name=flux-sops");
     shop.world.controller.binary = flux_sops();
     shop.world.controller.start();
@@ -113,7 +157,9 @@ fn setup_takes_over_from_the_chart() {
 }
 
 fn wait_until_migrated(shop: &GitOps) {
-    e2e::wait_until("the record", || annotation(&shop.team.release(SHOP), "record").is_string());
+    e2e::wait_until("the record", || {
+        annotation(&shop.team.release(SHOP), "record").is_string()
+    });
     shop.team.reconcile(&shop.world.controller, SHOP);
     assert!(shop.team.release(SHOP)["spec"]["valuesBinding"].is_null());
 }

@@ -1,4 +1,5 @@
-//! Random commits under Flux's real controllers, while ours and kustomize-controller are delayed and killed.
+//! Random commits under Flux's real controllers, while ours and kustomize-controller are delayed
+//! and killed.
 
 use std::time::Duration;
 
@@ -36,17 +37,27 @@ pub fn trials() -> Vec<Trial> {
             uses_annotation,
             ..Layout::default()
         };
-        trials.push(Trial::test(format!("chaos::nested_in_lockdown_on_the_{crd}_crd"), move || {
-            every_revision_is_one_commits("flux", Chart::Oci, false, layout);
-            Ok(())
-        }));
+        trials.push(Trial::test(
+            format!("chaos::nested_in_lockdown_on_the_{crd}_crd"),
+            move || {
+                every_revision_is_one_commits("flux", Chart::Oci, false, layout);
+                Ok(())
+            },
+        ));
     }
     skip_if(flux::missing(), trials)
 }
 
-fn every_revision_is_one_commits(delivery: &'static str, chart: Chart, waits: bool, layout: Layout) {
+fn every_revision_is_one_commits(
+    delivery: &'static str,
+    chart: Chart,
+    waits: bool,
+    layout: Layout,
+) {
     let commits = setting("FLUX_SOPS_COMMITS", 20);
-    let mut random = StdRng::seed_from_u64(setting("FLUX_SOPS_SEED", 1) * 8 + chart as u64 * 2 + u64::from(waits));
+    let mut random = StdRng::seed_from_u64(
+        setting("FLUX_SOPS_SEED", 1) * 8 + chart as u64 * 2 + u64::from(waits),
+    );
     let mut shop = GitOps::with_layout(delivery, chart, layout);
     // So that the same run can be made with the first release.
     shop.is_ours_first = true;
@@ -57,7 +68,10 @@ fn every_revision_is_one_commits(delivery: &'static str, chart: Chart, waits: bo
     let mut disturbances = 0;
     for number in 1..=commits {
         // The commit after a broken one writes the file anew.
-        content = content.changed(random.random_range(1..16) | if is_broken { SECRET } else { 0 }, number);
+        content = content.changed(
+            random.random_range(1..16) | if is_broken { SECRET } else { 0 },
+            number,
+        );
         is_broken = number < commits && random.random_ratio(1, 7);
         if is_broken {
             content = content.changed(SECRET, number);
@@ -75,9 +89,13 @@ fn every_revision_is_one_commits(delivery: &'static str, chart: Chart, waits: bo
             shop.wait_for(content);
         }
     }
-    shop.owner().wait_for_kustomization(&shop.head(), "ReconciliationSucceeded", "");
+    shop.owner()
+        .wait_for_kustomization(&shop.head(), "ReconciliationSucceeded", "");
     let released = shop.released();
-    let mixed: Vec<&Content> = released.iter().filter(|content| !good.contains(content)).collect();
+    let mixed: Vec<&Content> = released
+        .iter()
+        .filter(|content| !good.contains(content))
+        .collect();
     let broken = commits + 1 - good.len() as u64;
     println!(
         "{delivery} delivery, {chart:?}, wait {waits}: {commits} commits, {broken} broken, {disturbances} delays and kills, {} revisions, {} mixed",
@@ -87,11 +105,16 @@ fn every_revision_is_one_commits(delivery: &'static str, chart: Chart, waits: bo
     assert!(mixed.is_empty(), "no commit had {mixed:?}");
     // A killed helm leaves a failed revision, which the next one repeats.
     let is_repeated = released.windows(2).any(|pair| pair[0] == pair[1]);
-    assert!(delivery == "helm" || !is_repeated, "a commit gave two revisions: {released:?}");
+    assert!(
+        delivery == "helm" || !is_repeated,
+        "a commit gave two revisions: {released:?}"
+    );
 }
 
 fn pause(random: &mut StdRng, most_milliseconds: u64) {
-    std::thread::sleep(Duration::from_millis(random.random_range(0..most_milliseconds)));
+    std::thread::sleep(Duration::from_millis(
+        random.random_range(0..most_milliseconds),
+    ));
 }
 
 fn damage(shop: &GitOps, random: &mut StdRng) {

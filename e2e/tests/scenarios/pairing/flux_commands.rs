@@ -1,4 +1,5 @@
-//! What people do with a release that follows a Kustomization, with Flux's real controllers and its CLI.
+//! What people do with a release that follows a Kustomization, with Flux's real controllers and its
+//! CLI.
 
 use e2e::docs::transcript::{code_blocks, shell};
 use e2e::flux::{self, APPS};
@@ -36,8 +37,10 @@ fn installed(delivery: &'static str, chart: Chart) -> GitOps {
 
 fn push_for_lost_key(shop: &mut GitOps, content: Content) {
     shop.write(content);
-    shop.team.write(FILE, AgeKey::generate().encrypt(&with_password("CANARY")));
-    shop.team.wait_for_kustomization(&shop.team.git_push(), "ReconciliationSucceeded", "");
+    shop.team
+        .write(FILE, AgeKey::generate().encrypt(&with_password("CANARY")));
+    shop.team
+        .wait_for_kustomization(&shop.team.git_push(), "ReconciliationSucceeded", "");
     shop.team.wait_for(SHOP, "Ready", "DecryptionFailed");
 }
 
@@ -56,7 +59,8 @@ fn suspend_resume_and_reconcile(delivery: &'static str) {
         shop.must(&format!("flux suspend {object}"));
         let commit = shop.push(Content::all(number));
         if object.starts_with("helmrelease") {
-            shop.team.wait_for_kustomization(&commit, "ReconciliationSucceeded", "");
+            shop.team
+                .wait_for_kustomization(&commit, "ReconciliationSucceeded", "");
         } else {
             shop.wait_until_seen(&commit);
         }
@@ -71,35 +75,55 @@ fn suspend_resume_and_reconcile(delivery: &'static str) {
     assert!(!shop.run("flux reconcile helmrelease shop --timeout=5s").0);
     // What the CLI waits for, from Flux 2.9 on, to end with our message.
     shop.team.notify("HelmRelease", SHOP);
-    shop.team.wait_for_message(SHOP, "Stalled", "DecryptionFailed", "no key can decrypt");
+    shop.team
+        .wait_for_message(SHOP, "Stalled", "DecryptionFailed", "no key can decrypt");
     let release = shop.team.release(SHOP);
     let observed = &release["status"]["observedGeneration"];
-    assert!(observed.is_null() || *observed == release["metadata"]["generation"], "{observed}");
-    wait_until("Stalled to go", || condition(&shop.team.release(SHOP), "Stalled").is_null());
-    assert_eq!(condition(&shop.team.release(SHOP), "Ready")["reason"], "DecryptionFailed");
+    assert!(
+        observed.is_null() || *observed == release["metadata"]["generation"],
+        "{observed}"
+    );
+    wait_until("Stalled to go", || {
+        condition(&shop.team.release(SHOP), "Stalled").is_null()
+    });
+    assert_eq!(
+        condition(&shop.team.release(SHOP), "Ready")["reason"],
+        "DecryptionFailed"
+    );
 }
 
 fn a_failed_upgrade_is_rolled_back_and_drift_is_corrected() {
     let mut shop = GitOps::start(ControlPlane::shared(), "flux", Chart::Registry);
     shop.team.write("charts/shop/templates/broken.yaml", BREAKS);
-    shop.changes =
-        json!({"driftDetection": {"mode": "enabled"}, "upgrade": {"remediation": {"remediateLastFailure": true}}});
+    shop.changes = json!({"driftDetection": {"mode": "enabled"}, "upgrade": {"remediation": {"remediateLastFailure": true}}});
     shop.install(&json!({"wait": true}));
-    let password =
-        |shop: &GitOps| shop.team.get("Secret", "shop-db").and_then(|secret| secret_entry(&secret, "password"));
+    let password = |shop: &GitOps| {
+        shop.team
+            .get("Secret", "shop-db")
+            .and_then(|secret| secret_entry(&secret, "password"))
+    };
     shop.team.delete("Secret", "shop-db");
     shop.must("flux reconcile helmrelease shop --timeout=1m");
     assert_eq!(password(&shop).unwrap(), "CANARY-0");
 
     shop.write(Content::all(1));
-    shop.team.write_encrypted(FILE, &(with_password("CANARY-1") + "broken: true\n"));
-    shop.team.wait_for_kustomization(&shop.team.git_push(), "HealthCheckFailed", "");
+    shop.team
+        .write_encrypted(FILE, &(with_password("CANARY-1") + "broken: true\n"));
+    shop.team
+        .wait_for_kustomization(&shop.team.git_push(), "HealthCheckFailed", "");
     shop.team.wait_for(SHOP, "Remediated", "RollbackSucceeded");
     assert_eq!(password(&shop).unwrap(), "CANARY-0");
-    // helm-controller's Stalled must not fail the health check of the commit that mends only the file.
-    let mended = Content { secret: 2, ..Content::all(1) };
+    // helm-controller's Stalled must not fail the health check of the commit that mends only the
+    // file.
+    let mended = Content {
+        secret: 2,
+        ..Content::all(1)
+    };
     shop.release_commit(mended);
-    assert_eq!(shop.released(), [Content::all(0), Content::all(1), Content::all(0), mended]);
+    assert_eq!(
+        shop.released(),
+        [Content::all(0), Content::all(1), Content::all(0), mended]
+    );
 }
 
 fn a_red_release_can_be_deleted() {
@@ -107,7 +131,9 @@ fn a_red_release_can_be_deleted() {
         let mut shop = installed(delivery, Chart::Registry);
         push_for_lost_key(&mut shop, Content::all(1));
         shop.team.delete("Kustomization", APPS);
-        wait_until("the uninstall", || shop.team.get("HelmRelease", SHOP).is_none() && shop.released().is_empty());
+        wait_until("the uninstall", || {
+            shop.team.get("HelmRelease", SHOP).is_none() && shop.released().is_empty()
+        });
     }
 }
 
@@ -115,23 +141,41 @@ fn a_rename_uninstalls_nothing_until_the_values_decrypt() {
     let mut shop = installed("flux", Chart::Registry);
     shop.changes = json!({"releaseName": "store"});
     push_for_lost_key(&mut shop, Content::all(1));
-    wait_until("helm-controller to be held", || shop.helm_controller.as_ref().unwrap().log().contains("held: "));
+    wait_until("helm-controller to be held", || {
+        shop.helm_controller
+            .as_ref()
+            .unwrap()
+            .log()
+            .contains("held: ")
+    });
     shop.run("flux reconcile helmrelease shop --timeout=8s");
     assert_eq!(shop.team.revision_states(SHOP), ["deployed"]);
 
     shop.push(Content::all(2));
-    wait_until("the rename", || shop.team.revision_states("store") == ["deployed"] && shop.released().is_empty());
+    wait_until("the rename", || {
+        shop.team.revision_states("store") == ["deployed"] && shop.released().is_empty()
+    });
 }
 
 fn an_override_releases_with_the_last_good_values() {
     let mut shop = installed("flux", Chart::Registry);
     shop.world.controller.kill();
     let commit = shop.push(Content::all(1));
-    shop.team.wait_for_kustomization(&commit, "ReconciliationSucceeded", "");
-    wait_until("helm-controller to be held", || shop.helm_controller.as_ref().unwrap().log().contains("held: "));
+    shop.team
+        .wait_for_kustomization(&commit, "ReconciliationSucceeded", "");
+    wait_until("helm-controller to be held", || {
+        shop.helm_controller
+            .as_ref()
+            .unwrap()
+            .log()
+            .contains("held: ")
+    });
     assert!(!shop.must("flux get helmreleases").contains("Running '"));
     use_last_values(&shop);
-    shop.wait_for(Content { secret: 0, ..Content::all(1) });
+    shop.wait_for(Content {
+        secret: 0,
+        ..Content::all(1)
+    });
     shop.world.controller.start();
     shop.wait_for(Content::all(1));
 
@@ -139,21 +183,40 @@ fn an_override_releases_with_the_last_good_values() {
     push_for_lost_key(&mut shop, Content::all(2));
     assert_eq!(shop.released().len(), 3);
     use_last_values(&shop);
-    shop.wait_for(Content { secret: 1, ..Content::all(2) });
-    shop.team.wait_for_message(SHOP, "ValuesDecrypted", "DecryptionFailed", "use-last-values is in force");
-    assert_contains(&shop.team.wait_for_event("ValuesWarning"), &["use-last-values is in force"]);
+    shop.wait_for(Content {
+        secret: 1,
+        ..Content::all(2)
+    });
+    shop.team.wait_for_message(
+        SHOP,
+        "ValuesDecrypted",
+        "DecryptionFailed",
+        "use-last-values is in force",
+    );
+    assert_contains(
+        &shop.team.wait_for_event("ValuesWarning"),
+        &["use-last-values is in force"],
+    );
 }
 
 fn an_override_releases_a_new_post_renderer() {
     let mut shop = installed("flux", Chart::Registry);
-    let patch = json!([{"op": "add", "path": "/metadata/labels/patched", "value": "yes"}]).to_string();
-    shop.changes =
-        json!({"postRenderers": [{"kustomize": {"patches": [{"target": {"kind": "Secret"}, "patch": patch}]}}]});
-    push_for_lost_key(&mut shop, Content { secret: 1, ..Content::all(0) });
+    let patch =
+        json!([{"op": "add", "path": "/metadata/labels/patched", "value": "yes"}]).to_string();
+    shop.changes = json!({"postRenderers": [{"kustomize": {"patches": [{"target": {"kind": "Secret"}, "patch": patch}]}}]});
+    push_for_lost_key(
+        &mut shop,
+        Content {
+            secret: 1,
+            ..Content::all(0)
+        },
+    );
     shop.team.notify("HelmRelease", SHOP);
     shop.team.wait_for(SHOP, "Stalled", "DecryptionFailed");
     use_last_values(&shop);
-    wait_until("the patch", || shop.team.get("Secret", "shop-db").unwrap()["metadata"]["labels"]["patched"] == "yes");
+    wait_until("the patch", || {
+        shop.team.get("Secret", "shop-db").unwrap()["metadata"]["labels"]["patched"] == "yes"
+    });
 }
 
 /// Runs the commands of the docs.
@@ -165,54 +228,108 @@ fn use_last_values(shop: &GitOps) {
 
 fn a_force_outlives_a_hold() {
     let shop = installed("flux", Chart::Registry);
-    shop.team.patch("HelmRelease", SHOP, &json!({"spec": {"suspend": true}}));
-    let force = json!({"reconcile.fluxcd.io/requestedAt": "now", "reconcile.fluxcd.io/forceAt": "now"});
+    shop.team
+        .patch("HelmRelease", SHOP, &json!({"spec": {"suspend": true}}));
+    let force =
+        json!({"reconcile.fluxcd.io/requestedAt": "now", "reconcile.fluxcd.io/forceAt": "now"});
     // With a new spec helm-controller is held, until our own request wakes it.
-    shop.team.patch("HelmRelease", SHOP, &json!({"metadata": {"annotations": force}, "spec": {"suspend": false}}));
+    shop.team.patch(
+        "HelmRelease",
+        SHOP,
+        &json!({"metadata": {"annotations": force}, "spec": {"suspend": false}}),
+    );
     wait_until("the forced upgrade", || shop.released().len() == 2);
 }
 
 fn a_migration_from_the_recipe_changes_nothing_and_sends_no_warning() {
     let mut shop = GitOps::start(ControlPlane::shared(), "flux", Chart::Registry);
-    shop.team.set_secret("generated", &json!({"values.yaml": with_password("CANARY-0")}));
-    let entries = json!([{"kind": "ConfigMap", "name": "values"}, {"kind": "Secret", "name": "generated"}]);
-    shop.changes =
-        json!({"valuesFilesEncrypted": null, "valuesFilesSourceRef": null, "decryption": null, "valuesFrom": entries});
+    shop.team.set_secret(
+        "generated",
+        &json!({"values.yaml": with_password("CANARY-0")}),
+    );
+    let entries =
+        json!([{"kind": "ConfigMap", "name": "values"}, {"kind": "Secret", "name": "generated"}]);
+    shop.changes = json!({"valuesFilesEncrypted": null, "valuesFilesSourceRef": null, "decryption": null, "valuesFrom": entries});
     shop.install(&json!({"wait": true}));
     shop.changes = json!({});
     shop.release_commit(Content::all(0));
     shop.team.wait_for(SHOP, "ValuesDecrypted", "Decrypted");
     assert_eq!(shop.released(), [Content::all(0)]);
     let events = shop.team.cluster().list("Event", &shop.team.namespace);
-    let warnings =
-        events.iter().filter(|event| event["type"] == "Warning" && event["involvedObject"]["kind"] == "HelmRelease");
-    assert_eq!(warnings.map(|event| event["message"].to_string()).collect::<Vec<_>>(), [""; 0]);
+    let warnings = events.iter().filter(|event| {
+        event["type"] == "Warning" && event["involvedObject"]["kind"] == "HelmRelease"
+    });
+    assert_eq!(
+        warnings
+            .map(|event| event["message"].to_string())
+            .collect::<Vec<_>>(),
+        [""; 0]
+    );
 }
 
 fn a_chart_that_changes_without_its_version_gets_no_new_files() {
     let mut shop = installed("flux", Chart::Git);
-    shop.release_commit(Content { secret: 1, ..Content::all(0) });
+    shop.release_commit(Content {
+        secret: 1,
+        ..Content::all(0)
+    });
     assert_eq!(shop.team.warnings(), [""; 0]);
-    shop.team.write("charts/shop/values.yaml", "db: {user: another}\n");
+    shop.team
+        .write("charts/shop/values.yaml", "db: {user: another}\n");
     shop.git_push();
-    shop.team.wait_for_message(SHOP, "ValuesDecrypted", "Decrypted", "not its version");
-    shop.push(Content { secret: 2, ..Content::all(0) });
-    shop.team.wait_for_message(SHOP, "Ready", "ArtifactFailed", "change the version in Chart.yaml");
+    shop.team
+        .wait_for_message(SHOP, "ValuesDecrypted", "Decrypted", "not its version");
+    shop.push(Content {
+        secret: 2,
+        ..Content::all(0)
+    });
+    shop.team.wait_for_message(
+        SHOP,
+        "Ready",
+        "ArtifactFailed",
+        "change the version in Chart.yaml",
+    );
     shop.release_commit(Content::all(3));
     assert!(shop.team.release(SHOP)["status"]["encryptedValues"]["warnings"].is_null());
     assert_eq!(shop.team.warnings(), ["ValuesWarning", "ArtifactFailed"]);
-    assert_eq!(shop.released(), [Content::all(0), Content { secret: 1, ..Content::all(0) }, Content::all(3)]);
+    assert_eq!(
+        shop.released(),
+        [
+            Content::all(0),
+            Content {
+                secret: 1,
+                ..Content::all(0)
+            },
+            Content::all(3)
+        ]
+    );
 }
 
 fn a_file_in_a_chart_that_keeps_its_version_is_reported() {
     let mut shop = GitOps::start(ControlPlane::shared(), "flux", Chart::Git);
     shop.changes = json!({"valuesFilesSourceRef": null, "valuesFilesEncrypted": [SECRETS]});
-    shop.team.write_encrypted(SECRETS, &with_password("CANARY-0"));
+    shop.team
+        .write_encrypted(SECRETS, &with_password("CANARY-0"));
     shop.install(&json!({}));
-    shop.team.write_encrypted(SECRETS, &with_password("CANARY-1"));
+    shop.team
+        .write_encrypted(SECRETS, &with_password("CANARY-1"));
     shop.git_push();
-    shop.team.wait_for_message(SHOP, "ValuesDecrypted", "Decrypted", "that change is not released");
-    shop.release_commit(Content { inline: 1, ..Content::all(0) });
-    assert_eq!(shop.team.wait_for_event("ValuesWarning").matches("that change is not released").count(), 1);
+    shop.team.wait_for_message(
+        SHOP,
+        "ValuesDecrypted",
+        "Decrypted",
+        "that change is not released",
+    );
+    shop.release_commit(Content {
+        inline: 1,
+        ..Content::all(0)
+    });
+    assert_eq!(
+        shop.team
+            .wait_for_event("ValuesWarning")
+            .matches("that change is not released")
+            .count(),
+        1
+    );
     shop.release_commit(Content::all(1));
 }

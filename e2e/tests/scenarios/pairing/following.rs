@@ -1,4 +1,5 @@
-//! Following a Kustomization, with the writes of Flux's controllers replayed against ours on a real API server.
+//! Following a Kustomization, with the writes of Flux's controllers replayed against ours on a real
+//! API server.
 
 use e2e::binding::annotation;
 use e2e::flux::APPS;
@@ -45,9 +46,14 @@ fn commit(team: &Tenant, number: u64) -> Commit {
 
 fn commit_as_written(team: &Tenant, number: u64) -> Commit {
     team.commit();
-    let revision =
-        team.get("GitRepository", SHOP).unwrap()["status"]["artifact"]["revision"].as_str().unwrap().to_owned();
-    Commit { revision, release: release(team, number) }
+    let revision = team.get("GitRepository", SHOP).unwrap()["status"]["artifact"]["revision"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    Commit {
+        revision,
+        release: release(team, number),
+    }
 }
 
 fn release(team: &Tenant, number: u64) -> Json {
@@ -66,33 +72,44 @@ fn release(team: &Tenant, number: u64) -> Json {
 
 impl Commit {
     fn play(&self, owner: &Tenant, writes: &[Write]) {
-        writes.iter().for_each(|write| replay::write(owner, *write, &self.revision, &self.release));
+        writes
+            .iter()
+            .for_each(|write| replay::write(owner, *write, &self.revision, &self.release));
     }
 }
 
 /// A tenant whose Kustomization has applied commit 0.
 fn installed(world: &World) -> Tenant {
     let team = world.tenant();
-    team.publish("HelmChart", SHOP, "1.0.0", package_chart(&team.folder.join("charts/shop"), "1.0.0"));
+    team.publish(
+        "HelmChart",
+        SHOP,
+        "1.0.0",
+        package_chart(&team.folder.join("charts/shop"), "1.0.0"),
+    );
     team.apply_kustomization(&json!({"wait": true}));
     commit(&team, 0).play(&team, &ATTEMPT);
     team.wait_for_password(SHOP, "CANARY-0");
     team
 }
 
-/// As helm-controller: reads the HelmRelease and our Secret, and records an attempt. Returns the inline value and the
-/// password that it would release, or the gate's refusal.
+/// As helm-controller: reads the HelmRelease and our Secret, and records an attempt. Returns the
+/// inline value and the password that it would release, or the gate's refusal.
 fn attempt(team: &Tenant) -> Result<(Json, Json), String> {
     let release = team.release(SHOP);
     let values = team.published_values(SHOP).unwrap();
     team.try_status(SHOP, &attempt_with(&release, &json!("1.0.0"), "sha256:any"))?;
-    Ok((release["spec"]["values"]["inline"].clone(), values["db"]["password"].clone()))
+    Ok((
+        release["spec"]["values"]["inline"].clone(),
+        values["db"]["password"].clone(),
+    ))
 }
 
 #[track_caller]
 fn wait_until_admitted(team: &Tenant, inline: u64, secret: u64) {
     eventually(&format!("the gate to admit {inline} with {secret}"), || {
-        let admitted = attempt(team).map_err(|refusal| format!("{refusal} {}", team.release(SHOP)["status"]))?;
+        let admitted = attempt(team)
+            .map_err(|refusal| format!("{refusal} {}", team.release(SHOP)["status"]))?;
         if admitted == (json!(inline), json!(format!("CANARY-{secret}"))) {
             Ok(())
         } else {
@@ -106,7 +123,8 @@ fn no_order_of_writes_admits_a_mixed_commit() {
     let team = installed(&world);
     let controller = world.controller.process.as_ref().unwrap();
     let mut next = commit(&team, 1);
-    // A set bit lets our controller run after that write. It is stopped for the others, and sees them late.
+    // A set bit lets our controller run after that write. It is stopped for the others, and sees
+    // them late.
     for turns in 0..1u64 << ATTEMPT.len() {
         let (number, current) = (turns + 1, next);
         let mut overtaking = None;
@@ -119,7 +137,11 @@ fn no_order_of_writes_admits_a_mixed_commit() {
             }
             let assert_whole = || match attempt(&team) {
                 Ok((inline, password)) => {
-                    assert_eq!(password, format!("CANARY-{inline}"), "after {write:?} in order {turns:06b}")
+                    assert_eq!(
+                        password,
+                        format!("CANARY-{inline}"),
+                        "after {write:?} in order {turns:06b}"
+                    )
                 }
                 Err(refusal) => assert_contains(&refusal, &["held:"]),
             };
@@ -149,9 +171,20 @@ fn helm_delivery_releases_a_commit_whole() {
     team.wait_for_password(SHOP, "CANARY-1");
     // The Kustomization fails on the next commit, and someone edits the release by hand.
     commit(&team, 2).play(&team, &[Write::Fetching, Write::BuildFailed]);
-    team.patch("HelmRelease", SHOP, &json!({"spec": {"values": {"inline": 100}}}));
-    wait_until("the edit", || team.installed_values(SHOP).unwrap()["inline"] == 100);
-    let pair = |revision: &Json| json!([revision["config"]["inline"], revision["config"]["db"]["password"]]);
+    team.patch(
+        "HelmRelease",
+        SHOP,
+        &json!({"spec": {"values": {"inline": 100}}}),
+    );
+    wait_until("the edit", || {
+        team.installed_values(SHOP).unwrap()["inline"] == 100
+    });
+    let pair = |revision: &Json| {
+        json!([
+            revision["config"]["inline"],
+            revision["config"]["db"]["password"]
+        ])
+    };
     assert_eq!(
         team.revisions(SHOP).iter().map(pair).collect::<Json>(),
         json!([[0, "CANARY-0"], [1, "CANARY-1"], [100, "CANARY-1"]])
@@ -162,11 +195,34 @@ fn a_commit_that_is_applied_in_part_holds_the_release_and_says_so() {
     let world = World::start("flux", &[]);
     let team = installed(&world);
     let next = commit(&team, 1);
-    next.play(&team, &[Write::Fetching, Write::Building, Write::Applying, Write::Object, Write::ApplyFailed]);
-    let message = team.wait_for_message(SHOP, "Ready", "KustomizationNotReady", "stopped with ReconciliationFailed");
-    assert!(message.contains(APPS) && !message.contains("own message"), "{message}");
+    next.play(
+        &team,
+        &[
+            Write::Fetching,
+            Write::Building,
+            Write::Applying,
+            Write::Object,
+            Write::ApplyFailed,
+        ],
+    );
+    let message = team.wait_for_message(
+        SHOP,
+        "Ready",
+        "KustomizationNotReady",
+        "stopped with ReconciliationFailed",
+    );
+    assert!(
+        message.contains(APPS) && !message.contains("own message"),
+        "{message}"
+    );
     assert_contains(&attempt(&team).unwrap_err(), &["held:"]);
-    assert_eq!((team.warnings().len(), world.controller.metric("held_releases")), (0, 0));
+    assert_eq!(
+        (
+            team.warnings().len(),
+            world.controller.metric("held_releases")
+        ),
+        (0, 0)
+    );
 
     // As if it had begun long ago.
     let mut conditions = team.release(SHOP)["status"]["conditions"].clone();
@@ -178,11 +234,16 @@ fn a_commit_that_is_applied_in_part_holds_the_release_and_says_so() {
     team.force_status(SHOP, &json!({"conditions": conditions}));
     (0..3).for_each(|_| team.reconcile(&world.controller, SHOP));
     team.wait_for_event("ReleaseHeld");
-    assert_eq!((team.warnings(), world.controller.metric("held_releases")), (vec!["ReleaseHeld".to_owned()], 1));
+    assert_eq!(
+        (team.warnings(), world.controller.metric("held_releases")),
+        (vec!["ReleaseHeld".to_owned()], 1)
+    );
 
     next.play(&team, &ATTEMPT);
     wait_until_admitted(&team, 1, 1);
-    wait_until("the metric", || world.controller.metric("held_releases") == 0);
+    wait_until("the metric", || {
+        world.controller.metric("held_releases") == 0
+    });
 }
 
 fn a_failure_closes_the_gate_and_stays_in_ready() {
@@ -195,19 +256,40 @@ fn a_failure_closes_the_gate_and_stays_in_ready() {
     next.play(&team, &ATTEMPT[..5]);
     team.wait_for_message(SHOP, "Stalled", "DecryptionFailed", "no key can decrypt");
     next.play(&team, &[Write::Done]);
-    wait_until("Stalled to go", || condition(&team.release(SHOP), "Stalled").is_null());
-    assert_contains(&attempt(&team).unwrap_err(), &["not published for this spec"]);
+    wait_until("Stalled to go", || {
+        condition(&team.release(SHOP), "Stalled").is_null()
+    });
+    assert_contains(
+        &attempt(&team).unwrap_err(),
+        &["not published for this spec"],
+    );
 
     let mut conditions = team.release(SHOP)["status"]["conditions"].clone();
-    let ready = conditions.as_array_mut().unwrap().iter_mut().find(|condition| condition["type"] == "Ready").unwrap();
-    assert_eq!((&ready["status"], &ready["reason"]), (&json!("False"), &json!("DecryptionFailed")));
-    e2e::merge(ready, &json!({"status": "True", "reason": "InstallSucceeded", "message": "Helm install succeeded"}));
-    assert_contains(&team.try_status(SHOP, &json!({"conditions": conditions})).unwrap_err(), &["held:"]);
+    let ready = conditions
+        .as_array_mut()
+        .unwrap()
+        .iter_mut()
+        .find(|condition| condition["type"] == "Ready")
+        .unwrap();
+    assert_eq!(
+        (&ready["status"], &ready["reason"]),
+        (&json!("False"), &json!("DecryptionFailed"))
+    );
+    e2e::merge(
+        ready,
+        &json!({"status": "True", "reason": "InstallSucceeded", "message": "Helm install succeeded"}),
+    );
+    assert_contains(
+        &team
+            .try_status(SHOP, &json!({"conditions": conditions}))
+            .unwrap_err(),
+        &["held:"],
+    );
     assert_eq!(team.warnings(), ["DecryptionFailed"]);
     let events = world.cluster().list("Event", &team.namespace);
-    assert!(
-        events.iter().all(|event| event["metadata"]["annotations"]["event.toolkit.fluxcd.io/summary"] == "the shop")
-    );
+    assert!(events.iter().all(
+        |event| event["metadata"]["annotations"]["event.toolkit.fluxcd.io/summary"] == "the shop"
+    ));
 
     team.set_secret("sops-keys", &json!({"age.agekey": new_key.identity}));
     wait_until_admitted(&team, 0, 1);
@@ -236,8 +318,20 @@ fn a_release_that_the_kustomization_skips_keeps_its_files() {
         &json!({"metadata": {"annotations": {"kustomize.toolkit.fluxcd.io/reconcile": "disabled"}}}),
     );
     team.reconcile(&world.controller, SHOP);
-    commit(&team, 1).play(&team, &[Write::Fetching, Write::Building, Write::Applying, Write::Done]);
-    team.patch("HelmRelease", SHOP, &json!({"spec": {"values": {"inline": 100}}}));
+    commit(&team, 1).play(
+        &team,
+        &[
+            Write::Fetching,
+            Write::Building,
+            Write::Applying,
+            Write::Done,
+        ],
+    );
+    team.patch(
+        "HelmRelease",
+        SHOP,
+        &json!({"spec": {"values": {"inline": 100}}}),
+    );
     wait_until_admitted(&team, 100, 0);
 }
 
@@ -260,14 +354,22 @@ fn a_hold_ends_without_a_write_to_the_secret() {
 fn an_outage_of_the_source_holds_nothing() {
     let mut world = World::start("flux", &[]);
     let team = installed(&world);
-    world.stage.artifacts.is_failing.store(true, std::sync::atomic::Ordering::Relaxed);
+    world
+        .stage
+        .artifacts
+        .is_failing
+        .store(true, std::sync::atomic::Ordering::Relaxed);
     team.patch(
         "GitRepository",
         "shop/status",
         &json!({"status": {"conditions": e2e::stand_ins::sources::ready(false, "the fetch failed")}}),
     );
     world.controller.start();
-    team.patch("HelmRelease", SHOP, &json!({"spec": {"values": {"inline": 100}}}));
+    team.patch(
+        "HelmRelease",
+        SHOP,
+        &json!({"spec": {"values": {"inline": 100}}}),
+    );
     wait_until_admitted(&team, 100, 0);
     team.wait_for(SHOP, "ValuesDecrypted", "Decrypted");
     assert_eq!(team.warnings(), [""; 0]);
@@ -276,7 +378,12 @@ fn an_outage_of_the_source_holds_nothing() {
 fn a_tenant_learns_only_the_name_of_another_namespaces_kustomization() {
     let world = World::start("flux", &["--no-cross-namespace-refs"]);
     let (team, system) = (world.tenant(), world.tenant());
-    team.publish("HelmChart", SHOP, "1.0.0", package_chart(&team.folder.join("charts/shop"), "1.0.0"));
+    team.publish(
+        "HelmChart",
+        SHOP,
+        "1.0.0",
+        package_chart(&team.folder.join("charts/shop"), "1.0.0"),
+    );
     // Both GitRepositories have the same URL.
     system.commit();
     system.apply_kustomization(&json!({}));
@@ -287,28 +394,55 @@ fn a_tenant_learns_only_the_name_of_another_namespaces_kustomization() {
         format!("{}/{APPS}", system.namespace)
     );
 
-    commit(&team, 1).play(&system, &[Write::Fetching, Write::Applying, Write::Object, Write::ApplyFailed]);
+    commit(&team, 1).play(
+        &system,
+        &[
+            Write::Fetching,
+            Write::Applying,
+            Write::Object,
+            Write::ApplyFailed,
+        ],
+    );
     team.reconcile(&world.controller, SHOP);
     let message = team.wait_for(SHOP, "Ready", "KustomizationNotReady");
-    assert_eq!(message, format!("waiting for Kustomization {}/{APPS} to apply a commit in full", system.namespace));
+    assert_eq!(
+        message,
+        format!(
+            "waiting for Kustomization {}/{APPS} to apply a commit in full",
+            system.namespace
+        )
+    );
 }
 
 fn it_works_where_no_kustomization_crd_is() {
     let plane = ControlPlane::start(false);
     let crd = "kustomizations.kustomize.toolkit.fluxcd.io";
     plane.cluster.delete("CustomResourceDefinition", "", crd);
-    wait_until("the CRD to go", || plane.cluster.get("CustomResourceDefinition", "", crd).is_none());
+    wait_until("the CRD to go", || {
+        plane
+            .cluster
+            .get("CustomResourceDefinition", "", crd)
+            .is_none()
+    });
     let mut world = World::new(plane, "flux", &[]);
     world.controller.start();
     let team = world.tenant();
-    team.publish("HelmChart", SHOP, "1.0.0", package_chart(&team.folder.join("charts/shop"), "1.0.0"));
+    team.publish(
+        "HelmChart",
+        SHOP,
+        "1.0.0",
+        package_chart(&team.folder.join("charts/shop"), "1.0.0"),
+    );
     // Its labels name a Kustomization all the same.
     commit(&team, 0).play(&team, &[Write::Object]);
     team.wait_for_password(SHOP, "CANARY-0");
     commit(&team, 1);
     wait_until_admitted(&team, 0, 1);
     assert!(team.release(SHOP)["status"]["encryptedValues"]["kustomization"].is_null());
-    assert_contains(&team.wait_for(SHOP, "ValuesDecrypted", "Decrypted"), &["not paired", "not in this cluster"]);
+    assert_contains(
+        &team.wait_for(SHOP, "ValuesDecrypted", "Decrypted"),
+        &["not paired", "not in this cluster"],
+    );
 }
 
 fn an_administrator_can_forbid_the_override() {
@@ -320,20 +454,31 @@ fn an_administrator_can_forbid_the_override() {
     commit(&team, 1).play(&team, &ATTEMPT);
     let annotate = |value: &Json| {
         let patch = json!({"metadata": {"annotations": {"flux-sops/use-last-values": value}}});
-        world.cluster().patch("HelmRelease", &team.namespace, SHOP, &patch)
+        world
+            .cluster()
+            .patch("HelmRelease", &team.namespace, SHOP, &patch)
     };
     annotate(&json!("true")).unwrap();
-    assert_contains(&attempt(&team).unwrap_err(), &["not published for this spec"]);
+    assert_contains(
+        &attempt(&team).unwrap_err(),
+        &["not published for this spec"],
+    );
     annotate(annotation(&team.release(SHOP), "token")).unwrap();
     wait_until_admitted(&team, 1, 0);
 
-    for manifest in plane.manifests_of(&e2e::repository("charts/flux-sops"), "flux", &["policies.allowOverride=false"])
-    {
+    for manifest in plane.manifests_of(
+        &e2e::repository("charts/flux-sops"),
+        "flux",
+        &["policies.allowOverride=false"],
+    ) {
         plane.cluster.apply(&manifest);
     }
     wait_until("the gate to close", || attempt(&team).is_err());
-    let refusal =
-        eventually("the refusal", || annotate(&json!(e2e::process::unique("token"))).err().ok_or("admitted".into()));
+    let refusal = eventually("the refusal", || {
+        annotate(&json!(e2e::process::unique("token")))
+            .err()
+            .ok_or("admitted".into())
+    });
     assert_contains(&refusal, &["403", "has forbidden"]);
     annotate(&Json::Null).unwrap();
 }
@@ -341,12 +486,27 @@ fn an_administrator_can_forbid_the_override() {
 fn our_entry_counts_where_it_stands() {
     let world = World::start("helm", &[]);
     let team = world.tenant();
-    for (name, values) in [("before", "db: {password: changeme, user: before}"), ("after", "db: {host: after}")] {
-        team.apply("v1", "ConfigMap", name, &json!({"data": {"values.yaml": values}}));
+    for (name, values) in [
+        ("before", "db: {password: changeme, user: before}"),
+        ("after", "db: {host: after}"),
+    ] {
+        team.apply(
+            "v1",
+            "ConfigMap",
+            name,
+            &json!({"data": {"values.yaml": values}}),
+        );
     }
     team.write_encrypted(e2e::tenant::SECRETS, "db: {password: CANARY, host: ours}");
-    let entries = [("ConfigMap", "before"), ("Secret", "shop-decrypted-values"), ("ConfigMap", "after")];
-    team.deploy(SHOP, &json!({"valuesFrom": entries.map(|(kind, name)| json!({"kind": kind, "name": name}))}));
+    let entries = [
+        ("ConfigMap", "before"),
+        ("Secret", "shop-decrypted-values"),
+        ("ConfigMap", "after"),
+    ];
+    team.deploy(
+        SHOP,
+        &json!({"valuesFrom": entries.map(|(kind, name)| json!({"kind": kind, "name": name}))}),
+    );
     team.wait_for_password(SHOP, "CANARY");
     assert_eq!(
         team.installed_values(SHOP).unwrap()["db"],

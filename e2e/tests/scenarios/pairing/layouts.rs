@@ -12,14 +12,70 @@ use e2e::{Trial, assert_contains, json, setting, skip_if, trials, wait_until};
 pub fn trials() -> Vec<Trial> {
     let plain = Layout::default();
     let layouts = [
-        ("lockdown", Chart::Registry, Layout { is_locked_down: true, ..plain }),
-        ("parent_patches", Chart::Registry, Layout { inline: Road::ParentPatch, ..plain }),
-        ("parent_variables", Chart::Git, Layout { inline: Road::ParentVariable, ..plain }),
-        ("config_map_variables", Chart::Registry, Layout { inline: Road::WatchedVariables, ..plain }),
-        ("sources", Chart::Oci, Layout { has_sources: true, ..plain }),
-        ("parent_chart", Chart::Registry, Layout { inline: Road::ParentChart, ..plain }),
-        ("fixed_name", Chart::Registry, Layout { has_fixed_config_map: true, ..plain }),
-        ("annotation", Chart::GitRevision, Layout { uses_annotation: true, ..plain }),
+        (
+            "lockdown",
+            Chart::Registry,
+            Layout {
+                is_locked_down: true,
+                ..plain
+            },
+        ),
+        (
+            "parent_patches",
+            Chart::Registry,
+            Layout {
+                inline: Road::ParentPatch,
+                ..plain
+            },
+        ),
+        (
+            "parent_variables",
+            Chart::Git,
+            Layout {
+                inline: Road::ParentVariable,
+                ..plain
+            },
+        ),
+        (
+            "config_map_variables",
+            Chart::Registry,
+            Layout {
+                inline: Road::WatchedVariables,
+                ..plain
+            },
+        ),
+        (
+            "sources",
+            Chart::Oci,
+            Layout {
+                has_sources: true,
+                ..plain
+            },
+        ),
+        (
+            "parent_chart",
+            Chart::Registry,
+            Layout {
+                inline: Road::ParentChart,
+                ..plain
+            },
+        ),
+        (
+            "fixed_name",
+            Chart::Registry,
+            Layout {
+                has_fixed_config_map: true,
+                ..plain
+            },
+        ),
+        (
+            "annotation",
+            Chart::GitRevision,
+            Layout {
+                uses_annotation: true,
+                ..plain
+            },
+        ),
     ];
     let mut all = Vec::new();
     for (name, chart, layout) in layouts {
@@ -54,9 +110,11 @@ fn each_commit_is_one_revision(mut shop: GitOps) {
     assert_eq!(shop.team.warnings(), [""; 0]);
 
     shop.write(Content::all(100));
-    shop.team.write(FILE, AgeKey::generate().encrypt(&with_password("CANARY")));
+    shop.team
+        .write(FILE, AgeKey::generate().encrypt(&with_password("CANARY")));
     let commit = shop.git_push();
-    shop.team.wait_for_message(SHOP, "Ready", "DecryptionFailed", &commit);
+    shop.team
+        .wait_for_message(SHOP, "Ready", "DecryptionFailed", &commit);
     expected.push(Content::all(101));
     shop.push(Content::all(101));
     shop.wait_for(Content::all(101));
@@ -64,13 +122,22 @@ fn each_commit_is_one_revision(mut shop: GitOps) {
 }
 
 fn nested_in_helm_delivery() {
-    let layout = Layout { is_locked_down: true, has_sources: true, inline: Road::ParentPatch, ..Layout::default() };
+    let layout = Layout {
+        is_locked_down: true,
+        has_sources: true,
+        inline: Road::ParentPatch,
+        ..Layout::default()
+    };
     each_commit_is_one_revision(GitOps::with_layout("helm", Chart::Oci, layout));
 }
 
 /// Its first run changes the HelmRelease with the old patch, and then waits for the release.
 fn a_child_that_waits_for_health_runs_again() {
-    let layout = Layout { inline: Road::ParentPatch, parent_waits: true, ..Layout::default() };
+    let layout = Layout {
+        inline: Road::ParentPatch,
+        parent_waits: true,
+        ..Layout::default()
+    };
     let mut shop = GitOps::with_layout("flux", Chart::Registry, layout);
     shop.install(&json!({"wait": true}));
     for number in 1..=3 {
@@ -85,11 +152,20 @@ fn a_child_that_waits_for_health_runs_again() {
 }
 
 fn a_suspended_parent_holds_only_what_it_would_change() {
-    let mut shop =
-        GitOps::with_layout("flux", Chart::Registry, Layout { inline: Road::ParentPatch, ..Layout::default() });
+    let mut shop = GitOps::with_layout(
+        "flux",
+        Chart::Registry,
+        Layout {
+            inline: Road::ParentPatch,
+            ..Layout::default()
+        },
+    );
     shop.install(&json!({}));
     shop.must("flux suspend kustomization parent");
-    let without_patch = Content { inline: 0, ..Content::all(1) };
+    let without_patch = Content {
+        inline: 0,
+        ..Content::all(1)
+    };
     shop.release_commit(without_patch);
     shop.push(Content::all(2));
     shop.team.wait_for_message(
@@ -100,36 +176,63 @@ fn a_suspended_parent_holds_only_what_it_would_change() {
     );
     shop.must("flux resume kustomization parent");
     shop.wait_for(Content::all(2));
-    assert_eq!(shop.released(), [Content::all(0), without_patch, Content::all(2)]);
+    assert_eq!(
+        shop.released(),
+        [Content::all(0), without_patch, Content::all(2)]
+    );
 }
 
 fn unwatched_variables_hold_the_release_with_the_remedy() {
-    let mut shop =
-        GitOps::with_layout("flux", Chart::Registry, Layout { inline: Road::Variables, ..Layout::default() });
+    let mut shop = GitOps::with_layout(
+        "flux",
+        Chart::Registry,
+        Layout {
+            inline: Road::Variables,
+            ..Layout::default()
+        },
+    );
     shop.install(&json!({}));
     // So that `apps` certainly runs first.
     shop.must("flux suspend kustomization sources");
     let commit = shop.push(Content::all(1));
-    shop.team.wait_for_kustomization(&commit, "ReconciliationSucceeded", "");
+    shop.team
+        .wait_for_kustomization(&commit, "ReconciliationSucceeded", "");
     shop.must("flux resume kustomization sources");
-    let message = shop.team.wait_for_message(SHOP, "Ready", "KustomizationNotReady", "to run again");
-    assert_contains(&message, &["ConfigMap", "dependsOn", "reconcile.fluxcd.io/watch"]);
+    let message =
+        shop.team
+            .wait_for_message(SHOP, "Ready", "KustomizationNotReady", "to run again");
+    assert_contains(
+        &message,
+        &["ConfigMap", "dependsOn", "reconcile.fluxcd.io/watch"],
+    );
     shop.must("flux reconcile kustomization apps");
     shop.wait_for(Content::all(1));
     assert_eq!(shop.released(), [0, 1].map(Content::all));
 }
 
 fn an_included_repository_waits_for_a_run() {
-    let mut shop = GitOps::with_layout("flux", Chart::Registry, Layout { is_included: true, ..Layout::default() });
+    let mut shop = GitOps::with_layout(
+        "flux",
+        Chart::Registry,
+        Layout {
+            is_included: true,
+            ..Layout::default()
+        },
+    );
     shop.install(&json!({}));
-    let digest = |shop: &GitOps| shop.team.get("GitRepository", SHOP).unwrap()["status"]["artifact"]["digest"].clone();
+    let digest = |shop: &GitOps| {
+        shop.team.get("GitRepository", SHOP).unwrap()["status"]["artifact"]["digest"].clone()
+    };
     let mut expected = vec![Content::all(0)];
     for number in 1..=setting("FLUX_SOPS_COMMITS", 10) {
         let before = digest(&shop);
         shop.push(Content::all(number));
         wait_until("the new digest", || digest(&shop) != before);
         (0..2).for_each(|_| shop.team.reconcile(&shop.world.controller, SHOP));
-        assert_eq!(shop.team.published_values(SHOP).unwrap()["db"]["password"], Content::all(number - 1).password());
+        assert_eq!(
+            shop.team.published_values(SHOP).unwrap()["db"]["password"],
+            Content::all(number - 1).password()
+        );
         shop.team.notify("Kustomization", APPS);
         shop.wait_for(Content::all(number));
         expected.push(Content::all(number));
@@ -144,36 +247,70 @@ fn a_release_that_leaves_its_kustomization_keeps_its_files() {
     shop.write(Content::all(1));
     shop.team.write(
         "apps/empty/kustomization.yaml",
-        json!({"namespace": shop.team.namespace, "configMapGenerator": [{"name": "other"}]}).to_string(),
+        json!({"namespace": shop.team.namespace, "configMapGenerator": [{"name": "other"}]})
+            .to_string(),
     );
-    shop.team.patch("Kustomization", APPS, &json!({"spec": {"suspend": true}}));
+    shop.team
+        .patch("Kustomization", APPS, &json!({"spec": {"suspend": true}}));
     let commit = shop.git_push();
     shop.wait_until_seen(&commit);
-    shop.team.patch("Kustomization", APPS, &json!({"spec": {"suspend": false, "path": "apps/empty"}}));
-    shop.team.wait_for_message(SHOP, "ValuesDecrypted", "Decrypted", "no longer applies this HelmRelease");
+    shop.team.patch(
+        "Kustomization",
+        APPS,
+        &json!({"spec": {"suspend": false, "path": "apps/empty"}}),
+    );
+    shop.team.wait_for_message(
+        SHOP,
+        "ValuesDecrypted",
+        "Decrypted",
+        "no longer applies this HelmRelease",
+    );
     shop.wait_for(Content::all(0));
 
     let source = json!({"kind": "GitRepository", "name": SHOP});
     let spec = json!({"interval": "1h", "path": APPS, "prune": true, "sourceRef": source});
-    shop.team.apply("kustomize.toolkit.fluxcd.io/v1", "Kustomization", "later", &json!({"spec": spec}));
+    shop.team.apply(
+        "kustomize.toolkit.fluxcd.io/v1",
+        "Kustomization",
+        "later",
+        &json!({"spec": spec}),
+    );
     shop.wait_for(Content::all(1));
     assert_eq!(shop.released(), [0, 1].map(Content::all));
 }
 
 fn nothing_changes_a_release_while_we_are_down() {
-    let mut shop =
-        GitOps::with_layout("flux", Chart::Registry, Layout { has_fixed_config_map: true, ..Layout::default() });
+    let mut shop = GitOps::with_layout(
+        "flux",
+        Chart::Registry,
+        Layout {
+            has_fixed_config_map: true,
+            ..Layout::default()
+        },
+    );
     shop.install(&json!({}));
-    let refusals = |shop: &GitOps| shop.helm_controller.as_ref().unwrap().log().matches("values have changed").count();
+    let refusals = |shop: &GitOps| {
+        shop.helm_controller
+            .as_ref()
+            .unwrap()
+            .log()
+            .matches("values have changed")
+            .count()
+    };
     let assert_refused = |shop: &GitOps| {
         let before = refusals(shop);
         shop.team.notify("HelmRelease", SHOP);
         wait_until("helm-controller to be held", || refusals(shop) > before);
     };
     shop.world.controller.kill();
-    let next = Content { config_map: 1, secret: 1, ..Content::all(0) };
+    let next = Content {
+        config_map: 1,
+        secret: 1,
+        ..Content::all(0)
+    };
     let commit = shop.push(next);
-    shop.team.wait_for_kustomization(&commit, "ReconciliationSucceeded", "");
+    shop.team
+        .wait_for_kustomization(&commit, "ReconciliationSucceeded", "");
     assert_refused(&shop);
     shop.world.controller.start();
     shop.wait_for(next);
@@ -192,9 +329,20 @@ fn nothing_changes_a_release_while_we_are_down() {
 }
 
 fn a_kustomization_that_waits_for_the_release_is_not_waited_for() {
-    let mut shop = GitOps::with_layout("flux", Chart::Oci, Layout { has_sources: true, ..Layout::default() });
+    let mut shop = GitOps::with_layout(
+        "flux",
+        Chart::Oci,
+        Layout {
+            has_sources: true,
+            ..Layout::default()
+        },
+    );
     shop.install(&json!({"wait": true}));
-    shop.team.patch("Kustomization", "sources", &json!({"spec": {"dependsOn": [{"name": APPS}]}}));
+    shop.team.patch(
+        "Kustomization",
+        "sources",
+        &json!({"spec": {"dependsOn": [{"name": APPS}]}}),
+    );
     std::thread::sleep(Duration::from_secs(1));
     shop.release_commit(Content::all(1));
     let message = condition(&shop.team.release(SHOP), "ValuesDecrypted")["message"].to_string();

@@ -6,7 +6,9 @@ use e2e::process::unique;
 use e2e::tenant::AgeKey;
 use e2e::{RUNTIME, Trial, json, trials};
 
-use crate::servers::moto::{self, Aws, OTHER_ACCOUNT, OTHER_ROLE, OWN_ACCOUNT, create_key, encrypt_password};
+use crate::servers::moto::{
+    self, Aws, OTHER_ACCOUNT, OTHER_ROLE, OWN_ACCOUNT, create_key, encrypt_password,
+};
 use crate::servers::stand_in::{StandIn, reply};
 use crate::servers::tokens::service_account_of;
 use crate::support::{Cli, Environment, Release, encrypt, saved, start_world};
@@ -26,30 +28,63 @@ pub fn trials() -> Vec<Trial> {
 fn a_static_credential_decrypts() {
     let aws = Aws::start();
     let world = start_world("flux", &[], &aws.environment());
-    let (tenant, entries, arn) = (world.tenant(), moto::entries("tenant"), create_key(OWN_ACCOUNT, "eu-west-1"));
+    let (tenant, entries, arn) = (
+        world.tenant(),
+        moto::entries("tenant"),
+        create_key(OWN_ACCOUNT, "eu-west-1"),
+    );
 
-    let file = encrypt_password(&["--kms", &arn, "--encryption-context", "team:shop,stage:live"], "CANARY-context");
+    let file = encrypt_password(
+        &[
+            "--kms",
+            &arn,
+            "--encryption-context",
+            "team:shop,stage:live",
+        ],
+        "CANARY-context",
+    );
     Release::with_keys(&tenant, "context", &file, &entries).delivers("CANARY-context");
     assert_eq!(aws.last_caller(), "tenant eu-west-1");
     // The first release's data key is cached, and must not answer for another context.
-    Release::with_keys(&tenant, "edited", &file.replace("stage: live", "stage: test"), &entries)
-        .is_denied(&["InvalidCiphertextException"]);
+    Release::with_keys(
+        &tenant,
+        "edited",
+        &file.replace("stage: live", "stage: test"),
+        &entries,
+    )
+    .is_denied(&["InvalidCiphertextException"]);
 
     let alias = format!("alias/{}", unique("shop"));
-    moto::kms(OWN_ACCOUNT, "eu-west-1", "CreateAlias", &json!({"AliasName": alias, "TargetKeyId": arn}));
-    let file = encrypt_password(&["--kms", &format!("arn:aws:kms:eu-west-1:{OWN_ACCOUNT}:{alias}")], "CANARY-alias");
+    moto::kms(
+        OWN_ACCOUNT,
+        "eu-west-1",
+        "CreateAlias",
+        &json!({"AliasName": alias, "TargetKeyId": arn}),
+    );
+    let file = encrypt_password(
+        &[
+            "--kms",
+            &format!("arn:aws:kms:eu-west-1:{OWN_ACCOUNT}:{alias}"),
+        ],
+        "CANARY-alias",
+    );
     Release::with_keys(&tenant, "alias", &file, &entries).delivers("CANARY-alias");
 
-    let file = encrypt_password(&["--kms", &create_key(OWN_ACCOUNT, "cn-north-1")], "CANARY-china");
+    let file = encrypt_password(
+        &["--kms", &create_key(OWN_ACCOUNT, "cn-north-1")],
+        "CANARY-china",
+    );
     let session = "aws_access_key_id: session\naws_secret_access_key: CANARY-aws\naws_session_token: CANARY-session\n";
-    Release::with_keys(&tenant, "china", &file, &json!({"sops.aws-kms": session})).delivers("CANARY-china");
+    Release::with_keys(&tenant, "china", &file, &json!({"sops.aws-kms": session}))
+        .delivers("CANARY-china");
     assert!(aws.decryptions().iter().any(|call| {
         call.header("x-amz-security-token") == "CANARY-session"
             && call.header("authorization").contains("/cn-north-1/kms/")
     }));
 
     let incomplete = json!({"sops.aws-kms": "aws_secret_access_key: CANARY-aws"});
-    Release::with_keys(&tenant, "incomplete", &file, &incomplete).is_denied(&["aws_access_key_id is missing"]);
+    Release::with_keys(&tenant, "incomplete", &file, &incomplete)
+        .is_denied(&["aws_access_key_id is missing"]);
 }
 
 fn roles_are_assumed() {
@@ -58,37 +93,73 @@ fn roles_are_assumed() {
     let (tenant, arn) = (world.tenant(), create_key(OTHER_ACCOUNT, "us-east-1"));
     let with_role = encrypt_password(&["--kms", &format!("{arn}+{OTHER_ROLE}")], "CANARY-role");
     let without_role = with_role.replace(&format!("role: {OTHER_ROLE}"), "role: \"\"");
-    let sts_call = |action: &str| aws.server.requests().into_iter().find(|call| call.form("Action") == action).unwrap();
+    let sts_call = |action: &str| {
+        aws.server
+            .requests()
+            .into_iter()
+            .find(|call| call.form("Action") == action)
+            .unwrap()
+    };
 
-    Release::with_keys(&tenant, "role", &with_role, &moto::entries("tenant")).delivers("CANARY-role");
-    assert!(sts_call("AssumeRole").header("authorization").contains("Credential=tenant/"));
-    assert_eq!(sts_call("AssumeRole").form("RoleSessionName"), format!("flux-sops.{}", tenant.namespace));
-    Release::with_keys(&tenant, "no-role", &without_role, &moto::entries("tenant")).is_denied(&["AWS answered"]);
+    Release::with_keys(&tenant, "role", &with_role, &moto::entries("tenant"))
+        .delivers("CANARY-role");
+    assert!(
+        sts_call("AssumeRole")
+            .header("authorization")
+            .contains("Credential=tenant/")
+    );
+    assert_eq!(
+        sts_call("AssumeRole").form("RoleSessionName"),
+        format!("flux-sops.{}", tenant.namespace)
+    );
+    Release::with_keys(&tenant, "no-role", &without_role, &moto::entries("tenant"))
+        .is_denied(&["AWS answered"]);
 
     let annotations = json!({"eks.amazonaws.com/role-arn": OTHER_ROLE});
     Release::with_account(&tenant, "workload", &without_role, &annotations).delivers("CANARY-role");
     let token = sts_call("AssumeRoleWithWebIdentity").form("WebIdentityToken");
-    assert_eq!(service_account_of(&token, "sts.amazonaws.com"), Some(format!("{}:workload", tenant.namespace)));
+    assert_eq!(
+        service_account_of(&token, "sts.amazonaws.com"),
+        Some(format!("{}:workload", tenant.namespace))
+    );
     let session = sts_call("AssumeRoleWithWebIdentity").form("RoleSessionName");
-    assert_eq!(session, format!("workload.{}.us-east-1.fluxcd.io", tenant.namespace));
-    Release::with_account(&tenant, &"long".repeat(10), &without_role, &annotations).delivers("CANARY-role");
-    assert!(aws.server.requests().iter().all(|call| call.form("RoleSessionName").len() <= 64));
+    assert_eq!(
+        session,
+        format!("workload.{}.us-east-1.fluxcd.io", tenant.namespace)
+    );
+    Release::with_account(&tenant, &"long".repeat(10), &without_role, &annotations)
+        .delivers("CANARY-role");
+    assert!(
+        aws.server
+            .requests()
+            .iter()
+            .all(|call| call.form("RoleSessionName").len() <= 64)
+    );
     Release::with_account(&tenant, "bare", &without_role, &json!({}))
         .is_denied(&["lacks the annotation eks.amazonaws.com/role-arn"]);
 }
 
 fn the_cli_uses_the_environment_or_the_files_profile() {
     let (aws, arn) = (Aws::start(), create_key(OWN_ACCOUNT, "eu-west-1"));
-    let profile =
-        |name: &str| format!("[{name}]\naws_access_key_id = {name}-key\naws_secret_access_key = CANARY-aws\n");
+    let profile = |name: &str| {
+        format!("[{name}]\naws_access_key_id = {name}-key\naws_secret_access_key = CANARY-aws\n")
+    };
     let credentials = saved(&(profile("default") + &profile("live")));
     let [endpoint] = aws.environment();
     let profiles = [endpoint, ("AWS_SHARED_CREDENTIALS_FILE", &credentials)];
 
     let file = encrypt_password(&["--kms", &arn], "CANARY-cli");
     Cli::values(&file, &[], &[endpoint]).fails(&["no AWS credential"]);
-    Cli::values(&file, &[], &[endpoint, ("AWS_ACCESS_KEY_ID", "mine"), ("AWS_SECRET_ACCESS_KEY", "CANARY-aws")])
-        .gives("CANARY-cli");
+    Cli::values(
+        &file,
+        &[],
+        &[
+            endpoint,
+            ("AWS_ACCESS_KEY_ID", "mine"),
+            ("AWS_SECRET_ACCESS_KEY", "CANARY-aws"),
+        ],
+    )
+    .gives("CANARY-cli");
     assert_eq!(aws.last_caller(), "mine eu-west-1");
     Cli::values(&file, &[], &profiles).gives("CANARY-cli");
     assert_eq!(aws.last_caller(), "default-key eu-west-1");
@@ -105,11 +176,30 @@ fn the_cli_uses_the_environment_or_the_files_profile() {
 
 fn a_key_file_leaves_irsa_and_pod_identity_on() {
     let (aws, key) = (Aws::start(), saved(&AgeKey::generate().identity));
-    let file = encrypt_password(&["--kms", &create_key(OWN_ACCOUNT, "eu-west-1")], "CANARY-pod");
-    let cli = |identity: &Environment| Cli::values(&file, &["--key", &key], &[&aws.environment(), identity].concat());
-    let (token, role) = (saved("CANARY-projected"), format!("arn:aws:iam::{OWN_ACCOUNT}:role/pod"));
-    cli(&[("AWS_WEB_IDENTITY_TOKEN_FILE", &token), ("AWS_ROLE_ARN", &role)]).gives("CANARY-pod");
-    assert_eq!(aws.server.requests()[0].form("WebIdentityToken"), "CANARY-projected");
+    let file = encrypt_password(
+        &["--kms", &create_key(OWN_ACCOUNT, "eu-west-1")],
+        "CANARY-pod",
+    );
+    let cli = |identity: &Environment| {
+        Cli::values(
+            &file,
+            &["--key", &key],
+            &[&aws.environment(), identity].concat(),
+        )
+    };
+    let (token, role) = (
+        saved("CANARY-projected"),
+        format!("arn:aws:iam::{OWN_ACCOUNT}:role/pod"),
+    );
+    cli(&[
+        ("AWS_WEB_IDENTITY_TOKEN_FILE", &token),
+        ("AWS_ROLE_ARN", &role),
+    ])
+    .gives("CANARY-pod");
+    assert_eq!(
+        aws.server.requests()[0].form("WebIdentityToken"),
+        "CANARY-projected"
+    );
 
     let agent = StandIn::start(|request| match request.header("authorization") {
         "CANARY-projected" => reply(
@@ -118,24 +208,44 @@ fn a_key_file_leaves_irsa_and_pod_identity_on() {
         ),
         _ => reply(403, json!({})),
     });
-    cli(&[("AWS_CONTAINER_CREDENTIALS_FULL_URI", &agent.url), ("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", &token)])
-        .gives("CANARY-pod");
+    cli(&[
+        ("AWS_CONTAINER_CREDENTIALS_FULL_URI", &agent.url),
+        ("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE", &token),
+    ])
+    .gives("CANARY-pod");
     assert_eq!(aws.last_caller(), "pod eu-west-1");
 }
 
 fn passing_faults_are_retried() {
-    let file = encrypt_password(&["--kms", &create_key(OWN_ACCOUNT, "eu-west-1")], "CANARY-retried");
+    let file = encrypt_password(
+        &["--kms", &create_key(OWN_ACCOUNT, "eu-west-1")],
+        "CANARY-retried",
+    );
     let cli = |failures: usize, attempts: &str, check: &dyn Fn(Cli)| {
         let count = AtomicUsize::new(0);
-        let front = StandIn::start(move |request| match count.fetch_add(1, Ordering::Relaxed) < failures {
-            true => reply(500, json!({"__type": "com.amazonaws.kms#KMSInternalException", "message": "CANARY"})),
-            false => RUNTIME.block_on(moto::forward(request)),
+        let front = StandIn::start(move |request| {
+            match count.fetch_add(1, Ordering::Relaxed) < failures {
+                true => reply(
+                    500,
+                    json!({"__type": "com.amazonaws.kms#KMSInternalException", "message": "CANARY"}),
+                ),
+                false => RUNTIME.block_on(moto::forward(request)),
+            }
         });
-        let own = [("AWS_ENDPOINT_URL", &*front.url), ("AWS_MAX_ATTEMPTS", attempts)];
-        check(Cli::values(&file, &[], &[&moto::sops_environment()[..], &own].concat()));
+        let own = [
+            ("AWS_ENDPOINT_URL", &*front.url),
+            ("AWS_MAX_ATTEMPTS", attempts),
+        ];
+        check(Cli::values(
+            &file,
+            &[],
+            &[&moto::sops_environment()[..], &own].concat(),
+        ));
     };
     cli(2, "", &|cli| cli.gives("CANARY-retried"));
-    cli(3, "", &|cli| drop(cli.fails(&["KMSInternalException (HTTP 500)"])));
+    cli(3, "", &|cli| {
+        drop(cli.fails(&["KMSInternalException (HTTP 500)"]))
+    });
     cli(1, "1", &|cli| drop(cli.fails(&["KMSInternalException"])));
 }
 
@@ -143,25 +253,67 @@ fn passing_faults_are_retried() {
 fn signatures_hold() {
     let (url, _server) = moto::start();
     let post = |path: &str, service: &str, kind: &str, body: String| {
-        let request = reqwest::Client::builder().no_proxy().build().unwrap().post(format!("{url}/{path}")).body(body);
-        let request =
-            request.header("authorization", moto::authorization("us-east-1", service)).header("content-type", kind);
-        RUNTIME.block_on(async { request.send().await?.error_for_status()?.text().await }).unwrap()
+        let request = reqwest::Client::builder()
+            .no_proxy()
+            .build()
+            .unwrap()
+            .post(format!("{url}/{path}"))
+            .body(body);
+        let request = request
+            .header("authorization", moto::authorization("us-east-1", service))
+            .header("content-type", kind);
+        RUNTIME
+            .block_on(async { request.send().await?.error_for_status()?.text().await })
+            .unwrap()
     };
-    let iam =
-        |action: &str| post("", "iam", "application/x-www-form-urlencoded", format!("UserName=shop&Action={action}"));
+    let iam = |action: &str| {
+        post(
+            "",
+            "iam",
+            "application/x-www-form-urlencoded",
+            format!("UserName=shop&Action={action}"),
+        )
+    };
     iam("CreateUser");
     let policy = json!({"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": "*", "Resource": "*"}]});
-    iam(&format!("PutUserPolicy&PolicyName=all&PolicyDocument={policy}"));
+    iam(&format!(
+        "PutUserPolicy&PolicyName=all&PolicyDocument={policy}"
+    ));
     let created = iam("CreateAccessKey");
-    let field = |name: &str| created.split(&format!("<{name}>")).nth(1).unwrap().split('<').next().unwrap();
-    let environment = |secret| {
-        [("AWS_ENDPOINT_URL", &*url), ("AWS_ACCESS_KEY_ID", field("AccessKeyId")), ("AWS_SECRET_ACCESS_KEY", secret)]
+    let field = |name: &str| {
+        created
+            .split(&format!("<{name}>"))
+            .nth(1)
+            .unwrap()
+            .split('<')
+            .next()
+            .unwrap()
     };
-    let key =
-        moto::call(&url, OWN_ACCOUNT, &moto::authorization("us-east-1", "kms"), "TrentService.CreateKey", &json!({}));
-    let flags = ["--kms", key["KeyMetadata"]["Arn"].as_str().unwrap(), "--encryption-context", "team:bücher"];
-    let file = encrypt(&flags, &environment("unchecked"), "db: {password: CANARY-signed}");
+    let environment = |secret| {
+        [
+            ("AWS_ENDPOINT_URL", &*url),
+            ("AWS_ACCESS_KEY_ID", field("AccessKeyId")),
+            ("AWS_SECRET_ACCESS_KEY", secret),
+        ]
+    };
+    let key = moto::call(
+        &url,
+        OWN_ACCOUNT,
+        &moto::authorization("us-east-1", "kms"),
+        "TrentService.CreateKey",
+        &json!({}),
+    );
+    let flags = [
+        "--kms",
+        key["KeyMetadata"]["Arn"].as_str().unwrap(),
+        "--encryption-context",
+        "team:bücher",
+    ];
+    let file = encrypt(
+        &flags,
+        &environment("unchecked"),
+        "db: {password: CANARY-signed}",
+    );
 
     post("moto-api/reset-auth", "iam", "text/plain", "0".into());
     Cli::values(&file, &[], &environment(field("SecretAccessKey"))).gives("CANARY-signed");
@@ -171,14 +323,32 @@ fn signatures_hold() {
 fn secrets_resolve() {
     let (aws, name) = (Aws::start(), unique("team/shop"));
     let create = |region: &str, name: &str, field: &str, content: &str| {
-        moto::secrets_manager(region, "CreateSecret", &json!({"Name": name, field: content}))
+        moto::secrets_manager(
+            region,
+            "CreateSecret",
+            &json!({"Name": name, field: content}),
+        )
     };
-    let first = create("us-east-2", &name, "SecretString", r#"{"password": "CANARY-old"}"#);
-    let next = json!({"SecretId": name, "SecretString": r#"{"password": "CANARY-new", "port": 5432}"#});
+    let first = create(
+        "us-east-2",
+        &name,
+        "SecretString",
+        r#"{"password": "CANARY-old"}"#,
+    );
+    let next =
+        json!({"SecretId": name, "SecretString": r#"{"password": "CANARY-new", "port": 5432}"#});
     moto::secrets_manager("us-east-2", "PutSecretValue", &next);
     let elsewhere = create("eu-west-1", &name, "SecretBinary", "/wD+");
-    create("us-east-2", &format!("{name}/plain"), "SecretString", "CANARY-plain");
-    let (version, arn) = (first["VersionId"].as_str().unwrap(), elsewhere["ARN"].as_str().unwrap());
+    create(
+        "us-east-2",
+        &format!("{name}/plain"),
+        "SecretString",
+        "CANARY-plain",
+    );
+    let (version, arn) = (
+        first["VersionId"].as_str().unwrap(),
+        elsewhere["ARN"].as_str().unwrap(),
+    );
     let file = json!({"db": {
         "password": format!("<path:{name}#password>"),
         "port": format!("<path:{name}#port>"),
@@ -188,18 +358,32 @@ fn secrets_resolve() {
     }})
     .to_string();
     let expected = json!({"db": {"password": "CANARY-new", "port": 5432, "previous": "CANARY-old", "pinned": "CANARY-old", "store": "/wD+"}});
-    let environment = [&moto::sops_environment()[..], &[("AVP_TYPE", "awssecretsmanager ")]].concat();
+    let environment = [
+        &moto::sops_environment()[..],
+        &[("AVP_TYPE", "awssecretsmanager ")],
+    ]
+    .concat();
     let resolve = |file: &str| Cli::values(file, &["--resolve"], &environment);
     assert_eq!(resolve(&file).output(), expected);
     resolve(&format!("a: <path:{name}/plain#a>")).fails(&["not a JSON object"]);
     resolve("a: <path:absent#a>").fails(&["cannot read absent", "ResourceNotFoundException"]);
-    resolve("a: <path:arn:aws:secretsmanager:other.example/:1:secret:a#a>").fails(&["region must look like"]);
+    resolve("a: <path:arn:aws:secretsmanager:other.example/:1:secret:a#a>")
+        .fails(&["region must look like"]);
 
     // The controller's own keys are in its environment, and are not the tenant's to use.
-    let world = start_world("flux", &[], &[&moto::sops_environment()[..], &aws.environment()].concat());
+    let world = start_world(
+        "flux",
+        &[],
+        &[&moto::sops_environment()[..], &aws.environment()].concat(),
+    );
     let tenant = world.tenant();
-    let release =
-        Release::with_references(&tenant, "shop", &file, &json!({"AVP_TYPE": "awssecretsmanager"}), &json!({}));
+    let release = Release::with_references(
+        &tenant,
+        "shop",
+        &file,
+        &json!({"AVP_TYPE": "awssecretsmanager"}),
+        &json!({}),
+    );
     release.is_denied(&["lacks the annotation eks.amazonaws.com/role-arn"]);
     aws.server.assert_untouched();
     release.set_secret(
@@ -207,8 +391,20 @@ fn secrets_resolve() {
     );
     assert_eq!(release.delivers("CANARY-new").values(), expected);
 
-    let annotations = json!({"eks.amazonaws.com/role-arn": format!("arn:aws:iam::{OWN_ACCOUNT}:role/reader")});
-    tenant.apply("v1", "ServiceAccount", "deployer", &json!({"metadata": {"annotations": annotations}}));
-    Release::with_references(&tenant, "workload", &file, &json!({"AVP_TYPE": "awssecretsmanager"}), &json!({}))
-        .delivers("CANARY-new");
+    let annotations =
+        json!({"eks.amazonaws.com/role-arn": format!("arn:aws:iam::{OWN_ACCOUNT}:role/reader")});
+    tenant.apply(
+        "v1",
+        "ServiceAccount",
+        "deployer",
+        &json!({"metadata": {"annotations": annotations}}),
+    );
+    Release::with_references(
+        &tenant,
+        "workload",
+        &file,
+        &json!({"AVP_TYPE": "awssecretsmanager"}),
+        &json!({}),
+    )
+    .delivers("CANARY-new");
 }

@@ -21,11 +21,21 @@ fn fields_and_attachments_resolve() {
         "AVP_DELINEA_DOMAIN": "corp",
     });
     let file = "db:\n  user: <path:42#User Name>\n  password: <path:42#password#9>\n  key: <path:42#private-key>\n";
-    let expected = json!({"db": {"user": "CANARY-user", "password": "CANARY-stored", "key": ATTACHMENT}});
-    let resolve = |file: &str, changes| Cli::values(file, &["--resolve"], &variables(&with(&settings, &changes)));
+    let expected =
+        json!({"db": {"user": "CANARY-user", "password": "CANARY-stored", "key": ATTACHMENT}});
+    let resolve = |file: &str, changes| {
+        Cli::values(file, &["--resolve"], &variables(&with(&settings, &changes)))
+    };
     assert_eq!(resolve(file, json!({})).output(), expected);
-    assert_eq!(server.requests().len(), 4, "one login, one read, two attachments");
-    assert_eq!(resolve("a: <path:42#key-store | base64encode>", json!({})).output(), json!({"a": "/wD+"}));
+    assert_eq!(
+        server.requests().len(),
+        4,
+        "one login, one read, two attachments"
+    );
+    assert_eq!(
+        resolve("a: <path:42#key-store | base64encode>", json!({})).output(),
+        json!({"a": "/wD+"})
+    );
     resolve("a: <path:42#key-store>", json!({})).fails(&["not UTF-8", "base64encode"]);
 
     let front = Tunnel::tls(&REGISTERED, &server.url);
@@ -46,7 +56,9 @@ fn fields_and_attachments_resolve() {
     let world = start_world("flux", &[&allow(&server.url)], &[]);
     let tenant = world.tenant();
     assert_eq!(
-        Release::with_references(&tenant, "shop", file, &settings, &json!({})).delivers("CANARY-stored").values(),
+        Release::with_references(&tenant, "shop", file, &settings, &json!({}))
+            .delivers("CANARY-stored")
+            .values(),
         expected
     );
 }

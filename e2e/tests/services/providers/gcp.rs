@@ -32,15 +32,27 @@ fn each_credential_file_decrypts() {
         ("HTTPS_PROXY", "http://127.0.0.1:1"),
     ];
     let file = encrypt(&["--gcp-kms", KEY], &sops, &with_password("CANARY-gcp"));
-    let cli = |variable: (&str, &str)| Cli::values(&file, &[], &[&google.environment()[..], &[variable]].concat());
-    let with_file = |credential: &Json| cli(("GOOGLE_APPLICATION_CREDENTIALS", &saved(&credential.to_string())));
+    let cli = |variable: (&str, &str)| {
+        Cli::values(
+            &file,
+            &[],
+            &[&google.environment()[..], &[variable]].concat(),
+        )
+    };
+    let with_file = |credential: &Json| {
+        cli((
+            "GOOGLE_APPLICATION_CREDENTIALS",
+            &saved(&credential.to_string()),
+        ))
+    };
 
     let key = google.key_file(DECRYPTER);
     cli(token).gives("CANARY-gcp");
     cli(("GOOGLE_CREDENTIALS", &key.to_string())).gives("CANARY-gcp");
     with_file(&key).gives("CANARY-gcp");
     with_file(&with(&key, &json!({"private_key": STRANGER.key}))).fails(&["UNAUTHENTICATED"]);
-    with_file(&google.key_file(DELEGATE)).fails(&[KEY, "(PERMISSION_DENIED, IAM_PERMISSION_DENIED)"]);
+    with_file(&google.key_file(DELEGATE))
+        .fails(&[KEY, "(PERMISSION_DENIED, IAM_PERMISSION_DENIED)"]);
 
     let user = json!({
         "type": "authorized_user",
@@ -55,16 +67,26 @@ fn each_credential_file_decrypts() {
         "source_credentials": google.key_file(DELEGATE),
     });
     with_file(&user).gives("CANARY-gcp");
-    with_file(&with(&user, &json!({"refresh_token": "CANARY-expired"}))).fails(&["login", "invalid_grant"]);
+    with_file(&with(&user, &json!({"refresh_token": "CANARY-expired"})))
+        .fails(&["login", "invalid_grant"]);
     with_file(&impersonating).gives("CANARY-gcp");
     let world = start_world("flux", &[&allow(url)], &google.environment());
     let tenant = world.tenant();
     let entries = |credential: &Json| json!({"sops.gcp-kms": credential.to_string()});
-    for (name, credential) in [("key", key), ("user", user), ("impersonating", impersonating)] {
+    for (name, credential) in [
+        ("key", key),
+        ("user", user),
+        ("impersonating", impersonating),
+    ] {
         Release::with_keys(&tenant, name, &file, &entries(&credential)).delivers("CANARY-gcp");
     }
-    Release::with_keys(&tenant, "denied", &file, &entries(&google.key_file(DELEGATE)))
-        .is_denied(&["PERMISSION_DENIED"]);
+    Release::with_keys(
+        &tenant,
+        "denied",
+        &file,
+        &entries(&google.key_file(DELEGATE)),
+    )
+    .is_denied(&["PERMISSION_DENIED"]);
     assert_eq!(google.0.count("computeMetadata"), 0);
 }
 
@@ -77,12 +99,22 @@ fn workload_identity_decrypts() {
     let impersonating = json!({"iam.gke.io/gcp-service-account": DECRYPTER});
 
     Release::with_account(&tenant, "direct", &file, &federated).delivers("CANARY-workload");
-    Release::with_account(&tenant, "indirect", &file, &with(&federated, &impersonating)).delivers("CANARY-workload");
+    Release::with_account(
+        &tenant,
+        "indirect",
+        &file,
+        &with(&federated, &impersonating),
+    )
+    .delivers("CANARY-workload");
     Release::with_account(&tenant, "denied", &file, &federated).is_denied(&["PERMISSION_DENIED"]);
     assert_eq!(google.0.count("computeMetadata"), 0);
 
     Release::with_account(&tenant, "gke", &file, &impersonating).delivers("CANARY-workload");
-    assert_eq!(google.0.count("service-accounts/default"), 0, "on GKE, only the cluster's name is read");
+    assert_eq!(
+        google.0.count("service-accounts/default"),
+        0,
+        "on GKE, only the cluster's name is read"
+    );
 }
 
 fn encrypted(password: &str) -> String {
@@ -107,7 +139,15 @@ fn github_actions_logs_in_without_a_key() {
     });
     let cli = |source: Json| {
         let path = saved(&with(&credential, &json!({"credential_source": source})).to_string());
-        Cli::values(&file, &[], &[&google.environment()[..], &[("GOOGLE_APPLICATION_CREDENTIALS", &path)]].concat())
+        Cli::values(
+            &file,
+            &[],
+            &[
+                &google.environment()[..],
+                &[("GOOGLE_APPLICATION_CREDENTIALS", &path)],
+            ]
+            .concat(),
+        )
     };
     cli(json!({})).gives("CANARY-actions");
     cli(json!({"url": null, "headers": null, "format": null, "file": saved(ACTIONS_TOKENS[1])}))
@@ -117,14 +157,23 @@ fn github_actions_logs_in_without_a_key() {
 
     let calls = google.0.requests().len();
     let world = start_world("flux", &[&allow(url)], &google.environment());
-    Release::with_keys(&world.tenant(), "shop", &file, &json!({"sops.gcp-kms": credential.to_string()}))
-        .is_denied(&["which is refused here"]);
+    Release::with_keys(
+        &world.tenant(),
+        "shop",
+        &file,
+        &json!({"sops.gcp-kms": credential.to_string()}),
+    )
+    .is_denied(&["which is refused here"]);
     assert_eq!(google.0.requests().len(), calls);
 }
 
 fn sops_endpoint_and_the_quota_project_apply() {
     let (google, file) = (Google::start(), encrypted("CANARY-quota"));
-    let key = with(&google.key_file(DECRYPTER), &json!({"quota_project_id": "in-file"})).to_string();
+    let key = with(
+        &google.key_file(DECRYPTER),
+        &json!({"quota_project_id": "in-file"}),
+    )
+    .to_string();
     for (named, billed) in [("", "in-file"), ("named", "named")] {
         let environment = [
             ("SOPS_GCP_KMS_ENDPOINT", &*google.0.url),
@@ -132,9 +181,20 @@ fn sops_endpoint_and_the_quota_project_apply() {
             ("GOOGLE_CLOUD_QUOTA_PROJECT", named),
         ];
         Cli::values(&file, &[], &environment).gives("CANARY-quota");
-        assert_eq!(google.0.requests().pop().unwrap().header("x-goog-user-project"), billed);
+        assert_eq!(
+            google
+                .0
+                .requests()
+                .pop()
+                .unwrap()
+                .header("x-goog-user-project"),
+            billed
+        );
     }
-    let bare_host = [("SOPS_GCP_KMS_ENDPOINT", "127.0.0.1:1"), ("GOOGLE_OAUTH_ACCESS_TOKEN", ACCESS_TOKEN)];
+    let bare_host = [
+        ("SOPS_GCP_KMS_ENDPOINT", "127.0.0.1:1"),
+        ("GOOGLE_OAUTH_ACCESS_TOKEN", ACCESS_TOKEN),
+    ];
     Cli::values(&file, &[], &bare_host).fails(&["cannot reach https://127.0.0.1:1"]);
 }
 
@@ -142,8 +202,12 @@ fn secrets_resolve() {
     let google = Google::start();
     let file = "db:\n  password: <path:projects/shop/secrets/db#db | jsonPath {.password}>\n  \
         first: <path:projects/shop/secrets/db#db#1>\n  store: <path:projects/shop/secrets/store#store | base64encode>\n";
-    let expected = json!({"db": {"password": "CANARY-latest", "first": "CANARY-first", "store": "/wD+"}});
-    let own = [("AVP_TYPE", "gcpsecretmanager"), ("GOOGLE_OAUTH_ACCESS_TOKEN", ACCESS_TOKEN)];
+    let expected =
+        json!({"db": {"password": "CANARY-latest", "first": "CANARY-first", "store": "/wD+"}});
+    let own = [
+        ("AVP_TYPE", "gcpsecretmanager"),
+        ("GOOGLE_OAUTH_ACCESS_TOKEN", ACCESS_TOKEN),
+    ];
     let environment = [&google.environment()[..], &own].concat();
     let resolve = |file: &str| Cli::values(file, &["--resolve"], &environment);
     assert_eq!(resolve(file).output(), expected);
@@ -154,16 +218,22 @@ fn secrets_resolve() {
 
     let world = start_world("flux", &[&allow(&google.0.url)], &environment);
     let tenant = world.tenant();
-    let settings =
-        json!({"AVP_TYPE": "gcpsecretmanager", "GOOGLE_CREDENTIALS": google.key_file(DECRYPTER).to_string()});
+    let settings = json!({"AVP_TYPE": "gcpsecretmanager", "GOOGLE_CREDENTIALS": google.key_file(DECRYPTER).to_string()});
     assert_eq!(
-        Release::with_references(&tenant, "key", file, &settings, &json!({})).delivers("CANARY-latest").values(),
+        Release::with_references(&tenant, "key", file, &settings, &json!({}))
+            .delivers("CANARY-latest")
+            .values(),
         expected
     );
     let annotations = json!({"gcp.auth.fluxcd.io/workload-identity-provider": PROVIDER});
     let settings = json!({"AVP_TYPE": "gcpsecretmanager"});
     let as_account = |name| {
-        tenant.apply("v1", "ServiceAccount", name, &json!({"metadata": {"annotations": annotations}}));
+        tenant.apply(
+            "v1",
+            "ServiceAccount",
+            name,
+            &json!({"metadata": {"annotations": annotations}}),
+        );
         Release::with_references(
             &tenant,
             name,

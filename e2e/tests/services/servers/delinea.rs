@@ -20,7 +20,10 @@ pub fn start() -> StandIn {
                 {
                     return reply(400, json!({"error": "Login failed."}));
                 }
-                reply(200, json!({"access_token": issued.issue("shop"), "token_type": "bearer", "expires_in": 1199}))
+                reply(
+                    200,
+                    json!({"access_token": issued.issue("shop"), "token_type": "bearer", "expires_in": 1199}),
+                )
             }
             _ if issued.principal(request.bearer()).is_none() => {
                 reply(403, json!({"message": "Authentication failed."}))
@@ -46,14 +49,35 @@ pub fn start() -> StandIn {
                     ]}),
                 )
             }
-            ("GET", ["SecretServer", "api", "v1", "secrets", "42", "fields", "private-key"]) => {
-                ATTACHMENT.into_response()
-            }
-            ("GET", ["SecretServer", "api", "v1", "secrets", "42", "fields", "key-store"]) => {
-                b"\xff\x00\xfe".into_response()
-            }
+            (
+                "GET",
+                [
+                    "SecretServer",
+                    "api",
+                    "v1",
+                    "secrets",
+                    "42",
+                    "fields",
+                    "private-key",
+                ],
+            ) => ATTACHMENT.into_response(),
+            (
+                "GET",
+                [
+                    "SecretServer",
+                    "api",
+                    "v1",
+                    "secrets",
+                    "42",
+                    "fields",
+                    "key-store",
+                ],
+            ) => b"\xff\x00\xfe".into_response(),
             // It does not tell a missing secret from a forbidden one.
-            _ => reply(400, json!({"errorCode": "API_AccessDenied", "message": "Access Denied"})),
+            _ => reply(
+                400,
+                json!({"errorCode": "API_AccessDenied", "message": "Access Denied"}),
+            ),
         }
     })
 }

@@ -14,7 +14,8 @@ pub const KEY: &str = "projects/shop/locations/global/keyRings/live/cryptoKeys/s
 pub const DECRYPTER: &str = "decrypter@shop.iam.gserviceaccount.com";
 /// May only impersonate the decrypter, as may any Kubernetes account.
 pub const DELEGATE: &str = "delegate@shop.iam.gserviceaccount.com";
-pub const PROVIDER: &str = "projects/1/locations/global/workloadIdentityPools/pool/providers/cluster";
+pub const PROVIDER: &str =
+    "projects/1/locations/global/workloadIdentityPools/pool/providers/cluster";
 pub const REFRESH_TOKEN: &str = "CANARY-refresh";
 /// The decrypter's, as `gcloud auth print-access-token` gives it.
 pub const ACCESS_TOKEN: &str = "CANARY-printed";
@@ -22,8 +23,10 @@ pub const ACCESS_TOKEN: &str = "CANARY-printed";
 pub const ACTIONS_TOKENS: [&str; 2] = ["CANARY-request", "CANARY-job"];
 const GKE_AUDIENCE: &str = "identitynamespace:shop.svc.id.goog:\
     https://container.googleapis.com/v1/projects/shop/locations/europe-west1/clusters/live";
-const SCOPES: [&str; 2] =
-    ["https://www.googleapis.com/auth/cloud-platform", "https://www.googleapis.com/auth/cloudkms"];
+const SCOPES: [&str; 2] = [
+    "https://www.googleapis.com/auth/cloud-platform",
+    "https://www.googleapis.com/auth/cloudkms",
+];
 
 pub struct Google(pub StandIn);
 
@@ -65,7 +68,10 @@ pub fn wrap(file: &Unwrapped) -> Json {
 fn error(code: u16, status: &str) -> Response {
     let details = json!([{"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": format!("IAM_{status}")}]);
     let message = "CANARY: a reply may quote the request";
-    reply(code, json!({"error": {"code": code, "status": status, "message": message, "details": details}}))
+    reply(
+        code,
+        json!({"error": {"code": code, "status": status, "message": message, "details": details}}),
+    )
 }
 
 fn answer(request: &Request, issued: &Issued) -> Response {
@@ -78,38 +84,55 @@ fn answer(request: &Request, issued: &Issued) -> Response {
                 json!({"access_token": token, "issued_token_type": kind, "expires_in": 3599, "token_type": "Bearer"}),
             )
         }
-        None => reply(400, json!({"error": "invalid_grant", "error_description": "CANARY"})),
+        None => reply(
+            400,
+            json!({"error": "invalid_grant", "error_description": "CANARY"}),
+        ),
     };
-    let caller = issued.principal(request.bearer()).or((request.bearer() == ACCESS_TOKEN).then(|| DECRYPTER.into()));
+    let caller = issued
+        .principal(request.bearer())
+        .or((request.bearer() == ACCESS_TOKEN).then(|| DECRYPTER.into()));
     // A service account may sign its own token.
     let caller = caller.or_else(|| account_of(&REGISTERED.verify(request.bearer())?));
     let (method, path) = request.route();
     match (method, &path[..], caller) {
         ("POST", ["token"], _) => grant(oauth_principal(request)),
         ("POST", ["v1", "token"], _) => grant(federated_principal(request)),
-        ("GET", ["computeMetadata", "v1", rest @ ..], _) if request.header("metadata-flavor") == "Google" => match rest
+        ("GET", ["computeMetadata", "v1", rest @ ..], _)
+            if request.header("metadata-flavor") == "Google" =>
         {
-            ["project", "project-id"] => "shop".into_response(),
-            ["instance", "attributes", "cluster-location"] => "europe-west1".into_response(),
-            ["instance", "attributes", "cluster-name"] => "live".into_response(),
-            ["instance", "service-accounts", "default", "token"] => grant(Some(DECRYPTER.into())),
-            _ => error(404, "NOT_FOUND"),
-        },
+            match rest {
+                ["project", "project-id"] => "shop".into_response(),
+                ["instance", "attributes", "cluster-location"] => "europe-west1".into_response(),
+                ["instance", "attributes", "cluster-name"] => "live".into_response(),
+                ["instance", "service-accounts", "default", "token"] => {
+                    grant(Some(DECRYPTER.into()))
+                }
+                _ => error(404, "NOT_FOUND"),
+            }
+        }
         ("GET", ["actions"], _) if request.bearer() == ACTIONS_TOKENS[0] => {
             reply(200, json!({"value": ACTIONS_TOKENS[1]}))
         }
         (_, _, None) => error(401, "UNAUTHENTICATED"),
         ("POST", ["v1", "projects", "-", "serviceAccounts", call], Some(caller)) => {
-            let has_scope = SCOPES.iter().any(|scope| request.json()["scope"] == json!([scope]));
+            let has_scope = SCOPES
+                .iter()
+                .any(|scope| request.json()["scope"] == json!([scope]));
             if *call != format!("{DECRYPTER}:generateAccessToken")
                 || !has_scope
                 || caller != DELEGATE && !caller.contains(':')
             {
                 return error(403, "PERMISSION_DENIED");
             }
-            reply(200, json!({"accessToken": issued.issue(DECRYPTER), "expireTime": "2100-01-01T00:00:00Z"}))
+            reply(
+                200,
+                json!({"accessToken": issued.issue(DECRYPTER), "expireTime": "2100-01-01T00:00:00Z"}),
+            )
         }
-        (_, _, Some(caller)) if caller != DECRYPTER && !caller.ends_with(":direct") => error(403, "PERMISSION_DENIED"),
+        (_, _, Some(caller)) if caller != DECRYPTER && !caller.ends_with(":direct") => {
+            error(403, "PERMISSION_DENIED")
+        }
         ("GET", ["v1", "projects", "shop", "secrets", id, "versions", version], _) => {
             let payload: &[u8] = match (*id, *version) {
                 ("db", "latest:access") => br#"{"password": "CANARY-latest"}"#,
@@ -117,22 +140,34 @@ fn answer(request: &Request, issued: &Issued) -> Response {
                 ("store", "latest:access") => b"\xff\x00\xfe",
                 _ => return error(404, "NOT_FOUND"),
             };
-            reply(200, json!({"payload": {"data": BASE64_STANDARD.encode(payload)}}))
+            reply(
+                200,
+                json!({"payload": {"data": BASE64_STANDARD.encode(payload)}}),
+            )
         }
         _ => kms(request),
     }
 }
 
 fn kms(request: &Request) -> Response {
-    let bytes =
-        |name: &str| BASE64_STANDARD.decode(request.json()[name].as_str().unwrap_or_default()).unwrap_or_default();
-    match (request.method.as_str(), request.uri.path().strip_prefix(&format!("/v1/{KEY}:"))) {
+    let bytes = |name: &str| {
+        BASE64_STANDARD
+            .decode(request.json()[name].as_str().unwrap_or_default())
+            .unwrap_or_default()
+    };
+    match (
+        request.method.as_str(),
+        request.uri.path().strip_prefix(&format!("/v1/{KEY}:")),
+    ) {
         ("POST", Some("encrypt")) => reply(
             200,
             json!({"name": KEY, "ciphertext": BASE64_STANDARD.encode([KEY.as_bytes(), &bytes("plaintext")].concat())}),
         ),
         ("POST", Some("decrypt")) => match bytes("ciphertext").strip_prefix(KEY.as_bytes()) {
-            Some(plaintext) => reply(200, json!({"plaintext": BASE64_STANDARD.encode(plaintext), "usedPrimary": true})),
+            Some(plaintext) => reply(
+                200,
+                json!({"plaintext": BASE64_STANDARD.encode(plaintext), "usedPrimary": true}),
+            ),
             None => error(400, "INVALID_ARGUMENT"),
         },
         _ => error(404, "NOT_FOUND"),
@@ -141,7 +176,11 @@ fn kms(request: &Request) -> Response {
 
 fn oauth_principal(request: &Request) -> Option<String> {
     // The token endpoint takes JSON too.
-    let field = |name: &str| request.json()[name].as_str().map_or_else(|| request.form(name), str::to_owned);
+    let field = |name: &str| {
+        request.json()[name]
+            .as_str()
+            .map_or_else(|| request.form(name), str::to_owned)
+    };
     if field("grant_type") == "refresh_token" {
         let given = ["client_id", "client_secret", "refresh_token"].map(field);
         return (given == ["gcloud", "CANARY-client", REFRESH_TOKEN]).then(|| DECRYPTER.into());
@@ -154,14 +193,18 @@ fn oauth_principal(request: &Request) -> Option<String> {
 
 fn account_of((header, claims): &(Json, Json)) -> Option<String> {
     let is_valid = header["kid"] == "1" && SCOPES.contains(&claims["scope"].as_str()?);
-    claims["iss"].as_str().filter(|_| is_valid).map(str::to_owned)
+    claims["iss"]
+        .as_str()
+        .filter(|_| is_valid)
+        .map(str::to_owned)
 }
 
 fn federated_principal(request: &Request) -> Option<String> {
     let is_valid = request.form("grant_type") == "urn:ietf:params:oauth:grant-type:token-exchange"
         && request.form("requested_token_type") == "urn:ietf:params:oauth:token-type:access_token"
         && request.form("subject_token_type") == "urn:ietf:params:oauth:token-type:jwt"
-        && (SCOPES.contains(&&*request.form("scope")) || request.form("scope").ends_with("/auth/iam"))
+        && (SCOPES.contains(&&*request.form("scope"))
+            || request.form("scope").ends_with("/auth/iam"))
         && request.header("authorization").is_empty();
     let audience = match request.form("audience") {
         gke if gke == GKE_AUDIENCE => "shop.svc.id.goog".to_owned(),

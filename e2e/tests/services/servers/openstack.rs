@@ -33,14 +33,26 @@ impl OpenStack {
         let ports = [(); 2].map(|()| free_port().to_string());
         let processes = ["keystone", "barbican"].map(|service| {
             let (home, mut server) = (scratch(service), command(&python));
-            server.args(["-c", include_str!("openstack.py"), service]).args(&ports).arg(ADMIN_PASSWORD);
-            Process::start(server.env("HOME", &home).current_dir(&home), &home.join("log"))
+            server
+                .args(["-c", include_str!("openstack.py"), service])
+                .args(&ports)
+                .arg(ADMIN_PASSWORD);
+            Process::start(
+                server.env("HOME", &home).current_dir(&home),
+                &home.join("log"),
+            )
         });
         let urls = ports.map(|port| format!("http://127.0.0.1:{port}"));
         for (url, process) in urls.iter().zip(&processes) {
-            eventually("OpenStack", || request("GET", url, &[], None).ok_or_else(|| process.log()));
+            eventually("OpenStack", || {
+                request("GET", url, &[], None).ok_or_else(|| process.log())
+            });
         }
-        let cloud = Self { keystone: format!("{}/v3", urls[0]), barbican: urls[1].clone(), _processes: processes };
+        let cloud = Self {
+            keystone: format!("{}/v3", urls[0]),
+            barbican: urls[1].clone(),
+            _processes: processes,
+        };
         let service = cloud.create("service", &json!({"type": "key-manager"}));
         cloud.create(
             "endpoint",
@@ -54,29 +66,59 @@ impl OpenStack {
         let user = crate::support::with(&named, &json!({"password": password}));
         let login = json!({"auth": {"identity": {"methods": ["password"], "password": {"user": user}}, "scope": {"project": named}}});
         let client = reqwest::Client::builder().no_proxy().build().unwrap();
-        let reply =
-            RUNTIME.block_on(async { client.post(format!("{}/auth/tokens", self.keystone)).json(&login).send().await });
-        reply.unwrap().error_for_status().unwrap().headers()["x-subject-token"].to_str().unwrap().to_owned()
+        let reply = RUNTIME.block_on(async {
+            client
+                .post(format!("{}/auth/tokens", self.keystone))
+                .json(&login)
+                .send()
+                .await
+        });
+        reply.unwrap().error_for_status().unwrap().headers()["x-subject-token"]
+            .to_str()
+            .unwrap()
+            .to_owned()
     }
 
     /// In Keystone, as its administrator. Returns the id.
     fn create(&self, kind: &str, fields: &Json) -> String {
         let token = self.log_in("admin", ADMIN_PASSWORD);
-        let created = call("POST", &format!("{}/{kind}s", self.keystone), &token, &json!({kind: fields}));
+        let created = call(
+            "POST",
+            &format!("{}/{kind}s", self.keystone),
+            &token,
+            &json!({kind: fields}),
+        );
         created[kind]["id"].as_str().unwrap().to_owned()
     }
 
     pub fn user(&self, name: &str) -> User {
-        let (password, admin) = (format!("CANARY-{name}"), self.log_in("admin", ADMIN_PASSWORD));
+        let (password, admin) = (
+            format!("CANARY-{name}"),
+            self.log_in("admin", ADMIN_PASSWORD),
+        );
         let (project, id) = (
             self.create("project", &json!({"name": name})),
             self.create("user", &json!({"name": name, "password": password})),
         );
-        let roles = call("GET", &format!("{}/roles?name=creator", self.keystone), &admin, &Json::Null);
-        let role = roles["roles"][0]["id"]
-            .as_str()
-            .map_or_else(|| self.create("role", &json!({"name": "creator"})), str::to_owned);
-        call("PUT", &format!("{}/projects/{project}/users/{id}/roles/{role}", self.keystone), &admin, &Json::Null);
+        let roles = call(
+            "GET",
+            &format!("{}/roles?name=creator", self.keystone),
+            &admin,
+            &Json::Null,
+        );
+        let role = roles["roles"][0]["id"].as_str().map_or_else(
+            || self.create("role", &json!({"name": "creator"})),
+            str::to_owned,
+        );
+        call(
+            "PUT",
+            &format!(
+                "{}/projects/{project}/users/{id}/roles/{role}",
+                self.keystone
+            ),
+            &admin,
+            &Json::Null,
+        );
         let settings = json!({
             "OS_AUTH_URL": self.keystone,
             "OS_USERNAME": name,
@@ -84,14 +126,26 @@ impl OpenStack {
             "OS_PROJECT_NAME": name,
             "OS_USER_DOMAIN_NAME": "Default",
         });
-        User { id, token: self.log_in(name, &password), settings }
+        User {
+            id,
+            token: self.log_in(name, &password),
+            settings,
+        }
     }
 
     /// `OS_*`, for a new application credential.
     pub fn application_credential(&self, user: &User) -> Json {
-        let fields = json!({"application_credential": {"name": "flux", "secret": "CANARY-application"}});
-        let created =
-            call("POST", &format!("{}/users/{}/application_credentials", self.keystone, user.id), &user.token, &fields);
+        let fields =
+            json!({"application_credential": {"name": "flux", "secret": "CANARY-application"}});
+        let created = call(
+            "POST",
+            &format!(
+                "{}/users/{}/application_credentials",
+                self.keystone, user.id
+            ),
+            &user.token,
+            &fields,
+        );
         json!({
             "OS_AUTH_URL": self.keystone,
             "OS_APPLICATION_CREDENTIAL_ID": created["application_credential"]["id"],
@@ -110,7 +164,12 @@ impl OpenStack {
                 "secret_type": "opaque",
             }),
         };
-        call("POST", &format!("{}/v1/secrets", self.barbican), &user.token, &secret)["secret_ref"]
+        call(
+            "POST",
+            &format!("{}/v1/secrets", self.barbican),
+            &user.token,
+            &secret,
+        )["secret_ref"]
             .as_str()
             .unwrap()
             .to_owned()
@@ -119,8 +178,13 @@ impl OpenStack {
 
 #[track_caller]
 fn call(method: &str, url: &str, token: &str, body: &Json) -> Json {
-    let (status, text) =
-        request(method, url, &[("X-Auth-Token", token)], Some(body).filter(|body| !body.is_null())).unwrap();
+    let (status, text) = request(
+        method,
+        url,
+        &[("X-Auth-Token", token)],
+        Some(body).filter(|body| !body.is_null()),
+    )
+    .unwrap();
     assert!(status < 300, "{url}: {text}");
     serde_json::from_str(&text).unwrap_or_default()
 }

@@ -45,12 +45,25 @@ impl Postgres {
             command.current_dir(&folder).args(arguments.split(' '));
             command
         };
-        run(&mut unprivileged("initdb", "-D data --username=admin --pwfile=password --auth=scram-sha-256 --no-sync"));
-        let arguments =
-            format!("-D data -h 127.0.0.1 -p {port} -F --unix_socket_directories= --dynamic_shared_memory_type=mmap");
-        let process = Process::start(&mut unprivileged("postgres", &arguments), &folder.join("log"));
-        let postgres = Self { port, connection: unique("postgres"), process };
-        eventually("PostgreSQL", || postgres.query("admin", ADMIN_PASSWORD, "select 1"));
+        run(&mut unprivileged(
+            "initdb",
+            "-D data --username=admin --pwfile=password --auth=scram-sha-256 --no-sync",
+        ));
+        let arguments = format!(
+            "-D data -h 127.0.0.1 -p {port} -F --unix_socket_directories= --dynamic_shared_memory_type=mmap"
+        );
+        let process = Process::start(
+            &mut unprivileged("postgres", &arguments),
+            &folder.join("log"),
+        );
+        let postgres = Self {
+            port,
+            connection: unique("postgres"),
+            process,
+        };
+        eventually("PostgreSQL", || {
+            postgres.query("admin", ADMIN_PASSWORD, "select 1")
+        });
         VAULT.write(&format!("database/config/{}", postgres.connection), &json!({
             "plugin_name": "postgresql-database-plugin",
             "connection_url": format!("postgresql://admin:{ADMIN_PASSWORD}@127.0.0.1:{port}/postgres?sslmode=disable"),
@@ -61,10 +74,26 @@ impl Postgres {
 
     fn query(&self, user: &str, password: &str, sql: &str) -> Result<String, String> {
         let mut psql = command("psql");
-        psql.args(["-XAtw", "-h", "127.0.0.1", "-p", &self.port.to_string(), "-U", user, "-d", "postgres", "-c", sql]);
+        psql.args([
+            "-XAtw",
+            "-h",
+            "127.0.0.1",
+            "-p",
+            &self.port.to_string(),
+            "-U",
+            user,
+            "-d",
+            "postgres",
+            "-c",
+            sql,
+        ]);
         let output = output(psql.env("PGPASSWORD", password), "");
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+        if output.status.success() {
+            Ok(text(output.stdout))
+        } else {
+            Err(text(output.stderr))
+        }
     }
 
     pub fn accepts(&self, user: &str, password: &str) -> bool {

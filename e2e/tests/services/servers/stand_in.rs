@@ -21,21 +21,31 @@ pub struct Request {
 
 fn field(encoded: &str, name: &str) -> String {
     let mut pairs = url::form_urlencoded::parse(encoded.as_bytes());
-    pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned()).unwrap_or_default()
+    pairs
+        .find(|(key, _)| key == name)
+        .map(|(_, value)| value.into_owned())
+        .unwrap_or_default()
 }
 
 /// Whatever is absent reads as empty, and so does a body under the wrong content type.
 impl Request {
     pub fn route(&self) -> (&str, Vec<&str>) {
-        (self.method.as_str(), self.uri.path().split('/').skip(1).collect())
+        (
+            self.method.as_str(),
+            self.uri.path().split('/').skip(1).collect(),
+        )
     }
 
     pub fn header(&self, name: &str) -> &str {
-        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+        self.headers
+            .get(name)
+            .map_or("", |value| value.to_str().unwrap())
     }
 
     pub fn bearer(&self) -> &str {
-        self.header("authorization").strip_prefix("Bearer ").unwrap_or_default()
+        self.header("authorization")
+            .strip_prefix("Bearer ")
+            .unwrap_or_default()
     }
 
     pub fn query(&self, name: &str) -> String {
@@ -43,7 +53,9 @@ impl Request {
     }
 
     pub fn form(&self, name: &str) -> String {
-        let is_form = self.header("content-type").starts_with("application/x-www-form-urlencoded");
+        let is_form = self
+            .header("content-type")
+            .starts_with("application/x-www-form-urlencoded");
         field(if is_form { &self.body } else { "" }, name)
     }
 
@@ -56,11 +68,20 @@ impl Request {
 
     /// Passes it on to a real server, whose requests and replies are JSON or have no body.
     pub fn forward(&self, to: &str) -> Response {
-        let headers = self.headers.keys().map(|name| name.as_str()).filter(|name| name.starts_with("x-"));
+        let headers = self
+            .headers
+            .keys()
+            .map(|name| name.as_str())
+            .filter(|name| name.starts_with("x-"));
         let headers: Vec<_> = headers.map(|name| (name, self.header(name))).collect();
         let body = serde_json::from_str(&self.body).ok();
-        let (status, text) =
-            request(self.method.as_str(), &format!("{to}{}", self.uri), &headers, body.as_ref()).unwrap();
+        let (status, text) = request(
+            self.method.as_str(),
+            &format!("{to}{}", self.uri),
+            &headers,
+            body.as_ref(),
+        )
+        .unwrap();
         reply(status, serde_json::from_str(&text).unwrap_or_default())
     }
 }
@@ -81,12 +102,24 @@ impl StandIn {
         let (seen, answer) = (Arc::<Mutex<Vec<Request>>>::default(), Arc::new(answer));
         let record = seen.clone();
         let serve = move |method: Method, uri: Uri, headers: HeaderMap, body: String| async move {
-            let request = Request { method, uri, headers, body, at: Instant::now() };
+            let request = Request {
+                method,
+                uri,
+                headers,
+                body,
+                at: Instant::now(),
+            };
             record.lock().push(request.clone());
-            tokio::task::spawn_blocking(move || answer(&request)).await.unwrap()
+            tokio::task::spawn_blocking(move || answer(&request))
+                .await
+                .unwrap()
         };
         let server = Server::start(Router::new().fallback(serve));
-        Self { url: server.url.clone(), seen, _server: server }
+        Self {
+            url: server.url.clone(),
+            seen,
+            _server: server,
+        }
     }
 
     /// For an address that should get no request at all.
@@ -100,12 +133,20 @@ impl StandIn {
 
     /// Of the requests whose path contains `part`.
     pub fn count(&self, part: &str) -> usize {
-        self.seen.lock().iter().filter(|request| request.uri.path().contains(part)).count()
+        self.seen
+            .lock()
+            .iter()
+            .filter(|request| request.uri.path().contains(part))
+            .count()
     }
 
     #[track_caller]
     pub fn assert_untouched(&self) {
-        let paths: Vec<String> = self.requests().iter().map(|request| request.uri.to_string()).collect();
+        let paths: Vec<String> = self
+            .requests()
+            .iter()
+            .map(|request| request.uri.to_string())
+            .collect();
         assert_eq!(paths, Vec::<String>::new(), "{} was called", self.url);
     }
 }

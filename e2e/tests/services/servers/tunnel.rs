@@ -48,12 +48,22 @@ impl Tunnel {
             .with_safe_default_protocol_versions()
             .unwrap();
         let config = config.with_no_client_auth();
-        let acceptor =
-            TlsAcceptor::from(Arc::new(config.with_single_cert(vec![der(&signer.certificate).into()], key).unwrap()));
+        let acceptor = TlsAcceptor::from(Arc::new(
+            config
+                .with_single_cert(vec![der(&signer.certificate).into()], key)
+                .unwrap(),
+        ));
         let server = address_of(server);
         Self::start("https", move |client, _| {
             let (accepting, server) = (acceptor.accept(client), server.clone());
-            async move { copy_bidirectional(&mut accepting.await?, &mut TcpStream::connect(server).await?).await.map(drop) }
+            async move {
+                copy_bidirectional(
+                    &mut accepting.await?,
+                    &mut TcpStream::connect(server).await?,
+                )
+                .await
+                .map(drop)
+            }
         })
     }
 
@@ -66,9 +76,13 @@ impl Tunnel {
                 let mut client = BufReader::new(client);
                 let mut head = String::new();
                 while !head.ends_with("\r\n\r\n") && client.read_line(&mut head).await? > 0 {}
-                asked.lock().extend(head.split(' ').nth(1).map(str::to_owned));
+                asked
+                    .lock()
+                    .extend(head.split(' ').nth(1).map(str::to_owned));
                 client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
-                copy_bidirectional(&mut client, &mut TcpStream::connect(server).await?).await.map(drop)
+                copy_bidirectional(&mut client, &mut TcpStream::connect(server).await?)
+                    .await
+                    .map(drop)
             }
         })
     }

@@ -14,10 +14,14 @@ use crate::support::encrypt;
 
 pub const ROOT_TOKEN: &str = "CANARY-root";
 
-/// With transit at `transit`, KV 1 at `kv`, KV 2 at `secret`, the database engine, AppRole and userpass.
+/// With transit at `transit`, KV 1 at `kv`, KV 2 at `secret`, the database engine, AppRole and
+/// userpass.
 pub static VAULT: LazyLock<Vault> = LazyLock::new(|| {
     let (address, process) = start(&[]);
-    let vault = Vault { url: format!("http://{address}"), _process: process };
+    let vault = Vault {
+        url: format!("http://{address}"),
+        _process: process,
+    };
     for engine in ["transit", "kv", "database"] {
         vault.write(&format!("sys/mounts/{engine}"), &json!({"type": engine}));
     }
@@ -35,7 +39,10 @@ pub struct Vault {
 /// Returns its host and port.
 pub fn start(arguments: &[&OsStr]) -> (String, Process) {
     // Vault takes the next port too, for its cluster.
-    let port = std::iter::repeat_with(|| (free_port(), free_port())).find(|(port, next)| port + 1 == *next).unwrap().0;
+    let port = std::iter::repeat_with(|| (free_port(), free_port()))
+        .find(|(port, next)| port + 1 == *next)
+        .unwrap()
+        .0;
     let (address, mut vault) = (format!("127.0.0.1:{port}"), command("vault"));
     vault.args([
         "server",
@@ -47,14 +54,25 @@ pub fn start(arguments: &[&OsStr]) -> (String, Process) {
         &address,
     ]);
     let process = Process::start(vault.args(arguments), &scratch("vault").join("log"));
-    eventually("Vault", || if process.log().contains("Root Token:") { Ok(()) } else { Err(process.log()) });
+    eventually("Vault", || {
+        if process.log().contains("Root Token:") {
+            Ok(())
+        } else {
+            Err(process.log())
+        }
+    });
     (address, process)
 }
 
 impl Vault {
     pub fn request(&self, method: &str, path: &str, body: Option<&Json>) -> (u16, Json) {
-        let (status, text) =
-            request(method, &format!("{}/v1/{path}", self.url), &[("X-Vault-Token", ROOT_TOKEN)], body).unwrap();
+        let (status, text) = request(
+            method,
+            &format!("{}/v1/{path}", self.url),
+            &[("X-Vault-Token", ROOT_TOKEN)],
+            body,
+        )
+        .unwrap();
         (status, serde_json::from_str(&text).unwrap_or_default())
     }
 
@@ -67,15 +85,23 @@ impl Vault {
 
     /// A new policy that may read and update these paths.
     pub fn policy(&self, paths: &[&str]) -> String {
-        let rules = paths.iter().map(|path| format!("path \"{path}\" {{ capabilities = [\"read\", \"update\"] }}\n"));
+        let rules = paths
+            .iter()
+            .map(|path| format!("path \"{path}\" {{ capabilities = [\"read\", \"update\"] }}\n"));
         let name = unique("policy");
-        self.write(&format!("sys/policies/acl/{name}"), &json!({"policy": rules.collect::<String>()}));
+        self.write(
+            &format!("sys/policies/acl/{name}"),
+            &json!({"policy": rules.collect::<String>()}),
+        );
         name
     }
 
     pub fn token(&self, policy: &str) -> String {
         let id = unique("CANARY-token");
-        self.write("auth/token/create", &json!({"id": id, "policies": [policy]}));
+        self.write(
+            "auth/token/create",
+            &json!({"id": id, "policies": [policy]}),
+        );
         id
     }
 
@@ -83,8 +109,14 @@ impl Vault {
     pub fn app_role(&self, role: &Json) -> Json {
         let (name, secret) = (unique("role"), unique("CANARY-secret-id"));
         self.write(&format!("auth/approle/role/{name}"), role);
-        self.write(&format!("auth/approle/role/{name}/role-id"), &json!({"role_id": name}));
-        self.write(&format!("auth/approle/role/{name}/custom-secret-id"), &json!({"secret_id": secret}));
+        self.write(
+            &format!("auth/approle/role/{name}/role-id"),
+            &json!({"role_id": name}),
+        );
+        self.write(
+            &format!("auth/approle/role/{name}/custom-secret-id"),
+            &json!({"secret_id": secret}),
+        );
         json!({"AVP_TYPE": "vault", "VAULT_ADDR": self.url, "AVP_AUTH_TYPE": "approle", "AVP_ROLE_ID": name, "AVP_SECRET_ID": secret})
     }
 
@@ -92,7 +124,11 @@ impl Vault {
         let name = unique("key");
         self.write(&format!("transit/keys/{name}"), &json!({}));
         let policy = self.policy(&[&format!("transit/decrypt/{name}")]);
-        TransitKey { uri: format!("{}/v1/transit/keys/{name}", self.url), token: self.token(&policy), policy }
+        TransitKey {
+            uri: format!("{}/v1/transit/keys/{name}", self.url),
+            token: self.token(&policy),
+            policy,
+        }
     }
 
     /// Lets one of a tenant's service accounts log in, under the role name that Flux uses.
@@ -112,11 +148,14 @@ impl Vault {
         role
     }
 
-    /// Vault checks each token with the real API server. Also lists this Vault in the controllers' ConfigMap.
+    /// Vault checks each token with the real API server. Also lists this Vault in the controllers'
+    /// ConfigMap.
     fn enable_kubernetes_login(&self) {
         let cluster = &ControlPlane::shared().cluster;
         let metadata = |name: &str| json!({"name": name, "namespace": RUNTIME_NAMESPACE});
-        cluster.apply(&json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata("vault")}));
+        cluster.apply(
+            &json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata("vault")}),
+        );
         cluster.apply(&json!({
             "apiVersion": "rbac.authorization.k8s.io/v1",
             "kind": "ClusterRoleBinding",
@@ -124,12 +163,16 @@ impl Vault {
             "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "system:auth-delegator"},
             "subjects": [{"kind": "ServiceAccount", "name": "vault", "namespace": RUNTIME_NAMESPACE}],
         }));
-        let config =
-            parse_yaml(&std::fs::read_to_string(cluster.kubeconfig_for(RUNTIME_NAMESPACE, "vault")).unwrap()).remove(0);
+        let config = parse_yaml(
+            &std::fs::read_to_string(cluster.kubeconfig_for(RUNTIME_NAMESPACE, "vault")).unwrap(),
+        )
+        .remove(0);
         let server = &config["clusters"][0]["cluster"];
         let authority = match server["certificate-authority"].as_str() {
             Some(file) => std::fs::read(file).unwrap(),
-            None => BASE64_STANDARD.decode(server["certificate-authority-data"].as_str().unwrap()).unwrap(),
+            None => BASE64_STANDARD
+                .decode(server["certificate-authority-data"].as_str().unwrap())
+                .unwrap(),
         };
         self.write("sys/auth/kubernetes", &json!({"type": "kubernetes"}));
         self.write(
@@ -141,7 +184,10 @@ impl Vault {
                 "disable_local_ca_jwt": true,
             }),
         );
-        let instances = format!("instances:\n  - address: {}\n    loginPath: auth/kubernetes/login\n", self.url);
+        let instances = format!(
+            "instances:\n  - address: {}\n    loginPath: auth/kubernetes/login\n",
+            self.url
+        );
         cluster.apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata(VAULT_CONFIG_MAP), "data": {"config.yaml": instances}}));
     }
 }
@@ -157,7 +203,11 @@ pub struct TransitKey {
 
 impl TransitKey {
     pub fn encrypt(&self, password: &str) -> String {
-        encrypt(&["--hc-vault-transit", &self.uri], &[("VAULT_TOKEN", ROOT_TOKEN)], &with_password(password))
+        encrypt(
+            &["--hc-vault-transit", &self.uri],
+            &[("VAULT_TOKEN", ROOT_TOKEN)],
+            &with_password(password),
+        )
     }
 
     /// A decryption Secret's entries.

@@ -14,12 +14,17 @@ use crate::runtime::Outcome;
 use crate::runtime::kubernetes::conditions::State;
 
 /// Also removes what `flux` delivery has bound. It would be out of date if the release went back.
-pub(crate) async fn write_record(reconciliation: &mut Reconciliation, record: &Record) -> Outcome<()> {
+pub(crate) async fn write_record(
+    reconciliation: &mut Reconciliation,
+    record: &Record,
+) -> Outcome<()> {
     let value_of = |name| match name {
         RECORD_ANNOTATION => (name, Some(record.to_json())),
         _ => (name, None),
     };
-    reconciliation.annotate(|_| CONTROLLER_ANNOTATIONS.map(value_of).into()).await
+    reconciliation
+        .annotate(|_| CONTROLLER_ANNOTATIONS.map(value_of).into())
+        .await
 }
 
 /// Records the commit as decrypted, but not yet delivered.
@@ -42,10 +47,18 @@ async fn record_undelivered(
 }
 
 /// `Reconciling` and the last attempt stay as they are, since the next plan reads them.
-pub(crate) async fn record_queued(reconciliation: &mut Reconciliation, success: &mut Success) -> Outcome<()> {
+pub(crate) async fn record_queued(
+    reconciliation: &mut Reconciliation,
+    success: &mut Success,
+) -> Outcome<()> {
     let edit = |edit: &mut Edit<'_>| {
         edit.remove(&[STALLED]);
-        edit.set(READY, State::Unknown, Reason::Progressing, "Waiting for the Helm actions of other releases");
+        edit.set(
+            READY,
+            State::Unknown,
+            Reason::Progressing,
+            "Waiting for the Helm actions of other releases",
+        );
     };
     record_undelivered(reconciliation, success, edit).await
 }
@@ -54,7 +67,12 @@ pub(crate) async fn record_queued(reconciliation: &mut Reconciliation, success: 
 pub(crate) async fn record_replacing(reconciliation: &mut Reconciliation) -> Outcome<()> {
     let edit = |edit: &mut Edit<'_>| {
         edit.remove(&[STALLED]);
-        edit.set(READY, State::Unknown, Reason::Progressing, "Running 'uninstall' action");
+        edit.set(
+            READY,
+            State::Unknown,
+            Reason::Progressing,
+            "Running 'uninstall' action",
+        );
     };
     reconciliation.update_status_of_this_spec(edit).await
 }
@@ -68,7 +86,11 @@ pub(crate) async fn record_start(
     storage_namespace: &str,
 ) -> Outcome<()> {
     let release = reconciliation.latest.clone();
-    let running = if plan.step == Step::Test { "test" } else { plan.action.name() };
+    let running = if plan.step == Step::Test {
+        "test"
+    } else {
+        plan.action.name()
+    };
     let message = format!("Running '{running}' action");
     let edit = |edit: &mut Edit<'_>| {
         let status = &mut *edit.status;

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use api::conditions::{READY, RECONCILING, RELEASED, Reason, STALLED, TEST_SUCCESS, VALUES_DECRYPTED};
+use api::conditions::{
+    READY, RECONCILING, RELEASED, Reason, STALLED, TEST_SUCCESS, VALUES_DECRYPTED,
+};
 use api::find_condition;
 
 use crate::helmrelease::object::reconciliation::{Audience, Reconciliation};
@@ -15,7 +17,10 @@ use crate::runtime::kubernetes::events::Tone;
 use crate::runtime::{Failure, Outcome};
 
 /// Returns how soon the report has to be reviewed, if it has.
-pub(crate) async fn report(reconciliation: &mut Reconciliation, failure: &Failure) -> Outcome<Option<Duration>> {
+pub(crate) async fn report(
+    reconciliation: &mut Reconciliation,
+    failure: &Failure,
+) -> Outcome<Option<Duration>> {
     if is_about_values(failure) {
         return report_hold(reconciliation, failure).await;
     }
@@ -23,10 +28,15 @@ pub(crate) async fn report(reconciliation: &mut Reconciliation, failure: &Failur
 }
 
 /// The values are not there, and so helm is not run.
-async fn report_hold(reconciliation: &mut Reconciliation, failure: &Failure) -> Outcome<Option<Duration>> {
+async fn report_hold(
+    reconciliation: &mut Reconciliation,
+    failure: &Failure,
+) -> Outcome<Option<Duration>> {
     let release = reconciliation.latest.clone();
-    let awaits_published_commit =
-        reconciliation.audience == Audience::BlockedHealthCheck { is_for_published_commit: true };
+    let awaits_published_commit = reconciliation.audience
+        == Audience::BlockedHealthCheck {
+            is_for_published_commit: true,
+        };
     if awaits_published_commit && release.is_ready() {
         // The health check is about the commit that is released.
         return Ok(None);
@@ -50,19 +60,30 @@ async fn report_hold(reconciliation: &mut Reconciliation, failure: &Failure) -> 
     });
     writing.await?;
     let alert_due_in = alert(reconciliation, failure);
-    Ok([stall.review_after, alert_due_in].into_iter().flatten().min())
+    Ok([stall.review_after, alert_due_in]
+        .into_iter()
+        .flatten()
+        .min())
 }
 
 async fn report_release(reconciliation: &mut Reconciliation, failure: &Failure) -> Outcome<()> {
     let release = reconciliation.release.clone();
     let is_given_up = failure.reason() == Reason::RetriesExceeded;
-    let known = find_condition(&reconciliation.status().conditions, if is_given_up { STALLED } else { READY });
-    let is_news = known
-        .is_none_or(|known| !failure.reason().is_reason_of(known) || !failure.message().starts_with(&known.message));
+    let known = find_condition(
+        &reconciliation.status().conditions,
+        if is_given_up { STALLED } else { READY },
+    );
+    let is_news = known.is_none_or(|known| {
+        !failure.reason().is_reason_of(known) || !failure.message().starts_with(&known.message)
+    });
     let writing = reconciliation.update_status(|edit| {
-        let mut causes =
-            [RELEASED, TEST_SUCCESS].into_iter().filter_map(|type_| find_condition(&edit.status.conditions, type_));
-        match causes.find(|cause| is_given_up && cause.status == "False").cloned() {
+        let mut causes = [RELEASED, TEST_SUCCESS]
+            .into_iter()
+            .filter_map(|type_| find_condition(&edit.status.conditions, type_));
+        match causes
+            .find(|cause| is_given_up && cause.status == "False")
+            .cloned()
+        {
             Some(cause) => edit.set(READY, State::False, &cause.reason, &cause.message),
             None => edit.set(READY, State::False, failure.reason(), failure.message()),
         }
@@ -78,7 +99,11 @@ async fn report_release(reconciliation: &mut Reconciliation, failure: &Failure) 
     });
     writing.await?;
     if is_news {
-        let tone = if failure.is_waiting() { Tone::Info } else { Tone::Error };
+        let tone = if failure.is_waiting() {
+            Tone::Info
+        } else {
+            Tone::Error
+        };
         reconciliation.announce(tone, failure.reason(), failure.message());
     }
     Ok(())
@@ -93,7 +118,8 @@ fn mark_retrying(edit: &mut Edit<'_>) {
     );
 }
 
-/// Otherwise it comes from helm's own work or its preconditions, and says nothing against the values.
+/// Otherwise it comes from helm's own work or its preconditions, and says nothing against the
+/// values.
 fn is_about_values(failure: &Failure) -> bool {
     !matches!(
         failure.reason(),

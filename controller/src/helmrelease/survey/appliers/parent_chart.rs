@@ -16,14 +16,19 @@ use crate::runtime::cache::store::version_of;
 use crate::runtime::{Key, Outcome};
 
 impl Walk<'_> {
-    pub(super) async fn start_parent_chart(&mut self, key: &Key, applied: &Found) -> Outcome<Option<Start>> {
+    pub(super) async fn start_parent_chart(
+        &mut self,
+        key: &Key,
+        applied: &Found,
+    ) -> Outcome<Option<Start>> {
         // A chart can make an object that its own release reads.
         if *key == HELM_RELEASE.key_of(&self.release.metadata) {
             return Ok(None);
         }
         let Some(parent) = self.read_parent(key, applied).await? else {
             if self.is_above_release {
-                self.unpaired.get_or_insert(Unpaired::OutOfSight(key.clone()));
+                self.unpaired
+                    .get_or_insert(Unpaired::OutOfSight(key.clone()));
             }
             return Ok(None);
         };
@@ -32,14 +37,22 @@ impl Walk<'_> {
             named.name == self.release.name() && namespace == self.release.namespace()
         };
         if parent.spec.depends_on.iter().any(is_this_release) {
-            self.unpaired.get_or_insert(Unpaired::RunsAfterwards(key.clone()));
+            self.unpaired
+                .get_or_insert(Unpaired::RunsAfterwards(key.clone()));
             return Ok(None);
         }
 
         let is_in_repository = sources::chart_origin(self.context, &parent).is_some_and(|origin| {
-            self.repository.is_read_by(&origin, self.context.sources.get_with_notes(&origin).as_ref())
+            self.repository.is_read_by(
+                &origin,
+                self.context.sources.get_with_notes(&origin).as_ref(),
+            )
         });
-        let chart = if is_in_repository { sources::folder_chart_of(self.context, &parent) } else { None };
+        let chart = if is_in_repository {
+            sources::folder_chart_of(self.context, &parent)
+        } else {
+            None
+        };
         let child_changed_at = (applied.key.kind == HELM_RELEASE).then_some(applied.changed_at);
         let own = Found::with_spec(key.clone(), &parent.metadata, None);
         let applier = Applier {
@@ -53,7 +66,15 @@ impl Walk<'_> {
             source_revision: None,
             is_foreign: self.is_foreign(key),
         };
-        Ok(Some(Start { step: Step { applier, paths: Vec::new(), chart }, spec: own, variables: Vec::new() }))
+        Ok(Some(Start {
+            step: Step {
+                applier,
+                paths: Vec::new(),
+                chart,
+            },
+            spec: own,
+            variables: Vec::new(),
+        }))
     }
 
     /// Only HelmReleases with our fields are kept in the store, so a parent is read each time.
@@ -62,10 +83,16 @@ impl Walk<'_> {
             return Ok(None);
         }
         self.depend_on(key);
-        let parent = self.context.runtime.api::<HelmRelease>(&key.namespace).get_opt(&key.name).await?;
+        let parent = self
+            .context
+            .runtime
+            .api::<HelmRelease>(&key.namespace)
+            .get_opt(&key.name)
+            .await?;
         // A tenant can write the labels, and must not learn of any release that it cares to name.
-        let may_look =
-            |parent: &HelmRelease| !self.is_foreign(key) || parent.target_namespace() == applied.key.namespace;
+        let may_look = |parent: &HelmRelease| {
+            !self.is_foreign(key) || parent.target_namespace() == applied.key.namespace
+        };
         Ok(parent.filter(may_look))
     }
 }
@@ -91,12 +118,17 @@ fn last_run(parent: &HelmRelease, child_changed_at: Option<Moment>) -> Option<Ru
             && last.chart_version == revision
             && Some(&last.config_digest) == status.last_attempted_config_digest.as_ref()
     });
-    let has_applied_child =
-        activity(parent) == Activity::Upgrading && child_changed_at > Some(version_of(&parent.metadata));
+    let has_applied_child = activity(parent) == Activity::Upgrading
+        && child_changed_at > Some(version_of(&parent.metadata));
     if !is_deployed && !has_applied_child {
         return None;
     }
     let has_this_spec = status.last_attempted_generation == parent.metadata.generation;
     let spec = has_this_spec.then(|| spec_version(&parent.metadata));
-    Some(Run { revision, spec, began_at: UNSEEN, followed_at: None })
+    Some(Run {
+        revision,
+        spec,
+        began_at: UNSEEN,
+        followed_at: None,
+    })
 }

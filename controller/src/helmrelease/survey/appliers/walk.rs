@@ -92,13 +92,22 @@ pub(crate) async fn walk_up(
     let mut objects = Vec::new();
     for found in pieces::named_by(context, release, whole) {
         // A release that keeps its files does not wait for the commit of anything else.
-        objects.push(if is_skipped { found.into_piece(None) } else { walk.piece(found).await? });
+        objects.push(if is_skipped {
+            found.into_piece(None)
+        } else {
+            walk.piece(found).await?
+        });
     }
-    if let Some(parent) = nearest.as_ref().filter(|nearest| nearest.kind == HELM_RELEASE)
+    if let Some(parent) = nearest
+        .as_ref()
+        .filter(|nearest| nearest.kind == HELM_RELEASE)
         && release.spec.chart.is_none()
-        && objects.last().is_some_and(|chart| chart.applier.is_some() && chart.applier == piece.applier)
+        && objects
+            .last()
+            .is_some_and(|chart| chart.applier.is_some() && chart.applier == piece.applier)
     {
-        walk.unpaired.get_or_insert(Unpaired::AppliesChartLater(parent.clone()));
+        walk.unpaired
+            .get_or_insert(Unpaired::AppliesChartLater(parent.clone()));
     }
     let history = nearest.and_then(|nearest| context.kustomizations.notes(&nearest));
     Ok(Chain {
@@ -106,7 +115,9 @@ pub(crate) async fn walk_up(
         objects,
         steps: walk.steps,
         followed,
-        nearest_activity: history.map(|history| history.activity()).unwrap_or_default(),
+        nearest_activity: history
+            .map(|history| history.activity())
+            .unwrap_or_default(),
         unpaired: walk.unpaired,
         doubts: walk.doubts,
         inputs: walk.inputs,
@@ -117,29 +128,42 @@ impl Walk<'_> {
     /// Call it before reading an object, so that no change to it goes unseen.
     pub fn depend_on(&mut self, key: &Key) {
         let own = HELM_RELEASE.key_of(&self.release.metadata);
-        self.context.runtime.store.depend_also(&own, std::slice::from_ref(key));
+        self.context
+            .runtime
+            .store
+            .depend_also(&own, std::slice::from_ref(key));
         self.inputs.push(key.clone());
     }
 
     pub fn can_see(&self, key: &Key) -> bool {
-        let is_watched = self.context.runtime.options.watch_all_namespaces || key.namespace == self.release.namespace();
+        let is_watched = self.context.runtime.options.watch_all_namespaces
+            || key.namespace == self.release.namespace();
         is_watched && checked_name(&key.namespace).is_ok() && checked_name(&key.name).is_ok()
     }
 
     pub fn is_foreign(&self, key: &Key) -> bool {
-        self.context.runtime.options.no_cross_namespace_refs && key.namespace != self.release.namespace()
+        self.context.runtime.options.no_cross_namespace_refs
+            && key.namespace != self.release.namespace()
     }
 
     /// The HelmRelease as a piece, and the applier that it follows.
-    async fn own_piece(&mut self, own: Found, whole: Option<&Whole>) -> Outcome<(Piece, Option<usize>)> {
+    async fn own_piece(
+        &mut self,
+        own: Found,
+        whole: Option<&Whole>,
+    ) -> Outcome<(Piece, Option<usize>)> {
         let Some(nearest) = own.applier.clone() else {
             self.unpaired = Some(Unpaired::NoApplier);
             return Ok((own.into_piece(None), None));
         };
         let was_followed = whole.is_some_and(|whole| whole.followed.is_some());
         let kustomization = self.kustomization(&nearest, &own);
-        let is_listed = kustomization.as_ref().is_none_or(|seen| lists(&seen.object, &own.key));
-        let is_at_rest = kustomization.as_ref().is_some_and(|seen| seen.notes.is_at_rest());
+        let is_listed = kustomization
+            .as_ref()
+            .is_none_or(|seen| lists(&seen.object, &own.key));
+        let is_at_rest = kustomization
+            .as_ref()
+            .is_some_and(|seen| seen.notes.is_at_rest());
         if !is_listed && is_at_rest && !was_followed {
             self.unpaired = Some(Unpaired::NotListed(nearest));
             return Ok((own.into_piece(None), None));
@@ -147,10 +171,12 @@ impl Walk<'_> {
 
         let applier = self.applier(&nearest, &own).await?;
         let Some(followed) = applier.and_then(|applier| self.nearest_reader(applier)) else {
-            self.unpaired.get_or_insert(Unpaired::OtherRepository(nearest));
+            self.unpaired
+                .get_or_insert(Unpaired::OtherRepository(nearest));
             return Ok((own.into_piece(applier), None));
         };
-        let is_skipped = whole.is_some() && api::is_skipped_by_kustomization(&self.release.metadata);
+        let is_skipped =
+            whole.is_some() && api::is_skipped_by_kustomization(&self.release.metadata);
         if is_skipped {
             self.unpaired = Some(Unpaired::Skipped(nearest.clone()));
         } else if !is_listed && is_at_rest {
@@ -162,25 +188,37 @@ impl Walk<'_> {
             // Whatever it has applied, this HelmRelease was no part of it.
             self.steps[applier].applier.runs.clear();
         }
-        let is_unchanged = whole.is_some_and(|whole| whole.pieces.get(&own.key.to_string()) == Some(&own.version));
-        if let Some(seen) = kustomization.filter(|seen| is_unchanged && !seen.notes.has_final_inventory()) {
+        let is_unchanged =
+            whole.is_some_and(|whole| whole.pieces.get(&own.key.to_string()) == Some(&own.version));
+        if let Some(seen) =
+            kustomization.filter(|seen| is_unchanged && !seen.notes.has_final_inventory())
+        {
             self.doubts.is_inventory_due = true;
-            self.doubts.add(&nearest, Expected::ResourceVersion(version_of(&seen.object.metadata)));
+            self.doubts.add(
+                &nearest,
+                Expected::ResourceVersion(version_of(&seen.object.metadata)),
+            );
         }
         Ok((own.into_piece(applier), Some(followed)))
     }
 
     fn nearest_reader(&self, first: usize) -> Option<usize> {
-        let upwards = std::iter::successors(Some(first), |index| self.steps[*index].applier.spec.applier);
-        upwards.take(MOST_APPLIERS).find(|index| self.steps[*index].applier.reads_repository)
+        let upwards =
+            std::iter::successors(Some(first), |index| self.steps[*index].applier.spec.applier);
+        upwards
+            .take(MOST_APPLIERS)
+            .find(|index| self.steps[*index].applier.reads_repository)
     }
 
     async fn piece(&mut self, found: Found) -> Outcome<Piece> {
-        let Some(key) = found.applier.clone() else { return Ok(found.into_piece(None)) };
+        let Some(key) = found.applier.clone() else {
+            return Ok(found.into_piece(None));
+        };
         let kustomization = self.kustomization(&key, &found);
         let exists = found.expected != Some(Expected::Absent);
-        let is_orphan =
-            |seen: &Seen<Kustomization, Arc<History>>| seen.notes.is_at_rest() && !lists(&seen.object, &found.key);
+        let is_orphan = |seen: &Seen<Kustomization, Arc<History>>| {
+            seen.notes.is_at_rest() && !lists(&seen.object, &found.key)
+        };
         if exists && kustomization.as_ref().is_some_and(is_orphan) {
             return Ok(found.into_piece(None));
         }
@@ -192,7 +230,11 @@ impl Walk<'_> {
     }
 
     /// The Kustomization that has applied a piece, if the key names one.
-    fn kustomization(&mut self, key: &Key, applied: &Found) -> Option<Seen<Kustomization, Arc<History>>> {
+    fn kustomization(
+        &mut self,
+        key: &Key,
+        applied: &Found,
+    ) -> Option<Seen<Kustomization, Arc<History>>> {
         if key.kind != KUSTOMIZATION || !self.can_see(key) {
             return None;
         }
@@ -222,7 +264,12 @@ impl Walk<'_> {
             Some(seen) => self.start_kustomization(key, &seen),
             None => self.start_parent_chart(key, applied).await?,
         };
-        let Some(Start { step, spec, variables }) = start else {
+        let Some(Start {
+            step,
+            spec,
+            variables,
+        }) = start
+        else {
             self.visited.insert(key.clone(), None);
             return Ok(None);
         };
@@ -246,7 +293,9 @@ impl Walk<'_> {
         let applier = &mut self.steps[index].applier;
         applier.spec = spec;
         applier.variables = from_repository;
-        let has_input_from_another = applier.inputs().any(|input| input.applier.is_some_and(|other| other != index));
+        let has_input_from_another = applier
+            .inputs()
+            .any(|input| input.applier.is_some_and(|other| other != index));
         if is_last && !applier.reads_repository && !has_input_from_another {
             self.steps.pop();
             self.visited.insert(key.clone(), None);
@@ -257,5 +306,8 @@ impl Walk<'_> {
 }
 
 fn lists(kustomization: &Kustomization, key: &Key) -> bool {
-    kustomization.status.inventory.lists(key.kind.name(), &key.namespace, &key.name)
+    kustomization
+        .status
+        .inventory
+        .lists(key.kind.name(), &key.namespace, &key.name)
 }

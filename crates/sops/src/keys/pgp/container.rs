@@ -32,17 +32,33 @@ pub(super) fn decrypt(container: &Packet, session: &Session) -> Result<SecretByt
         (Tag::SEIP, [2, cipher, mode, exponent, rest @ ..]) => {
             let chunks = Chunks::new(*cipher, *mode, *exponent)?;
             let (salt, ciphertext) = rest.split_at_checked(SALT_BYTES).ok_or_else(damaged)?;
-            let schedule = aead::SEIPv2Schedule::new(&session.key, chunks.cipher, chunks.mode, chunks.size, salt);
+            let schedule = aead::SEIPv2Schedule::new(
+                &session.key,
+                chunks.cipher,
+                chunks.mode,
+                chunks.size,
+                salt,
+            );
             chunks.decrypt(schedule.map_err(|_| damaged())?, ciphertext)
         }
         (Tag::AED, [1, cipher, mode, exponent, rest @ ..]) => {
             let chunks = Chunks::new(*cipher, *mode, *exponent)?;
             let nonce_size = chunks.mode.nonce_size().map_err(|_| damaged())?;
-            let (first_nonce, ciphertext) = rest.split_at_checked(nonce_size).ok_or_else(damaged)?;
+            let (first_nonce, ciphertext) =
+                rest.split_at_checked(nonce_size).ok_or_else(damaged)?;
             let header = [0xd4, 1, *cipher, *mode, *exponent];
-            chunks.decrypt(GnuPgSchedule { key: &session.key, header, first_nonce }, ciphertext)
+            chunks.decrypt(
+                GnuPgSchedule {
+                    key: &session.key,
+                    header,
+                    first_nonce,
+                },
+                ciphertext,
+            )
         }
-        (Tag::SED, _) => Err(KeyError::new("its `enc` has no integrity check; encrypt it again with a current gpg")),
+        (Tag::SED, _) => Err(KeyError::new(
+            "its `enc` has no integrity check; encrypt it again with a current gpg",
+        )),
         _ => Err(damaged()),
     }
 }
@@ -63,7 +79,9 @@ fn reader(ciphertext: &[u8]) -> buffered_reader::Memory<'_, Cookie> {
 
 fn read_all(decryptor: sequoia_openpgp::Result<impl Read>) -> Result<SecretBytes, KeyError> {
     let mut plaintext = Vec::new();
-    let outcome = decryptor.map_err(|_| damaged())?.read_to_end(&mut plaintext);
+    let outcome = decryptor
+        .map_err(|_| damaged())?
+        .read_to_end(&mut plaintext);
     let plaintext = SecretBytes::from(plaintext);
     outcome.map(|_| plaintext).map_err(|_| not_authentic())
 }
@@ -85,10 +103,15 @@ fn decrypt_cfb(ciphertext: &[u8], session: &Session) -> Result<SecretBytes, KeyE
         Some(&zero_iv),
         reader(ciphertext),
     ))?;
-    let (hashed, hash) = plaintext.expose().split_last_chunk::<{ digest::SHA1_OUTPUT_LEN }>().ok_or_else(damaged)?;
+    let (hashed, hash) = plaintext
+        .expose()
+        .split_last_chunk::<{ digest::SHA1_OUTPUT_LEN }>()
+        .ok_or_else(damaged)?;
     let computed = digest::digest(&digest::SHA1_FOR_LEGACY_USE_ONLY, hashed);
     constant_time::verify_slices_are_equal(computed.as_ref(), hash).map_err(|_| not_authentic())?;
-    let content = hashed.get(block_size + 2..).and_then(|rest| rest.strip_suffix(&CHECK_HEADER));
+    let content = hashed
+        .get(block_size + 2..)
+        .and_then(|rest| rest.strip_suffix(&CHECK_HEADER));
     content.map(SecretBytes::from).ok_or_else(not_authentic)
 }
 
@@ -107,7 +130,11 @@ impl Chunks {
             return Err(unsupported(format_args!("{cipher} in {mode} mode")));
         }
         // GnuPG 2.3 announces chunks of 128 MiB. No message that we take fills even a smaller one.
-        Ok(Self { cipher, mode, size: 1 << (6 + exponent.min(LARGEST_CHUNK_EXPONENT)) })
+        Ok(Self {
+            cipher,
+            mode,
+            size: 1 << (6 + exponent.min(LARGEST_CHUNK_EXPONENT)),
+        })
     }
 
     fn decrypt(
@@ -115,7 +142,13 @@ impl Chunks {
         schedule: impl aead::Schedule<aead::DecryptionContext>,
         ciphertext: &[u8],
     ) -> Result<SecretBytes, KeyError> {
-        read_all(aead::Decryptor::new(self.cipher, self.mode, self.size, schedule, Box::new(reader(ciphertext))))
+        read_all(aead::Decryptor::new(
+            self.cipher,
+            self.mode,
+            self.size,
+            schedule,
+            Box::new(reader(ciphertext)),
+        ))
     }
 }
 
@@ -126,7 +159,8 @@ struct GnuPgSchedule<'a> {
     first_nonce: &'a [u8],
 }
 
-type WithChunkKeys<'a, T> = &'a mut dyn FnMut(&SessionKey, &[u8], &[u8]) -> sequoia_openpgp::Result<T>;
+type WithChunkKeys<'a, T> =
+    &'a mut dyn FnMut(&SessionKey, &[u8], &[u8]) -> sequoia_openpgp::Result<T>;
 
 impl GnuPgSchedule<'_> {
     /// The index is XORed into the last eight bytes.
@@ -145,8 +179,18 @@ impl<T> aead::Schedule<T> for GnuPgSchedule<'_> {
         decrypt(self.key, &self.nonce(index), &associated_data)
     }
 
-    fn finalizer(&self, index: u64, length: u64, decrypt: WithChunkKeys<'_, T>) -> sequoia_openpgp::Result<T> {
-        let associated_data = [&self.header[..], &index.to_be_bytes(), &length.to_be_bytes()].concat();
+    fn finalizer(
+        &self,
+        index: u64,
+        length: u64,
+        decrypt: WithChunkKeys<'_, T>,
+    ) -> sequoia_openpgp::Result<T> {
+        let associated_data = [
+            &self.header[..],
+            &index.to_be_bytes(),
+            &length.to_be_bytes(),
+        ]
+        .concat();
         decrypt(self.key, &self.nonce(index), &associated_data)
     }
 }

@@ -23,7 +23,9 @@ pub(super) fn split(mut bytes: &[u8]) -> Result<Vec<Packet>, KeyError> {
     let mut packets = Vec::new();
     while !bytes.is_empty() {
         if packets.len() == MAX_PACKETS {
-            return Err(KeyError::new(format!("its `enc` exceeds the limit of {MAX_PACKETS} packets")));
+            return Err(KeyError::new(format!(
+                "its `enc` exceeds the limit of {MAX_PACKETS} packets"
+            )));
         }
         packets.push(take_packet(&mut bytes).ok_or_else(damaged)?);
     }
@@ -34,10 +36,16 @@ fn take_packet(bytes: &mut &[u8]) -> Option<Packet> {
     let header = *bytes.split_off_first()?;
     let (tag, body) = match header >> 6 {
         0b11 => (header & 0x3f, take_body(bytes)?),
-        0b10 => ((header >> 2) & 0x0f, take_legacy_body(bytes, header & 0x03)?),
+        0b10 => (
+            (header >> 2) & 0x0f,
+            take_legacy_body(bytes, header & 0x03)?,
+        ),
         _ => return None,
     };
-    Some(Packet { tag: tag.into(), body: body.into() })
+    Some(Packet {
+        tag: tag.into(),
+        body: body.into(),
+    })
 }
 
 fn take_body(bytes: &mut &[u8]) -> Option<Vec<u8>> {
@@ -59,12 +67,20 @@ fn take_body(bytes: &mut &[u8]) -> Option<Vec<u8>> {
 
 fn take_legacy_body(bytes: &mut &[u8], length_type: u8) -> Option<Vec<u8>> {
     const UNTIL_THE_END: u8 = 3;
-    let length = if length_type == UNTIL_THE_END { bytes.len() } else { take_number(bytes, 1 << length_type)? };
+    let length = if length_type == UNTIL_THE_END {
+        bytes.len()
+    } else {
+        take_number(bytes, 1 << length_type)?
+    };
     Some(bytes.split_off(..length)?.to_vec())
 }
 
 /// A big-endian number of `width` bytes.
 fn take_number(bytes: &mut &[u8], width: usize) -> Option<usize> {
     let digits = bytes.split_off(..width)?;
-    Some(digits.iter().fold(0, |number, digit| (number << 8) | usize::from(*digit)))
+    Some(
+        digits
+            .iter()
+            .fold(0, |number, digit| (number << 8) | usize::from(*digit)),
+    )
 }

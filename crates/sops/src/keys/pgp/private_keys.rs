@@ -42,15 +42,24 @@ impl PgpKeys {
                         Some(known) => known,
                         unknown => unknown.insert(passphrase()?.expose().into()),
                     };
-                    key = key.decrypt_secret(password).map_err(|_| KeyError::new("the passphrase is wrong"))?;
+                    key = key
+                        .decrypt_secret(password)
+                        .map_err(|_| KeyError::new("the passphrase is wrong"))?;
                 }
                 if self.keys.len() >= limits::PRIVATE_KEYS {
-                    return Err(KeyError::new(format!("it exceeds the limit of {} PGP keys", limits::PRIVATE_KEYS)));
+                    return Err(KeyError::new(format!(
+                        "it exceeds the limit of {} PGP keys",
+                        limits::PRIVATE_KEYS
+                    )));
                 }
                 self.keys.push(Arc::new(key));
             }
         }
-        if self.keys.len() == count_before { Err(not_a_private_key()) } else { Ok(()) }
+        if self.keys.len() == count_before {
+            Err(not_a_private_key())
+        } else {
+            Ok(())
+        }
     }
 
     fn open(&self, armored: &str) -> Result<SecretBytes, KeyError> {
@@ -79,11 +88,19 @@ fn not_a_private_key() -> KeyError {
 
 fn read_key_ring(file: &[u8]) -> Result<Vec<Cert>, KeyError> {
     let parse = |bytes: &[u8]| -> Option<Vec<Cert>> {
-        let certs: Vec<Cert> = CertParser::from_bytes(bytes).ok()?.collect::<Result<_, _>>().ok()?;
+        let certs: Vec<Cert> = CertParser::from_bytes(bytes)
+            .ok()?
+            .collect::<Result<_, _>>()
+            .ok()?;
         (!certs.is_empty()).then_some(certs)
     };
-    let Ok(text) = decode_text(file) else { return parse(file).ok_or_else(not_a_private_key) };
-    let start = text.expose().find("-----BEGIN").ok_or_else(not_a_private_key)?;
+    let Ok(text) = decode_text(file) else {
+        return parse(file).ok_or_else(not_a_private_key);
+    };
+    let start = text
+        .expose()
+        .find("-----BEGIN")
+        .ok_or_else(not_a_private_key)?;
     let armored = &text.expose()[start..];
     parse(armored.as_bytes()).ok_or_else(|| {
         let is_meant_as_key = armored.lines().next().is_some_and(|line| line.contains("PGP") && line.contains("KEY"));
@@ -103,7 +120,9 @@ fn is_stub(key: &PrivateKey) -> bool {
 }
 
 fn is_addressed_to(wrapped: &PKESK, key: &PrivateKey) -> bool {
-    wrapped.recipient().is_none_or(|recipient| recipient.aliases(key.key_handle()))
+    wrapped
+        .recipient()
+        .is_none_or(|recipient| recipient.aliases(key.key_handle()))
 }
 
 fn unwrap_session(wrapped: &PKESK, key: &PrivateKey) -> Option<Session> {
@@ -117,7 +136,9 @@ fn why_unusable(key: &PrivateKey) -> KeyError {
     match key.mpis() {
         PublicKey::ECDH { curve, .. } if !curve.is_supported() => unsupported(curve),
         _ if !key.pk_algo().is_supported() => unsupported(key.pk_algo()),
-        _ => KeyError::new("the PGP key that it names does not open it; its `enc` or the key is damaged"),
+        _ => KeyError::new(
+            "the PGP key that it names does not open it; its `enc` or the key is damaged",
+        ),
     }
 }
 

@@ -19,7 +19,9 @@ pub(crate) struct AwsKms {
 
 /// The region of `arn:PARTITION:kms:REGION:ACCOUNT:key/ID` or `...:alias/NAME`.
 fn region_of(arn: &str) -> Option<Region> {
-    let ["arn", partition, "kms", region, _account, resource] = arn.splitn(6, ':').collect::<Vec<_>>()[..] else {
+    let ["arn", partition, "kms", region, _account, resource] =
+        arn.splitn(6, ':').collect::<Vec<_>>()[..]
+    else {
         return None;
     };
     let is_key = resource.starts_with("key/") || resource.starts_with("alias/");
@@ -36,24 +38,46 @@ impl KeyService for AwsKms {
     }
 
     async fn unwrap(&self, entry: &KeyEntry) -> Result<SecretBytes, KeyError> {
-        let Wrapping::AwsKms { arn, role, context, profile } = &entry.wrapping else {
+        let Wrapping::AwsKms {
+            arn,
+            role,
+            context,
+            profile,
+        } = &entry.wrapping
+        else {
             return Err(KeyError::wrong_kind());
         };
-        let region = region_of(arn).ok_or_else(|| KeyError::new("`arn` is not the ARN of a KMS key or alias"))?;
+        let region = region_of(arn)
+            .ok_or_else(|| KeyError::new("`arn` is not the ARN of a KMS key or alias"))?;
         let identity = match &self.entry {
-            Some(keys) => Identity::from_keys(&Settings::from_document(ENTRY, keys)?, str::to_owned)?,
+            Some(keys) => {
+                Identity::from_keys(&Settings::from_document(ENTRY, keys)?, str::to_owned)?
+            }
             None => Identity::without_keys(&self.scope, profile, ENTRY).await?,
         };
         let identity = identity.assuming(role);
-        let mut body =
-            json!({"KeyId": arn, "CiphertextBlob": BASE64_STANDARD.encode(decode_base64(&entry.enc)?.expose())});
+        let mut body = json!({"KeyId": arn, "CiphertextBlob": BASE64_STANDARD.encode(decode_base64(&entry.enc)?.expose())});
         if !context.is_empty() {
             body["EncryptionContext"] = json!(context);
         }
-        let action = Action { service: Service::Kms, region, target: "TrentService.Decrypt", body };
-        let decrypt =
-            async { decode_base64(action.send(&self.scope, &identity).await?.text_at("/Plaintext")?.expose()) };
-        self.scope.cached_data_key(&["aws", &identity.fingerprint], entry, decrypt).await
+        let action = Action {
+            service: Service::Kms,
+            region,
+            target: "TrentService.Decrypt",
+            body,
+        };
+        let decrypt = async {
+            decode_base64(
+                action
+                    .send(&self.scope, &identity)
+                    .await?
+                    .text_at("/Plaintext")?
+                    .expose(),
+            )
+        };
+        self.scope
+            .cached_data_key(&["aws", &identity.fingerprint], entry, decrypt)
+            .await
     }
 }
 
@@ -63,14 +87,23 @@ mod tests {
 
     #[test]
     fn the_region_comes_from_the_arn_and_cannot_name_another_host() {
-        assert_eq!(region_of("arn:aws-cn:kms:cn-north-1:111122223333:alias/a:b"), Some("cn-north-1".parse().unwrap()));
+        assert_eq!(
+            region_of("arn:aws-cn:kms:cn-north-1:111122223333:alias/a:b"),
+            Some("cn-north-1".parse().unwrap())
+        );
         assert_eq!(
             region_of("arn:aws-us-gov:kms:us-gov-west-1:111122223333:key/1"),
             Some("us-gov-west-1".parse().unwrap())
         );
-        assert_eq!(region_of("arn:aws:kms:other.example/#:111122223333:key/1"), None);
+        assert_eq!(
+            region_of("arn:aws:kms:other.example/#:111122223333:key/1"),
+            None
+        );
         for region in ["s3", "s3-eu-west-1", "s3-accelerate"] {
-            assert_eq!(region_of(&format!("arn:aws:kms:{region}:111122223333:key/1")), None);
+            assert_eq!(
+                region_of(&format!("arn:aws:kms:{region}:111122223333:key/1")),
+                None
+            );
         }
         assert_eq!(region_of("arn:aws:s3:eu-west-1:111122223333:key/1"), None);
     }

@@ -21,11 +21,20 @@ impl KeyService for AzureKeyVault {
     }
 
     async fn unwrap(&self, entry: &KeyEntry) -> Result<SecretBytes, KeyError> {
-        let Wrapping::AzureKeyVault { vault_url, name, version } = &entry.wrapping else {
+        let Wrapping::AzureKeyVault {
+            vault_url,
+            name,
+            version,
+        } = &entry.wrapping
+        else {
             return Err(KeyError::wrong_kind());
         };
         let vault = KeyVault::at(&self.scope, vault_url, false)?;
-        let given = self.entry.as_ref().map(Credential::entry_to_settings).transpose()?;
+        let given = self
+            .entry
+            .as_ref()
+            .map(Credential::entry_to_settings)
+            .transpose()?;
         let credential = Credential::choose(&self.scope, given, "sops.azure-kv").await?;
         let decrypt = async {
             let path = if version.is_empty() {
@@ -33,10 +42,18 @@ impl KeyService for AzureKeyVault {
             } else {
                 format!("keys/{name}/{version}/decrypt")
             };
-            let reply =
-                vault.call(&credential, &path, &[], Some(json!({"alg": "RSA-OAEP-256", "value": entry.enc}))).await?;
+            let reply = vault
+                .call(
+                    &credential,
+                    &path,
+                    &[],
+                    Some(json!({"alg": "RSA-OAEP-256", "value": entry.enc})),
+                )
+                .await?;
             decode_base64(reply.text_at("/value")?.expose())
         };
-        self.scope.cached_data_key(&[&credential.fingerprint()], entry, decrypt).await
+        self.scope
+            .cached_data_key(&[&credential.fingerprint()], entry, decrypt)
+            .await
     }
 }

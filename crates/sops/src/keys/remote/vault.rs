@@ -23,11 +23,17 @@ impl KeyService for Transit {
     }
 
     async fn unwrap(&self, entry: &KeyEntry) -> Result<SecretBytes, KeyError> {
-        let Wrapping::Vault { address, engine_path, key_name } = &entry.wrapping else {
+        let Wrapping::Vault {
+            address,
+            engine_path,
+            key_name,
+        } = &entry.wrapping
+        else {
             return Err(KeyError::wrong_kind());
         };
         let mut vault = Vault::at(&self.scope, address, false).await?;
-        let exposed = |entry: &Option<SecretText>| entry.as_ref().map(|text| text.expose().to_owned());
+        let exposed =
+            |entry: &Option<SecretText>| entry.as_ref().map(|text| text.expose().to_owned());
         vault.namespace = exposed(&self.namespace).or(vault.namespace);
         vault.authority = exposed(&self.certificate).or(vault.authority);
         let login = match &self.token {
@@ -37,9 +43,13 @@ impl KeyService for Transit {
         let vault = &vault;
         let decrypt = vault.with_token(&login, |token| async move {
             let path = format!("{}/decrypt/{key_name}", engine_path.trim_matches('/'));
-            let reply = vault.write(&path, Some(&token), &json!({"ciphertext": entry.enc})).await?;
+            let reply = vault
+                .write(&path, Some(&token), &json!({"ciphertext": entry.enc}))
+                .await?;
             decode_base64(reply.text_at("/data/plaintext")?.expose())
         });
-        self.scope.cached_data_key(&vault.identity(&login.fingerprint()), entry, decrypt).await
+        self.scope
+            .cached_data_key(&vault.identity(&login.fingerprint()), entry, decrypt)
+            .await
     }
 }

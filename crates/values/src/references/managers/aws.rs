@@ -23,28 +23,56 @@ impl AwsSecrets {
         if self.settings.get("AWS_ACCESS_KEY_ID").is_some() {
             return Identity::from_keys(&self.settings, str::to_uppercase);
         }
-        Identity::without_keys(&self.scope, "", "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY").await
+        Identity::without_keys(
+            &self.scope,
+            "",
+            "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+        )
+        .await
     }
 }
 
 #[async_trait]
 impl Backend for AwsSecrets {
     async fn read(&self, unit: &Address, _: &mut Leases) -> Result<Fields, Error> {
-        let in_arn = unit.path.strip_prefix("arn:").and_then(|rest| rest.split(':').nth(2));
-        let region = in_arn.or(self.settings.get("AWS_REGION")).unwrap_or(DEFAULT_REGION).trim().parse()?;
+        let in_arn = unit
+            .path
+            .strip_prefix("arn:")
+            .and_then(|rest| rest.split(':').nth(2));
+        let region = in_arn
+            .or(self.settings.get("AWS_REGION"))
+            .unwrap_or(DEFAULT_REGION)
+            .trim()
+            .parse()?;
         let mut body = json!({"SecretId": unit.path});
         match unit.version.as_deref() {
             Some(stage @ ("AWSCURRENT" | "AWSPREVIOUS")) => body["VersionStage"] = stage.into(),
             Some(id) => body["VersionId"] = id.into(),
             None => {}
         }
-        let action = Action { service: Service::SecretsManager, region, target: "secretsmanager.GetSecretValue", body };
+        let action = Action {
+            service: Service::SecretsManager,
+            region,
+            target: "secretsmanager.GetSecretValue",
+            body,
+        };
         let reply = action.send(&self.scope, &self.identity().await?).await?;
         if let Ok(encoded) = reply.text_at("/SecretBinary") {
-            return Ok(Fields::from([("SecretBinary".to_owned(), Field::Binary(decode_base64(encoded.expose())?))]));
+            return Ok(Fields::from([(
+                "SecretBinary".to_owned(),
+                Field::Binary(decode_base64(encoded.expose())?),
+            )]));
         }
-        let parsed = document::parse(reply.text_at("/SecretString")?.expose().as_bytes(), Format::Json, Dialect::Helm);
-        let values = parsed.ok().and_then(|documents| documents.first()?.to_map().ok());
-        values.map(fields_of).ok_or_else(|| Error::new("the secret is not a JSON object; store it as keys and values"))
+        let parsed = document::parse(
+            reply.text_at("/SecretString")?.expose().as_bytes(),
+            Format::Json,
+            Dialect::Helm,
+        );
+        let values = parsed
+            .ok()
+            .and_then(|documents| documents.first()?.to_map().ok());
+        values.map(fields_of).ok_or_else(|| {
+            Error::new("the secret is not a JSON object; store it as keys and values")
+        })
     }
 }

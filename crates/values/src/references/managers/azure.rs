@@ -31,15 +31,35 @@ impl Backend for AzureSecrets {
             ));
         }
         let settings = &self.settings;
-        let address =
-            settings.get(ADDRESS_SETTING).unwrap_or("https://{vault}.vault.azure.net").replace("{vault}", &unit.path);
+        let address = settings
+            .get(ADDRESS_SETTING)
+            .unwrap_or("https://{vault}.vault.azure.net")
+            .replace("{vault}", &unit.path);
         let vault = KeyVault::at(&self.scope, &address, settings.trusted)?;
         let given = settings.get("AZURE_CLIENT_ID").map(|_| settings.clone());
-        let credential = Credential::choose(&self.scope, given, "AZURE_CLIENT_ID and AZURE_CLIENT_SECRET").await?;
-        match vault.call(&credential, &format!("secrets/{}/{version}", unit.key), &[], None).await {
-            Ok(reply) => Ok(Fields::from([(unit.key.clone(), Field::Value(Value::Text(reply.text_at("/value")?)))])),
+        let credential = Credential::choose(
+            &self.scope,
+            given,
+            "AZURE_CLIENT_ID and AZURE_CLIENT_SECRET",
+        )
+        .await?;
+        match vault
+            .call(
+                &credential,
+                &format!("secrets/{}/{version}", unit.key),
+                &[],
+                None,
+            )
+            .await
+        {
+            Ok(reply) => Ok(Fields::from([(
+                unit.key.clone(),
+                Field::Value(Value::Text(reply.text_at("/value")?)),
+            )])),
             Err(error) if error.status == Some(404) => Ok(Fields::new()),
-            Err(error) if error.status == Some(403) && error.code.as_deref() == Some("SecretDisabled") => {
+            Err(error)
+                if error.status == Some(403) && error.code.as_deref() == Some("SecretDisabled") =>
+            {
                 Ok(Fields::from([(unit.key.clone(), Field::Disabled)]))
             }
             Err(error) => Err(error),

@@ -26,7 +26,10 @@ pub(crate) type Fields = BTreeMap<String, Field>;
 
 #[cfg(any(feature = "aws", feature = "vault", test))]
 pub(crate) fn fields_of(values: document::Map) -> Fields {
-    values.into_iter().map(|(key, value)| (key, Field::Value(value))).collect()
+    values
+        .into_iter()
+        .map(|(key, value)| (key, Field::Value(value)))
+        .collect()
 }
 
 impl Field {
@@ -48,7 +51,10 @@ pub(crate) trait Backend: Send + Sync {
     /// What one request reads, so that it is read once. By default all keys of a path come
     /// together.
     fn unit(&self, address: &Address) -> Address {
-        Address { key: String::new(), ..address.clone() }
+        Address {
+            key: String::new(),
+            ..address.clone()
+        }
     }
 
     /// The keys of a [`unit`](Self::unit).

@@ -4,7 +4,9 @@ use async_trait::async_trait;
 use document::{SecretText, Value};
 use reqwest::Method;
 use serde_json::{Value as Json, json};
-use services::vault::{Login, SecretReply, TokenReply, TokenTimes, Vault, ambient_token, keep_token};
+use services::vault::{
+    Login, SecretReply, TokenReply, TokenTimes, Vault, ambient_token, keep_token,
+};
 use services::{CacheKey, Scope, Settings};
 
 use super::backend::{Backend, Fields, fields_of};
@@ -21,19 +23,48 @@ pub(crate) struct VaultSecrets {
 impl VaultSecrets {
     async fn server(&self) -> Result<Vault, services::Error> {
         let settings = &self.settings;
-        let mut vault = Vault::at(&self.scope, settings.require("VAULT_ADDR")?, settings.trusted).await?;
-        vault.namespace = settings.get("VAULT_NAMESPACE").map(str::to_owned).or(vault.namespace);
-        let from_file = settings.file("VAULT_CACERT")?.map(|pem| pem.expose().to_owned());
-        vault.authority = settings.get("VAULT_CACERT_BYTES").map(str::to_owned).or(from_file).or(vault.authority);
+        let mut vault = Vault::at(
+            &self.scope,
+            settings.require("VAULT_ADDR")?,
+            settings.trusted,
+        )
+        .await?;
+        vault.namespace = settings
+            .get("VAULT_NAMESPACE")
+            .map(str::to_owned)
+            .or(vault.namespace);
+        let from_file = settings
+            .file("VAULT_CACERT")?
+            .map(|pem| pem.expose().to_owned());
+        vault.authority = settings
+            .get("VAULT_CACERT_BYTES")
+            .map(str::to_owned)
+            .or(from_file)
+            .or(vault.authority);
         // A tenant chooses the login's path, and could choose the method that takes the certificate
         // alone.
-        Ok(if settings.trusted { vault } else { vault.without_client_certificate() })
+        Ok(if settings.trusted {
+            vault
+        } else {
+            vault.without_client_certificate()
+        })
     }
 
     async fn login(&self, vault: &Vault) -> Result<Login, services::Error> {
         let settings = &self.settings;
-        let mount = |default: &str| settings.get("AVP_MOUNT_PATH").unwrap_or(default).trim_matches('/').to_owned();
-        let write = |path: String, body: Json| Ok(Login::Write { path, body: body.to_string().into() });
+        let mount = |default: &str| {
+            settings
+                .get("AVP_MOUNT_PATH")
+                .unwrap_or(default)
+                .trim_matches('/')
+                .to_owned()
+        };
+        let write = |path: String, body: Json| {
+            Ok(Login::Write {
+                path,
+                body: body.to_string().into(),
+            })
+        };
         match settings.get("AVP_AUTH_TYPE").unwrap_or("token").trim() {
             "token" => {
                 let may_use_saved = settings.trusted && settings.get("VAULT_TOKEN").is_none();
@@ -47,7 +78,11 @@ impl VaultSecrets {
                 json!({"role_id": settings.require("AVP_ROLE_ID")?, "secret_id": settings.require("AVP_SECRET_ID")?}),
             ),
             "userpass" => write(
-                format!("{}/login/{}", mount("auth/userpass"), settings.require("AVP_USERNAME")?),
+                format!(
+                    "{}/login/{}",
+                    mount("auth/userpass"),
+                    settings.require("AVP_USERNAME")?
+                ),
                 json!({"password": settings.require("AVP_PASSWORD")?}),
             ),
             "github" => write(
@@ -55,20 +90,35 @@ impl VaultSecrets {
                 json!({"token": settings.require("AVP_GITHUB_TOKEN")?}),
             ),
             "k8s" => {
-                let named = settings.get("AVP_K8S_MOUNT_PATH").or(settings.get("AVP_MOUNT_PATH"));
-                let path = named.map(|mount| format!("{}/login", mount.trim_matches('/'))).or(vault.login_path.clone());
+                let named = settings
+                    .get("AVP_K8S_MOUNT_PATH")
+                    .or(settings.get("AVP_MOUNT_PATH"));
+                let path = named
+                    .map(|mount| format!("{}/login", mount.trim_matches('/')))
+                    .or(vault.login_path.clone());
                 let path = path.unwrap_or("auth/kubernetes/login".into());
                 let role = settings.require("AVP_K8S_ROLE")?.to_owned();
                 let from_file = settings.file("AVP_K8S_TOKEN_PATH")?;
                 if let (None, Some(account)) = (&from_file, self.scope.service_account().await?) {
-                    return Ok(Login::Kubernetes { path, role, account });
+                    return Ok(Login::Kubernetes {
+                        path,
+                        role,
+                        account,
+                    });
                 }
-                let pod_token = || settings.trusted.then(|| std::fs::read_to_string(POD_TOKEN_FILE).ok()).flatten();
+                let pod_token = || {
+                    settings
+                        .trusted
+                        .then(|| std::fs::read_to_string(POD_TOKEN_FILE).ok())
+                        .flatten()
+                };
                 let jwt = from_file.or_else(|| pod_token().map(SecretText::from));
                 let jwt = jwt.ok_or_else(|| services::Error::new("k8s login needs valuesReferences.serviceAccountName, or outside a controller AVP_K8S_TOKEN_PATH"))?;
                 write(path, json!({"role": role, "jwt": jwt.expose().trim()}))
             }
-            _ => Err(services::Error::new("AVP_AUTH_TYPE must be token, approle, k8s, userpass or github")),
+            _ => Err(services::Error::new(
+                "AVP_AUTH_TYPE must be token, approle, k8s, userpass or github",
+            )),
         }
     }
 }
@@ -105,8 +155,10 @@ impl Backend for VaultSecrets {
         let vault = &self.server().await?;
         let login = self.login(vault).await?;
         let origin = CacheKey::of(vault.identity(&login.fingerprint())).to_hex();
-        if let Some(held) =
-            leases.0.iter_mut().find(|held| !held.spent && held.origin == origin && held.path == unit.path)
+        if let Some(held) = leases
+            .0
+            .iter_mut()
+            .find(|held| !held.spent && held.origin == origin && held.path == unit.path)
         {
             held.in_use = true;
             return to_fields(&serde_json::from_str(held.data.expose()).unwrap_or_default());
@@ -117,28 +169,45 @@ impl Backend for VaultSecrets {
             _ => Vec::new(),
         };
         let read = vault.with_token(&login, |token| async move {
-            let reply = vault.send(vault.request(Method::GET, &unit.path, Some(&token))?.query(&version)).await?;
+            let reply = vault
+                .send(
+                    vault
+                        .request(Method::GET, &unit.path, Some(&token))?
+                        .query(&version),
+                )
+                .await?;
             Ok((reply.parse::<SecretReply>()?, token))
         });
         let (reply, token) = read.await?;
         // Vault's default policy lets every token read itself. In a shared sidecar, it is not the
         // author's to have.
         if reply.data["id"] == token.expose() {
-            return Err(services::Error::new("this path gives the login's own token, which is never a value"));
+            return Err(services::Error::new(
+                "this path gives the login's own token, which is never a value",
+            ));
         }
         if reply.lease_id.is_empty() {
             // Other engines, such as KV 1 and static credentials, may be read beside KV 2.
-            let is_versioned =
-                is_kv2 && (unit.path.contains("/data/") || reply.data["metadata"]["version"].is_number());
-            return to_fields(if is_versioned { &reply.data["data"] } else { &reply.data });
+            let is_versioned = is_kv2
+                && (unit.path.contains("/data/") || reply.data["metadata"]["version"].is_number());
+            return to_fields(if is_versioned {
+                &reply.data["data"]
+            } else {
+                &reply.data
+            });
         }
         let lifetime = reply.lease_duration.max(1);
         let token_times = match keep_token(&token) {
             Some(of_login) => Some(of_login),
             None => look_up_token(vault, &token).await.ok(),
         };
-        let token_left = token_times.as_ref().map(|times| times.ttl).filter(|seconds| *seconds > 0);
-        let is_batch = token_times.as_ref().is_some_and(|times| times.type_ == "batch");
+        let token_left = token_times
+            .as_ref()
+            .map(|times| times.ttl)
+            .filter(|seconds| *seconds > 0);
+        let is_batch = token_times
+            .as_ref()
+            .is_some_and(|times| times.type_ == "batch");
         let token_renew_at = match &token_times {
             // Renewing it tells how long it lasts.
             None => Some(now() + 1),
@@ -154,7 +223,11 @@ impl Backend for VaultSecrets {
             namespace: vault.namespace.clone(),
             authority: vault.authority.clone(),
             token,
-            token_lifetime: if matches!(login, Login::Token(_)) { None } else { token_lifetime },
+            token_lifetime: if matches!(login, Login::Token(_)) {
+                None
+            } else {
+                token_lifetime
+            },
             token_renew_at,
             data: reply.data.to_string().into(),
             lifetime,
