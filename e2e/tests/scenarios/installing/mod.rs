@@ -6,6 +6,7 @@ mod image;
 mod installation;
 mod manual;
 mod outage;
+mod reference;
 mod upgrade;
 
 pub fn trials() -> Vec<e2e::Trial> {
@@ -16,6 +17,7 @@ pub fn trials() -> Vec<e2e::Trial> {
         installation::trials(),
         manual::trials(),
         outage::trials(),
+        reference::trials(),
         upgrade::trials(),
     ];
     modules.into_iter().flatten().collect()
