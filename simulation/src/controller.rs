@@ -9,7 +9,7 @@ use crate::flux::{APPS, Chart, Flux, Health, Object, Objects, PARENT, SOURCES};
 use crate::pairing::decision::decide_by;
 use crate::pairing::rules::Rule;
 use crate::pairing::view::{self, Applier, ChartOrigin, Moment, Piece, Spec, View};
-use crate::pairing::{Decision, History, Outlook, Whole, is_blocked_by_health_check};
+use crate::pairing::{BuiltVersion, Decision, History, Outlook, Whole, is_blocked_by_health_check};
 use crate::repository::{ChartRoad, Damage, revision};
 use crate::runtime::Failure;
 
@@ -362,7 +362,10 @@ impl<'a> Controller<'a> {
                 return Err(Failure::wait(Reason::SourceNotReady, ""));
             }
             ChartRoad::GitRevision => ChartOrigin::Commit(format!("{}.", self.chart.identity)),
-            ChartRoad::GitVersion => ChartOrigin::Version(self.chart.version.to_string()),
+            ChartRoad::GitVersion => ChartOrigin::Version(BuiltVersion {
+                text: self.chart.version.to_string(),
+                has_values_files: false,
+            }),
         };
         Ok(view::Chart {
             name: String::new(),

@@ -296,6 +296,7 @@ pub(crate) fn is_blocked_by_health_check(view: &View, hold: &Hold) -> bool {
 mod tests {
     use api::conditions::Reason;
 
+    use super::super::version::BuiltVersion;
     use super::super::view::{Applier, Chart, Run, Spec};
     use super::*;
 
@@ -387,6 +388,26 @@ mod tests {
         apply(&mut view, APPS, 2);
         apply(&mut view, PARENT, 2);
         view
+    }
+
+    #[test]
+    fn a_chart_that_differs_only_in_build_metadata_waits_for_its_commit() {
+        let mut view = with_new_commit();
+        for (commit, version) in view.commits.iter_mut().zip(["1.0.0+b", "1.0.0+a"]) {
+            commit.chart_version = Some(version.into());
+            commit.chart_folder = Some(format!("folder {version}"));
+        }
+        let chart = view.chart.as_mut().unwrap();
+        chart.digest = "2".into();
+        chart.origin = ChartOrigin::Version(BuiltVersion {
+            text: "1.0.0+b".into(),
+            has_values_files: false,
+        });
+        assert!(matches!(decide(&view), Decision::Hold(_)));
+
+        apply(&mut view, APPS, 2);
+        apply(&mut view, PARENT, 2);
+        assert_eq!(released_files(&view), "files 2");
     }
 
     fn released_files(view: &View) -> String {

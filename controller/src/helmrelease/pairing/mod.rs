@@ -15,10 +15,11 @@ pub(super) mod decision;
 mod history;
 mod hold;
 pub(super) mod rules;
+mod version;
 pub(super) mod view;
 mod whole;
 
 pub(super) use decision::{Decision, Outlook, decide, is_blocked_by_health_check};
 pub(super) use history::{History, Observation, Phase};
-pub(super) use rules::is_same_version;
+pub(super) use version::BuiltVersion;
 pub(super) use whole::Whole;

@@ -173,28 +173,13 @@ pub(super) fn is_chart_of(view: &View, chart: &Chart, commit: &Commit) -> bool {
     match (&chart.origin, &commit.chart_version) {
         (ChartOrigin::Elsewhere, _) => true,
         (ChartOrigin::Commit(hash), _) => commit.id().starts_with(hash),
-        (ChartOrigin::Version(built), Some(wanted)) => is_same_version(built, wanted),
+        (ChartOrigin::Version(built), Some(wanted)) => built.is_built_from(wanted),
         // The commit's artifact was not read again, or cannot be read.
         (ChartOrigin::Version(_), None) => view
             .whole
             .as_ref()
             .is_some_and(|whole| commit.is_the_one_in(whole) && whole.chart == chart.digest),
     }
-}
-
-/// source-controller keeps the version in Chart.yaml as it is, unless the HelmChart has
-/// `valuesFiles`. Then it writes the version out in full, and appends its own generation.
-pub(crate) fn is_same_version(built: &str, wanted: &str) -> bool {
-    let Some((built_number, _generation)) = built.split_once('+') else {
-        return built == wanted;
-    };
-    let wanted_number = wanted
-        .split('+')
-        .next()
-        .unwrap_or(wanted)
-        .trim_start_matches('v');
-    let in_full = ["", ".0", ".0.0"].map(|zeros| format!("{wanted_number}{zeros}"));
-    built == wanted || in_full.iter().any(|number| number == built_number)
 }
 
 /// In a busy repository, a chart that each commit rebuilds is always ahead of the Kustomization.
@@ -236,25 +221,4 @@ pub(super) fn built_chart_folder<'a>(view: &'a View, commit: &'a Commit) -> Opti
 pub(super) fn is_chart_outdated(view: &View, commit: &Commit) -> bool {
     commit.chart_folder.is_some()
         && built_chart_folder(view, commit) != commit.chart_folder.as_ref()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_built_version_is_told_from_the_one_in_chart_yaml() {
-        for (built, wanted, is_same) in [
-            ("1.2.3", "1.2.3", true),
-            ("v1.2.3", "v1.2.3", true),
-            ("1.2.3+7", "v1.2.3", true),
-            ("1.2.0+7", "1.2", true),
-            ("1.2.3-rc.1+7", "1.2.3-rc.1+build", true),
-            ("1.2.3", "1.2.3+build", false),
-            ("1.2.3", "1.2.4", false),
-            ("1.2.30+7", "1.2.3", false),
-        ] {
-            assert_eq!(is_same_version(built, wanted), is_same, "{built} {wanted}");
-        }
-    }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::version::BuiltVersion;
 use super::whole::Whole;
 use crate::runtime::Failure;
 
@@ -70,7 +71,7 @@ pub(crate) enum ChartOrigin {
     /// Each commit of the repository has a chart of its own. This one's hash starts so.
     Commit(String),
     /// The chart is built from the repository when its version changes. It has this one.
-    Version(String),
+    Version(BuiltVersion),
 }
 
 /// An object that shapes the release.

@@ -5,8 +5,8 @@ use super::commits::{self, Commits, Question};
 use super::listed_files::{self};
 use super::repository::Repository;
 use crate::helmrelease::object::reconciliation::Reconciliation;
-use crate::helmrelease::pairing::Whole;
 use crate::helmrelease::pairing::view::{ChartOrigin, Commit, commit_id};
+use crate::helmrelease::pairing::{BuiltVersion, Whole};
 use crate::helmrelease::watched::sources::{self, Resolved};
 use crate::runtime::Outcome;
 
@@ -35,7 +35,10 @@ pub(super) async fn read_commits(
                     .to_owned(),
             )
         }
-        (Ok(chart), Some(_)) => ChartOrigin::Version(chart.artifact.revision.clone()),
+        (Ok(chart), Some(spec)) => ChartOrigin::Version(BuiltVersion {
+            text: chart.artifact.revision.clone(),
+            has_values_files: !spec.values_files.is_empty(),
+        }),
         (Ok(chart), None) if chart.key == repository.key => {
             ChartOrigin::Commit(commit_id(&chart.artifact.revision).to_owned())
         }

@@ -12,7 +12,7 @@ use super::listed_files::{self, Fetched};
 use super::repository::{Repository, SeenSource};
 use crate::helmrelease::object::reconciliation::Reconciliation;
 use crate::helmrelease::pairing::view::{Commit, commit_id};
-use crate::helmrelease::pairing::{Whole, is_same_version};
+use crate::helmrelease::pairing::{BuiltVersion, Whole};
 use crate::helmrelease::watched::changes::{Served, served_by};
 use crate::helmrelease::watched::memory::Reading;
 use crate::helmrelease::watched::sources::{self, Resolved};
@@ -200,7 +200,11 @@ fn find_commits_of_parent_charts(
             let version = reading
                 .as_ref()
                 .and_then(|reading| reading.chart_versions.get(&chart.chart));
-            version.is_some_and(|version| is_same_version(&run.revision, version))
+            let built = BuiltVersion {
+                text: run.revision.clone(),
+                has_values_files: !chart.values_files.is_empty(),
+            };
+            version.is_some_and(|version| built.is_built_from(version))
         };
         if let Some((one, _)) = served.iter().zip(readings).find(has_this_chart) {
             run.revision = one.artifact.revision.clone();
