@@ -27,7 +27,8 @@ pub enum Reason {
     Progressing,
     /// A source is missing, has failed, or has not caught up yet.
     SourceNotReady,
-    /// The Kustomization that the release follows has not finished applying a commit.
+    /// A Kustomization or parent chart that shapes the release has not applied the commit, or must
+    /// run again.
     KustomizationNotReady,
     /// The source no longer serves the chart or the files of the commit that the Kustomization
     /// applied.

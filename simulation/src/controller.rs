@@ -89,7 +89,7 @@ impl<'a> Controller<'a> {
                 for (index, observation) in flux.events.drain(..) {
                     self.kustomization_moments[index] = observation.moment;
                     self.histories[index] =
-                        std::mem::take(&mut self.histories[index]).followed_by(observation);
+                        std::mem::take(&mut self.histories[index]).observe_next(observation);
                 }
                 has_events
             }

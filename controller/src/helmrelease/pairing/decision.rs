@@ -59,14 +59,14 @@ pub(crate) fn decide_by(rules: &[Rule], view: &View) -> Decision {
 /// Why a commit cannot be released, if it cannot.
 fn objection(rules: &[Rule], view: &View, commit: &Commit) -> Option<Hold> {
     let broken_rule = rules.iter().find_map(|rule| rule(view, commit).err());
-    if commit.files.is_some() && (view.chart.is_ok() || broken_rule.is_some()) {
-        return broken_rule;
-    }
-    match (&view.chart, broken_rule) {
+    let has_files = commit.files.is_some();
+    match (broken_rule, &view.chart) {
+        (Some(hold), _) if has_files => Some(hold),
         // The commit that is being applied may bring the source that is missing.
-        (_, Some(hold @ Hold::NotApplied { .. })) => Some(hold),
-        (Err(failure), _) => Some(Hold::Source(failure.clone())),
-        (Ok(_), _) => Some(unreadable(view, &commit.revision)),
+        (Some(hold @ Hold::NotApplied { .. }), _) => Some(hold),
+        (_, Err(failure)) => Some(Hold::Source(failure.clone())),
+        (_, Ok(_)) if has_files => None,
+        (_, Ok(_)) => Some(unreadable(view, &commit.revision)),
     }
 }
 
@@ -83,7 +83,7 @@ fn whole_of(view: &View, commit: &Commit) -> Whole {
             .unwrap_or_default(),
         chart_folder: built_chart_folder(view, commit).cloned(),
         is_chart_outdated: match &view.whole {
-            Some(earlier) if commit.is_the_one_in(earlier) && earlier.is_chart_outdated => view
+            Some(earlier) if commit.is_recorded_in(earlier) && earlier.is_chart_outdated => view
                 .chart
                 .as_ref()
                 .is_ok_and(|chart| chart.digest == earlier.chart),
@@ -159,7 +159,7 @@ fn why_nothing_is_whole(rules: &[Rule], view: &View) -> Hold {
     let not_applied = view.followed.map(|applier| Hold::NotApplied { applier });
     let has_begun_another = view
         .followed()
-        .and_then(|followed| followed.runs.first()?.followed_at)
+        .and_then(|followed| followed.runs.first()?.next_began_at)
         .is_some();
     let is_applying = view
         .followed()
@@ -210,11 +210,12 @@ fn outlook(rules: &[Rule], view: &View, whole: &Whole) -> Result<Outlook, Hold> 
         Due::Nothing => (whole.revision.as_str(), None),
     };
     let is_released = match commit {
-        Some(commit) => commit.is_the_one_in(whole),
+        Some(commit) => commit.is_recorded_in(whole),
         None => commit_id(revision) == commit_id(&whole.revision),
     };
     if !is_released {
-        // If the newest commit has the published files, so most likely has one that we missed.
+        // If the due commit cannot be read, judge by the newest: if that has the published files,
+        // the due one most likely has them too.
         let readable = commit.filter(|commit| commit.files.is_some());
         match (readable.unwrap_or(newest), &view.source_failure) {
             (
@@ -326,7 +327,7 @@ mod tests {
         let applier = &mut view.appliers[applier];
         let began_at = 10 * number;
         if let Some(last) = applier.runs.first_mut() {
-            last.followed_at = Some(began_at);
+            last.next_began_at = Some(began_at);
         }
         let spec = Some(applier.spec.version.clone());
         applier.runs.insert(
@@ -335,7 +336,7 @@ mod tests {
                 revision: commit(number).revision,
                 spec,
                 began_at,
-                followed_at: None,
+                next_began_at: None,
             },
         );
     }

@@ -89,7 +89,7 @@ impl History {
                 revision,
                 spec: None,
                 began_at: UNSEEN,
-                followed_at: Some(UNSEEN),
+                next_began_at: Some(UNSEEN),
             }));
         history.attempt = Some(Attempt {
             began_at: UNSEEN,
@@ -103,13 +103,13 @@ impl History {
     }
 
     /// For the state right after the last one.
-    pub fn followed_by(mut self, now: Observation) -> Self {
+    pub fn observe_next(mut self, now: Observation) -> Self {
         if now.spec != self.latest.spec {
             self.spec_changed_at = now.moment;
         }
         if self.is_start_of_run(&now) {
             if let Some(last) = self.runs.first_mut() {
-                last.followed_at.get_or_insert(now.moment);
+                last.next_began_at.get_or_insert(now.moment);
             }
             let generation = now.ready_generation;
             self.attempt = Some(Attempt {
@@ -163,7 +163,7 @@ impl History {
             revision: revision.clone(),
             spec: attempt.spec,
             began_at: attempt.began_at,
-            followed_at: None,
+            next_began_at: None,
         };
         self.runs.insert(0, run);
         self.failed_revision = None;
@@ -192,7 +192,7 @@ impl History {
             && self
                 .runs
                 .first()
-                .is_some_and(|last| last.followed_at.is_none())
+                .is_some_and(|last| last.next_began_at.is_none())
     }
 
     /// Whether the status was written in full after the last run. Otherwise a new inventory may be

@@ -1,11 +1,11 @@
-//! Every cause for which a release is held, and what its status then says.
+//! Every cause for which the decision holds a release, and what its status then says.
 
 use api::conditions::Reason;
 
 use super::view::{Activity, Applier, View};
 use crate::runtime::Failure;
 
-/// An applier stands here by its place in [`View::appliers`].
+/// `applier` is an index into [`View::appliers`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Hold {
     /// It has not applied the commit in full.
@@ -41,7 +41,8 @@ impl Hold {
                     state_of(applier)
                 );
                 match applier.activity {
-                    // A release that showed this hold would keep that upgrade from ending.
+                    // The parent's upgrade may be waiting for this release to be ready, so showing
+                    // the hold would deadlock it.
                     Activity::Upgrading => wait_for_applier(message).into_harmless(),
                     _ => wait_for_applier(message),
                 }

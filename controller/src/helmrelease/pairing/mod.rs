@@ -5,7 +5,7 @@
 //!
 //! - [`view`] is what the decision knows of the cluster. `survey`, beside this module, gathers it.
 //! - [`decide`] picks the newest commit that breaks none of the [`rules`].
-//! - [`hold`] lists every cause for which a release can be held.
+//! - [`hold`] lists every cause for which it holds a release.
 //! - [`Whole`] is the commit that was picked, as it is stored.
 //! - [`History`] turns the states of a Kustomization into its runs.
 //!

@@ -27,7 +27,7 @@ fn every_applier_has_applied_it(view: &View, commit: &Commit) -> Result<(), Hold
 
 fn no_later_run_has_changed_a_piece(view: &View, commit: &Commit) -> Result<(), Hold> {
     for (index, _, run) in runs_for(view, commit) {
-        let is_from_this_run = |piece: &Piece| match run.followed_at {
+        let is_from_this_run = |piece: &Piece| match run.next_began_at {
             None => true,
             Some(UNSEEN) => view.is_unchanged(piece),
             Some(next_run) => piece.changed_at < next_run,
@@ -178,7 +178,7 @@ pub(super) fn is_chart_of(view: &View, chart: &Chart, commit: &Commit) -> bool {
         (ChartOrigin::Version(_), None) => view
             .whole
             .as_ref()
-            .is_some_and(|whole| commit.is_the_one_in(whole) && whole.chart == chart.digest),
+            .is_some_and(|whole| commit.is_recorded_in(whole) && whole.chart == chart.digest),
     }
 }
 
@@ -188,7 +188,7 @@ pub(super) fn is_chart_of(view: &View, chart: &Chart, commit: &Commit) -> bool {
 fn can_stand_in(view: &View, chart: &Chart, built_from: &Commit, commit: &Commit) -> bool {
     let is_only_a_new_version = view.whole.as_ref().is_some_and(|whole| {
         let has_same_pieces = view.direct_pieces().all(|piece| view.is_unchanged(piece));
-        commit.is_the_one_in(whole) && has_same_pieces && whole.chart != chart.digest
+        commit.is_recorded_in(whole) && has_same_pieces && whole.chart != chart.digest
     });
     is_known_and_equal(
         built_from.chart_folder.as_ref(),

@@ -15,7 +15,7 @@ pub(crate) const UNSEEN: Moment = 0;
 pub(crate) struct View {
     /// What was last found whole. `None` before the first release.
     pub whole: Option<Whole>,
-    /// Stands for the files' source and their listed paths.
+    /// Identifies the files' source and their listed paths.
     pub selection: String,
     /// The commits that the files' source has served since `whole`, newest first, down to that one.
     pub commits: Vec<Commit>,
@@ -26,7 +26,8 @@ pub(crate) struct View {
     pub spec: Spec,
     /// What else Helm's input is read from: the objects in `valuesFrom`, and the chart's own.
     pub objects: Vec<Piece>,
-    /// All that apply any of that from the repository, or apply what those read, and so on.
+    /// What applies the spec or those objects from the repository, then what applies the specs and
+    /// variables of these appliers, recursively.
     pub appliers: Vec<Applier>,
     /// Which of them the release follows: the nearest above the HelmRelease that reads the
     /// repository.
@@ -68,7 +69,7 @@ pub(crate) struct Chart {
 pub(crate) enum ChartOrigin {
     /// A registry or another repository.
     Elsewhere,
-    /// Each commit of the repository has a chart of its own. This one's hash starts so.
+    /// The chart is rebuilt for every commit. This is the start of that commit's hash.
     Commit(String),
     /// The chart is built from the repository when its version changes. It has this one.
     Version(BuiltVersion),
@@ -104,9 +105,10 @@ pub(crate) struct Applier {
     pub spec: Piece,
     /// The ConfigMaps and Secrets that it takes variables from, and that come from the repository.
     pub variables: Vec<Piece>,
-    /// If it does not, only its spec or its variables come from there.
+    /// Its source is the files' repository. If not, only its spec or variables come from there.
     pub reads_repository: bool,
-    /// The paths that it builds, if the files' artifact has them as its own does.
+    /// The paths that it builds, as a key of [`Commit::folders`]. `None` if the files' artifact
+    /// may differ from its own there.
     pub folder: Option<String>,
     /// The runs that applied all their objects, newest first.
     pub runs: Vec<Run>,
@@ -126,7 +128,7 @@ pub(crate) struct Run {
     pub spec: Option<String>,
     pub began_at: Moment,
     /// When the next run began, if one has.
-    pub followed_at: Option<Moment>,
+    pub next_began_at: Option<Moment>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -165,7 +167,7 @@ impl Commit {
         commit_id(&run.revision) == self.id() && has_appeared
     }
 
-    pub fn is_the_one_in(&self, whole: &Whole) -> bool {
+    pub fn is_recorded_in(&self, whole: &Whole) -> bool {
         self.artifact == whole.artifact && self.revision == whole.revision
     }
 }

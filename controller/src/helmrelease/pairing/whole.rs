@@ -11,7 +11,7 @@ pub(crate) struct Whole {
     pub revision: String,
     /// The digest of its artifact.
     pub artifact: String,
-    /// Stands for the files' source and their listed paths.
+    /// Identifies the files' source and their listed paths.
     pub selection: String,
     /// The digest of the listed files, which are encrypted.
     pub files: String,
@@ -20,7 +20,7 @@ pub(crate) struct Whole {
     /// For a chart in the repository: the digest of the folder that it was built from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub chart_folder: Option<String>,
-    /// The commit has another chart folder under the same version, which is not released.
+    /// The commit changed the chart's folder and not its version, so Helm still gets the old chart.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_chart_outdated: bool,
     /// The applier that the release follows.

@@ -110,7 +110,7 @@ pub(crate) async fn pair(reconciliation: &mut Reconciliation) -> Outcome<Pairing
     let is_behind = |whole: &Whole| {
         view.commits
             .first()
-            .is_some_and(|newest| !newest.is_the_one_in(whole))
+            .is_some_and(|newest| !newest.is_recorded_in(whole))
     };
     // A parent in another shard is not in our watch.
     let is_parent_unwatched =

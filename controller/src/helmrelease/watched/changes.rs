@@ -208,7 +208,7 @@ pub(crate) fn note_kustomization(
     match old {
         Some(old) if old.object.resource_version() == new.resource_version() => old.notes.clone(),
         Some(old) if succession == Succession::Directly => {
-            Arc::new(History::clone(&old.notes).followed_by(now))
+            Arc::new(History::clone(&old.notes).observe_next(now))
         }
         _ => Arc::new(History::starting_at(now)),
     }

@@ -86,11 +86,11 @@ mod tests {
         };
         let mut observations = states.iter().enumerate().map(to_observation);
         let first = History::starting_at(observations.next().unwrap());
-        let history = observations.fold(first, History::followed_by);
+        let history = observations.fold(first, History::observe_next);
         history
             .runs
             .into_iter()
-            .map(|run| (run.revision, run.followed_at))
+            .map(|run| (run.revision, run.next_began_at))
             .collect()
     }
 

@@ -129,6 +129,6 @@ fn last_run(parent: &HelmRelease, child_changed_at: Option<Moment>) -> Option<Ru
         revision,
         spec,
         began_at: UNSEEN,
-        followed_at: None,
+        next_began_at: None,
     })
 }
