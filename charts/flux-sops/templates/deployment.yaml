@@ -30,6 +30,7 @@ spec:
             - --enable-leader-election
             - --metrics-addr=:8080
             - --health-addr=:9440
+            {{- /* A false, zero or empty value gives no flag. Pass one that defaults to true through toString. */}}
             {{- $flags := dict
               "delivery" .Values.delivery
               "concurrent" (int .Values.concurrent)
