@@ -593,6 +593,14 @@ spec:
       message: "held: flux-sops has not published the values for this spec; see the ValuesDecrypted condition"
       expression: >-
         variables.isSpecBound || variables.mayChangeConditions || variables.oldConditions == variables.newConditions
+    # While a health check waits for a held release, we answer it with Stalled or with Ready=True. The first write of a
+    # reconciliation would replace either answer by Reconciling, and the check would run into its timeout.
+    - reason: Forbidden
+      message: "held: the conditions answer a health check; see the ValuesDecrypted condition"
+      expression: >-
+        variables.isOpen || variables.mayChangeConditions || variables.oldConditions == variables.newConditions ||
+        !variables.oldConditions.exists(c, c.type == 'ValuesDecrypted' && c.status != 'True') ||
+        !variables.oldConditions.exists(c, c.type in ['Stalled', 'Ready'] && c.status == 'True')
     # After a failure with the spec as it was, helm-controller can still roll back and correct drift.
     - reason: Forbidden
       message: "held: Ready says why the values are not published, and stays until they are"

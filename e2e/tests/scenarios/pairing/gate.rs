@@ -15,6 +15,7 @@ pub fn trials() -> Vec<Trial> {
         no_order_admits_a_mixed_pair,
         a_binding_holds_only_for_the_spec_it_was_made_for,
         a_binding_admits_one_set_of_values,
+        an_answer_to_a_health_check_stands,
         a_tenant_cannot_open_the_gate,
     ]
 }
@@ -232,6 +233,45 @@ fn a_binding_admits_one_set_of_values() {
         &team.try_status(SHOP, &with_values("sha256:2")).unwrap_err(),
         &["values have changed"],
     );
+}
+
+fn an_answer_to_a_health_check_stands() {
+    let (_world, team, _chart) = bound();
+    team.write_as_controller(
+        SHOP,
+        &json!({"metadata": {"annotations": {"flux-sops/bound-chart": null}}}),
+    );
+    let condition = |(type_, status): &(&str, &str)| {
+        json!({
+            "type": type_, "status": status, "reason": "Any", "message": "",
+            "lastTransitionTime": "2026-01-01T00:00:00Z",
+        })
+    };
+    let begin_reconciliation = |held: &[(&str, &str)]| {
+        let mut conditions: Vec<Json> = held.iter().map(condition).collect();
+        team.write_as_controller(
+            "shop/status",
+            &json!({"status": {"conditions": conditions}}),
+        );
+        conditions.retain(|condition| condition["type"] != "Stalled");
+        conditions.push(condition(&("Reconciling", "True")));
+        team.try_status(SHOP, &json!({"conditions": conditions}))
+    };
+
+    let passed = [("ValuesDecrypted", "Unknown"), ("Ready", "True")];
+    let failed = [
+        ("ValuesDecrypted", "False"),
+        ("Ready", "False"),
+        ("Stalled", "True"),
+    ];
+    for answer in [&passed[..], &failed] {
+        assert_contains(
+            &begin_reconciliation(answer).unwrap_err(),
+            &["health check"],
+        );
+    }
+    // With nobody waiting, helm-controller goes on to roll back and to correct drift.
+    begin_reconciliation(&[("ValuesDecrypted", "False"), ("Ready", "False")]).unwrap();
 }
 
 fn a_tenant_cannot_open_the_gate() {
