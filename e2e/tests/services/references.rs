@@ -147,17 +147,18 @@ fn flux_delivery_resolves_plain_and_encrypted_files() {
         &stored.settings,
         &json!({"interval": "1s"}),
     );
-    let generation = || {
-        tenant.release("plain")["metadata"]["generation"]
-            .as_i64()
-            .unwrap()
+    let binding = || {
+        tenant.release("plain")["metadata"]["annotations"]["reconcile.fluxcd.io/resetAt"].clone()
     };
     release.delivers("CANARY-1");
-    let before = generation();
+    tenant.reconcile(&world.controller, "plain");
+    let first = binding();
     stored.put(&json!({"password": "CANARY-2"}));
     release.delivers("CANARY-2");
+    wait_until("a new binding", || binding() != first);
+    let second = binding();
     (0..3).for_each(|_| tenant.reconcile(&world.controller, "plain"));
-    assert_eq!(generation(), before + 1, "helm-controller is woken once");
+    assert_eq!(binding(), second, "helm-controller is woken once");
 }
 
 fn a_changed_secret_causes_exactly_one_upgrade() {
