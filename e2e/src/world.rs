@@ -80,14 +80,13 @@ impl World {
 
     /// The places that hold a canary and should not.
     pub fn leaks(&self) -> Vec<String> {
-        let log = self.controller.log();
-        assert_eq!(
-            self.controller.has_run(),
-            !log.is_empty(),
-            "the log is not where the search looks"
-        );
+        if self.controller.has_run() {
+            crate::wait_until("a log where the search looks", || {
+                !self.controller.log().is_empty()
+            });
+        }
         let mut places = vec![
-            ("the log".to_owned(), log),
+            ("the log".to_owned(), self.controller.log()),
             ("the metrics".to_owned(), self.controller.all_metrics()),
         ];
         places.extend(

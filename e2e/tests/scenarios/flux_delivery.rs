@@ -312,6 +312,8 @@ fn a_missing_source_or_a_namespace_that_goes_sends_no_alert() {
     team.reconcile(&world.controller, SHOP);
     team.build(&chart);
     team.wait_for_password(SHOP, "CANARY");
+    // It would be dropped too, if the namespace went first.
+    wait_until("the first notification", || !received.lock().is_empty());
 
     world.cluster().delete("Namespace", "", &team.namespace);
     let probe = team.object("v1", "ConfigMap", "probe", &json!({}));

@@ -214,10 +214,14 @@ fn an_unanswered_request_meets_its_deadline() {
     world.controller.start();
     let team = world.tenant();
     team.deploy_password("CANARY-1", &json!({}));
-    proxy.swallow_requests();
-    team.push_password("CANARY-2");
-    team.wait_for_password(SHOP, "CANARY-2");
-    assert!(world.controller.log().contains("timed out"));
+    // An Event can take the last idle connection, and the reconciliation then opens a new one.
+    wait_until("a request of a reconciliation to time out", || {
+        let password = e2e::process::unique("CANARY");
+        proxy.swallow_requests();
+        team.push_password(&password);
+        team.wait_for_password(SHOP, &password);
+        world.controller.log().contains("timed out")
+    });
 }
 
 fn a_quota_is_one_event_and_quiet_retries() {
