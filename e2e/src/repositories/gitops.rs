@@ -514,12 +514,17 @@ impl GitOps {
             if is_ready && latest == Some(content) {
                 return Ok(());
             }
-            let applier = self.owner().get("Kustomization", APPS).unwrap_or_default();
+            let owner = self.owner();
+            let appliers = owner.cluster().list("Kustomization", &owner.namespace);
+            let progress: Vec<String> = appliers
+                .iter()
+                .map(|applier| format!("{}: {}", applier["metadata"]["name"], applier["status"]))
+                .collect();
             Err(format!(
-                "{latest:?} {} {} {}",
+                "{latest:?} {} {}\n{}",
                 status["conditions"],
                 annotation(&release, "record"),
-                applier["status"]["conditions"]
+                progress.join("\n")
             ))
         });
     }
