@@ -1,7 +1,7 @@
 //! Reads a Kustomization's progress from its status. No message is searched for words, so a version
 //! of Flux that rewords them changes nothing.
 
-use api::conditions::{HEALTHY, READY, RECONCILING};
+use api::conditions::{HEALTHY, READY, RECONCILING, Reason};
 use api::{Kustomization, find_condition, non_empty};
 
 use crate::helmrelease::pairing::{Observation, Phase};
@@ -15,20 +15,29 @@ const FAILED_AFTER_APPLYING: [&str; 3] =
 pub(super) fn observe(kustomization: &Kustomization) -> Observation {
     let status = &kustomization.status;
     let ready = find_condition(&status.conditions, READY);
-    let step =
-        find_condition(&status.conditions, RECONCILING).map(|reconciling| &reconciling.message);
+    let reconciling = find_condition(&status.conditions, RECONCILING);
+    let step = reconciling.map(|reconciling| &reconciling.message);
+    // kustomize-controller writes only what differs from its cached copy. If that is from before
+    // the end of the last run, `Ready` keeps the last result throughout the next.
+    let is_progressing =
+        reconciling.is_some_and(|reconciling| Reason::Progressing.is_reason_of(reconciling));
     // `Healthy` alone can be left from a run that was killed.
     let is_checking_health = find_condition(&status.conditions, HEALTHY)
         .is_some_and(|healthy| healthy.status == "Unknown" && Some(&healthy.message) == step);
+    let running = if is_checking_health {
+        Phase::CheckingHealth
+    } else {
+        Phase::Running
+    };
     let phase = match ready.map(|ready| (ready.status.as_str(), ready.reason.as_str())) {
         None => Phase::New,
+        Some(_) if is_progressing => running,
         Some(("True", _)) => Phase::Succeeded,
         Some(("False", reason)) if FAILED_AFTER_APPLYING.contains(&reason) => {
             Phase::FailedAfterApplying
         }
         Some(("False", reason)) => Phase::Failed(reason.to_owned()),
-        Some(_) if is_checking_health => Phase::CheckingHealth,
-        Some(_) => Phase::Running,
+        Some(_) => running,
     };
     Observation {
         moment: version_of(&kustomization.metadata),
@@ -52,8 +61,8 @@ mod tests {
     use crate::helmrelease::pairing::History;
     use crate::helmrelease::pairing::view::{Moment, UNSEEN};
 
-    /// Ready's status and reason, the messages of Reconciling and of a pending Healthy, and the
-    /// last attempted and applied revisions.
+    /// Ready's status, the reason of all conditions, the messages of Reconciling and of a pending
+    /// Healthy, and the last attempted and applied revisions.
     type State = [&'static str; 6];
     const DONE_1: State = ["True", "", "", "", "r1", "r1"];
     const WAITS: State = ["False", "DependencyNotReady", "", "", "r1", "r1"];
@@ -67,6 +76,10 @@ mod tests {
     const DONE_2: State = ["True", "", "", "", "r2", "r2"];
     /// kustomize-controller was killed during the health check of r2.
     const APPLIES_3: State = ["Unknown", "", "d", "c", "r3", "r1"];
+    /// kustomize-controller began from a stale copy, and has left `Ready` as it was.
+    const READY_FETCHES: State = ["True", "Progressing", "a", "", "r1", "r1"];
+    const READY_APPLIES_2: State = ["True", "Progressing", "b", "", "r2", "r1"];
+    const FAILED_APPLIES_2: State = ["False", "Progressing", "b", "", "r2", "r1"];
 
     /// Each run's revision, and the place of the state that began the next one, counted from 1.
     fn runs(states: &[State]) -> Vec<(String, Option<Moment>)> {
@@ -113,6 +126,12 @@ mod tests {
             (
                 &[DONE_1, FETCHES, CHECKS_2, APPLIES_3],
                 &[("r2", Some(4)), ("r1", Some(2))],
+            ),
+            (&[DONE_1, READY_FETCHES, READY_APPLIES_2], &only_the_first),
+            (&[DONE_1, READY_FETCHES, READY_APPLIES_2, DONE_2], &both),
+            (
+                &[DONE_1, FETCHES, FAILED_2, FAILED_APPLIES_2, DONE_2],
+                &both,
             ),
             // After a restart of ours.
             (&[WAITS], &[("r1", None)]),
