@@ -1,7 +1,7 @@
 //! Whether two source objects read one repository. In lockdown, a tenant has a source of its own
 //! for the repository that `flux-system` applies.
 
-use api::{Source, SourceKind, SourceSpec};
+use api::{Source, SourceKind};
 
 use crate::helmrelease::pairing::view::commit_id;
 use crate::helmrelease::watched::changes::{SourceNotes, served_by};
@@ -29,8 +29,8 @@ impl Repository {
         if key.kind != self.key.kind || source_kind(key) == Some(SourceKind::ExternalArtifact) {
             return false;
         }
-        let has_same_ref = reference(&own.object.spec) == reference(&other.object.spec);
-        if has_same_ref && address(&own.object.spec) == address(&other.object.spec) {
+        let has_same_ref = release::has_same_ref(&own.object.spec, &other.object.spec);
+        if has_same_ref && release::has_same_address(&own.object.spec, &other.object.spec) {
             return true;
         }
         // Mirrors fetch a commit at different times. Two branches that once met soon part again.
@@ -53,53 +53,6 @@ impl Repository {
         *key == self.key
             || both.is_some_and(|(own, other)| own.object.spec.packs_as(&other.object.spec))
     }
-}
-
-/// Without what differs between the SSH and the HTTPS address of one repository.
-fn address(spec: &SourceSpec) -> String {
-    let Some(url) = spec
-        .url
-        .as_deref()
-        .and_then(|url| reqwest::Url::parse(url).ok())
-    else {
-        let parts = [&spec.url, &spec.endpoint, &spec.bucket_name, &spec.prefix];
-        return parts
-            .map(|part| part.as_deref().unwrap_or_default())
-            .join("/");
-    };
-    let port = if url.scheme() == "ssh" {
-        None
-    } else {
-        url.port()
-    };
-    let path = url.path().trim_end_matches('/').trim_end_matches(".git");
-    format!(
-        "{}:{}{path}",
-        url.host_str().unwrap_or_default().to_lowercase(),
-        port.unwrap_or_default()
-    )
-}
-
-/// The field of `ref` that counts, with a branch or tag by its full name.
-fn reference(spec: &SourceSpec) -> String {
-    let field = |name: &str| {
-        spec.reference
-            .as_ref()?
-            .get(name)
-            .filter(|text| !text.is_empty())
-    };
-    let by_precedence = [
-        ("commit", ""),
-        ("digest", ""),
-        ("name", ""),
-        ("semver", "semver:"),
-        ("tag", "refs/tags/"),
-        ("branch", "refs/heads/"),
-    ];
-    let named = by_precedence
-        .iter()
-        .find_map(|(name, prefix)| Some(format!("{prefix}{}", field(name)?)));
-    named.unwrap_or_else(|| "refs/heads/master".to_owned())
 }
 
 #[cfg(test)]
