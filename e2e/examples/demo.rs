@@ -37,7 +37,7 @@ fn show_release(team: &Tenant) {
 fn main() {
     step("Starting etcd, kube-apiserver and `flux-sops controller --delivery=helm` on loopback");
     println!("A small stand-in serves the chart in place of Flux's source-controller.");
-    let mut world = World::new(ControlPlane::start(false), "helm", &[]);
+    let mut world = World::new(ControlPlane::start_for_helm_delivery(), "helm", &[]);
     world.controller.start();
     let team = world.tenant_in("team-a");
 

@@ -13,7 +13,7 @@ use crate::binding::{api_writes, chart_ref, package};
 use crate::measure::{medians, milliseconds, plain_row, row, time_until, values_yaml};
 
 pub fn against_bare_helm() {
-    let mut world = World::new(ControlPlane::start(false), "helm", &[]);
+    let mut world = World::new(ControlPlane::start_for_helm_delivery(), "helm", &[]);
     world.controller.start();
     let (team, cluster, folder) = (world.tenant(), world.cluster().clone(), scratch("helm"));
     team.publish("HelmChart", SHOP, "1.0.0", package(&team, "1.0.0"));

@@ -122,6 +122,13 @@ impl ControlPlane {
         Arc::new(plane)
     }
 
+    /// A control plane of its own with only `helm` delivery, which needs no `valuesFrom` entry.
+    pub fn start_for_helm_delivery() -> Arc<Self> {
+        let plane = Self::start_bare(false);
+        plane.install_with(&flux_sops(), plane.chart_manifests("helm"));
+        Arc::new(plane)
+    }
+
     /// With no CRD and no policy.
     pub fn start_bare(mutating: bool) -> Self {
         let (folder, [client_port, peer_port, port]) =
@@ -325,6 +332,9 @@ impl ControlPlane {
         let mutates = manifests
             .iter()
             .any(|manifest| manifest["kind"] == "MutatingAdmissionPolicy");
+        let needs_reference = manifests
+            .iter()
+            .any(|manifest| manifest["metadata"]["name"] == "flux-sops-reference");
         let mut probe = json!({"apiVersion": "helm.toolkit.fluxcd.io/v2", "kind": "HelmRelease", "metadata": {"name": "probe"}, "spec": {
             "interval": "1h", "chartRef": {"kind": "HelmChart", "name": "none"},
             "valuesFilesEncrypted": ["a.yaml"], "decryption": {"provider": "sops"},
@@ -337,6 +347,9 @@ impl ControlPlane {
         eventually("the policies", || {
             match self.cluster.request("POST", &path, &probe) {
                 Ok(created) if mutates && created["spec"]["valuesFrom"].is_array() => Ok(()),
+                Ok(created) if !needs_reference && created["spec"]["decryption"].is_object() => {
+                    Ok(())
+                }
                 Err(refusal) if !mutates && refusal.contains("flux-sops-reference") => Ok(()),
                 other => Err(format!("{other:?}")),
             }
