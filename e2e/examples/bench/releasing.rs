@@ -130,7 +130,8 @@ pub fn against_secret_generator() {
         .iter()
         .for_each(|team| wait_until("the install", || team.installed_values(SHOP).is_some()));
 
-    let [with_us, with_generator] = medians(21, |side| {
+    // Single rounds vary by far more than the difference that is measured.
+    let [with_us, with_generator] = medians(151, |side| {
         let (team, password) = (&teams[side], e2e::process::unique("password"));
         let next = team.revisions(SHOP).last().unwrap()["version"]
             .as_u64()
