@@ -6,7 +6,10 @@ use document::{Content, Format, Map, Node, Scalar, Value};
 
 use crate::cipher::{Cipher, Sealed};
 use crate::walk::Walk;
-use crate::{DataKey, Error, ErrorKind, Metadata};
+use crate::{DataKey, Error, ErrorKind, Metadata, flat};
+
+const DOTENV: &str = "dotenv";
+const INI: &str = "INI";
 
 pub struct EncryptedFile {
     documents: Vec<Node>,
@@ -32,6 +35,28 @@ impl EncryptedFile {
             });
         }
         Self::parse(file, Format::of_path(name))
+    }
+
+    /// As [`Self::parse_named`], and also reads dotenv and INI, which a Kustomization decrypts.
+    pub fn parse_any_format(file: Bytes, name: &str) -> Result<Self, Error> {
+        let format = match Self::parse_named(file.clone(), name) {
+            Err(Error {
+                kind: ErrorKind::OtherFormat(format),
+                ..
+            }) => format,
+            outcome => return outcome,
+        };
+        let text = document::decode_text(&file)?;
+        let root = match format {
+            DOTENV => flat::read_dotenv(text.expose())?,
+            _ => flat::read_ini(text.expose())?,
+        };
+        Ok(Self {
+            metadata: Metadata::read(root.get("sops").ok_or(ErrorKind::NotEncrypted)?)?,
+            documents: vec![root],
+            format: Format::Yaml,
+            is_binary: false,
+        })
     }
 
     pub fn parse(file: impl Into<Bytes>, format: Format) -> Result<Self, Error> {
@@ -102,6 +127,11 @@ impl EncryptedFile {
         }
     }
 
+    /// Checks the MAC, whatever the file holds.
+    pub fn verify(&self, key: &DataKey) -> Result<(), Error> {
+        self.decrypt_and_verify(key).map(drop)
+    }
+
     fn decrypt_and_verify(&self, key: &DataKey) -> Result<Vec<Map>, Error> {
         let cipher = Cipher::new(key);
         let (mut walk, mut values) = self.walk(Some(&cipher), false)?;
@@ -136,6 +166,16 @@ impl EncryptedFile {
     /// items go unnoticed.
     pub fn decrypt_stored_object_without_verifying_mac(&self, key: &DataKey) -> Result<Map, Error> {
         Ok(merged(self.walk(Some(&Cipher::new(key)), false)?.1))
+    }
+
+    /// Each document as kustomize-controller reads it, which checks no MAC. Without a key,
+    /// ciphertext stands in place of each encrypted value.
+    pub fn documents_without_verifying_mac(
+        &self,
+        key: Option<&DataKey>,
+    ) -> Result<Vec<Map>, Error> {
+        let cipher = key.map(Cipher::new);
+        Ok(self.walk(cipher.as_ref(), false)?.1)
     }
 
     /// The faults that show without a key: clear or damaged values in encrypted positions, and a
@@ -208,8 +248,8 @@ fn other_format(file: &[u8]) -> Option<&'static str> {
     text.expose()
         .lines()
         .find_map(|line| match line.trim_end() {
-            "[sops]" => Some("INI"),
-            line if line.starts_with("sops_mac=") => Some("dotenv"),
+            "[sops]" => Some(INI),
+            line if line.starts_with("sops_mac=") => Some(DOTENV),
             _ => None,
         })
 }

@@ -7,6 +7,7 @@ mod blocking;
 mod cipher;
 mod data_key;
 mod file;
+mod flat;
 pub mod keys;
 pub mod limits;
 mod metadata;
