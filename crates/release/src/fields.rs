@@ -9,21 +9,37 @@ const LONGEST_PATH: usize = 1024;
 const LONGEST_NAME: usize = 253;
 const LONGEST_NAMESPACE: usize = 63;
 
-/// The error names the first field that is wrong, and the remedy.
-pub fn validate(release: &HelmRelease) -> Result<(), String> {
+/// The first field that is wrong.
+pub struct FieldFault {
+    /// Its path, with dots.
+    pub field: &'static str,
+    /// It names the field and the remedy.
+    pub message: String,
+}
+
+fn fault(field: &'static str, message: impl Into<String>) -> Result<(), FieldFault> {
+    Err(FieldFault {
+        field,
+        message: message.into(),
+    })
+}
+
+pub fn validate(release: &HelmRelease) -> Result<(), FieldFault> {
     let spec = &release.spec;
     if let Some(cause) = &spec.unreadable {
-        return Err(format!("cannot read {cause}; correct the field"));
+        return fault("spec", format!("cannot read {cause}; correct the field"));
     }
     if spec.has_values_files_encrypted {
         validate_files("spec.valuesFilesEncrypted", &spec.values_files_encrypted)?;
         if spec.decryption.is_none() {
-            return Err("spec.valuesFilesEncrypted needs spec.decryption, with provider: sops and a secretRef".into());
+            let message = "spec.valuesFilesEncrypted needs spec.decryption, with provider: sops and a secretRef";
+            return fault("spec.valuesFilesEncrypted", message);
         }
     }
     if let Some(decryption) = &spec.decryption {
         if decryption.provider != "sops" {
-            return Err("spec.decryption.provider: Unsupported value; it must be sops".into());
+            let message = "spec.decryption.provider: Unsupported value; it must be sops";
+            return fault("spec.decryption.provider", message);
         }
         let secret = decryption.secret_ref.as_ref().map(|secret| &secret.name);
         validate_name("spec.decryption.secretRef.name", secret, LONGEST_NAME)?;
@@ -38,9 +54,9 @@ pub fn validate(release: &HelmRelease) -> Result<(), String> {
             source.kind,
             SourceKind::HelmChart | SourceKind::HelmRepository
         ) {
-            return Err("spec.valuesFilesSourceRef.kind: Unsupported value; it must be GitRepository, OCIRepository, \
-                        Bucket or ExternalArtifact"
-                .into());
+            let message = "spec.valuesFilesSourceRef.kind: Unsupported value; it must be GitRepository, \
+                           OCIRepository, Bucket or ExternalArtifact";
+            return fault("spec.valuesFilesSourceRef.kind", message);
         }
         validate_name(
             "spec.valuesFilesSourceRef.name",
@@ -68,39 +84,47 @@ pub fn validate(release: &HelmRelease) -> Result<(), String> {
         )?;
     }
     if spec.upgrade.preserve_values {
-        return Err("spec.upgrade.preserveValues would bring old secrets back; remove it".into());
+        let message = "spec.upgrade.preserveValues would bring old secrets back; remove it";
+        return fault("spec.upgrade.preserveValues", message);
     }
     if release.name().len() > LONGEST_RELEASE_NAME {
-        return Err(format!(
+        let message = format!(
             "the name must leave room for {VALUES_SECRET_SUFFIX}: {LONGEST_RELEASE_NAME} characters at most"
-        ));
+        );
+        return fault("metadata.name", message);
     }
     Ok(())
 }
 
-fn validate_files(field: &str, paths: &[String]) -> Result<(), String> {
+fn validate_files(field: &'static str, paths: &[String]) -> Result<(), FieldFault> {
     if !(1..=MOST_FILES).contains(&paths.len()) {
-        return Err(format!(
-            "{field} must list at least 1 file, and at most {MOST_FILES}"
-        ));
+        let message = format!("{field} must list at least 1 file, and at most {MOST_FILES}");
+        return fault(field, message);
     }
     for path in paths {
-        validate_name(&format!("each path in {field}"), Some(path), LONGEST_PATH)?;
+        validate_name(field, Some(path), LONGEST_PATH)
+            .or_else(|wrong| fault(field, format!("each path in {}", wrong.message)))?;
         if normalize(path).is_none() {
-            return Err(format!(
+            let message = format!(
                 "each path in {field} must be a file's relative path, free of '..'; for a file outside the chart, set \
                  valuesFilesSourceRef"
-            ));
+            );
+            return fault(field, message);
         }
     }
     Ok(())
 }
 
-fn validate_name(field: &str, name: Option<&String>, longest: usize) -> Result<(), String> {
+fn validate_name(
+    field: &'static str,
+    name: Option<&String>,
+    longest: usize,
+) -> Result<(), FieldFault> {
     match name {
-        Some(name) if !(1..=longest).contains(&name.chars().count()) => Err(format!(
-            "{field} must have at least 1 character, and at most {longest}"
-        )),
+        Some(name) if !(1..=longest).contains(&name.chars().count()) => fault(
+            field,
+            format!("{field} must have at least 1 character, and at most {longest}"),
+        ),
         _ => Ok(()),
     }
 }

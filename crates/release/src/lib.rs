@@ -14,7 +14,7 @@ pub use commands::{Commands, release_name};
 pub use compose::{
     CHART_VERSION_WARNING, Composed, Entry, compose, inline_values, keeps_old_files, other_entries,
 };
-pub use fields::validate;
+pub use fields::{FieldFault, validate};
 pub use helm_status::HelmStatus;
 pub use remediation::{Action, Remediation, Strategy};
 pub use repositories::{has_same_address, has_same_ref};

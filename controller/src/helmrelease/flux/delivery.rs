@@ -34,7 +34,8 @@ pub(crate) async fn reconcile(
     if !release.spec.uses_our_fields() {
         return clean_up::clean_up(reconciliation, held).await;
     }
-    release::validate(&release).map_err(|fault| Failure::stall(Reason::InvalidField, fault))?;
+    release::validate(&release)
+        .map_err(|fault| Failure::stall(Reason::InvalidField, fault.message))?;
     migrate(reconciliation).await?;
     deliver(reconciliation, held)
         .await

@@ -99,7 +99,8 @@ async fn try_with(
             .await
             .map(|()| Ending::Done);
     }
-    release::validate(&release).map_err(|fault| Failure::stall(Reason::InvalidField, fault))?;
+    release::validate(&release)
+        .map_err(|fault| Failure::stall(Reason::InvalidField, fault.message))?;
     let actor = Actor::new(&context.runtime, runner, &release)?.with_place(place);
     refuse_unsupported(&release, actor.runner.helm.major_version)?;
     migrate(reconciliation).await?;
