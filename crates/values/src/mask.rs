@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
+use document::leaves::for_each_leaf;
 use document::{Map, SecretBytes, SecretText, Value};
 
 /// The shortest run that counts as part of a secret.
@@ -19,14 +20,56 @@ pub struct Mask {
 }
 
 impl Mask {
+    pub fn is_empty(&self) -> bool {
+        self.secrets.is_empty()
+    }
+
     /// Adds every string and number. A boolean or null cannot be told from the message's own words.
     pub fn add_values(&mut self, values: &Map) {
-        document::leaves::for_each_leaf(values, &mut |_, leaf| match leaf {
+        self.add_changed_values(values, &Map::new());
+    }
+
+    /// As [`Self::add_values`], less those that `public` has at the same path.
+    pub fn add_changed_values(&mut self, values: &Map, public: &Map) {
+        let mut known = HashMap::new();
+        for_each_leaf(public, &mut |path, leaf| {
+            known.insert(path.to_owned(), leaf);
+        });
+        for_each_leaf(values, &mut |path, leaf| match leaf {
+            _ if known.get(path) == Some(&leaf) => {}
             Value::Text(text) => self.add_text(text.expose()),
             Value::Int(number) => self.add_number(number.to_string(), *number as f64),
             Value::Float(number) => self.add_number(number.to_string(), *number),
             _ => {}
         });
+    }
+
+    /// The same tree, with `***` for each value that holds a whole secret.
+    pub fn apply_to_values(&self, values: &Map) -> Map {
+        let entries = values.iter();
+        entries
+            .map(|(key, value)| (key.clone(), self.apply_to_value(value)))
+            .collect()
+    }
+
+    fn apply_to_value(&self, value: &Value) -> Value {
+        let text = match value {
+            Value::Map(map) => return Value::Map(self.apply_to_values(map)),
+            Value::List(items) => {
+                return Value::List(items.iter().map(|item| self.apply_to_value(item)).collect());
+            }
+            Value::Text(text) => text.clone(),
+            other => other.expose_json().to_string().into(),
+        };
+        let holds = |secret: &SecretText| match secret.expose() {
+            short if short.len() < RUN => text.expose() == short,
+            secret => text.expose().contains(secret),
+        };
+        if self.secrets.iter().any(holds) {
+            "***".into()
+        } else {
+            value.clone()
+        }
     }
 
     pub fn extend(&mut self, other: Self) {
