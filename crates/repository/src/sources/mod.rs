@@ -6,6 +6,7 @@ mod cache;
 mod generator;
 mod remote_chart;
 mod remote_repository;
+mod version_range;
 
 pub use artifacts::{Artifact, Sources};
 pub use cache::Cache;

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use semver::{Version, VersionReq};
+use semver::Version;
 
 use super::cache::{Cache, Reference};
+use super::version_range::VersionRange;
 use crate::manifests::Manifest;
 use crate::programs::git;
 
@@ -51,7 +52,7 @@ pub fn fetch_repository(cache: &Cache, source: &Manifest) -> Result<PathBuf> {
 }
 
 fn highest_tag(folder: &Path, url: &str, range: &str) -> Result<String> {
-    let alternatives = parse_range(range).context("its semver range cannot be read")?;
+    let range = VersionRange::parse(range).context("its semver range cannot be read")?;
     let listed = git::run(git::command(folder).args([
         "ls-remote",
         "--tags",
@@ -64,53 +65,10 @@ fn highest_tag(folder: &Path, url: &str, range: &str) -> Result<String> {
         .filter_map(|line| Some(line.split_once("refs/tags/")?.1));
     let versions =
         tags.filter_map(|tag| Some((Version::parse(tag.trim_start_matches('v')).ok()?, tag)));
-    let matching = versions.filter(|(version, _)| {
-        alternatives
-            .iter()
-            .any(|alternative| alternative.matches(version))
-    });
+    let matching = versions.filter(|(version, _)| range.contains(version));
     Ok(matching
         .max()
         .context("no tag is in its semver range")?
         .1
         .to_owned())
-}
-
-/// Flux's syntax has `||` and spaces where Cargo's has commas, and a bare version is exact.
-fn parse_range(range: &str) -> Option<Vec<VersionReq>> {
-    let comparator = regex::Regex::new(r"([<>=~^!]*)\s*v?([0-9xX*][^\s,]*)").ok()?;
-    let parse = |alternative: &str| {
-        let comparators =
-            comparator
-                .captures_iter(alternative)
-                .map(|found| match (&found[1], &found[2]) {
-                    ("", version) if !version.contains(['*', 'x', 'X']) => format!("={version}"),
-                    (operator, version) => format!("{operator}{version}"),
-                });
-        VersionReq::parse(&comparators.collect::<Vec<_>>().join(",")).ok()
-    };
-    range.split("||").map(parse).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn ranges_are_read_as_flux_reads_them() {
-        for (range, inside, outside) in [
-            ("1.2.3", "1.2.3", "1.2.4"),
-            (">= 1.0.0 <2", "1.9.0", "2.0.0"),
-            ("1.x || ~v3.1", "3.1.4", "3.2.0"),
-            ("*", "9.0.0", "9.0.0-rc.1"),
-        ] {
-            let matches = |version| {
-                parse_range(range)
-                    .unwrap()
-                    .iter()
-                    .any(|one| one.matches(&Version::parse(version).unwrap()))
-            };
-            assert!(matches(inside) && !matches(outside), "{range}");
-        }
-    }
 }
