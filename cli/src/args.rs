@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use repository::Named;
 use services::Endpoint;
 
@@ -29,17 +29,19 @@ pub struct Cli {
 #[derive(Subcommand)]
 #[command(defer = true)]
 pub enum Command {
-    /// Print the merged values of SOPS files
+    /// Print the merged values of SOPS files, or of one release
     #[command(after_help = "\
 Examples:
   flux-sops values --key team.agekey common.enc.yaml prod.enc.yaml
-  flux-sops values --resolve -o json references.yaml")]
+  flux-sops values --resolve -o json references.yaml
+  flux-sops values --cluster clusters/prod --release shop")]
     Values(ValuesArgs),
-    /// Find mistakes in HelmReleases and their files; needs no key and no cluster
+    /// Find mistakes in HelmReleases and SOPS files; needs no key and no cluster
     #[command(after_help = "\
 Examples:
   flux-sops check --cluster clusters/prod -o github
-  flux-sops check -f release.yaml --key team.agekey")]
+  flux-sops check -f release.yaml --key team.agekey
+  flux-sops check --chart . common.enc.yaml prod.enc.yaml")]
     Check(CheckArgs),
     /// Print the manifests that HelmReleases would install
     #[command(after_help = "\
@@ -53,12 +55,17 @@ Examples:
   flux-sops install -f release.yaml --source . --create-namespace
   flux-sops install -f apps --release shop --kube-context kind-dev")]
     Install(InstallArgs),
-    /// List what differs from a Git revision in each HelmRelease; needs no key
+    /// List what differs from a Git revision in each HelmRelease and SOPS file; needs no key
     #[command(after_help = "\
 Examples:
   flux-sops diff --cluster clusters/prod --base origin/main -o markdown
   flux-sops diff -f release.yaml --base HEAD --show-values")]
     Diff(DiffArgs),
+    /// List the files, releases and values that a key opens; needs no private key
+    #[command(after_help = "\
+Example:
+  flux-sops access age1... --cluster clusters/prod")]
+    Access(AccessArgs),
     /// Move HelmReleases from Flux's secretGenerator recipe to valuesFilesEncrypted
     #[command(after_help = "\
 Examples:
@@ -118,7 +125,12 @@ pub struct KeyArgs {
 #[derive(Args)]
 pub struct ValuesArgs {
     /// YAML or JSON files, merged in order; - is standard input
-    #[arg(required = true, value_name = "FILE")]
+    #[arg(
+        id = "values_files",
+        value_name = "FILE",
+        required_unless_present = "release",
+        conflicts_with_all = ["clusters", "filenames", "release"]
+    )]
     pub files: Vec<PathBuf>,
     /// Resolve <path:...> placeholders with the AVP_* variables, and accept plain files
     #[arg(long)]
@@ -127,13 +139,18 @@ pub struct ValuesArgs {
     #[arg(short, long, value_enum, default_value = "yaml")]
     pub output: ValuesFormat,
     #[command(flatten)]
-    pub keys: KeyArgs,
+    pub workspace: WorkspaceArgs,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum ValuesFormat {
     Yaml,
     Json,
+}
+
+fn manifests() -> ArgGroup {
+    let group = ArgGroup::new("manifests").args(["clusters", "filenames"]);
+    group.required(true).multiple(true)
 }
 
 fn named(text: &str) -> Result<Named, std::convert::Infallible> {
@@ -153,16 +170,11 @@ fn named(text: &str) -> Result<Named, std::convert::Infallible> {
 
 #[derive(Args, Clone)]
 pub struct WorkspaceArgs {
-    /// The folder that Flux syncs; its Kustomizations are followed
-    #[arg(long, value_name = "DIR")]
-    pub cluster: Option<PathBuf>,
+    /// The folder that Flux syncs; its Kustomizations are followed. check, diff and access take several
+    #[arg(long = "cluster", value_name = "DIR")]
+    pub clusters: Vec<PathBuf>,
     /// A file or folder of manifests; - is standard input
-    #[arg(
-        short,
-        long = "filename",
-        value_name = "PATH",
-        required_unless_present = "cluster"
-    )]
+    #[arg(short, long = "filename", value_name = "PATH")]
     pub filenames: Vec<PathBuf>,
     /// The checkout that the source would serve; NAME=DIR for the source of that name [default: the
     /// current folder, or the repository of --cluster]
@@ -202,6 +214,7 @@ pub struct KustomizeArgs {
 }
 
 #[derive(Args)]
+#[command(group = manifests())]
 pub struct MigrateArgs {
     #[command(flatten)]
     pub workspace: WorkspaceArgs,
@@ -214,7 +227,11 @@ pub struct MigrateArgs {
 }
 
 #[derive(Args)]
+#[command(group = manifests().arg("charts"))]
 pub struct CheckArgs {
+    /// With --chart alone: the files of one release, in their order [default: the chart's SOPS files]
+    #[arg(id = "values_files", value_name = "FILE", requires = "charts")]
+    pub files: Vec<PathBuf>,
     #[command(flatten)]
     pub workspace: WorkspaceArgs,
     /// Every file must decrypt, with any key that sops would find or any key service
@@ -226,7 +243,12 @@ pub struct CheckArgs {
     /// Refuse a source in another namespace, as a cluster with this flag does
     #[arg(long)]
     pub no_cross_namespace_refs: bool,
-    /// Fail on warnings too
+    #[command(flatten)]
+    pub capabilities: CapabilityArgs,
+    /// Drop the findings in this file or folder, or about the absent source or object of this name
+    #[arg(long, value_name = "NAME")]
+    pub skip: Vec<String>,
+    /// Fail on warnings too, and on whatever could not be checked
     #[arg(long)]
     pub strict: bool,
     /// The format of the findings
@@ -242,9 +264,16 @@ pub enum CheckFormat {
 }
 
 #[derive(Args)]
+#[command(group = manifests())]
 pub struct TemplateArgs {
     #[command(flatten)]
     pub workspace: WorkspaceArgs,
+    #[command(flatten)]
+    pub capabilities: CapabilityArgs,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct CapabilityArgs {
     /// The Kubernetes version that the chart sees
     #[arg(long, value_name = "VERSION")]
     pub kube_version: Option<String>,
@@ -254,6 +283,7 @@ pub struct TemplateArgs {
 }
 
 #[derive(Args)]
+#[command(group = manifests())]
 pub struct InstallArgs {
     #[command(flatten)]
     pub workspace: WorkspaceArgs,
@@ -269,13 +299,14 @@ pub struct InstallArgs {
 }
 
 #[derive(Args)]
+#[command(group = manifests())]
 pub struct DiffArgs {
     #[command(flatten)]
     pub workspace: WorkspaceArgs,
-    /// The revision to compare the working copy with
+    /// The revision whose merge base with HEAD the working copy is compared with
     #[arg(long, value_name = "GIT_REF")]
     pub base: String,
-    /// Print the values too, secrets included
+    /// Print the values too: with a key, secrets included
     #[arg(long)]
     pub show_values: bool,
     /// Compare what placeholders resolve to, not their text
@@ -284,6 +315,8 @@ pub struct DiffArgs {
     /// Compare the rendered objects too, with secrets masked; needs a key
     #[arg(long)]
     pub rendered: bool,
+    #[command(flatten)]
+    pub capabilities: CapabilityArgs,
     /// The format of the changes
     #[arg(short, long, value_enum, default_value = "text")]
     pub output: DiffFormat,
@@ -293,6 +326,23 @@ pub struct DiffArgs {
 pub enum DiffFormat {
     Text,
     Markdown,
+    Json,
+}
+
+#[derive(Args)]
+pub struct AccessArgs {
+    /// An age or SSH public key, a PGP fingerprint, or the name of a key in a key service
+    pub recipient: String,
+    #[command(flatten)]
+    pub workspace: WorkspaceArgs,
+    /// The format of the list
+    #[arg(short, long, value_enum, default_value = "text")]
+    pub output: AccessFormat,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum AccessFormat {
+    Text,
     Json,
 }
 

@@ -5,23 +5,25 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::CommandFactory;
+use clap::error::ErrorKind;
+use document::Map;
 use release::Action;
-use repository::check::{CheckOptions, Severity};
+use repository::check::{CheckOptions, Report, Severity};
 use repository::diff::DiffOptions;
 use repository::keys::{KeyOptions, Keys, Reach, warn_of_leases};
 use repository::manifests::read_values_file;
 use repository::migrate::{self, Form, Proof};
 use repository::programs::post_render;
-use repository::releasing::{self, Capabilities, InstallOptions};
-use repository::{Programs, WorkspaceOptions, argocd, slow};
+use repository::releasing::{self, InstallOptions};
+use repository::{Capabilities, Programs, WorkspaceOptions, argocd, slow};
 use values::pipeline::merge_files;
 
 use crate::args::{
-    ArgocdCommand, CheckArgs, Cli, Command, DiffArgs, InstallArgs, KeyArgs, KustomizingArgs,
-    MigrateArgs, TemplateArgs, ValuesArgs, ValuesFormat, WorkspaceArgs,
+    AccessArgs, ArgocdCommand, CapabilityArgs, CheckArgs, Cli, Command, DiffArgs, InstallArgs,
+    KeyArgs, KustomizingArgs, MigrateArgs, TemplateArgs, ValuesArgs, ValuesFormat, WorkspaceArgs,
 };
 use crate::output::{self, Terminal};
-use crate::{changes, crd, escape, findings, installation, serve};
+use crate::{access, changes, crd, escape, findings, installation, serve};
 
 /// Values that are nested so deeply as to take more are printed in braces, which need no
 /// indentation.
@@ -31,9 +33,10 @@ pub async fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Values(args) => print_values(args).await?,
         Command::Check(args) => return Box::pin(check(args)).await,
-        Command::Template(args) => Box::pin(template(args)).await?,
+        Command::Template(args) => return Box::pin(template(args)).await,
         Command::Install(args) => Box::pin(install(args)).await?,
-        Command::Diff(args) => Box::pin(diff(args)).await?,
+        Command::Diff(args) => return Box::pin(diff(args)).await,
+        Command::Access(args) => Box::pin(access(args)).await?,
         Command::Migrate(args) => Box::pin(migrate(args)).await?,
         Command::PostRender(kustomize) => {
             let mut manifests = Vec::new();
@@ -67,36 +70,46 @@ impl From<KeyArgs> for KeyOptions {
     }
 }
 
-impl From<WorkspaceArgs> for WorkspaceOptions {
-    fn from(args: WorkspaceArgs) -> Self {
-        let WorkspaceArgs {
-            cluster,
-            filenames,
-            sources,
-            charts,
-            release,
-            namespace,
-            offline,
-            keys,
-            helm,
-            kustomize,
-        } = args;
-        let programs = Programs {
-            helm: helm.program,
-            kustomize: kustomize.program,
-        };
-        Self {
-            cluster,
-            filenames,
-            sources,
-            charts,
-            release,
-            namespace,
-            offline,
-            programs,
-            keys: keys.into(),
+impl WorkspaceArgs {
+    /// One for each cluster, or one without any.
+    fn each(self, capabilities: CapabilityArgs) -> Vec<WorkspaceOptions> {
+        let shared = WorkspaceOptions {
+            cluster: None,
+            filenames: self.filenames,
+            sources: self.sources,
+            charts: self.charts,
+            release: self.release,
+            namespace: self.namespace,
+            offline: self.offline,
+            capabilities: Capabilities {
+                kube_version: capabilities.kube_version,
+                api_versions: capabilities.api_versions,
+            },
+            programs: Programs {
+                helm: self.helm.program,
+                kustomize: self.kustomize.program,
+            },
+            keys: self.keys.into(),
             console: &Terminal,
+        };
+        if self.clusters.is_empty() {
+            return vec![shared];
         }
+        let of_cluster = |cluster| WorkspaceOptions {
+            cluster: Some(cluster),
+            ..shared.clone()
+        };
+        self.clusters.into_iter().map(of_cluster).collect()
+    }
+
+    fn only(self, capabilities: CapabilityArgs) -> WorkspaceOptions {
+        if self.clusters.len() > 1 {
+            let message = "this command takes --cluster once";
+            Cli::command()
+                .error(ErrorKind::ArgumentConflict, message)
+                .exit();
+        }
+        self.each(capabilities).remove(0)
     }
 }
 
@@ -126,13 +139,13 @@ async fn run_plugin(command: ArgocdCommand) -> Result<()> {
     output::print(printed.expose())
 }
 
-async fn print_values(args: ValuesArgs) -> Result<()> {
+async fn merged_files(args: ValuesArgs) -> Result<Map> {
     let files = args
         .files
         .iter()
         .map(|path| read_values_file(path))
         .collect::<Result<Vec<_>>>()?;
-    let keys = Keys::load(&args.keys.into(), Reach::Everything)?;
+    let keys = Keys::load(&args.workspace.keys.into(), Reach::Everything)?;
     let merged = if args.resolve {
         let mut resolver = keys.resolver(None);
         let merged = merge_files(&[], Some((&files, &mut resolver)), &keys.keyring).await;
@@ -146,7 +159,18 @@ async fn print_values(args: ValuesArgs) -> Result<()> {
         )
         .await?
     };
-    let text = match args.output {
+    Ok(merged)
+}
+
+async fn print_values(args: ValuesArgs) -> Result<()> {
+    let format = args.output;
+    let merged = if args.files.is_empty() {
+        let options = args.workspace.only(CapabilityArgs::default());
+        Box::pin(releasing::final_values(&options)).await?
+    } else {
+        merged_files(args).await?
+    };
+    let text = match format {
         ValuesFormat::Yaml if document::emit::least_yaml_size(&merged) > LARGEST_INDENTED_BYTES => {
             document::emit::flow_yaml(&merged)
         }
@@ -156,44 +180,76 @@ async fn print_values(args: ValuesArgs) -> Result<()> {
     output::print(text.expose().as_bytes())
 }
 
-async fn check(args: CheckArgs) -> Result<ExitCode> {
-    let options = CheckOptions {
-        workspace: args.workspace.into(),
-        decrypt: args.decrypt,
-        resolve: args.resolve,
-        no_cross_namespace_refs: args.no_cross_namespace_refs,
-    };
-    let report = repository::check::check(&options).await?;
-    output::print(findings::render(&report.findings, args.output).as_bytes())?;
-    let errors = report.count(Severity::Error);
-    let warnings = report.count(Severity::Warning);
-    output::note(format_args!(
-        "{} HelmRelease(s): {errors} error(s), {warnings} warning(s); MAC verified in {} file(s), no key for {}",
-        report.releases, report.verified_files, report.locked_files
-    ));
-    let has_failed = errors > 0 || (args.strict && warnings > 0);
-    Ok(if has_failed {
+fn exit_code(has_failed: bool) -> ExitCode {
+    if has_failed {
         ExitCode::FAILURE
     } else {
         ExitCode::SUCCESS
-    })
+    }
 }
 
-async fn template(args: TemplateArgs) -> Result<()> {
-    let options = args.workspace.into();
-    let capabilities = Capabilities {
-        kube_version: args.kube_version,
-        api_versions: args.api_versions,
-    };
-    for manifests in releasing::template(&options, &capabilities).await? {
+async fn check(args: CheckArgs) -> Result<ExitCode> {
+    let mut reports = Vec::new();
+    for workspace in args.workspace.each(args.capabilities) {
+        let options = CheckOptions {
+            workspace,
+            decrypt: args.decrypt,
+            resolve: args.resolve,
+            no_cross_namespace_refs: args.no_cross_namespace_refs,
+            skipped: args.skip.clone(),
+            values_files: args.files.clone(),
+        };
+        reports.push(repository::check::check(&options).await?);
+    }
+    let has_seen_nothing = reports.iter().any(Report::is_empty);
+    let report = reports
+        .into_iter()
+        .reduce(Report::joined)
+        .unwrap_or_default();
+    output::print(findings::render(&report, args.output).as_bytes())?;
+    output::note(findings::summary(&report));
+    let has_errors = report.count(Severity::Error) > 0;
+    let has_doubts = report.count(Severity::Warning) > 0 || report.unchecked() > 0;
+    ensure!(
+        has_errors || !has_seen_nothing,
+        "no HelmRelease and no SOPS file was at hand, so nothing was checked; see the notices"
+    );
+    if args.strict && report.unchecked() > 0 {
+        output::note(
+            "--strict fails on what could not be checked; to accept a part, name it with --skip",
+        );
+    }
+    Ok(exit_code(has_errors || (args.strict && has_doubts)))
+}
+
+async fn template(args: TemplateArgs) -> Result<ExitCode> {
+    let rendered = releasing::template(&args.workspace.only(args.capabilities)).await?;
+    for manifests in rendered.manifests {
         output::print(manifests.expose())?;
     }
+    rendered.failures.iter().for_each(output::error);
+    Ok(exit_code(!rendered.failures.is_empty()))
+}
+
+async fn access(args: AccessArgs) -> Result<()> {
+    let clusters = args.workspace.each(CapabilityArgs::default());
+    let found = repository::access::access(&args.recipient, &clusters).await?;
+    ensure!(
+        found.examined > 0,
+        "there is no SOPS file here; run this in the repository, or pass --source"
+    );
+    output::print(access::render(&found, args.output)?.as_bytes())?;
+    output::note(format_args!(
+        "it opens {} of {} SOPS file(s)",
+        found.files.len(),
+        found.examined
+    ));
     Ok(())
 }
 
 async fn install(args: InstallArgs) -> Result<()> {
     let options = InstallOptions {
-        workspace: args.workspace.into(),
+        workspace: args.workspace.only(CapabilityArgs::default()),
         ignore_unsupported: args.ignore_unsupported,
         kube_context: args.kube_context,
         create_namespace: args.create_namespace,
@@ -210,25 +266,40 @@ async fn install(args: InstallArgs) -> Result<()> {
     releasing::install(&options, print_result).await
 }
 
-async fn diff(args: DiffArgs) -> Result<()> {
-    let needs_keys = args.show_values || args.resolve || args.rendered;
-    let options = DiffOptions {
-        workspace: args.workspace.into(),
-        base: args.base,
-        resolve: args.resolve,
-        rendered: args.rendered,
-        needs_keys,
-    };
-    let by_release = repository::diff::diff(&options).await?;
-    if by_release.is_empty() {
-        output::note(format_args!("no value differs from {}", options.base));
+async fn diff(args: DiffArgs) -> Result<ExitCode> {
+    let has_key = !args.workspace.keys.files.is_empty();
+    let has_several_clusters = args.workspace.clusters.len() > 1;
+    let mut by_cluster = Vec::new();
+    for workspace in args.workspace.each(args.capabilities) {
+        let cluster = workspace.cluster.as_ref().filter(|_| has_several_clusters);
+        let cluster = cluster.map(|folder| folder.display().to_string());
+        let options = DiffOptions {
+            workspace,
+            base: args.base.clone(),
+            resolve: args.resolve,
+            rendered: args.rendered,
+            needs_keys: args.resolve || args.rendered || (args.show_values && has_key),
+        };
+        by_cluster.push((cluster, repository::diff::diff(&options).await?));
     }
-    output::print(changes::render(&by_release, args.output, args.show_values).as_bytes())
+    let diffs = || by_cluster.iter().map(|(_, diff)| diff);
+    diffs()
+        .flat_map(|diff| &diff.gaps)
+        .for_each(output::warning);
+    let has_failed = diffs().any(|diff| !diff.failures.is_empty());
+    if !has_failed && diffs().all(|diff| diff.releases.is_empty() && diff.files.is_empty()) {
+        output::note(format_args!("no value differs from {}", args.base));
+    }
+    output::print(changes::render(&by_cluster, args.output, args.show_values).as_bytes())?;
+    diffs()
+        .flat_map(|diff| &diff.failures)
+        .for_each(output::error);
+    Ok(exit_code(has_failed))
 }
 
 async fn migrate(args: MigrateArgs) -> Result<()> {
     ensure!(
-        args.workspace.cluster.is_some(),
+        !args.workspace.clusters.is_empty(),
         "migrate has to see what Flux applies; pass --cluster"
     );
     let form = if args.no_crd_patch {
@@ -236,7 +307,7 @@ async fn migrate(args: MigrateArgs) -> Result<()> {
     } else {
         Form::Spec
     };
-    let migration = migrate::plan(&args.workspace.into(), form).await?;
+    let migration = migrate::plan(&args.workspace.only(CapabilityArgs::default()), form).await?;
     output::print(migration.patch().as_bytes())?;
     for (release, reason) in &migration.left {
         output::warning(format_args!("{release} is left as it is: {reason}"));

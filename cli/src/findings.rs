@@ -1,17 +1,76 @@
 //! Findings, as text, JSON or GitHub annotations.
 
-use repository::check::{Finding, Severity};
+use std::collections::HashMap;
+
+use repository::check::{Finding, Report, Severity};
 
 use crate::args::CheckFormat;
 use crate::escape;
 use crate::output::Colour;
 
-pub fn render(findings: &[Finding], format: CheckFormat) -> String {
+/// A notice that stands in more places than this is shown once.
+const MOST_REPEATS: usize = 2;
+
+pub fn render(report: &Report, format: CheckFormat) -> String {
     match format {
-        CheckFormat::Text => findings.iter().map(as_text).collect(),
-        CheckFormat::Github => findings.iter().map(as_annotation).collect(),
-        CheckFormat::Json => escape::json(&serde_json::json!({"findings": findings})),
+        CheckFormat::Text => folded(&report.findings).iter().map(as_text).collect(),
+        CheckFormat::Github => folded(&report.findings).iter().map(as_annotation).collect(),
+        CheckFormat::Json => escape::json(&serde_json::json!({
+            "findings": report.findings,
+            "sopsFiles": {
+                "verified": report.verified_files,
+                "noKey": report.locked_files,
+                "notRead": report.other_files,
+            },
+        })),
     }
+}
+
+pub fn summary(report: &Report) -> String {
+    let mut line = format!(
+        "{} HelmRelease(s): {} error(s), {} warning(s); MAC verified in {} file(s), no key for {}",
+        report.releases,
+        report.count(Severity::Error),
+        report.count(Severity::Warning),
+        report.verified_files.len(),
+        report.locked_files.len()
+    );
+    for (count, what) in [
+        (report.unchecked(), "not checked"),
+        (report.waived, "skipped"),
+        (report.other_files.len(), "other SOPS file(s) not read"),
+    ] {
+        if count > 0 {
+            line += &format!("; {count} {what}");
+        }
+    }
+    line
+}
+
+fn folded(findings: &[Finding]) -> Vec<Finding> {
+    let mut counts = HashMap::<&str, usize>::new();
+    for notice in findings
+        .iter()
+        .filter(|finding| finding.severity == Severity::Notice)
+    {
+        *counts.entry(&notice.message).or_default() += 1;
+    }
+    let mut shown: Vec<Finding> = Vec::new();
+    for finding in findings {
+        match counts.get_mut(finding.message.as_str()) {
+            Some(0) => {}
+            Some(count) if *count > MOST_REPEATS => {
+                let message = format!("{} (and in {} more places)", finding.message, *count - 1);
+                shown.push(Finding {
+                    message,
+                    ..finding.clone()
+                });
+                *count = 0;
+            }
+            _ => shown.push(finding.clone()),
+        }
+    }
+    shown
 }
 
 fn label_of(severity: Severity) -> (&'static str, Colour) {

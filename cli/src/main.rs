@@ -1,6 +1,7 @@
 //! The `flux-sops` binary: arguments and output. Exits 0 on success, 1 on failure and 2 on wrong
 //! usage.
 
+mod access;
 mod args;
 mod changes;
 mod commands;

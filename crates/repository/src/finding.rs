@@ -13,13 +13,15 @@ pub enum Severity {
     Notice,
 }
 
-/// The kind of a finding. Users match on these names, which docs/cli.md lists.
+/// The kind of a finding. Users match on these names, which docs/check.md lists.
 /// Findings of one line and severity are sorted in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Code {
     /// The HelmRelease has a beta `apiVersion`.
     ApiVersion,
+    /// Several Kustomizations apply one HelmRelease.
+    AppliedTwice,
     /// A Kustomization does not build.
     Build,
     /// The chart is missing, or cannot be fetched.
@@ -62,6 +64,8 @@ pub enum Code {
     StrayValues,
     /// A file is not valid YAML.
     Syntax,
+    /// Nothing lists an encrypted values file.
+    UnlistedFile,
     /// Our entry in `valuesFrom` is missing or misnamed.
     ValuesFrom,
     /// A `${...}` is malformed or not set.
@@ -81,6 +85,9 @@ pub struct Finding {
     pub severity: Severity,
     pub code: Code,
     pub message: String,
+    /// The name of the object whose absence is the cause, by which the user can skip it.
+    #[serde(skip)]
+    pub absent: Option<String>,
 }
 
 impl Finding {
@@ -97,6 +104,22 @@ impl Finding {
             severity,
             code,
             message,
+            absent: None,
+        }
+    }
+
+    pub(crate) fn error(code: Code, error: values::Error) -> Self {
+        Self::new(Severity::Error, code, error)
+    }
+
+    pub(crate) fn not_checked(error: values::Error) -> Self {
+        Self::new(Severity::Notice, Code::NotChecked, error)
+    }
+
+    pub(crate) fn for_lack_of(self, name: &str) -> Self {
+        Self {
+            absent: Some(name.to_owned()),
+            ..self
         }
     }
 

@@ -2,6 +2,7 @@
 //! the user's keys. It prints nothing; results are returned, and messages go to a [`Console`].
 
 // The commands.
+pub mod access;
 pub mod argocd;
 pub mod check;
 pub mod diff;
@@ -22,4 +23,4 @@ mod sources;
 mod workspace;
 
 pub use console::{Console, slow};
-pub use options::{Named, Programs, WorkspaceOptions};
+pub use options::{Capabilities, Named, Programs, WorkspaceOptions};

@@ -19,6 +19,13 @@ pub struct Programs {
     pub kustomize: Option<PathBuf>,
 }
 
+/// What a chart is told of the cluster that it is rendered for.
+#[derive(Clone, Default)]
+pub struct Capabilities {
+    pub kube_version: Option<String>,
+    pub api_versions: Vec<String>,
+}
+
 #[derive(Clone)]
 pub struct WorkspaceOptions {
     /// The folder that Flux is pointed at.
@@ -36,6 +43,7 @@ pub struct WorkspaceOptions {
     pub namespace: String,
     /// Take charts from the cache only.
     pub offline: bool,
+    pub capabilities: Capabilities,
     pub programs: Programs,
     pub keys: KeyOptions,
     pub console: &'static dyn Console,

@@ -23,6 +23,7 @@ fn generate(releases: usize) -> PathBuf {
     for number in 0..releases {
         let (name, team) = (format!("app-{number}"), format!("team-{}", number / 10));
         let spec = json!({
+            "interval": "1h",
             "chart": {"spec": {"chart": "charts/shop", "sourceRef": source}},
             "valuesFilesSourceRef": source,
             "valuesFilesEncrypted": [format!("secrets/{name}.yaml")],

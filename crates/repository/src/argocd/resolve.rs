@@ -45,7 +45,7 @@ pub(super) async fn resolve_manifests(
             let mut fields = match mac {
                 _ if manifest.kind() == "SopsSecret" => manifest.fields.clone(),
                 Mac::Verify => manifest.decrypted(&keys.keyring).await?.fields,
-                Mac::LostInBuild => manifest.decrypted_as_flux_does(&keys.keyring).await?.fields,
+                Mac::LostInBuild => manifest.decrypted_without_mac(&keys.keyring).await?.fields,
             };
             let label = format!(
                 "{}: {} {}",

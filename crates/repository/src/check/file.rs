@@ -1,4 +1,4 @@
-//! The checks of one listed file.
+//! The checks of one SOPS file.
 
 use std::path::Path;
 
@@ -6,12 +6,11 @@ use document::{ErrorKind, Map, Value};
 use values::pipeline::ValuesFile;
 use values::{Stage, references};
 
-use super::lines::with_placeholder_line;
+use super::lines::{metadata_line, with_placeholder_line};
 use super::report::Report;
 use crate::finding::{Code, Severity};
 use crate::keys::Keys;
 use crate::keys::recipients::{by_rules, metadata_of, recipients};
-use crate::manifests::origin::descend;
 
 pub(super) struct FileChecker<'a> {
     pub keys: &'a Keys,
@@ -36,7 +35,14 @@ impl FileChecker<'_> {
                     return false;
                 }
                 self.check_recipients(file, &encrypted);
-                (structure, self.verify(file, &encrypted).await)
+                let key = self.verify(file, &encrypted).await;
+                let values = key.and_then(|key| {
+                    let values = file.decrypt(&encrypted, &key);
+                    values
+                        .map_err(|error| self.report.add(Severity::Error, Code::NotValues, error))
+                        .ok()
+                });
+                (structure, values)
             }
             Err(error) if has_placeholders && error.kind.may_be_plain_values() => {
                 let values = file
@@ -68,8 +74,12 @@ impl FileChecker<'_> {
         values.is_some()
     }
 
-    /// The file's values, if a key opens it and its MAC is right.
-    async fn verify(&mut self, file: &ValuesFile, encrypted: &sops::EncryptedFile) -> Option<Map> {
+    /// The file's data key, if a key opens it and its MAC is right.
+    pub async fn verify(
+        &mut self,
+        file: &ValuesFile,
+        encrypted: &sops::EncryptedFile,
+    ) -> Option<sops::DataKey> {
         let faults = encrypted.faults_without_key();
         if !faults.is_empty() {
             for fault in faults {
@@ -85,7 +95,7 @@ impl FileChecker<'_> {
         let key = match self.keys.keyring.data_key(encrypted.metadata()).await {
             Ok(key) => key,
             Err(error) => {
-                self.report.locked_files += 1;
+                self.report.locked_files.insert(file.name.clone());
                 if self.needs_keys {
                     self.report
                         .add(Severity::Error, Code::NoKey, at_metadata(error));
@@ -93,22 +103,25 @@ impl FileChecker<'_> {
                 return None;
             }
         };
-        if let Err(error) = encrypted.decrypt(&key)
-            && !matches!(error.kind, ErrorKind::NotValuesInside(_))
-        {
+        if let Err(error) = encrypted.verify(&key) {
             self.report
                 .add(Severity::Error, Code::Mac, at_metadata(error));
             return None;
         }
-        self.report.verified_files += 1;
-        file.decrypt(encrypted, &key)
-            .map_err(|error| self.report.add(Severity::Error, Code::NotValues, error))
-            .ok()
+        self.report.verified_files.insert(file.name.clone());
+        Some(key)
     }
 
-    fn check_recipients(&mut self, file: &ValuesFile, encrypted: &sops::EncryptedFile) {
+    pub fn check_recipients(&mut self, file: &ValuesFile, encrypted: &sops::EncryptedFile) {
         let actual = recipients(&metadata_of(encrypted));
-        let rules = by_rules(Path::new(&file.name));
+        let rules = by_rules(Path::new(&file.name)).unwrap_or_else(|mut error| {
+            error.message = format!(
+                "no file's recipients can be compared with it: {}",
+                error.message
+            );
+            self.report.add(Severity::Warning, Code::Recipients, error);
+            Vec::new()
+        });
         let Some((_, wanted)) = rules.first() else {
             return;
         };
@@ -142,10 +155,4 @@ impl FileChecker<'_> {
             },
         );
     }
-}
-
-/// The line of the file's `sops` block.
-fn metadata_line(encrypted: &sops::EncryptedFile) -> Option<u32> {
-    let (_, line) = descend(encrypted.documents().first()?, &["sops"]).ok()?;
-    Some(line)
 }

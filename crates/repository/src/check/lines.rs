@@ -5,6 +5,8 @@ use document::{Content, Dialect, Format, Node};
 use values::Cause;
 use values::pipeline::ValuesFile;
 
+use crate::manifests::place::descend;
+
 /// The line of the first string that holds ciphertext.
 pub(super) fn ciphertext_line(node: &Node) -> Option<u32> {
     match &node.content {
@@ -47,4 +49,10 @@ fn line_of_path(node: &Node, path: &mut String, wanted: &str) -> Option<u32> {
         path.truncate(parent_len);
         line
     })
+}
+
+/// The line of the file's `sops` block.
+pub(super) fn metadata_line(encrypted: &sops::EncryptedFile) -> Option<u32> {
+    let (_, line) = descend(encrypted.documents().first()?, &["sops"]).ok()?;
+    Some(line)
 }

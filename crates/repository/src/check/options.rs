@@ -1,5 +1,7 @@
 //! What a check is asked to do.
 
+use std::path::PathBuf;
+
 use crate::WorkspaceOptions;
 
 pub struct CheckOptions {
@@ -10,6 +12,10 @@ pub struct CheckOptions {
     pub resolve: bool,
     /// As Flux's flag: a source must be in the HelmRelease's namespace.
     pub no_cross_namespace_refs: bool,
+    /// Files, folders and absent objects, whose findings are dropped.
+    pub skipped: Vec<String>,
+    /// For a chart without a HelmRelease, the files to merge.
+    pub values_files: Vec<PathBuf>,
 }
 
 impl CheckOptions {

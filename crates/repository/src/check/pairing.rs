@@ -10,7 +10,7 @@ use super::wiring::exists;
 use crate::finding::{Code, Severity};
 use crate::manifests::Manifest;
 use crate::manifests::inventory::Inventory;
-use crate::manifests::origin::ObjectId;
+use crate::manifests::object_id::ObjectId;
 use crate::workspace::{Release, Workspace, typed};
 
 /// The source that holds a release's files.

@@ -2,32 +2,34 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Result, bail};
-use document::Map;
-use tokio::sync::OnceCell;
+use document::{Map, Value};
 use values::{Stage, layers};
 
 use super::admission::Admission;
 use super::file::FileChecker;
+use super::flux_objects::Schemas;
 use super::lines::{ciphertext_line, documents, with_placeholder_line};
 use super::options::CheckOptions;
 use super::render::Renderer;
 use super::report::Report;
 use super::{exported, pairing, unfinished, values_from, wiring};
-use crate::finding::{Code, Severity};
-use crate::keys::{Keys, Reach};
-use crate::manifests::Manifest;
+use crate::cluster::Controllers;
+use crate::finding::{Code, Finding, Severity};
+use crate::keys::Keys;
 use crate::manifests::field_faults::field_faults;
-use crate::sources::Sources;
+use crate::manifests::unknowns::{is_unknown, without_unknowns};
+use crate::manifests::{Manifest, ciphertext};
 use crate::workspace::{Fetch, Files, ListedFiles, LocalChart, Release, Workspace};
 
 struct Checker<'a> {
     options: &'a CheckOptions,
     workspace: &'a Workspace,
     keys: &'a Keys,
-    renderer: Renderer<'a>,
+    renderer: &'a Renderer<'a>,
+    schemas: &'a Schemas,
+    controllers: &'a Controllers,
     admission: Admission,
-    report: Report,
+    report: &'a mut Report,
 }
 
 /// What could be read of a release's files.
@@ -40,44 +42,21 @@ struct Reading {
     has_gaps: bool,
 }
 
-pub async fn check(options: &CheckOptions) -> Result<Report> {
-    let reach = if options.decrypt || options.resolve {
-        Reach::Everything
-    } else {
-        Reach::AtHand
-    };
-    let keys = &Keys::load(&options.workspace.keys, reach)?;
-    let workspace =
-        &Workspace::load(&options.workspace, Sources::new(&options.workspace), keys).await?;
-    if workspace.release_manifests().next().is_none() && workspace.findings.is_empty() {
-        let name = options
-            .workspace
-            .release
-            .as_ref()
-            .map(|name| format!(" {name}"))
-            .unwrap_or_default();
-        bail!(
-            "the manifests have no HelmRelease{name}; check {}",
-            options.workspace.manifests_flag()
-        );
-    }
-    let report = Report {
-        findings: workspace.findings.clone(),
-        ..Report::default()
-    };
-    let renderer = Renderer {
-        options,
-        workspace,
-        keys,
-        helm: OnceCell::new(),
-    };
-    let admission = Admission::of(&workspace.inventory);
+pub(super) async fn check_releases(
+    renderer: &Renderer<'_>,
+    schemas: &Schemas,
+    controllers: &Controllers,
+    report: &mut Report,
+) {
+    let workspace = renderer.workspace;
     let mut checker = Checker {
-        options,
+        options: renderer.options,
         workspace,
-        keys,
+        keys: renderer.keys,
         renderer,
-        admission,
+        schemas,
+        controllers,
+        admission: Admission::of(&workspace.inventory),
         report,
     };
 
@@ -120,13 +99,6 @@ pub async fn check(options: &CheckOptions) -> Result<Report> {
             }
         }
     }
-    let mut report = checker.report;
-    for finding in &mut report.findings {
-        finding.message = workspace.secret_variables.apply(&finding.message);
-    }
-    report.findings.sort();
-    report.findings.dedup();
-    Ok(report)
 }
 
 impl Checker<'_> {
@@ -146,8 +118,27 @@ impl Checker<'_> {
     }
 
     async fn check_manifest(&mut self, manifest: &Manifest) {
-        exported::check_controllers_marks(manifest, &mut self.report);
-        let manifest = &match unfinished::without_variables(manifest) {
+        exported::check_controllers_marks(manifest, self.report);
+        wiring::check_sources(self.workspace, self.controllers, manifest, self.report);
+        let mut faults = field_faults(manifest);
+        for fault in self.schemas.faults_of(manifest) {
+            // A misspelling of one of our fields is an unknown field to Flux's schema too.
+            let is_known =
+                |known: &values::Error| (&known.file, known.line) == (&fault.file, fault.line);
+            if !faults.iter().any(is_known) {
+                faults.push(fault);
+            }
+        }
+        let has_faults = !faults.is_empty();
+        let finished = without_unknowns(manifest);
+        // With a variable in it, the annotation may not be YAML yet.
+        if finished.is_ok() || !manifest.has_values_annotation() {
+            let findings = faults
+                .into_iter()
+                .map(|fault| Finding::error(Code::Field, fault));
+            self.report.findings.extend(findings);
+        }
+        let manifest = &match finished {
             Ok(finished) => finished,
             Err(_) if !manifest.has_our_fields() => return,
             Err(path) => {
@@ -164,14 +155,17 @@ impl Checker<'_> {
                 return self.report.add(Severity::Notice, Code::NotChecked, error);
             }
         };
-        let faults = field_faults(manifest);
-        let has_faults = !faults.is_empty();
-        for fault in faults {
-            self.report.add(Severity::Error, Code::Field, fault);
-        }
         self.check_inline_values(manifest);
         match self.workspace.read_release(manifest) {
-            Ok(release) => self.check_release(&release).await,
+            Ok(release) => {
+                let errors_before = self.report.count(Severity::Error);
+                self.check_release(&release).await;
+                // The controller tells only the first fault, and the checks above say more of most.
+                let is_explained = has_faults || self.report.count(Severity::Error) > errors_before;
+                if !is_explained && let Err(error) = release.validate() {
+                    self.report.add(Severity::Error, Code::Field, error);
+                }
+            }
             // The faults above say better what is wrong.
             Err(_) if has_faults => {}
             Err(error) => self.report.add(Severity::Error, Code::Field, error),
@@ -179,20 +173,21 @@ impl Checker<'_> {
     }
 
     fn check_inline_values(&mut self, manifest: &Manifest) {
-        if manifest.is_encrypted() && manifest.is_decrypted_by_flux() {
+        if manifest.is_decrypted_by_flux() && (manifest.is_encrypted() || manifest.is_locked()) {
             return;
         }
-        let inline = manifest
-            .node
-            .get("spec")
-            .and_then(|spec| spec.get("values"));
-        let Some(line) = inline.and_then(ciphertext_line) else {
+        let inline = manifest.value(&["spec", "values"]).and_then(Value::as_map);
+        if inline.is_none_or(|inline| ciphertext::in_values(inline).is_empty()) {
             return;
-        };
+        }
         let message = "spec.values holds ciphertext, which would be deployed as it is; move it to a file in valuesFilesEncrypted";
         let mut error = manifest.error_at(&["spec", "values"], message);
         if manifest.origin.is_none() {
-            error.line = Some(line);
+            let written = manifest
+                .node
+                .get("spec")
+                .and_then(|spec| spec.get("values"));
+            error.line = written.and_then(ciphertext_line);
         }
         self.report.add(Severity::Error, Code::Ciphertext, error);
     }
@@ -200,21 +195,16 @@ impl Checker<'_> {
     async fn check_release(&mut self, release: &Release) {
         let spec = &release.object.spec;
         let findings_before = self.report.findings.len();
-        values_from::check_ciphertext(self.workspace, release, &mut self.report);
+        values_from::check_ciphertext(self.workspace, release, self.report);
         if spec.uses_our_fields() {
-            wiring::check_wiring(self.workspace, self.options, release, &mut self.report);
-            pairing::check_pairing(self.workspace, release, &mut self.report);
-            values_from::check_our_entry(
-                self.workspace,
-                &self.admission,
-                release,
-                &mut self.report,
-            );
+            wiring::check_wiring(self.workspace, release, self.report);
+            pairing::check_pairing(self.workspace, release, self.report);
+            values_from::check_our_entry(self.workspace, &self.admission, release, self.report);
         }
         let chart = match self.workspace.chart(release, Fetch::Never) {
             Ok(chart) => chart,
-            // Other HelmReleases may come from repositories that are not at hand.
-            Err(_) if !spec.uses_our_fields() => return,
+            // With -f, other HelmReleases may come from repositories that are not at hand.
+            Err(_) if !spec.uses_our_fields() && release.manifest.origin.is_none() => return,
             Err(failure) => {
                 self.add_failure(
                     Code::Chart,
@@ -241,12 +231,29 @@ impl Checker<'_> {
                 );
             }
         }
+        let has_ciphertext = self.report.findings[findings_before..]
+            .iter()
+            .any(|finding| finding.code == Code::Ciphertext);
         if spec.uses_our_fields() {
-            let has_ciphertext = self.report.findings[findings_before..]
-                .iter()
-                .any(|finding| finding.code == Code::Ciphertext);
             self.check_files(release, chart, has_ciphertext).await;
+        } else if !has_ciphertext && self.can_render_as_it_is(release, chart.as_ref()) {
+            self.check_rendering(release, chart, &ListedFiles::default())
+                .await;
         }
+    }
+
+    /// For a release without our fields, nothing is fetched and no key is asked for.
+    fn can_render_as_it_is(&self, release: &Release, chart: Option<&LocalChart>) -> bool {
+        let is_known = |part: &&Manifest| {
+            let is_open = self.options.needs_keys() || ciphertext::in_object(part).is_empty();
+            part.origin.is_some() && part.require_resolved().is_ok() && is_open
+        };
+        chart.is_some_and(|local| local.chart.missing_dependencies().is_empty())
+            && self
+                .workspace
+                .parts_of(&release.manifest)
+                .iter()
+                .all(is_known)
     }
 
     /// The chart with its dependencies. They are fetched only with `--cluster` or a key.
@@ -304,11 +311,12 @@ impl Checker<'_> {
         let files = match self.workspace.files(release, chart.as_ref(), Fetch::Never) {
             Ok(Some(files)) => files,
             Ok(None) => {
-                return self.report.add(
-                    Severity::Notice,
-                    Code::NotChecked,
-                    Workspace::no_files(release),
-                );
+                let source = release
+                    .files_source()
+                    .or(self.workspace.chart_source(release));
+                let notice = Finding::not_checked(Workspace::no_files(release));
+                let name = source.map(|source| source.name).unwrap_or_default();
+                return self.report.findings.push(notice.for_lack_of(&name));
             }
             Err(failure) => {
                 return self.add_failure(
@@ -324,7 +332,7 @@ impl Checker<'_> {
             shape,
             has_gaps,
         } = self.read_files(release, &files).await;
-        values_from::check_hiding(self.workspace, release, &shape, &mut self.report);
+        values_from::check_hiding(self.workspace, release, &shape, self.report);
         let inline = release::inline_values(&release.object).unwrap_or_default();
         if let Some(warning) = layers::hidden_warning(&shape, &inline) {
             self.report.add(
@@ -335,7 +343,10 @@ impl Checker<'_> {
         }
         let is_rendering_wanted = self.options.needs_keys() || !listed.encrypted.is_empty();
         let has_open_placeholders = !listed.referencing.is_empty() && !self.options.resolve;
-        let has_all_values = !has_gaps && !has_open_placeholders && !manifest.is_encrypted();
+        let has_all_values = !has_gaps
+            && !has_open_placeholders
+            && !manifest.is_encrypted()
+            && !manifest.is_locked();
         if is_rendering_wanted && has_all_values && !has_ciphertext {
             self.check_rendering(release, chart, &listed).await;
         }
@@ -348,7 +359,9 @@ impl Checker<'_> {
         listed: &ListedFiles,
     ) {
         let manifest = &release.manifest;
-        if unfinished::has_open_values(manifest) {
+        let inline = manifest.value(&["spec", "values"]);
+        let has_open_values = inline.is_some_and(|values| is_unknown(manifest, values));
+        if has_open_values {
             let error = manifest.error_at(
                 &["spec", "values"],
                 "the chart's schema was not checked: the values have a variable that is not at hand",
@@ -360,7 +373,7 @@ impl Checker<'_> {
         };
         let outcome = self
             .renderer
-            .render(release, chart.as_ref(), listed, &mut self.report)
+            .render(release, chart.as_ref(), listed, self.report)
             .await;
         let Err(failure) = outcome else { return };
         match placeholder_error(&failure, listed) {
@@ -400,7 +413,7 @@ impl Checker<'_> {
                 let mut checker = FileChecker {
                     keys: self.keys,
                     needs_keys: self.options.needs_keys(),
-                    report: &mut self.report,
+                    report: self.report,
                 };
                 let is_readable = checker
                     .check(&file, has_placeholders, &mut reading.shape)

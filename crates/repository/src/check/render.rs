@@ -11,10 +11,8 @@ use crate::checkout::{ChartFile, chart_file};
 use crate::finding::{Code, Severity};
 use crate::keys::Keys;
 use crate::manifests::ciphertext::{self, Ciphertext};
-use crate::manifests::origin::shown;
-use crate::workspace::{
-    Capabilities, ListedFiles, LocalChart, Placeholders, Prepared, Release, Workspace,
-};
+use crate::manifests::place::shown;
+use crate::workspace::{ListedFiles, LocalChart, Placeholders, Prepared, Release, Workspace};
 
 pub(super) struct Renderer<'a> {
     pub options: &'a CheckOptions,
@@ -24,6 +22,12 @@ pub(super) struct Renderer<'a> {
 }
 
 impl Renderer<'_> {
+    fn is_about_a_guessed_version(&self, failure: &anyhow::Error) -> bool {
+        // helm exits with 1 whatever went wrong, so its words are all there is to go by.
+        self.workspace.capabilities.kube_version.is_none()
+            && failure.to_string().contains("requires kubeVersion")
+    }
+
     pub async fn render(
         &self,
         release: &Release,
@@ -102,14 +106,17 @@ impl Renderer<'_> {
                         .disable_schema_validation = true;
                     report.add(Severity::Notice, Code::NotChecked, skipped(&cause));
                 }
-                let rendered = prepared
-                    .render(
-                        helm,
-                        programs,
-                        &Capabilities::default(),
-                        &prepared.merged.values,
-                    )
-                    .await?;
+                let rendered = match prepared
+                    .render(helm, self.workspace, &prepared.merged.values)
+                    .await
+                {
+                    Err(failure) if self.is_about_a_guessed_version(&failure) => {
+                        let cause = "the chart asks for a Kubernetes version; give the cluster's with --kube-version";
+                        report.add(Severity::Notice, Code::NotChecked, skipped(&cause));
+                        return Ok(());
+                    }
+                    outcome => outcome?,
+                };
                 if let Some(found) = ciphertext::in_rendered(&rendered) {
                     report.add(
                         Severity::Error,

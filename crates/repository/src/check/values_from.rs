@@ -99,8 +99,9 @@ pub(super) fn check_ciphertext(workspace: &Workspace, release: &Release, report:
         let Some(text) = entry_text(object, reference) else {
             continue;
         };
+        let is_locked = object.is_encrypted() || object.is_locked();
         let is_decrypted =
-            object.is_decrypted_by_flux() && (object.is_encrypted() || object.kind() == "Secret");
+            object.is_decrypted_by_flux() && (is_locked || object.kind() == "Secret");
         if !is_decrypted && ciphertext::first_in(&text).is_some() {
             let remedy = if object.is_decrypted_by_flux() {
                 "Flux decrypts a generated file only in a Secret"

@@ -1,24 +1,21 @@
-//! How a HelmRelease with our fields is tied to Flux: its API version and its sources.
+//! How a HelmRelease is tied to Flux: its API version and its sources.
 
 use std::path::Path;
 
 use values::pipeline::ValuesFile;
 
-use super::options::CheckOptions;
 use super::report::Report;
-use crate::finding::{Code, Severity};
-use crate::manifests::origin::ObjectId;
+use crate::cluster::Controllers;
+use crate::finding::{Code, Finding, Severity};
+use crate::manifests::object_id::ObjectId;
+use crate::manifests::unknowns::is_unknown;
 use crate::manifests::{Manifest, is_kustomization};
 use crate::options::pick_named;
 use crate::sources::generator_of;
 use crate::workspace::{Release, Workspace};
 
-pub(super) fn check_wiring(
-    workspace: &Workspace,
-    options: &CheckOptions,
-    release: &Release,
-    report: &mut Report,
-) {
+/// Only for a HelmRelease with our fields.
+pub(super) fn check_wiring(workspace: &Workspace, release: &Release, report: &mut Report) {
     let manifest = &release.manifest;
     if manifest
         .text(&["apiVersion"])
@@ -43,40 +40,63 @@ pub(super) fn check_wiring(
         );
         report.add(Severity::Warning, Code::ChartVersion, error);
     }
-    for field in [
-        &["spec", "chart", "spec", "sourceRef"][..],
-        &["spec", "chartRef"],
-        &["spec", "valuesFilesSourceRef"],
+}
+
+pub(super) fn check_sources(
+    workspace: &Workspace,
+    controllers: &Controllers,
+    release: &Manifest,
+    report: &mut Report,
+) {
+    for (field, is_confined) in [
+        (
+            &["spec", "chart", "spec", "sourceRef"][..],
+            controllers.confines_releases,
+        ),
+        (&["spec", "chartRef"], controllers.confines_releases),
+        (
+            &["spec", "valuesFilesSourceRef"],
+            controllers.confines_files,
+        ),
     ] {
-        let Some(source) = workspace.inventory.referent_at(manifest, field) else {
-            continue;
-        };
-        if options.no_cross_namespace_refs && source.namespace != release.object.namespace() {
-            let message = format!(
-                "{source} is in another namespace, which --no-cross-namespace-refs forbids; give this one a source of its own"
-            );
-            report.add(
-                Severity::Error,
-                Code::CrossNamespace,
-                manifest.error_at(&[field, &["namespace"]].concat(), message),
-            );
-        }
-        if manifest.origin.is_some() && !exists(workspace, &source) {
-            // A part of the cluster that could not be built may define the source.
-            let severity = if workspace.findings.is_empty() {
-                Severity::Error
-            } else {
-                Severity::Warning
-            };
-            let message = format!(
-                "no manifest defines {source}; correct the reference, or if it is made elsewhere, add it with -f"
-            );
-            report.add(
-                severity,
-                Code::MissingSource,
-                manifest.error_at(&[field, &["name"]].concat(), message),
-            );
-        }
+        check_reference(workspace, release, field, is_confined, report);
+    }
+}
+
+/// `is_confined`: the controller that reads the field runs with `--no-cross-namespace-refs`.
+pub(super) fn check_reference(
+    workspace: &Workspace,
+    manifest: &Manifest,
+    field: &[&str],
+    is_confined: bool,
+    report: &mut Report,
+) {
+    let Some(source) = workspace.inventory.referent_at(manifest, field) else {
+        return;
+    };
+    if manifest
+        .value(field)
+        .is_some_and(|reference| is_unknown(manifest, reference))
+    {
+        return;
+    }
+    let at = |part: &str, message: String| manifest.error_at(&[field, &[part]].concat(), message);
+    if is_confined && source.namespace != workspace.inventory.namespace_of(manifest) {
+        let message = format!(
+            "{source} is in another namespace, which --no-cross-namespace-refs forbids; give this one a source of its own"
+        );
+        report.add(
+            Severity::Error,
+            Code::CrossNamespace,
+            at("namespace", message),
+        );
+    }
+    if manifest.origin.is_some() && !exists(workspace, &source) {
+        let message = format!(
+            "no manifest defines {source}; correct the reference, or if it is made elsewhere, add it with -f"
+        );
+        let finding = Finding::error(Code::MissingSource, at("name", message));
+        report.findings.push(finding.for_lack_of(&source.name));
     }
 }
 

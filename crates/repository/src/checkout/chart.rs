@@ -330,3 +330,10 @@ pub fn join(folder: &str, path: &str) -> Option<String> {
     }
     Some(segments.join("/"))
 }
+
+/// As [`join`], but a `..` at the root stays there, as in the paths of Flux's own fields.
+pub fn join_within(folder: &str, path: &str) -> String {
+    path.split('/').fold(folder.to_owned(), |joined, step| {
+        join(&joined, step).unwrap_or_default()
+    })
+}

@@ -12,6 +12,7 @@ use super::ignore::SourceIgnore;
 
 const IGNORED: &str = "Flux leaves it out of the artifact: .sourceignore, the source's `ignore` or Flux's default \
     patterns exclude it; add a `!` line for it to .sourceignore";
+const GIT_IGNORED: &str = "Git ignores it, so it never reaches Flux; take it out of .gitignore, or add it with `git add --force`";
 pub(super) const LINKED: &str =
     "it is a symbolic link, which Flux leaves out of the artifact; list the file itself";
 
@@ -22,6 +23,8 @@ pub struct Checkout {
     pub(super) files: BTreeMap<String, Option<&'static str>>,
     /// The files that are somewhere else than under the root.
     elsewhere: BTreeMap<String, PathBuf>,
+    /// The folders that Flux fills from a source which is not at hand, each with that source's name.
+    absent: Vec<(String, String)>,
 }
 
 fn unreadable(path: &Path, error: std::io::Error) -> Error {
@@ -97,6 +100,18 @@ impl Checkout {
         self.elsewhere.insert(name, path);
     }
 
+    /// Notes that Flux fills `folder` from a source which is not at hand.
+    pub fn note_absent(&mut self, folder: String, source: String) {
+        self.absent.push((folder, source));
+    }
+
+    /// The source that is not at hand, and that this file or folder would come from.
+    pub fn absent_source_of(&self, name: &str) -> Option<&str> {
+        let mut absent = self.absent.iter();
+        let (_, source) = absent.find(|(folder, _)| Path::new(name).starts_with(folder))?;
+        Some(source)
+    }
+
     /// Where a file of the artifact is on disk.
     pub fn path_of(&self, name: &str) -> PathBuf {
         self.elsewhere
@@ -114,6 +129,14 @@ impl Checkout {
         self.entries_under(folder)
             .filter(|(_, reason)| reason.is_none())
             .map(|(name, _)| name.as_str())
+    }
+
+    /// Every file that Git has or would take, also one that Flux leaves out.
+    pub fn tracked_names(&self) -> impl Iterator<Item = &str> {
+        let files = self.files.iter();
+        let tracked =
+            files.filter(|(_, reason)| ![Some(GIT_IGNORED), Some(LINKED)].contains(reason));
+        tracked.map(|(name, _)| name.as_str())
     }
 
     pub(super) fn entries_under(
@@ -152,15 +175,14 @@ impl Checkout {
         Ok(Self {
             root: root.to_owned(),
             files,
-            elsewhere: BTreeMap::new(),
+            ..Self::default()
         })
     }
 
-    /// Takes a file out of the artifact. `reason` is shown to whoever lists it.
-    pub fn leave_out(&mut self, name: &str, reason: &'static str) {
-        self.files
-            .entry(name.to_owned())
-            .and_modify(|known| *known = known.or(Some(reason)));
+    pub fn leave_out_as_ignored_by_git(&mut self, name: &str) {
+        if let Some(reason) = self.files.get_mut(name) {
+            *reason = Some(GIT_IGNORED);
+        }
     }
 
     /// The content of a file that the artifact would hold.

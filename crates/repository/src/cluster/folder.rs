@@ -1,16 +1,18 @@
 //! What kustomize would read from a folder: its kustomization, or the one that Flux generates, and
 //! all that it names.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
-use document::{Map, Value};
+use document::{Dialect, ErrorKind, Format, Map, Value};
 use values::Stage;
 use values::pipeline::ValuesFile;
 
 use crate::checkout::{Checkout, join};
-use crate::finding::{Code, Finding, Severity};
-use crate::manifests::origin::{Patch, Place, shown};
+use crate::finding::{Code, Finding};
+use crate::manifests::applier::{Input, Role};
+use crate::manifests::patch::Patch;
+use crate::manifests::place::{Place, shown};
 use crate::manifests::{self, KUSTOMIZATION_FILES, Manifest};
 
 /// The fields that list files or folders of manifests.
@@ -23,8 +25,11 @@ const RESOURCE_FIELDS: [&str; 6] = [
     "validators",
 ];
 const PATCH_FIELDS: [&str; 3] = ["patchesStrategicMerge", "patches", "patchesJson6902"];
+const DEEPEST_OVERLAY: usize = 100;
+/// kustomize builds a folder once for each time that it is listed.
+const MOST_FOLDERS_BUILT: usize = 10_000;
 
-fn read(checkout: &Checkout, name: &str) -> Result<ValuesFile, values::Error> {
+pub(super) fn read(checkout: &Checkout, name: &str) -> Result<ValuesFile, values::Error> {
     Ok(ValuesFile {
         name: shown(&checkout.path_of(name)),
         content: checkout.read(name)?.unwrap_or_default().into(),
@@ -54,10 +59,15 @@ pub fn kustomization_in(
 
 pub(super) struct Survey<'a> {
     checkout: &'a Checkout,
-    visited: HashSet<String>,
+    /// For each folder, how many kustomize builds for it, itself included.
+    visited: HashMap<String, usize>,
+    depth: usize,
+    pub inputs: Vec<Input>,
     pub patches: Vec<Patch>,
     pub findings: Vec<Finding>,
-    /// Each kustomization file that names a remote base, with its fields less those bases.
+    /// Where a remote base is listed.
+    pub remote_bases: Vec<values::Error>,
+    /// Each kustomization file that lists something which is not at hand, with its fields less that.
     pub localized: Vec<(String, Map)>,
     /// A kustomization has an `openapi` field.
     pub has_own_schema: bool,
@@ -67,12 +77,32 @@ impl<'a> Survey<'a> {
     pub fn new(checkout: &'a Checkout) -> Self {
         Self {
             checkout,
-            visited: HashSet::new(),
+            visited: HashMap::new(),
+            depth: 0,
+            inputs: Vec::new(),
             patches: Vec::new(),
             findings: Vec::new(),
+            remote_bases: Vec::new(),
             localized: Vec::new(),
             has_own_schema: false,
         }
+    }
+
+    /// Notes a file that the build reads. kustomize says if it is missing.
+    fn add_input(&mut self, name: &str, role: Role) -> Result<(), values::Error> {
+        if !self.checkout.has(name) {
+            return Ok(());
+        }
+        if role.generator().is_none() {
+            let file = read(self.checkout, name)?;
+            refuse_alias_bomb(&file.content).map_err(|error| error.in_file(&file.name))?;
+        }
+        self.inputs.push(Input {
+            name: name.to_owned(),
+            path: self.checkout.path_of(name),
+            role,
+        });
+        Ok(())
     }
 
     /// Returns the kustomization to build. Fails if anything that it names is outside the artifact.
@@ -105,6 +135,7 @@ impl<'a> Survey<'a> {
             } else if (name.ends_with(".yaml") || name.ends_with(".yml"))
                 && self.is_manifest(name)?
             {
+                self.add_input(name, Role::Manifest)?;
                 resources.insert(&name[start..]);
             }
         }
@@ -139,46 +170,38 @@ impl<'a> Survey<'a> {
             }
             Err(error) => (Code::Syntax, error),
         };
-        self.findings
-            .push(Finding::new(Severity::Error, code, error));
+        self.findings.push(Finding::error(code, error));
         Ok(false)
     }
 
     /// `None` for a folder that has no kustomization, or was visited before.
     pub fn visit(&mut self, folder: &str) -> Result<Option<Map>, values::Error> {
-        if !self.visited.insert(folder.to_owned()) {
+        if self.visited.contains_key(folder) {
             return Ok(None);
         }
+        self.visited.insert(folder.to_owned(), 0);
         let Some((name, kustomization)) = kustomization_in(self.checkout, folder)? else {
             return Ok(None);
         };
+        if self.depth == DEEPEST_OVERLAY {
+            let message =
+                format!("limit exceeded: overlays are nested deeper than {DEEPEST_OVERLAY} levels");
+            return Err(kustomization.error_at(&[], message));
+        }
+        self.add_input(&name, Role::Configuration)?;
         let mut fields = kustomization.fields.clone();
         self.has_own_schema |= fields.contains_key("openapi");
+        self.visited.insert(folder.to_owned(), 1);
+        self.depth += 1;
         for field in RESOURCE_FIELDS {
-            let mut local = Vec::new();
-            for (index, item) in kustomization.list(&[field]).iter().enumerate() {
-                let place = [field, &index.to_string()];
-                let path = item.expose_str().unwrap_or_default();
-                if self.is_remote(folder, path) {
-                    let error = kustomization.error_at(
-                        &place,
-                        "a remote base is not fetched, so its objects are not checked",
-                    );
-                    self.findings
-                        .push(Finding::new(Severity::Notice, Code::NotChecked, error));
-                    continue;
-                }
-                local.push(item.clone());
-                if !path.contains('\n') {
-                    self.visit(&inside(folder, path, &kustomization, &place)?)?;
-                }
-            }
-            if local.len() < kustomization.list(&[field]).len() {
-                fields.insert(field.into(), Value::List(local));
+            let at_hand = self.visit_listed(folder, &kustomization, field)?;
+            if at_hand.len() < kustomization.list(&[field]).len() {
+                fields.insert(field.into(), Value::List(at_hand));
             }
         }
-        for (field, path) in named_files(&kustomization) {
-            inside(folder, path, &kustomization, &[field])?;
+        self.depth -= 1;
+        for (field, path, role) in named_files(&kustomization) {
+            self.add_input(&inside(folder, path, &kustomization, &[field])?, role)?;
         }
         for field in PATCH_FIELDS {
             self.add_patches(folder, &kustomization, &[field])?;
@@ -187,6 +210,48 @@ impl<'a> Survey<'a> {
             self.localized.push((name, fields.clone()));
         }
         Ok(Some(fields))
+    }
+
+    /// Visits what a kustomization lists in one of [`RESOURCE_FIELDS`]. Returns the items that are
+    /// at hand.
+    fn visit_listed(
+        &mut self,
+        folder: &str,
+        kustomization: &Manifest,
+        field: &str,
+    ) -> Result<Vec<Value>, values::Error> {
+        let mut at_hand = Vec::new();
+        for (index, item) in kustomization.list(&[field]).iter().enumerate() {
+            let place = [field, &index.to_string()];
+            let here = |message: String| kustomization.error_at(&place, message);
+            let path = item.expose_str().unwrap_or_default();
+            if path.contains('\n') {
+                refuse_alias_bomb(path.as_bytes()).map_err(|error| here(error.message))?;
+                at_hand.push(item.clone());
+                continue;
+            }
+            if self.is_remote(folder, path) {
+                self.remote_bases.push(here(String::new()));
+                continue;
+            }
+            let name = inside(folder, path, kustomization, &place)?;
+            if let Some(source) = self.checkout.absent_source_of(&name) {
+                let notice = Finding::not_checked(here(not_included(source)));
+                self.findings.push(notice.for_lack_of(source));
+                continue;
+            }
+            at_hand.push(item.clone());
+            self.add_input(&name, Role::Manifest)?;
+            self.visit(&name)?;
+            let built = self.visited[folder] + self.visited[&name];
+            if built > MOST_FOLDERS_BUILT {
+                return Err(here(format!(
+                    "limit exceeded: one Kustomization builds more than {MOST_FOLDERS_BUILT} folders"
+                )));
+            }
+            self.visited.insert(folder.to_owned(), built);
+        }
+        Ok(at_hand)
     }
 
     fn is_remote(&self, folder: &str, path: &str) -> bool {
@@ -217,6 +282,8 @@ impl<'a> Survey<'a> {
                 .and_then(Value::expose_str)
                 .or(item.expose_str().filter(|text| text.contains('\n')));
             if let Some(text) = inline {
+                refuse_alias_bomb(text.as_bytes())
+                    .map_err(|error| owner.error_at(&place, error.message))?;
                 let mut start = owner.place_of(&place);
                 // Only a block starts on the line after its key.
                 if !text.contains('\n') {
@@ -225,7 +292,13 @@ impl<'a> Survey<'a> {
                 self.patches
                     .extend(Patch::parse(text.as_bytes(), &start, item.get("target")));
             } else if let Some(path) = item.get("path").unwrap_or(item).expose_str() {
-                let file = read(self.checkout, &inside(folder, path, owner, &place)?)?;
+                let name = inside(folder, path, owner, &place)?;
+                let role = match field {
+                    ["patches"] => Role::Patch,
+                    _ => Role::OldPatch,
+                };
+                self.add_input(&name, role)?;
+                let file = read(self.checkout, &name)?;
                 self.patches.extend(Patch::parse(
                     &file.content,
                     &Place {
@@ -257,33 +330,72 @@ pub(super) fn inside(
     }
 }
 
+pub(super) fn not_included(source: &str) -> String {
+    format!(
+        "this is included from GitRepository {source}, which is not at hand, so it is not checked; pass --source {source}=DIR"
+    )
+}
+
+/// kustomize expands aliases without any limit. It reports other faults itself.
+fn refuse_alias_bomb(content: &[u8]) -> Result<(), values::Error> {
+    let may_have_aliases = content.contains(&b'&') && content.contains(&b'*');
+    if !may_have_aliases {
+        return Ok(());
+    }
+    match document::parse(content, Format::Yaml, Dialect::Helm) {
+        Err(error) if matches!(error.kind, ErrorKind::Limit(_)) => {
+            Err(values::Error::from_sops(Stage::File, "", error))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// The files that a kustomization names besides resources and patches, each with its field.
-fn named_files(kustomization: &Manifest) -> Vec<(&'static str, &str)> {
-    let mut files = Vec::from_iter(
-        kustomization
-            .text(&["openapi", "path"])
-            .map(|path| ("openapi", path)),
-    );
+fn named_files(kustomization: &Manifest) -> Vec<(&'static str, &str, Role)> {
+    let mut files = Vec::new();
+    if let Some(path) = kustomization.text(&["openapi", "path"]) {
+        files.push(("openapi", path, Role::Configuration));
+    }
     for field in ["configurations", "crds", "replacements"] {
         let paths = kustomization
             .list(&[field])
             .iter()
             .filter_map(|item| item.get("path").unwrap_or(item).expose_str());
-        files.extend(paths.map(|path| (field, path)));
+        files.extend(paths.map(|path| (field, path, Role::Configuration)));
     }
     for field in ["configMapGenerator", "secretGenerator"] {
         for generator in kustomization.list(&[field]) {
-            let listed = ["files", "envs"]
-                .into_iter()
-                .filter_map(|part| generator.get(part)?.as_list())
-                .flatten();
-            let entries = listed
-                .chain(generator.get("env"))
-                .filter_map(Value::expose_str);
-            files.extend(
-                entries.map(|entry| (field, entry.split_once('=').map_or(entry, |(_, path)| path))),
-            );
+            let named = generator_files(generator, field == "secretGenerator");
+            files.extend(named.into_iter().map(|(path, role)| (field, path, role)));
         }
     }
+    files
+}
+
+fn generator_files(fields: &Value, is_secret: bool) -> Vec<(&str, Role)> {
+    let listed = |part: &str| {
+        let items = fields.get(part).and_then(Value::as_list);
+        items.unwrap_or_default().iter()
+    };
+    let name = fields.get("name").and_then(Value::expose_str);
+    // An env file has no key.
+    let role = |key: Option<&str>| {
+        let generator = name.unwrap_or_default().to_owned();
+        match key.map(str::to_owned) {
+            _ if !is_secret => Role::ConfigMapFile { generator },
+            Some(key) => Role::SecretFile { generator, key },
+            None => Role::SecretEnv { generator },
+        }
+    };
+    let mut files = Vec::new();
+    for entry in listed("files").filter_map(Value::expose_str) {
+        let (key, path) = entry.split_once('=').unwrap_or((entry, entry));
+        files.push((path, role(Some(key))));
+    }
+    let envs = listed("envs").chain(fields.get("env"));
+    files.extend(
+        envs.filter_map(Value::expose_str)
+            .map(|path| (path, role(None))),
+    );
     files
 }

@@ -1,6 +1,8 @@
 //! `--cluster`: follows Flux Kustomizations from a folder, as kustomize-controller does.
 
 mod build;
+mod controllers;
+mod decrypted_inputs;
 mod folder;
 mod mirror;
 mod objects;
@@ -8,5 +10,6 @@ mod own_source;
 mod post_build;
 mod walk;
 
+pub use controllers::Controllers;
 pub use folder::kustomization_in;
-pub use walk::walk;
+pub use walk::{Walked, walk};

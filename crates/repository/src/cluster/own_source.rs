@@ -2,22 +2,19 @@
 
 use std::collections::HashSet;
 
-use crate::checkout::{Checkout, join};
+use crate::checkout::{Checkout, join_within};
 use crate::manifests::Manifest;
 use crate::manifests::inventory::Inventory;
-use crate::manifests::origin::ObjectId;
+use crate::manifests::object_id::ObjectId;
 
 pub(super) fn is_kustomization(manifest: &Manifest) -> bool {
     manifest.is_flux("kustomize", "Kustomization")
 }
 
-/// The folder that a Kustomization applies, from its source's root. `None` if the path leaves the
-/// source.
-pub(super) fn folder_of(kustomization: &Manifest) -> Option<String> {
-    join(
-        "",
-        kustomization.text(&["spec", "path"]).unwrap_or_default(),
-    )
+/// The folder that a Kustomization applies, from its source's root.
+pub(super) fn folder_of(kustomization: &Manifest) -> String {
+    let path = kustomization.text(&["spec", "path"]);
+    join_within("", path.unwrap_or_default())
 }
 
 pub(super) fn source_of(kustomization: &Manifest, inventory: &Inventory) -> Option<ObjectId> {
@@ -40,9 +37,7 @@ pub(super) fn own_sources(
     }
     // A source is also ours if a Kustomization takes a folder from it that this repository has.
     for kustomization in top.iter().filter(|manifest| is_kustomization(manifest)) {
-        let Some(folder) = folder_of(kustomization) else {
-            continue;
-        };
+        let folder = folder_of(kustomization);
         let Some(source) = source_of(kustomization, top) else {
             continue;
         };

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
+use super::side::Side;
 use crate::finding::Severity;
 use crate::keys::Keys;
 use crate::manifests::STANDARD_INPUT;
@@ -13,70 +14,108 @@ use crate::sources::Sources;
 use crate::workspace::Workspace;
 use crate::{Named, WorkspaceOptions};
 
+/// Git's mode for a submodule in a tree.
+const SUBMODULE_MODE: &str = "160000 commit ";
+
 pub(super) struct Base {
-    pub workspace: Workspace,
-    tree: PathBuf,
+    pub side: Side,
+    revision: String,
     _scratch: TempDir,
 }
 
+/// The root of the Git checkout that a workspace is in.
+pub(super) fn top_of(workspace: &Workspace) -> Result<PathBuf> {
+    let options = &workspace.options;
+    let first = match options.sources.first() {
+        Some(source) if options.cluster.is_none() => &source.path,
+        _ => &workspace.sources.root,
+    };
+    let top = git::root(first).context("the first --source must be in a Git repository")?;
+    Ok(top.canonicalize()?)
+}
+
+/// The commit where the working copy's branch has left `revision`. What that has gained since is no
+/// part of the change.
+fn merge_base(top: &Path, revision: &str, options: &WorkspaceOptions) -> Result<String> {
+    let git = |arguments: &[&str]| git::run(git::command(top).args(arguments));
+    let name = format!("{revision}^{{commit}}");
+    let commit = git(&[
+        "rev-parse",
+        "--verify",
+        "--quiet",
+        "--end-of-options",
+        &name,
+    ]);
+    let commit = commit.ok().with_context(|| {
+        format!("{revision} is not a commit of this repository; fetch it, or correct --base")
+    })?;
+    Ok(git(&["merge-base", "HEAD", &commit]).unwrap_or_else(|_| {
+        options.console.warning(&format!(
+            "this clone has no merge base with {revision}, so that commit itself is compared with"
+        ));
+        commit
+    }))
+}
+
+/// Writes a commit's files to `tree`, with those of each submodule that the working copy has.
+fn check_out(repository: &Path, commit: &str, tree: &Path) -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let git = |arguments: &[&str]| {
+        let index = scratch.path().join("index");
+        git::run(
+            git::command(repository)
+                .env("GIT_INDEX_FILE", index)
+                .args(arguments),
+        )
+    };
+    std::fs::create_dir_all(tree)?;
+    git(&["read-tree", commit])?;
+    git(&[
+        "checkout-index",
+        "--all",
+        &format!("--prefix={}/", tree.display()),
+    ])?;
+    for entry in git(&["ls-tree", "-r", "-z", commit])?.split('\0') {
+        let submodule = entry
+            .strip_prefix(SUBMODULE_MODE)
+            .and_then(|rest| rest.split_once('\t'));
+        if let Some((commit, path)) = submodule
+            && repository.join(path).join(".git").exists()
+        {
+            check_out(&repository.join(path), commit, &tree.join(path)).with_context(|| {
+                format!("the submodule {path} lacks its commit {commit}; fetch it there")
+            })?;
+        }
+    }
+    Ok(())
+}
+
 impl Base {
-    /// Checks `revision` out into a temporary folder, and loads the workspace from there. Paths
+    /// Checks the base out into a temporary folder, and loads the workspace from there. Paths
     /// outside the repository stay as they are.
-    pub async fn of(current: &Workspace, revision: &str, keys: &Keys) -> Result<Self> {
-        let options = &current.options;
-        let first = match options.sources.first() {
-            Some(source) if options.cluster.is_none() => &source.path,
-            _ => &current.sources.root,
-        };
-        let root = git::root(first)
-            .context("the first --source must be in a Git repository")?
-            .canonicalize()?;
+    pub async fn of(current: &Side, revision: &str, keys: &Keys) -> Result<Self> {
+        let options = &current.workspace.options;
         let scratch = tempfile::tempdir()?;
         let tree = scratch.path().canonicalize()?.join("tree");
-        let git = |arguments: &[&str]| {
-            git::run(
-                git::command(&root)
-                    .env("GIT_INDEX_FILE", scratch.path().join("index"))
-                    .args(arguments),
-            )
-        };
-        let commit = git(&[
-            "rev-parse",
-            "--verify",
-            "--quiet",
-            "--end-of-options",
-            &format!("{revision}^{{commit}}"),
-        ]);
-        let commit = commit.ok().with_context(|| {
-            format!("{revision} is not a commit of this repository; fetch it, or correct --base")
-        })?;
-        git(&["read-tree", &commit])?;
-        git(&[
-            "checkout-index",
-            "--all",
-            &format!("--prefix={}/", tree.display()),
-        ])?;
+        check_out(
+            &current.top,
+            &merge_base(&current.top, revision, options)?,
+            &tree,
+        )?;
 
         let at_base = |path: &PathBuf| {
-            let inner = path
-                .canonicalize()
-                .ok()
-                .and_then(|path| path.strip_prefix(&root).ok().map(Path::to_owned));
+            let resolved = path.canonicalize().unwrap_or_default();
+            let inner = resolved.strip_prefix(&current.top);
             inner.map_or(path.clone(), |inner| tree.join(inner))
         };
-        let moved = |named: &Named| Named {
-            name: named.name.clone(),
-            path: at_base(&named.path),
+        // A chart or a source that was downloaded into the working copy has no past.
+        let moved = |named: &Named| match at_base(&named.path) {
+            path if path.exists() => Named {
+                path,
+                ..named.clone()
+            },
+            _ => named.clone(),
         };
-        // A chart that was downloaded into the working copy has no past.
-        let charts = options.charts.iter().map(|chart| {
-            let old = moved(chart);
-            if old.path.exists() {
-                old
-            } else {
-                chart.clone()
-            }
-        });
         let filenames = options
             .filenames
             .iter()
@@ -91,43 +130,37 @@ impl Base {
                 .filter(|path| path.exists()),
             filenames: filenames.collect(),
             sources: options.sources.iter().map(moved).collect(),
-            charts: charts.collect(),
+            charts: options.charts.iter().map(moved).collect(),
             ..options.clone()
         };
         let mut sources = Sources::new(&options);
-        sources.root = at_base(&current.sources.root);
+        sources.root = at_base(&current.workspace.sources.root);
         let mut workspace = Workspace::load(&options, sources, keys).await?;
-        workspace.inventory.extend(
-            current
-                .inventory
-                .iter()
-                .filter(|manifest| manifest.file.name == STANDARD_INPUT)
-                .cloned(),
-        );
-        let base = Self {
-            workspace,
-            tree,
+        let manifests = current.workspace.inventory.iter();
+        let piped = manifests.filter(|manifest| manifest.file.name == STANDARD_INPUT);
+        workspace.inventory.extend(piped.cloned());
+        Ok(Self {
+            side: Side {
+                workspace,
+                top: tree,
+            },
+            revision: revision.to_owned(),
             _scratch: scratch,
-        };
-        // An error at the base is only a warning, since the change may be the one that mends it.
-        for finding in base
-            .workspace
-            .findings
-            .iter()
-            .filter(|finding| finding.severity == Severity::Error)
-        {
-            options
-                .console
-                .warning(&base.in_users_words(revision, &finding.sentence()));
-        }
-        Ok(base)
+        })
+    }
+
+    /// What is broken at the base. It fails nothing, since the change may be the one that mends it.
+    pub fn faults(&self) -> Vec<String> {
+        let findings = self.side.workspace.findings.iter();
+        let errors = findings.filter(|finding| finding.severity == Severity::Error);
+        errors
+            .map(|finding| self.in_users_words(&finding.sentence()))
+            .collect()
     }
 
     /// Temporary paths mean nothing to the user.
-    pub fn in_users_words(&self, revision: &str, message: &str) -> String {
-        format!(
-            "at {revision}: {}",
-            message.replace(&format!("{}/", self.tree.display()), "")
-        )
+    pub fn in_users_words(&self, message: &str) -> String {
+        let message = message.replace(&format!("{}/", self.side.top.display()), "");
+        format!("at {}: {message}", self.revision)
     }
 }

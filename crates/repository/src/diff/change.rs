@@ -6,11 +6,25 @@ use document::leaves::for_each_leaf;
 use document::{Map, Value};
 use serde::Serialize;
 
+#[derive(Default)]
+pub struct Diff {
+    /// By namespace and name.
+    pub releases: Vec<(String, ReleaseChanges)>,
+    pub files: Vec<FileChanges>,
+    /// What may have changed, and could not be compared.
+    pub gaps: Vec<String>,
+    /// What is broken in the working copy.
+    pub failures: Vec<String>,
+}
+
 /// One value that was added, removed or changed.
+#[derive(Clone)]
 pub struct Change {
     pub path: String,
     pub before: Option<Value>,
     pub after: Option<Value>,
+    /// Anyone who reads the repository knows both values.
+    pub is_public: bool,
     /// Its ciphertext differs under a new data key, which says nothing about the value.
     pub is_uncertain: bool,
 }
@@ -33,8 +47,23 @@ pub enum DataKey {
     Unknown,
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Presence {
+    Added,
+    Removed,
+    #[default]
+    Changed,
+}
+
 #[derive(Default)]
 pub struct ReleaseChanges {
+    pub presence: Presence,
+    pub renamed_from: Option<String>,
+    /// Flux uninstalls the release that is running.
+    pub uninstalls: bool,
+    /// Sentences on what Flux will do, and on what could not be compared.
+    pub remarks: Vec<String>,
     /// Before and after.
     pub chart: Option<[String; 2]>,
     pub files: Option<[Vec<String>; 2]>,
@@ -44,31 +73,37 @@ pub struct ReleaseChanges {
     pub rotated: Vec<String>,
     /// These changes hold values, which can be secret.
     pub values: Vec<Change>,
+    /// Those of the HelmRelease and its sources, and the encrypted variables in them.
+    pub fields: Vec<Change>,
+    /// The chart's files, without their content.
+    pub chart_files: Vec<Change>,
     /// Changes in the rendered objects, with secrets masked.
     pub objects: Vec<Change>,
 }
 
-impl ReleaseChanges {
-    /// Masks the names and paths, which are shown without `--show-values`.
-    pub(super) fn mask_names(&mut self, masked: impl Fn(&str) -> String) {
-        let changes = self.values.iter_mut().chain(&mut self.objects);
-        let names = changes
-            .map(|change| &mut change.path)
-            .chain(self.chart.iter_mut().flatten())
-            .chain(self.files.iter_mut().flatten().flatten())
-            .chain(self.recipients.iter_mut().map(|(file, _)| file))
-            .chain(&mut self.rotated);
-        for name in names {
-            *name = masked(name);
-        }
-    }
+/// A SOPS file that the cluster reads.
+pub struct FileChanges {
+    pub file: String,
+    pub presence: Presence,
+    pub is_plaintext_now: bool,
+    pub recipients: Option<RecipientChange>,
+    pub keys: Vec<Change>,
+    /// Those that read it, or name what comes from it.
+    pub releases: BTreeSet<String>,
+    /// Only releases list it, and the changes of each are shown.
+    pub is_shown_with_releases: bool,
+}
 
+impl ReleaseChanges {
     pub(super) fn is_empty(&self) -> bool {
-        self.chart.is_none()
+        let lists = [&self.values, &self.fields, &self.chart_files, &self.objects];
+        self.presence == Presence::Changed
+            && self.renamed_from.is_none()
+            && self.remarks.is_empty()
+            && self.chart.is_none()
             && self.files.is_none()
             && self.recipients.is_empty()
-            && self.values.is_empty()
-            && self.objects.is_empty()
+            && lists.iter().all(|changes| changes.is_empty())
     }
 }
 
@@ -80,6 +115,7 @@ pub(super) fn changes(before: &Map, after: &Map) -> Vec<Change> {
         path: path.clone(),
         before: before.get(path).copied().cloned(),
         after: after.get(path).copied().cloned(),
+        is_public: false,
         is_uncertain: false,
     };
     paths
@@ -87,6 +123,28 @@ pub(super) fn changes(before: &Map, after: &Map) -> Vec<Change> {
         .filter(|path| before.get(*path) != after.get(*path))
         .map(change_at)
         .collect()
+}
+
+/// `public` has both sides as someone without a key knows them. A path that neither has may hold a
+/// secret variable, and is put through `masked`.
+pub(super) fn mark_public(
+    changes: &mut [Change],
+    public: [&Map; 2],
+    masked: &dyn Fn(&str) -> String,
+) {
+    let [before, after] = public.map(leaves);
+    for change in changes {
+        let is_known = |value: &Option<Value>, side: &BTreeMap<String, &Value>| {
+            value.as_ref().is_none_or(|value| {
+                let is_sealed = value.expose_str().is_some_and(sops::looks_encrypted);
+                !is_sealed && side.get(&change.path) == Some(&value)
+            })
+        };
+        change.is_public = is_known(&change.before, &before) && is_known(&change.after, &after);
+        if !before.contains_key(&change.path) && !after.contains_key(&change.path) {
+            change.path = masked(&change.path);
+        }
+    }
 }
 
 pub(super) fn leaves(values: &Map) -> BTreeMap<String, &Value> {

@@ -1,68 +1,38 @@
-//! Compares each release of the working copy with itself at the base.
+//! Builds both sides, and accounts for what differs between them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, anyhow, bail};
-use document::{Map, Value};
+use anyhow::{Result, bail};
 use release::helm::Helm;
-use values::Cause;
 
-use super::base::Base;
-use super::change::{Change, ReleaseChanges, changes};
-use super::envelope::Envelope;
-use super::rendered::{Rendering, masked_changes};
-use super::state::State;
-use crate::WorkspaceOptions;
+use super::base::{Base, top_of};
+use super::change::{Diff, Presence, ReleaseChanges};
+use super::files::{changed_files, changed_other_files};
+use super::options::DiffOptions;
+use super::release::Comparison;
+use super::side::Side;
+use crate::finding::Code;
 use crate::keys::{Keys, Reach};
-use crate::workspace::{Placeholders, Workspace};
+use crate::manifests::Manifest;
+use crate::manifests::object_id::ObjectId;
+use crate::sources::Sources;
+use crate::workspace::Workspace;
 
-pub struct DiffOptions {
-    pub workspace: WorkspaceOptions,
-    /// The Git revision to compare with.
-    pub base: String,
-    /// Compare what placeholders resolve to.
-    pub resolve: bool,
-    /// Compare the rendered objects too.
-    pub rendered: bool,
-    /// Fail at a file that no key opens, and do not compare its ciphertext.
-    pub needs_keys: bool,
-}
-
-struct Comparison<'a> {
-    options: &'a DiffOptions,
-    keys: &'a Keys,
-    base: &'a Base,
-    helm: Option<Helm>,
-    /// Releases that were compared by their ciphertext.
-    sealed: usize,
-}
-
-/// The changes of each release that has any, by namespace and name.
-pub async fn diff(options: &DiffOptions) -> Result<Vec<(String, ReleaseChanges)>> {
+pub async fn diff(options: &DiffOptions) -> Result<Diff> {
+    let console = options.workspace.console;
     let keys = &Keys::load(&options.workspace.keys, Reach::Everything)?;
-    let current = &Workspace::open(&options.workspace, keys).await?;
-    let base = &Base::of(current, &options.base, keys).await?;
-    let masked = |text: &str| {
-        current
-            .secret_variables
-            .apply(&base.workspace.secret_variables.apply(text))
+    let workspace =
+        Workspace::load(&options.workspace, Sources::new(&options.workspace), keys).await?;
+    let current = &Side {
+        top: top_of(&workspace)?,
+        workspace,
     };
-    let mut by_release = compare_all(options, keys, current, base).await?;
-    for changes in by_release.values_mut() {
-        changes.mask_names(masked);
-    }
-    Ok(by_release
-        .into_iter()
-        .map(|(label, changes)| (masked(&label), changes))
-        .collect())
-}
-
-async fn compare_all(
-    options: &DiffOptions,
-    keys: &Keys,
-    current: &Workspace,
-    base: &Base,
-) -> Result<BTreeMap<String, ReleaseChanges>> {
+    let base = &Base::of(current, &options.base, keys).await?;
+    let mut diff = Diff {
+        failures: current.workspace.failures(),
+        gaps: base.faults(),
+        ..Diff::default()
+    };
     let helm = if options.rendered {
         Some(Helm::find(&options.workspace.programs.helm, None).await?)
     } else {
@@ -71,54 +41,18 @@ async fn compare_all(
     let mut comparison = Comparison {
         options,
         keys,
+        current,
         base,
         helm,
         sealed: 0,
+        failures: Vec::new(),
     };
-
-    let mut labels = BTreeSet::new();
-    for workspace in [current, &base.workspace] {
-        labels.extend(
-            workspace
-                .selected_manifests()?
-                .into_iter()
-                .map(|manifest| workspace.inventory.id_of(manifest)),
-        );
-    }
-    if labels.is_empty() {
-        bail!(options.workspace.no_release_message());
-    }
-    let console = options.workspace.console;
+    let by_release = compare_releases(&mut comparison).await?;
+    diff.failures.append(&mut comparison.failures);
     if options.workspace.reads_standard_input() {
         console.warning(
             "manifests from standard input have no past, so only changes to the files that they list are shown",
         );
-    }
-    let mut by_release = BTreeMap::new();
-    for id in labels {
-        // The release is looked up among all, since on one side it may get its secrets without our
-        // fields.
-        let after = current
-            .inventory
-            .find(&id)
-            .map(|manifest| State::read(current, manifest))
-            .transpose()?;
-        let at_base = base
-            .workspace
-            .inventory
-            .find(&id)
-            .map(|manifest| State::read(&base.workspace, manifest));
-        let before = match at_base.transpose() {
-            Ok(before) => before,
-            // Those manifests describe the working copy, so at the base what they list may not
-            // exist yet.
-            Err(_) if options.workspace.reads_standard_input() => None,
-            Err(error) => return Err(comparison.at_base(error)),
-        };
-        let changes = comparison.compare(before.as_ref(), after.as_ref()).await?;
-        if !changes.is_empty() {
-            by_release.insert(format!("{}/{}", id.namespace, id.name), changes);
-        }
     }
     if comparison.sealed > 0 {
         console.note(&format!(
@@ -126,115 +60,175 @@ async fn compare_all(
             comparison.sealed
         ));
     }
+
+    let sides = [&base.side, current];
+    let used = sides.map(|side| side.workspace.used_files());
+    diff.files = changed_files(sides, &used, &by_release, &keys.keyring).await;
+    if options.workspace.release.is_some() {
+        let wanted: BTreeSet<String> = release_ids(sides)?.iter().map(label).collect();
+        diff.files
+            .retain(|file| !file.releases.is_disjoint(&wanted));
+    } else if options.workspace.cluster.is_some() {
+        diff.gaps.extend(changed_other_files(sides, &used)?);
+        diff.gaps.extend(unbuilt(sides));
+    }
+    let has_nothing =
+        release_ids(sides)?.is_empty() && diff.files.is_empty() && diff.failures.is_empty();
+    if has_nothing {
+        bail!(options.workspace.no_release_message());
+    }
+
+    let masked = |text: &str| {
+        sides.iter().fold(text.to_owned(), |text, side| {
+            side.workspace.secret_variables.apply(&text)
+        })
+    };
+    // A name is masked only if a secret variable stands in it.
+    let is_secret = |id: &ObjectId| {
+        sides
+            .iter()
+            .filter_map(|side| side.find(id))
+            .any(has_secret_name)
+    };
+    let secret_labels: BTreeSet<String> = release_ids(sides)?
+        .iter()
+        .filter(|id| is_secret(id))
+        .map(label)
+        .collect();
+    let shown = |label: String| {
+        if secret_labels.contains(&label) {
+            masked(&label)
+        } else {
+            label
+        }
+    };
+    for file in &mut diff.files {
+        file.releases = std::mem::take(&mut file.releases)
+            .into_iter()
+            .map(shown)
+            .collect();
+    }
+    for (label, mut changes) in by_release {
+        changes.renamed_from = changes.renamed_from.map(shown);
+        diff.releases.push((shown(label), changes));
+    }
+    Ok(diff)
+}
+
+fn has_secret_name(manifest: &Manifest) -> bool {
+    let public = manifest.without_secrets();
+    let differs =
+        |field: &str| public.value(&["metadata", field]) != manifest.value(&["metadata", field]);
+    differs("name") || differs("namespace")
+}
+
+fn label(id: &ObjectId) -> String {
+    format!("{}/{}", id.namespace, id.name)
+}
+
+fn release_ids(sides: [&Side; 2]) -> Result<BTreeSet<ObjectId>> {
+    let [base, current] = sides.map(|side| &side.workspace);
+    let at_base = base.selected_manifests().unwrap_or_default();
+    let mut ids: BTreeSet<ObjectId> = at_base
+        .into_iter()
+        .map(|one| base.inventory.id_of(one))
+        .collect();
+    ids.extend(
+        current
+            .selected_manifests()?
+            .into_iter()
+            .map(|one| current.inventory.id_of(one)),
+    );
+    Ok(ids)
+}
+
+async fn compare_releases(
+    comparison: &mut Comparison<'_>,
+) -> Result<BTreeMap<String, ReleaseChanges>> {
+    let (base, current) = (&comparison.base.side, comparison.current);
+    let ids = release_ids([base, current])?;
+    let removed: Vec<&ObjectId> = ids.iter().filter(|id| current.find(id).is_none()).collect();
+    let mut by_release = BTreeMap::new();
+    for id in &ids {
+        // The release is looked up among all, since on one side it may get its secrets without our
+        // fields.
+        let after = current.find(id);
+        let earlier_name = match (base.find(id), after) {
+            (None, Some(added)) => earlier_name(id, &current.file_of(added), &removed, base),
+            _ => None,
+        };
+        let before = base.find(earlier_name.unwrap_or(id));
+        let mut changes = comparison.compare(before, after).await;
+        if let Some(earlier) = earlier_name {
+            changes.presence = Presence::Added;
+            changes.renamed_from = Some(label(earlier));
+        }
+        if !changes.is_empty() {
+            by_release.insert(label(id), changes);
+        }
+    }
     Ok(by_release)
 }
 
-/// Whether a key would help. A wrong MAC or a damaged file is an error with or without one.
-fn is_locked(error: &anyhow::Error) -> bool {
-    let error = error.downcast_ref::<values::Error>();
-    error.is_some_and(|error| matches!(error.cause, Cause::NoKey | Cause::UnknownVariable))
+/// The one removed release that stood in the same file, and shares its name or its namespace.
+fn earlier_name<'a>(
+    added: &ObjectId,
+    file: &str,
+    removed: &[&'a ObjectId],
+    base: &Side,
+) -> Option<&'a ObjectId> {
+    let mut candidates = removed.iter().filter(|old| {
+        let is_akin = old.name == added.name || old.namespace == added.namespace;
+        is_akin
+            && base
+                .find(old)
+                .is_some_and(|manifest| base.file_of(manifest) == file)
+    });
+    let first = candidates.next()?;
+    candidates.next().is_none().then_some(first)
 }
 
-impl Comparison<'_> {
-    fn at_base(&self, error: anyhow::Error) -> anyhow::Error {
-        anyhow!(
-            self.base
-                .in_users_words(&self.options.base, &format!("{error:#}"))
-        )
-    }
-
-    async fn compare(
-        &mut self,
-        before: Option<&State<'_>>,
-        after: Option<&State<'_>>,
-    ) -> Result<ReleaseChanges> {
-        let mut result = ReleaseChanges::default();
-        let [old_envelopes, new_envelopes] =
-            [before, after].map(|state| state.map(State::envelopes).unwrap_or_default());
-        if let (Some(before), Some(after)) = (before, after) {
-            if before.chart != after.chart {
-                result.chart = Some([before.chart.clone(), after.chart.clone()]);
-            }
-            let files = [before, after].map(|state| state.release.object.spec.listed_files());
-            if files[0] != files[1] {
-                result.files = Some(files);
-            }
-        }
-        let mut pairs = Vec::new();
-        for (file, new) in &new_envelopes {
-            let under_another_name = || {
-                old_envelopes
-                    .values()
-                    .find(|old| old.shares_ciphertext_with(new))
-            };
-            let Some(old) = old_envelopes.get(file).or_else(under_another_name) else {
-                continue;
-            };
-            if let Some(change) = new.recipient_change(old, &self.keys.keyring).await {
-                result.recipients.push((file.clone(), change));
-            }
-            pairs.push((file, old, new));
-        }
-
-        let placeholders = Placeholders::resolve_if(self.options.resolve);
-        let values = async |state: Option<&State<'_>>| match state {
-            Some(state) => state.values(self.keys, placeholders).await,
-            None => Ok((Map::new(), Vec::new())),
-        };
-        let outcomes = [values(before).await, values(after).await];
-        let errors: Vec<_> = outcomes
-            .iter()
-            .filter_map(|outcome| outcome.as_ref().err())
-            .collect();
-        let lacks_only_keys = !errors.is_empty() && errors.into_iter().all(is_locked);
-        if lacks_only_keys && !self.options.needs_keys {
-            self.sealed += 1;
-            let sealed =
-                |state: Option<&State<'_>>| state.map_or(Ok(Map::new()), State::sealed_values);
-            let old_values = sealed(before).map_err(|error| self.at_base(error))?;
-            result.values = changes(&old_values, &sealed(after)?);
-            for (file, old, new) in pairs
+/// What makes releases that cannot be built here.
+fn unbuilt(sides: [&Side; 2]) -> Vec<String> {
+    let [base, current] = sides;
+    let makers = sides.iter().flat_map(|side| {
+        let inventory = &side.workspace.inventory;
+        let is_built = |id: &ObjectId| {
+            side.workspace
+                .appliers
                 .iter()
-                .filter(|(_, old, new)| !old.shares_ciphertext_with(new))
-            {
-                result.rotated.push((*file).clone());
-                for change in result
-                    .values
-                    .iter_mut()
-                    .filter(|change| is_between(change, old, new))
-                {
-                    change.is_uncertain = true;
-                }
-            }
-            return Ok(result);
-        }
-        let [old, new] = outcomes;
-        let (new, missing) = new?;
-        for entry in missing {
-            self.options.workspace.console.warning(&entry.to_string());
-        }
-        let (old, _) = old.map_err(|error| self.at_base(error))?;
-        result.values = changes(&old, &new);
-
-        if let Some(helm) = &self.helm {
-            let render = async |state: Option<&State<'_>>| match state {
-                Some(state) => Rendering::of(state, helm, self.keys, placeholders).await,
-                None => Ok(Rendering::default()),
-            };
-            let old_objects = render(before).await.map_err(|error| self.at_base(error))?;
-            result.objects = masked_changes(&old_objects, &render(after).await?);
-        }
-        Ok(result)
-    }
-}
-
-/// Whether a value's old ciphertext is in `old`, and its new one in `new`.
-fn is_between(change: &Change, old: &Envelope, new: &Envelope) -> bool {
-    let is_from = |value: &Option<Value>, file: &Envelope| {
-        value
-            .as_ref()
-            .and_then(Value::expose_str)
-            .is_some_and(|text| file.ciphertexts.contains(text))
+                .any(|one| one.kustomization.as_ref() == Some(id))
+        };
+        let makers = inventory.iter().filter(|one| {
+            one.kind().starts_with("ResourceSet") || one.is_flux("kustomize", "Kustomization")
+        });
+        makers
+            .map(|one| inventory.id_of(one))
+            .filter(move |id| !is_built(id))
+    });
+    let with_source = |side: &Side, id: &ObjectId| {
+        let maker = side.find(id)?;
+        let source = side
+            .workspace
+            .inventory
+            .referent_at(maker, &["spec", "sourceRef"]);
+        let source = source.and_then(|source| side.find(&source));
+        Some((
+            maker.fields.clone(),
+            source.map(|source| source.fields.clone()),
+        ))
     };
-    is_from(&change.before, old) && is_from(&change.after, new)
+    let mut gaps: Vec<String> = BTreeSet::from_iter(makers)
+        .into_iter()
+        .filter(|id| with_source(base, id) != with_source(current, id))
+        .map(|id| format!("{id} has changed, and what it makes is not compared"))
+        .collect();
+    let findings = current.workspace.findings.iter();
+    let skipped = findings
+        .filter(|finding| finding.code == Code::NotChecked)
+        .count();
+    if skipped > 0 {
+        gaps.push(format!("{skipped} part(s) of the cluster are not at hand, and not compared; `flux-sops check` names them"));
+    }
+    gaps
 }

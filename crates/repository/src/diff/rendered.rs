@@ -10,7 +10,7 @@ use super::change::{Change, changes, leaves};
 use super::state::State;
 use crate::keys::Keys;
 use crate::manifests;
-use crate::workspace::{Capabilities, Placeholders, Prepared};
+use crate::workspace::{Placeholders, Prepared};
 
 const HIDDEN: &str = "***";
 
@@ -51,14 +51,7 @@ impl Rendering {
 }
 
 async fn objects(state: &State<'_>, prepared: &Prepared, helm: &Helm, values: &Map) -> Result<Map> {
-    let rendered = prepared
-        .render(
-            helm,
-            &state.workspace.options.programs,
-            &Capabilities::default(),
-            values,
-        )
-        .await?;
+    let rendered = prepared.render(helm, state.workspace, values).await?;
     let parsed = manifests::parse(&ValuesFile {
         name: String::new(),
         content: rendered.expose().to_vec().into(),
@@ -136,6 +129,7 @@ pub(super) fn masked_changes(before: &Rendering, after: &Rendering) -> Vec<Chang
                 *value = HIDDEN.into();
             }
         }
+        change.is_public = true;
         // A name or a key can be derived from a secret too.
         if !controls
             .iter()

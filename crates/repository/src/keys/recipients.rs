@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use document::{Map, Value};
+use document::{Content, Dialect, ErrorKind, Format, Node, Value};
+use values::Stage;
 
 /// Each is a kind of key and its name, such as `age age1...`.
 pub type Recipients = BTreeSet<String>;
@@ -88,6 +89,12 @@ fn names(kind: &str, item: &Value) -> Vec<String> {
         .collect()
 }
 
+/// Whether `typed` is a recipient's name as sops or its tool prints it.
+pub fn is_named(recipient: &str, typed: &str) -> bool {
+    let (kind, name) = recipient.split_once(' ').unwrap_or_default();
+    names(kind, &typed.into()) == [name]
+}
+
 pub fn metadata_of(file: &sops::EncryptedFile) -> Value {
     let block = file
         .documents()
@@ -97,43 +104,53 @@ pub fn metadata_of(file: &sops::EncryptedFile) -> Value {
 }
 
 /// The recipients by each `.sops.yaml` above a file that has a rule for it, nearest first. Which of
-/// them sops takes depends on the folder that it is run in.
-pub fn by_rules(file: &Path) -> Vec<(PathBuf, Recipients)> {
+/// them sops takes depends on the folder that it is run in. It fails on one that sops would fail on.
+pub fn by_rules(file: &Path) -> Result<Vec<(PathBuf, Recipients)>, values::Error> {
     let Ok(file) = file.canonicalize() else {
-        return Vec::new();
+        return Ok(Vec::new());
     };
     let mut found = Vec::new();
     for folder in file.ancestors().skip(1) {
         let path = folder.join(".sops.yaml");
-        let config = std::fs::read(&path)
-            .ok()
-            .and_then(|text| document::parse_first_document(&text).ok());
-        let rule = config
-            .as_ref()
-            .zip(file.strip_prefix(folder).ok())
-            .and_then(|(config, name)| rule_for(config, name));
-        found.extend(
-            rule.map(|rule| (path, recipients(rule)))
-                .filter(|(_, wanted)| !wanted.is_empty()),
-        );
+        if let (Ok(text), Ok(name)) = (std::fs::read(&path), file.strip_prefix(folder)) {
+            let rule = rule_for(&text, name).map_err(|error| {
+                let here = std::env::current_dir().and_then(|here| here.canonicalize());
+                let shown = path.strip_prefix(here.unwrap_or_default()).unwrap_or(&path);
+                values::Error::from_sops(Stage::File, &shown.to_string_lossy(), error)
+            })?;
+            let wanted = rule.as_ref().map(recipients).unwrap_or_default();
+            if !wanted.is_empty() {
+                found.push((path, wanted));
+            }
+        }
         if folder.join(".git").exists() {
             break;
         }
     }
-    found
+    Ok(found)
 }
 
-fn rule_for<'a>(config: &'a Map, name: &Path) -> Option<&'a Value> {
-    config
-        .get("creation_rules")?
-        .as_list()?
-        .iter()
-        .find(|rule| {
-            let pattern = rule
-                .get("path_regex")
-                .and_then(Value::expose_str)
-                .unwrap_or_default();
-            regex::Regex::new(pattern)
-                .is_ok_and(|pattern| pattern.is_match(&name.to_string_lossy()))
-        })
+fn rule_for(config: &[u8], name: &Path) -> Result<Option<Value>, document::Error> {
+    let documents = document::parse(config, Format::Yaml, Dialect::Sops)?;
+    let Some(root) = documents.first() else {
+        return Ok(None);
+    };
+    root.to_map()?;
+    let Some(rules) = root.get("creation_rules").filter(|rules| !rules.is_null()) else {
+        return Ok(None);
+    };
+    let invalid = |cause: &str, node: &Node| ErrorKind::Syntax(cause.to_owned()).at(node.line);
+    if !matches!(rules.content, Content::List(_)) {
+        return Err(invalid("creation_rules is not a list", rules));
+    }
+    for rule in rules.items() {
+        let fields = rule.to_value()?;
+        let pattern = fields.get("path_regex").and_then(Value::expose_str);
+        let pattern = regex::Regex::new(pattern.unwrap_or_default())
+            .map_err(|_| invalid("path_regex is no regular expression", rule))?;
+        if pattern.is_match(&name.to_string_lossy()) {
+            return Ok(Some(fields));
+        }
+    }
+    Ok(None)
 }

@@ -4,7 +4,7 @@
 use api::names::VALUES_ANNOTATION;
 use document::{Dialect, Format, Map, Value};
 
-use super::origin::descend;
+use super::place::descend;
 
 pub const ANNOTATION: [&str; 3] = ["metadata", "annotations", VALUES_ANNOTATION];
 pub const OUR_FIELDS: [&str; 4] = [

@@ -1,6 +1,6 @@
-//! Ciphertext in what helm has rendered, which would be deployed in place of a secret.
+//! Ciphertext in an object, which would be deployed in place of a secret.
 
-use document::SecretBytes;
+use document::{Map, SecretBytes};
 use values::pipeline::ValuesFile;
 
 use super::manifest;
@@ -19,6 +19,11 @@ pub fn first_in(text: &str) -> Option<&str> {
     Some(&rest[..=rest.find(']')?])
 }
 
+/// Whether it is the ciphertext of a comment.
+pub fn is_comment(text: &str) -> bool {
+    text.starts_with(OPENING) && text.ends_with("type:comment]")
+}
+
 /// An object with a `sops` block of its own, such as a SopsSecret, is meant to be encrypted.
 pub fn in_rendered(rendered: &SecretBytes) -> Option<Ciphertext> {
     let file = ValuesFile {
@@ -30,7 +35,7 @@ pub fn in_rendered(rendered: &SecretBytes) -> Option<Ciphertext> {
         .iter()
         .filter(|object| !object.is_encrypted())
         .find_map(|object| {
-            let text = first_in_object(object)?;
+            let text = in_object(object).into_iter().next()?;
             Some(Ciphertext {
                 object: format!("{} {}", object.kind(), object.name()),
                 text,
@@ -38,17 +43,22 @@ pub fn in_rendered(rendered: &SecretBytes) -> Option<Ciphertext> {
         })
 }
 
-fn first_in_object(object: &manifest::Manifest) -> Option<String> {
-    let mut texts = Vec::new();
-    document::leaves::for_each_leaf(&object.fields, &mut |_, leaf| {
-        texts.extend(leaf.expose_str())
-    });
-    if let Some(found) = texts.into_iter().find_map(first_in) {
-        return Some(found.to_owned());
-    }
+/// The first ciphertext in each of its values.
+pub fn in_object(object: &manifest::Manifest) -> Vec<String> {
+    let mut found = in_values(&object.fields);
     // A Secret's `data` hides it in base64.
-    let mut entries = object
-        .entry_names()
-        .filter_map(|name| object.entry(name).ok()?);
-    entries.find_map(|entry| first_in(&String::from_utf8_lossy(entry.expose())).map(str::to_owned))
+    for name in object.entry_names() {
+        if let Ok(Some(entry)) = object.entry(name) {
+            found.extend(first_in(&String::from_utf8_lossy(entry.expose())).map(str::to_owned));
+        }
+    }
+    found
+}
+
+pub fn in_values(values: &Map) -> Vec<String> {
+    let mut found = Vec::new();
+    document::leaves::for_each_leaf(values, &mut |_, leaf| {
+        found.extend(leaf.expose_str().and_then(first_in).map(str::to_owned));
+    });
+    found
 }

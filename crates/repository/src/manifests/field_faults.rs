@@ -8,6 +8,7 @@ use serde_json::Value as Json;
 
 use super::annotation::{ANNOTATION, OUR_FIELDS};
 use super::manifest::Manifest;
+use super::schema::{Validation, nearest};
 
 /// Flux's own fields, which must not be taken for misspellings of ours.
 const FLUX_FIELDS: [&str; 4] = [
@@ -19,32 +20,6 @@ const FLUX_FIELDS: [&str; 4] = [
 
 /// The schema of each of our fields.
 static OURS: LazyLock<serde_json::Map<String, Json>> = LazyLock::new(api::crd::spec_fields);
-
-/// The known name that `name` is most likely a misspelling of.
-fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a String>) -> Option<&'a String> {
-    let sorted = |text: &str| {
-        let mut letters: Vec<char> = text
-            .to_lowercase()
-            .chars()
-            .filter(|c| c.is_alphabetic() && *c != 's')
-            .collect();
-        letters.sort_unstable();
-        letters
-    };
-    let likeness = |known: &String| {
-        // The same words in another order, such as encryptedValuesFiles.
-        if sorted(name) == sorted(known) {
-            return 1.0;
-        }
-        strsim::normalized_damerau_levenshtein(&name.to_lowercase(), &known.to_lowercase())
-    };
-    known
-        .into_iter()
-        .map(|known| (likeness(known), known))
-        .filter(|(likeness, _)| *likeness >= 0.7)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, known)| known)
-}
 
 /// What the API server would refuse, or silently drop.
 pub fn field_faults(manifest: &Manifest) -> Vec<values::Error> {
@@ -163,76 +138,11 @@ fn check(
     schema: &Json,
     faults: &mut Vec<values::Error>,
 ) {
-    let mut fault = |path: &[&str], message: String| {
-        faults.push(manifest.error_at(path, format!("{} {message}", manifest.name_of(path))))
+    let mut validation = Validation {
+        manifest,
+        is_whole: true,
+        faults: Vec::new(),
     };
-    match (schema["type"].as_str().unwrap_or_default(), value) {
-        (_, Value::Null) => {}
-        ("object", Value::Map(fields)) => {
-            let known = schema["properties"]
-                .as_object()
-                .cloned()
-                .unwrap_or_default();
-            for name in fields.keys().filter(|name| !known.contains_key(*name)) {
-                let hint = nearest(name, known.keys())
-                    .map(|near| format!("; did you mean {near}?"))
-                    .unwrap_or_default();
-                fault(
-                    &[path, &[name]].concat(),
-                    format!("is an unknown field{hint}"),
-                );
-            }
-            let required = schema["required"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .filter_map(Json::as_str);
-            required
-                .filter(|name| !fields.contains_key(*name))
-                .for_each(|name| fault(path, format!("needs {name}")));
-            for (name, value) in fields.iter().filter(|(name, _)| known.contains_key(*name)) {
-                check(
-                    manifest,
-                    &[path, &[name]].concat(),
-                    value,
-                    &known[name],
-                    faults,
-                );
-            }
-        }
-        ("array", Value::List(items)) if items.is_empty() && schema["minItems"].is_number() => {
-            fault(path, "is empty; list a file, or remove it".into())
-        }
-        ("array", Value::List(items)) => {
-            for (index, item) in items.iter().enumerate() {
-                check(
-                    manifest,
-                    &[path, &[&index.to_string()]].concat(),
-                    item,
-                    &schema["items"],
-                    faults,
-                );
-            }
-        }
-        ("string", Value::Text(text)) => {
-            let allowed: Vec<&str> = schema["enum"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .filter_map(Json::as_str)
-                .collect();
-            if !allowed.is_empty() && !allowed.contains(&text.expose()) && !manifest.is_encrypted()
-            {
-                fault(path, format!("must be {}", allowed.join(" or ")));
-            }
-        }
-        (expected, _) => {
-            let expected = match expected {
-                "array" => "list",
-                "object" => "map",
-                other => other,
-            };
-            fault(path, format!("must be a {expected}"));
-        }
-    }
+    validation.check(path, value, schema);
+    faults.extend(validation.faults);
 }

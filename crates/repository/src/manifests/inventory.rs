@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::manifest::Manifest;
-use super::origin::ObjectId;
+use super::object_id::ObjectId;
 
 pub struct Inventory {
     /// For manifests that name none.

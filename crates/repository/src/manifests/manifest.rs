@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use document::leaves::for_each_leaf;
 use document::{Dialect, Format, Map, Node, SecretBytes, Value};
 use sops::keys::Keyring;
 use values::Stage;
@@ -12,12 +11,14 @@ use values::mask::Mask;
 use values::pipeline::ValuesFile;
 
 use super::annotation::{self, ANNOTATION, OUR_FIELDS};
-use super::origin::{Origin, Place, descend};
-use super::variables::Variables;
+use super::origin::Origin;
+use super::place::{Place, descend};
 
 /// With the value `disabled`, as a label or an annotation, it keeps variables from being
 /// substituted.
 const SUBSTITUTE_MARK: &str = "kustomize.toolkit.fluxcd.io/substitute";
+/// The same, as an annotation, for decryption.
+const DECRYPT_MARK: &str = "kustomize.toolkit.fluxcd.io/decrypt";
 
 #[derive(Clone)]
 pub struct Manifest {
@@ -27,6 +28,8 @@ pub struct Manifest {
     pub fields: Map,
     /// What the annotation `flux-sops/values` holds.
     pub(crate) annotated: Option<Value>,
+    /// The fields as someone without a key knows them. `None` if no secret has gone into it.
+    pub(crate) public: Option<Map>,
     /// Its place among the file's documents, if sops encrypted them all together.
     document: Option<usize>,
     /// `None` unless a Kustomization has built the manifest.
@@ -67,6 +70,7 @@ pub fn parse(file: &ValuesFile) -> Result<Vec<Manifest>, values::Error> {
                 node: node.clone(),
                 annotated: annotation::fields_in(&fields),
                 fields,
+                public: None,
                 document,
                 origin: None,
             });
@@ -75,46 +79,25 @@ pub fn parse(file: &ValuesFile) -> Result<Vec<Manifest>, values::Error> {
     Ok(manifests)
 }
 
-pub(crate) async fn decrypt_without_mac(
-    fields: &Map,
-    keyring: &Keyring,
-) -> Result<Map, sops::Error> {
-    let encrypted = sops::EncryptedFile::parse(
-        document::emit::json(fields).expose().as_bytes().to_vec(),
-        Format::Json,
-    )?;
-    encrypted
-        .decrypt_stored_object_without_verifying_mac(&keyring.data_key(encrypted.metadata()).await?)
-}
-
-fn substitute_in(value: &mut Value, variables: &Variables) -> Result<(), &'static str> {
-    match value {
-        Value::Map(map) => map
-            .values_mut()
-            .try_for_each(|value| substitute_in(value, variables)),
-        Value::List(items) => items
-            .iter_mut()
-            .try_for_each(|item| substitute_in(item, variables)),
-        Value::Text(text) => {
-            let substituted = variables.substitute(text.expose())?;
-            if variables.is_incomplete && !substituted.unset.is_empty() {
-                return Err(
-                    "it has a variable from an object of substituteFrom that is not at hand; add that with -f",
-                );
-            }
-            *text = substituted.text.into();
-            Ok(())
-        }
-        _ => Ok(()),
-    }
-}
-
 impl Manifest {
-    fn with_fields(&self, fields: Map) -> Self {
+    pub(crate) fn with_fields(&self, fields: Map) -> Self {
         Self {
             annotated: annotation::fields_in(&fields),
             fields,
             ..self.clone()
+        }
+    }
+
+    /// As someone without a key knows it: a secret variable is as written, and an encrypted value
+    /// is ciphertext.
+    pub(crate) fn without_secrets(&self) -> Self {
+        self.with_fields(self.public.as_ref().unwrap_or(&self.fields).clone())
+    }
+
+    fn with_plaintext(&self, fields: Map) -> Self {
+        Self {
+            public: Some(self.fields.clone()),
+            ..self.with_fields(fields)
         }
     }
 
@@ -243,55 +226,78 @@ impl Manifest {
 
     /// Without a Kustomization at hand, one that decrypts is assumed.
     pub(crate) fn is_decrypted_by_flux(&self) -> bool {
-        self.origin
-            .as_ref()
-            .is_none_or(|origin| origin.applier.decrypts)
+        let mark = self.text(&["metadata", "annotations", DECRYPT_MARK]);
+        let is_exempt = mark.is_some_and(|mark| mark.eq_ignore_ascii_case("disabled"));
+        let origin = self.origin.as_ref();
+        !is_exempt && origin.is_none_or(|origin| origin.applier.decrypts)
     }
 
-    /// Adds each value that is encrypted in the file, such as a patch of `postRenderers`.
-    pub(crate) fn add_decrypted_values_to(&self, mask: &mut Mask) {
-        let mut encrypted_paths = BTreeSet::new();
-        for_each_leaf(
-            &self.node.to_map().unwrap_or_default(),
-            &mut |path, leaf| {
-                if leaf.expose_str().is_some_and(sops::looks_encrypted) {
-                    encrypted_paths.insert(path.to_owned());
-                }
-            },
-        );
-        for_each_leaf(&self.fields, &mut |path, leaf| {
-            if encrypted_paths.contains(path) {
-                mask.add_text(leaf.expose_str().unwrap_or_default());
-            }
-        });
-    }
-
-    pub(crate) fn add_secret_variables_to(&self, mask: &mut Mask) {
-        if let Some(variables) = self
-            .origin
-            .as_ref()
-            .and_then(|origin| origin.applier.variables.as_ref())
-        {
-            variables.add_secrets_to(mask);
+    /// Adds each value that someone without a key does not know, and its secret variables.
+    pub(crate) fn add_secrets_to(&self, mask: &mut Mask) {
+        let Some(public) = &self.public else { return };
+        for (_, variable) in self.origin.iter().flat_map(Origin::variables) {
+            variable.add_to(mask);
         }
+        mask.add_changed_values(&self.fields, public);
     }
 
-    /// Fails if it has a variable whose value is not at hand.
+    /// Fails if it has a variable whose value is not at hand, or a part that no key has opened.
     pub(crate) fn require_resolved(&self) -> Result<(), values::Error> {
-        let Some(name) = self
-            .origin
-            .as_ref()
-            .and_then(|origin| origin.unresolved.first())
-        else {
+        let Some(origin) = &self.origin else {
             return Ok(());
         };
-        let message = format!(
-            "${{{name}}} may come from an object of substituteFrom that is not at hand; add it with -f, or give its key"
-        );
+        if let Some(error) = &origin.locked {
+            return Err(error.clone());
+        }
+        let Some(name) = origin.unresolved.first() else {
+            return Ok(());
+        };
+        let message = if origin.used.contains(name) {
+            format!("${{{name}}} is encrypted; give its key")
+        } else {
+            format!(
+                "${{{name}}} may come from an object of substituteFrom that is not at hand; add it with -f, or give its key"
+            )
+        };
         Err(values::Error {
             cause: values::Cause::UnknownVariable,
-            ..self.error_at(&["metadata"], message)
+            ..self.error_at_variable(name, message)
         })
+    }
+
+    /// At the first line of its file that has the variable.
+    pub(crate) fn error_at_variable(&self, name: &str, message: String) -> values::Error {
+        let pattern = format!(r"\$\{{#?{}\b", regex::escape(name));
+        let pattern = regex::Regex::new(&pattern).expect("the name is escaped");
+        self.error_at_text(|text| pattern.is_match(text), message)
+    }
+
+    /// At the first line that passes `test`, in its own file or a patch of it.
+    pub(crate) fn error_at_text(
+        &self,
+        test: impl Fn(&str) -> bool,
+        message: String,
+    ) -> values::Error {
+        let own = self.place_of(&[]);
+        let patches = self
+            .origin
+            .iter()
+            .flat_map(|origin| &origin.applier.patches);
+        let patches = patches.filter(|patch| patch.may_apply_to(self.kind(), [self.name(); 2]));
+        let in_file = |start: &Place| {
+            let content = std::fs::read(&start.file).ok()?;
+            let text = document::decode_text(&content).ok()?;
+            let mut lines = text.expose().lines().zip(1..);
+            let (_, line) = lines.find(|(text, line)| *line >= start.line && test(text))?;
+            Some(Place {
+                line,
+                ..start.clone()
+            })
+        };
+        let found = in_file(&own).or_else(|| patches.map(|patch| &patch.start).find_map(in_file));
+        found
+            .unwrap_or_else(|| self.place_of(&["metadata"]))
+            .error(message)
     }
 
     pub(crate) fn is_exempt_from_substitution(&self) -> bool {
@@ -305,17 +311,23 @@ impl Manifest {
         self.value(&["sops", "mac"]).is_some()
     }
 
-    /// Whether it is encrypted in its file, though it may be decrypted here.
-    pub fn holds_secrets(&self) -> bool {
-        self.node.get("sops").is_some()
+    /// Whether Flux decrypts a part of it that no key opens here.
+    pub(crate) fn is_locked(&self) -> bool {
+        self.origin
+            .as_ref()
+            .is_some_and(|origin| origin.locked.is_some())
     }
 
+    /// Whether a decrypted value or a secret variable has gone into it.
+    pub fn holds_secrets(&self) -> bool {
+        self.public.is_some()
+    }
+
+    /// A built manifest has been decrypted already, if any key opens it.
     pub async fn decrypted(&self, keyring: &Keyring) -> Result<Self> {
-        if !self.is_encrypted() {
+        self.require_resolved()?;
+        if !self.is_encrypted() || self.origin.is_some() {
             return Ok(self.clone());
-        }
-        if self.origin.is_some() {
-            return self.decrypted_as_flux_does(keyring).await;
         }
         let Some(index) = self.document else {
             let message = "this manifest is encrypted, and its MAC can be verified only in the file that sops wrote; \
@@ -330,30 +342,29 @@ impl Manifest {
             .map_err(fail)?
             .into_iter()
             .nth(index);
-        Ok(self.with_fields(fields.context("the file's documents cannot be told apart")?))
+        Ok(self.with_plaintext(fields.context("the file's documents cannot be told apart")?))
     }
 
     /// Decrypts without checking the MAC: kustomize rewrites a manifest beyond what a MAC survives,
     /// so kustomize-controller does not check it either.
-    pub(crate) async fn decrypted_as_flux_does(&self, keyring: &Keyring) -> Result<Self> {
-        if !self.is_encrypted() || !self.is_decrypted_by_flux() {
+    pub(crate) async fn decrypted_without_mac(
+        &self,
+        keyring: &Keyring,
+    ) -> Result<Self, values::Error> {
+        if !self.is_encrypted() {
             return Ok(self.clone());
         }
-        let mut fields = decrypt_without_mac(&self.fields, keyring)
-            .await
-            .map_err(|error| self.decryption_error(error))?;
-        let variables = self
-            .origin
-            .as_ref()
-            .and_then(|origin| origin.applier.variables.as_ref());
-        if let Some(variables) = variables
-            && !self.is_exempt_from_substitution()
-        {
-            for value in fields.values_mut() {
-                substitute_in(value, variables).map_err(|cause| self.error_at(&[], cause))?;
-            }
-        }
-        Ok(self.with_fields(fields))
+        let fail = |error| self.decryption_error(error);
+        let encrypted = self.as_sops_file().map_err(fail)?;
+        let key = keyring.data_key(encrypted.metadata()).await.map_err(fail)?;
+        let fields = encrypted.decrypt_stored_object_without_verifying_mac(&key);
+        Ok(self.with_plaintext(fields.map_err(fail)?))
+    }
+
+    /// The manifest as it stands, which need not be as sops wrote it.
+    pub(crate) fn as_sops_file(&self) -> Result<sops::EncryptedFile, sops::Error> {
+        let json = document::emit::json(&self.fields);
+        sops::EncryptedFile::parse(json.expose().as_bytes().to_vec(), Format::Json)
     }
 
     /// An entry of a Secret or ConfigMap.

@@ -5,7 +5,7 @@ use api::names::VALUES_ANNOTATION;
 use document::Node;
 
 use crate::manifests::line_edits::{Edits, Lines};
-use crate::manifests::origin::descend;
+use crate::manifests::place::descend;
 
 #[derive(Clone, Copy)]
 pub enum Form {

@@ -14,7 +14,8 @@ use crate::finding::Severity;
 use crate::keys::{Keys, Reach};
 use crate::manifests::Manifest;
 use crate::manifests::line_edits::Edits;
-use crate::manifests::origin::{ObjectId, shown};
+use crate::manifests::object_id::ObjectId;
+use crate::manifests::place::shown;
 use crate::sources::Sources;
 use crate::workspace::{Fetch, Placeholders, Workspace};
 

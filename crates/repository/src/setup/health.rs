@@ -9,7 +9,7 @@ use serde_json::json;
 use super::flux::{FOLDER, Flux};
 use crate::checkout::join;
 use crate::manifests::Manifest;
-use crate::manifests::origin::ObjectId;
+use crate::manifests::object_id::ObjectId;
 use crate::programs::git;
 
 /// What that Kustomization builds, in our folder.

@@ -8,7 +8,7 @@ use values::pipeline::ValuesFile;
 
 use super::flux::FOLDER;
 use crate::manifests::line_edits::{Edits, Lines};
-use crate::manifests::origin::descend;
+use crate::manifests::place::descend;
 use crate::manifests::{self, Manifest};
 
 /// The text of a kustomization that lists our folder under `field`.

@@ -9,15 +9,13 @@ use anyhow::Result;
 use document::Value;
 
 use super::generator::{copy_files, generator_of, text};
-use crate::checkout::Checkout;
+use crate::checkout::{Checkout, join_within};
 use crate::manifests::Manifest;
 use crate::manifests::inventory::Inventory;
-use crate::manifests::origin::ObjectId;
+use crate::manifests::object_id::ObjectId;
 use crate::options::{pick_named, pick_unnamed};
 use crate::programs::git;
 use crate::{Named, WorkspaceOptions};
-
-const GIT_IGNORED: &str = "Git ignores it, so it never reaches Flux; take it out of .gitignore, or add it with `git add --force`";
 
 pub struct Artifact {
     pub checkout: Checkout,
@@ -44,6 +42,7 @@ enum Recipe {
         sparse: Vec<String>,
     },
     Generated(ObjectId),
+    WithIncludes(ObjectId),
 }
 
 pub struct Sources {
@@ -83,9 +82,54 @@ impl Sources {
         match pick_named(&self.named, &id.namespace, &id.name)
             .or(self.is_own(id).then_some(&self.root))
         {
-            Some(folder) => self.open(folder, &id.kind, inventory.find(id)).map(Some),
+            Some(folder) => {
+                let own = self.open(folder, &id.kind, inventory.find(id))?;
+                self.with_includes(own, id, inventory).map(Some)
+            }
             None => self.generate(id, inventory),
         }
+    }
+
+    /// Adds what a GitRepository's `include` copies from others.
+    fn with_includes(
+        &self,
+        own: Rc<Artifact>,
+        id: &ObjectId,
+        inventory: &Inventory,
+    ) -> Result<Rc<Artifact>> {
+        let source = inventory.find(id);
+        let includes = source.map_or(&[][..], |source| source.list(&["spec", "include"]));
+        if includes.is_empty() {
+            return Ok(own);
+        }
+        let recipe = Recipe::WithIncludes(id.clone());
+        if let Some(known) = self.opened.borrow().get(&recipe) {
+            return Ok(known.clone());
+        }
+        // Sources that include each other must not lead round and round.
+        self.opened.borrow_mut().insert(recipe.clone(), own.clone());
+        let mut checkout = own.checkout.clone();
+        for include in includes {
+            let name = include
+                .get("repository")
+                .map_or("", |named| text(named, "name"));
+            let from = join_within("", text(include, "fromPath"));
+            let to = match text(include, "toPath") {
+                "" => name.to_owned(),
+                path => join_within("", path),
+            };
+            let other = ObjectId::new(&id.kind, &id.namespace, name);
+            let Some(other) = self.artifact(&other, inventory)? else {
+                checkout.note_absent(to, name.to_owned());
+                continue;
+            };
+            let single_file = other.checkout.has(&from).then_some(from.as_str());
+            for file in other.checkout.names_under(&from).chain(single_file) {
+                let copy = join_within(&to, &file[from.len()..]);
+                checkout.insert(copy, other.checkout.path_of(file));
+            }
+        }
+        Ok(self.remember(recipe, checkout, &own.folder))
     }
 
     /// A folder as a source of this kind, and perhaps with this manifest, would serve it.
@@ -130,7 +174,7 @@ impl Sources {
                 .iter()
                 .filter(|name| !is_dependency(name))
             {
-                checkout.leave_out(name, GIT_IGNORED);
+                checkout.leave_out_as_ignored_by_git(name);
             }
         }
         for (path, draft) in &self.drafts {

@@ -7,7 +7,7 @@ use globset::GlobBuilder;
 use crate::checkout::{Checkout, join};
 use crate::manifests::Manifest;
 use crate::manifests::inventory::Inventory;
-use crate::manifests::origin::ObjectId;
+use crate::manifests::object_id::ObjectId;
 
 pub(super) fn text<'a>(object: &'a Value, field: &str) -> &'a str {
     object

@@ -11,7 +11,7 @@ use values::pipeline::ValuesFile;
 use super::loaded::{Fetch, Workspace, no_checkout};
 use super::local_chart::LocalChart;
 use super::release::Release;
-use crate::manifests::origin::shown;
+use crate::manifests::place::shown;
 use crate::sources::Artifact;
 
 #[derive(Default)]
@@ -84,6 +84,18 @@ impl Workspace {
             Some(source) => self.artifact(&source, fetch)?.map(in_source).transpose(),
             None => chart.map(in_chart).transpose(),
         }
+    }
+
+    /// The chart, which is fetched only if the release's files are in it.
+    pub fn chart_for_files(&self, release: &Release) -> Result<Option<LocalChart>> {
+        let spec = &release.object.spec;
+        let holds_files = spec.uses_our_fields() && spec.values_files_source_ref.is_none();
+        let fetch = if holds_files {
+            Fetch::IfNeeded
+        } else {
+            Fetch::Never
+        };
+        self.chart(release, fetch)
     }
 
     /// Why [`Self::files`] has none.

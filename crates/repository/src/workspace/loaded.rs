@@ -10,22 +10,29 @@ use document::Value;
 use serde::de::DeserializeOwned;
 use values::mask::Mask;
 
+use super::capabilities::with_served_kinds;
 use super::release::Release;
+use crate::cluster::Walked;
 use crate::finding::{Code, Finding, Severity};
 use crate::keys::Keys;
 use crate::manifests::Manifest;
 use crate::manifests::annotation::ANNOTATION;
+use crate::manifests::applier::Applier;
 use crate::manifests::field_faults::field_faults;
 use crate::manifests::inventory::Inventory;
-use crate::manifests::origin::ObjectId;
+use crate::manifests::object_id::ObjectId;
 use crate::sources::{Artifact, Cache, Sources, fetch_repository};
-use crate::{WorkspaceOptions, cluster};
+use crate::{Capabilities, WorkspaceOptions, cluster};
 
 pub struct Workspace {
     pub options: WorkspaceOptions,
     pub inventory: Inventory,
+    /// One for each Kustomization whose files are at hand.
+    pub appliers: Vec<Rc<Applier>>,
     pub sources: Sources,
     pub cache: Cache,
+    /// Those of the options, and what the manifests tell.
+    pub capabilities: Capabilities,
     /// What could not be read or built, or is not at hand.
     pub findings: Vec<Finding>,
     /// The variables that come from Secrets. They can be in any path, name or address that a
@@ -63,6 +70,41 @@ fn unreadable(release: &Manifest, cause: &str) -> values::Error {
     }
 }
 
+/// Whether its Kustomization fails before it applies anything.
+pub fn is_never_applied(manifest: &Manifest) -> bool {
+    let origin = manifest.origin.as_ref();
+    origin.is_some_and(|origin| origin.applier.has_failed.get())
+}
+
+/// The one that is built last stands for a HelmRelease that several Kustomizations apply.
+fn is_superseded(manifest: &Manifest, inventory: &Inventory) -> bool {
+    let last = inventory.find(&inventory.id_of(manifest));
+    manifest.origin.is_some() && last.is_some_and(|last| !std::ptr::eq(last, manifest))
+}
+
+fn applied_twice(inventory: &Inventory) -> Vec<Finding> {
+    let applier_of = |manifest: &Manifest| {
+        let kustomization = manifest.origin.as_ref()?.applier.kustomization.as_ref();
+        Some(kustomization.map_or(
+            "the cluster's own Kustomization".into(),
+            ToString::to_string,
+        ))
+    };
+    let releases = inventory.iter().filter(|one| one.kind() == "HelmRelease");
+    let superseded = releases.filter(|one| is_superseded(one, inventory));
+    let warn = |earlier: &Manifest| {
+        let id = inventory.id_of(earlier);
+        let message = format!(
+            "{} and {} both apply {id}, and undo each other's work; have one apply it",
+            applier_of(earlier)?,
+            applier_of(inventory.find(&id)?)?
+        );
+        let error = earlier.error_at(&["metadata"], message);
+        Some(Finding::new(Severity::Warning, Code::AppliedTwice, error))
+    };
+    superseded.filter_map(warn).collect()
+}
+
 impl Workspace {
     pub async fn load(
         options: &WorkspaceOptions,
@@ -76,21 +118,20 @@ impl Workspace {
             .collect();
         let mut inventory = Inventory::new(&options.namespace);
         inventory.extend(manifests);
+        let mut walked = Walked::default();
         if let Some(folder) = &options.cluster {
-            findings.extend(
-                cluster::walk(folder, options, &mut sources, &mut inventory, &keys.keyring).await?,
-            );
+            walked =
+                cluster::walk(folder, options, &mut sources, &mut inventory, &keys.keyring).await?;
         }
+        findings.extend(walked.findings);
+        findings.extend(applied_twice(&inventory));
         let mut secret_variables = Mask::default();
-        let mut appliers = HashSet::new();
-        for manifest in inventory.iter() {
-            let Some(origin) = &manifest.origin else {
-                continue;
-            };
-            // The objects of one Kustomization share their variables.
-            if appliers.insert(Rc::as_ptr(&origin.applier)) {
-                manifest.add_secret_variables_to(&mut secret_variables);
+        for applier in &walked.appliers {
+            let mut secrets = applier.secrets.clone();
+            if let Some(variables) = &applier.variables {
+                variables.add_secrets_to(&mut secrets);
             }
+            secret_variables.extend(secrets);
         }
         for finding in &mut findings {
             finding.message = secret_variables.apply(&finding.message);
@@ -98,7 +139,9 @@ impl Workspace {
         let cache = Cache::new(options, secret_variables.clone());
         Ok(Self {
             options: options.clone(),
+            capabilities: with_served_kinds(&options.capabilities, &inventory),
             inventory,
+            appliers: walked.appliers,
             sources,
             cache,
             findings,
@@ -110,16 +153,26 @@ impl Workspace {
     /// for is there.
     pub async fn open(options: &WorkspaceOptions, keys: &Keys) -> Result<Self> {
         let workspace = Self::load(options, Sources::new(options), keys).await?;
-        let has_wanted_release = options.cluster.is_some()
-            && options.release.is_some()
-            && workspace.release_manifests().next().is_some();
-        for finding in &workspace.findings {
-            if finding.severity == Severity::Error && !has_wanted_release {
-                bail!(finding.sentence());
-            }
-            options.console.warning(&finding.sentence());
+        match workspace.failures().into_iter().next() {
+            Some(failure) => bail!(failure),
+            None => Ok(workspace),
         }
-        Ok(workspace)
+    }
+
+    /// The findings that keep a wanted release from being known. The others are shown as warnings.
+    pub fn failures(&self) -> Vec<String> {
+        let has_wanted_release = self.options.cluster.is_some()
+            && self.options.release.is_some()
+            && self.release_manifests().any(|one| !is_never_applied(one));
+        let mut failures = Vec::new();
+        for finding in &self.findings {
+            if finding.severity == Severity::Error && !has_wanted_release {
+                failures.push(finding.sentence());
+            } else {
+                self.options.console.warning(&finding.sentence());
+            }
+        }
+        failures
     }
 
     pub fn find(&self, kind: &str, namespace: &str, name: &str) -> Option<&Manifest> {
@@ -131,6 +184,7 @@ impl Workspace {
         self.inventory
             .iter()
             .filter(|manifest| manifest.kind() == "HelmRelease")
+            .filter(|manifest| !is_superseded(manifest, &self.inventory))
             .filter(|manifest| {
                 let name = manifest.name();
                 let is_named = |wanted: &String| {
@@ -161,35 +215,31 @@ impl Workspace {
         let mut selected = Vec::new();
         let mut seen = HashSet::new();
         for manifest in self.release_manifests() {
-            // A misspelt field would mean a release without its secrets.
-            if let Some(fault) = field_faults(manifest).into_iter().next() {
-                bail!(fault);
-            }
-            if !manifest.has_our_fields() && !takes_all {
+            let is_meant = manifest.has_our_fields() || !field_faults(manifest).is_empty();
+            if !is_meant && !takes_all {
                 continue;
             }
             let id = self.inventory.id_of(manifest);
             if !seen.insert(id.clone()) {
-                let remedy = if manifest.origin.is_some() {
-                    "have one Kustomization apply it"
-                } else {
-                    "pass one environment, or use --cluster"
-                };
-                bail!(manifest.error_at(&[], format!("{id} is given twice; {remedy}")));
+                let message =
+                    format!("{id} is given twice; pass one environment, or use --cluster");
+                bail!(manifest.error_at(&[], message));
             }
             selected.push(manifest);
         }
         Ok(selected)
     }
 
-    /// The [selected](Self::selected_manifests) HelmReleases, decrypted and read.
-    pub async fn releases(&self, keys: &Keys) -> Result<Vec<Release>> {
-        let mut releases = Vec::new();
-        for manifest in self.selected_manifests()? {
-            manifest.require_resolved()?;
-            releases.push(self.read_release(&manifest.decrypted(&keys.keyring).await?)?);
+    /// A HelmRelease, decrypted and read. It fails where the cluster would not release it.
+    pub async fn open_release(&self, manifest: &Manifest, keys: &Keys) -> Result<Release> {
+        let opened = manifest.decrypted(&keys.keyring).await?;
+        // A misspelt field would mean a release without its secrets.
+        if let Some(fault) = field_faults(&opened).into_iter().next() {
+            bail!(fault);
         }
-        Ok(releases)
+        let release = self.read_release(&opened)?;
+        release.validate()?;
+        Ok(release)
     }
 
     /// `None` if it is not at hand.

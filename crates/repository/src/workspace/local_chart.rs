@@ -11,7 +11,8 @@ use values::pipeline::ValuesFile;
 use super::loaded::{Fetch, Workspace, typed};
 use super::release::Release;
 use crate::checkout::{Chart, Checkout, join};
-use crate::manifests::origin::{ObjectId, shown};
+use crate::manifests::object_id::ObjectId;
+use crate::manifests::place::shown;
 use crate::options::pick;
 use crate::sources::{Artifact, FetchedChart, RemoteChart, fetch_chart};
 

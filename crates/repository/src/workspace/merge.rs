@@ -53,11 +53,7 @@ impl Workspace {
             } else {
                 (self.decrypt_files(files, keys).await?, Mask::default())
             };
-        if release.manifest.holds_secrets() {
-            mask.add_values(&release::inline_values(&release.object)?);
-            release.manifest.add_decrypted_values_to(&mut mask);
-        }
-        release.manifest.add_secret_variables_to(&mut mask);
+        release.manifest.add_secrets_to(&mut mask);
         let entries = self.read_values_from(release, keys, &mut mask).await?;
         let composed = release::compose(&release.object, from_files, entries, &mut mask)?;
         let not_found = |(index, label): &(usize, String)| {
@@ -126,10 +122,11 @@ impl Workspace {
             else {
                 continue;
             };
-            manifest.require_resolved()?;
-            manifest.add_secret_variables_to(mask);
+            manifest.add_secrets_to(mask);
             if let Some(content) = read_entry(manifest, reference.key(), &keys.keyring).await? {
-                let is_secret = reference.kind == "Secret" || manifest.holds_secrets();
+                let is_secret = reference.kind == "Secret"
+                    || manifest.is_encrypted()
+                    || manifest.holds_secrets();
                 entries.insert(index, release::Entry { content, is_secret });
             }
         }

@@ -9,17 +9,9 @@ use tempfile::TempPath;
 use super::loaded::{Fetch, Workspace};
 use super::merge::{Merged, Placeholders};
 use super::release::Release;
-use crate::Programs;
 use crate::checkout::{ChartFile, chart_file};
 use crate::keys::Keys;
 use crate::programs::post_render;
-
-/// What a chart is told of the cluster that it is rendered for.
-#[derive(Default)]
-pub struct Capabilities {
-    pub kube_version: Option<String>,
-    pub api_versions: Vec<String>,
-}
 
 pub struct Prepared {
     pub release: Release,
@@ -75,21 +67,17 @@ impl Prepared {
     pub async fn render(
         &self,
         helm: &Helm,
-        programs: &Programs,
-        capabilities: &Capabilities,
+        workspace: &Workspace,
         values: &Map,
     ) -> Result<SecretBytes> {
+        let capabilities = &workspace.capabilities;
+        let programs = &workspace.options.programs;
         let mut run = Commands::new(&self.release.object, helm.major_version).template(&self.chart);
         if let Some(version) = &capabilities.kube_version {
             run.flag("kube-version", version);
         }
-        for api in &capabilities.api_versions {
-            run.flag("api-versions", api);
-        }
+        run.flag("api-versions", capabilities.api_versions.join(","));
         let post_rendering = post_render::attach(helm, &mut run, &self.release.manifest, programs)?;
-        Ok(post_rendering
-            .helm
-            .run(&run, Some(values), &self.merged.mask)
-            .await?)
+        Ok(post_rendering.run(&run, values, &self.merged.mask).await?)
     }
 }

@@ -4,7 +4,7 @@ use api::{HelmRelease, SourceRef, non_empty};
 use values::pipeline::ValuesFile;
 
 use crate::manifests::Manifest;
-use crate::manifests::origin::ObjectId;
+use crate::manifests::object_id::ObjectId;
 
 #[derive(Clone)]
 pub struct Release {
@@ -33,6 +33,17 @@ impl Release {
             non_empty(&named.namespace).unwrap_or(self.object.namespace()),
             &named.name,
         ))
+    }
+
+    /// The controller's own constraints on our fields.
+    pub fn validate(&self) -> Result<(), values::Error> {
+        if !self.object.spec.uses_our_fields() {
+            return Ok(());
+        }
+        release::validate(&self.object).map_err(|fault| {
+            let path: Vec<&str> = fault.field.split('.').collect();
+            self.manifest.error_at(&path, fault.message)
+        })
     }
 
     /// Without `spec.decryption` the controller has no key, whatever keys the user has.

@@ -122,7 +122,7 @@ fn install_post_renders_with_helm_3_and_4() {
 fn many_releases_need_few_open_files() {
     let monorepo = Monorepo::serve();
     let release = |number| {
-        let spec = json!({"chartRef": {"kind": "OCIRepository", "name": "none"}, "values": {"db": {"password": "plain"}}});
+        let spec = json!({"interval": "1h", "chartRef": {"kind": "OCIRepository", "name": "none"}, "values": {"db": {"password": "plain"}}});
         json!({"apiVersion": "helm.toolkit.fluxcd.io/v2", "kind": "HelmRelease", "metadata": {"name": format!("shop-{number}")}, "spec": spec})
     };
     write_file(
@@ -153,7 +153,12 @@ fn the_action_checks_and_reports_a_change() {
     for step in action["runs"]["steps"].as_array().unwrap() {
         let mut bash =
             e2e::docs::transcript::shell(&monorepo.folder, step["run"].as_str().unwrap());
-        bash.envs([("CLUSTER", "clusters/production"), ("BASE", "HEAD")]);
+        bash.envs([
+            ("CLUSTER", "clusters/production\nclusters/staging\n"),
+            ("SOURCE", "flux-system=."),
+            ("STRICT", "true"),
+            ("BASE", "HEAD"),
+        ]);
         run(bash
             .envs(["GITHUB_STEP_SUMMARY", "GITHUB_OUTPUT"].map(|name| (name, runner.join(name)))));
     }

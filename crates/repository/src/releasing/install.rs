@@ -1,26 +1,18 @@
-//! `template` and `install`: the controller's pipeline, on a working copy.
+//! `install`: installs or upgrades releases in the user's kube context, without Flux.
 
-use std::num::NonZero;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use document::{Map, SecretBytes, Value};
-use futures::{StreamExt, TryStreamExt};
+use document::{Map, Value};
 use release::helm::{Helm, Invocation};
 use release::{Action, Commands, HelmStatus, Remediation, storage_mismatch, unsupported_fields};
 use values::mask::Mask;
 
+use crate::WorkspaceOptions;
 use crate::keys::{Keys, Reach};
-use crate::manifests::ciphertext;
 use crate::programs::post_render;
-pub use crate::workspace::Capabilities;
-use crate::workspace::Prepared;
-use crate::workspace::{Merged, Placeholders};
-use crate::workspace::{Release, Workspace};
-use crate::{WorkspaceOptions, slow};
+use crate::workspace::{Merged, Placeholders, Prepared, Release, Workspace};
 
-/// Each running helm takes memory and file descriptors.
-const MOST_AT_ONCE: usize = 8;
 /// How long helm may take to read its storage.
 const READING_TIME: Duration = Duration::from_secs(120);
 
@@ -32,66 +24,6 @@ pub struct InstallOptions {
     pub create_namespace: bool,
 }
 
-/// Everything is decrypted before helm first runs, so one bad file stops all releases.
-/// `admit` can refuse a release before its files are read.
-async fn prepare(
-    options: &WorkspaceOptions,
-    admit: impl Fn(&Workspace, &Release) -> Result<()>,
-) -> Result<Vec<Prepared>> {
-    let keys = Keys::load(&options.keys, Reach::Everything)?;
-    let workspace = Workspace::open(options, &keys).await?;
-    let mut prepared = Vec::new();
-    for release in workspace.releases(&keys).await? {
-        admit(&workspace, &release)?;
-        prepared.push(
-            workspace
-                .prepare(release, &keys, Placeholders::Resolve)
-                .await?,
-        );
-    }
-    if prepared.is_empty() {
-        bail!(options.no_release_message());
-    }
-    Ok(prepared)
-}
-
-/// The manifests of each release.
-pub async fn template(
-    options: &WorkspaceOptions,
-    capabilities: &Capabilities,
-) -> Result<Vec<SecretBytes>> {
-    let WorkspaceOptions {
-        programs, console, ..
-    } = options;
-    let helm = Helm::find(&programs.helm, None).await?;
-    let prepared = prepare(options, |_, _| Ok(())).await?;
-    let render = async |one: &Prepared| {
-        let rendering = one
-            .render(&helm, programs, capabilities, &one.merged.values)
-            .await;
-        let label = one.release.label();
-        let rendered = rendering.map_err(|error| {
-            if prepared.len() > 1 {
-                error.context(label.clone())
-            } else {
-                error
-            }
-        })?;
-        if let Some(found) = ciphertext::in_rendered(&rendered) {
-            console.warning(&format!(
-                "{label}: {} holds ciphertext; `flux-sops check` says where it comes from",
-                found.object
-            ));
-        }
-        Ok(rendered)
-    };
-    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-    let renderings = futures::stream::iter(&prepared)
-        .map(render)
-        .buffered(cores.min(MOST_AT_ONCE));
-    slow(*console, "rendering", renderings.try_collect()).await
-}
-
 /// Installs or upgrades each release after those it depends on, and tells `done` its namespace and
 /// name.
 pub async fn install(
@@ -100,10 +32,22 @@ pub async fn install(
 ) -> Result<()> {
     let helm = Helm::find(&options.workspace.programs.helm, None).await?;
     let installer = Installer { helm, options };
-    let prepared = prepare(&options.workspace, |workspace, release| {
-        installer.admit(workspace, release)
-    })
-    .await?;
+    let keys = &Keys::load(&options.workspace.keys, Reach::Everything)?;
+    let workspace = Workspace::open(&options.workspace, keys).await?;
+    // Everything is decrypted before helm first runs, so one bad file stops all releases.
+    let mut prepared = Vec::new();
+    for manifest in workspace.selected_manifests()? {
+        let release = workspace.open_release(manifest, keys).await?;
+        installer.admit(&workspace, &release)?;
+        prepared.push(
+            workspace
+                .prepare(release, keys, Placeholders::Resolve)
+                .await?,
+        );
+    }
+    if prepared.is_empty() {
+        bail!(options.workspace.no_release_message());
+    }
     for prepared in in_dependency_order(prepared)? {
         let (target, action) = installer.install(prepared).await?;
         done(&target, action)?;
@@ -179,24 +123,21 @@ impl Installer<'_> {
         Ok(())
     }
 
-    async fn run(
-        &self,
-        helm: &Helm,
-        mut run: Invocation,
-        values: Option<&Map>,
-        mask: &Mask,
-    ) -> Result<SecretBytes, values::Error> {
+    fn in_context(&self, mut run: Invocation) -> Invocation {
         if let Some(context) = &self.options.kube_context {
             run.flag("kube-context", context);
         }
-        helm.run(&run, values, mask).await
+        run
     }
 
     /// Runs a helm command that only reads, and parses its answer.
     async fn ask(&self, mut question: Invocation) -> Result<serde_json::Value> {
         let command = question.command;
         question.flag("output", "json");
-        let answer = self.run(&self.helm, question, None, &Mask::default()).await;
+        let answer = self
+            .helm
+            .run(&self.in_context(question), None, &Mask::default())
+            .await;
         let answer = answer.map_err(|error| {
             anyhow!("{error}\ncheck the kube context, or choose one with --kube-context")
         })?;
@@ -282,12 +223,17 @@ impl Installer<'_> {
             &release.manifest,
             &self.options.workspace.programs,
         )?;
-        self.run(&post_rendering.helm, run, Some(&values), &mask)
+        post_rendering
+            .run(&self.in_context(run), &values, &mask)
             .await?;
 
         if release.object.spec.test.enable {
             console.note(&format!("testing {target}"));
-            match self.run(&self.helm, commands.test(), None, &mask).await {
+            match self
+                .helm
+                .run(&self.in_context(commands.test()), None, &mask)
+                .await
+            {
                 Ok(_) => {}
                 Err(error) if remediation.ignores_test_failures => {
                     console.warning(&error.to_string())
