@@ -1,12 +1,14 @@
 //! The laptop commands that need a cluster or a server.
 
 mod annotation_on_laptop;
+mod generated;
 mod laptop;
 mod monorepo;
 
 pub fn trials() -> Vec<e2e::Trial> {
     let modules = [
         annotation_on_laptop::trials(),
+        generated::trials(),
         laptop::trials(),
         monorepo::trials(),
     ];
