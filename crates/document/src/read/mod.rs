@@ -3,6 +3,7 @@
 mod encoding;
 mod json;
 mod parse;
+mod separators;
 mod yaml;
 
 pub use encoding::decode_text;

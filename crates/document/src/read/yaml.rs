@@ -1,4 +1,4 @@
-//! Builds the tree from YAML events. The only module that knows the YAML parser.
+//! Builds the tree from YAML events.
 
 use std::collections::HashMap;
 
@@ -7,8 +7,9 @@ use granit_parser::{
     ErrorKind as ScanKind, Event, Parser, Placement, ScalarStyle, ScanError, Span, Tag,
 };
 
+use super::separators::{with_line_breaks, without_added_breaks};
 use crate::tree::{too_deep, too_many_nodes};
-use crate::{Content, Dialect, Entry, Node, Scalar};
+use crate::{Content, Dialect, Entry, Node, Scalar, SecretText};
 use crate::{Error, ErrorKind, limits};
 
 /// An anchor takes several times the memory of a node.
@@ -25,6 +26,9 @@ pub(crate) fn parse(
     dialect: Dialect,
     file: Option<&Bytes>,
 ) -> Result<Vec<Node>, Error> {
+    let broken = with_line_breaks(text);
+    let text = broken.as_ref().map_or(text, SecretText::expose);
+    let file = file.filter(|_| broken.is_none());
     let options = granit_parser::options! {
         emit_comments: dialect == Dialect::Sops && needs_comments(text),
         // The default refuses a commented-out block of a thousand lines.
@@ -49,7 +53,10 @@ pub(crate) fn parse(
         last_node_line: 0,
     };
     for event in Parser::new_from_str_with_options(text, options) {
-        let (event, span) = event.map_err(|error| scan_error(&error))?;
+        let (mut event, span) = event.map_err(|error| scan_error(&error))?;
+        if let (Event::Scalar { value, .. }, Some(_)) = (&mut event, &broken) {
+            *value = without_added_breaks(value).into();
+        }
         builder
             .accept(event, span)
             .map_err(|kind| kind.at(span.start.line() as u32))?;
