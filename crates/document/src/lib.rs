@@ -3,6 +3,7 @@
 //! [`parse`] gives [`Node`]s, which keep order, lines and comments. A node becomes a [`Value`],
 //! which is merged as Helm merges, and [`emit`] writes it.
 
+pub mod edit;
 pub mod emit;
 mod error;
 mod format;
