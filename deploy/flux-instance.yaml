@@ -137,6 +137,13 @@ spec:
                   type: string
                 nullable: true
                 type: array
+              valuesFilesPlain:
+                description: "Unencrypted values files, found as valuesFilesEncrypted are, and merged before them."
+                items:
+                  nullable: true
+                  type: string
+                nullable: true
+                type: array
               valuesFilesSourceRef:
                 description: "The source that holds the files, when they are not in the chart."
                 nullable: true
@@ -179,13 +186,13 @@ spec:
               x-kubernetes-validations:
                 - message: "spec.valuesFilesEncrypted needs spec.decryption, with provider: sops and a secretRef"
                   optionalOldSelf: true
-                  rule: "oldSelf.hasValue() || !(has(self.spec) && (has(self.spec.valuesFilesEncrypted) || has(self.spec.valuesReferences))) || !has(self.spec.valuesFilesEncrypted) || has(self.spec.decryption)"
+                  rule: "oldSelf.hasValue() || !(has(self.spec) && (has(self.spec.valuesFilesPlain) || has(self.spec.valuesFilesEncrypted) || has(self.spec.valuesReferences))) || !has(self.spec.valuesFilesEncrypted) || has(self.spec.decryption)"
                 - message: "spec.upgrade.preserveValues would bring old secrets back; remove it"
                   optionalOldSelf: true
-                  rule: "oldSelf.hasValue() || !(has(self.spec) && (has(self.spec.valuesFilesEncrypted) || has(self.spec.valuesReferences))) || !has(self.spec.upgrade) || !has(self.spec.upgrade.preserveValues) || !self.spec.upgrade.preserveValues"
+                  rule: "oldSelf.hasValue() || !(has(self.spec) && (has(self.spec.valuesFilesPlain) || has(self.spec.valuesFilesEncrypted) || has(self.spec.valuesReferences))) || !has(self.spec.upgrade) || !has(self.spec.upgrade.preserveValues) || !self.spec.upgrade.preserveValues"
                 - message: "the name must leave room for -decrypted-values: 236 characters at most"
                   optionalOldSelf: true
-                  rule: "oldSelf.hasValue() || !(has(self.spec) && (has(self.spec.valuesFilesEncrypted) || has(self.spec.valuesReferences))) || size(self.metadata.name) <= 236"
+                  rule: "oldSelf.hasValue() || !(has(self.spec) && (has(self.spec.valuesFilesPlain) || has(self.spec.valuesFilesEncrypted) || has(self.spec.valuesReferences))) || size(self.metadata.name) <= 236"
           - from: "/spec/flux-sops/decryption"
             op: copy
             path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/decryption"
@@ -195,6 +202,9 @@ spec:
           - from: "/spec/flux-sops/valuesFilesEncrypted"
             op: copy
             path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesFilesEncrypted"
+          - from: "/spec/flux-sops/valuesFilesPlain"
+            op: copy
+            path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesFilesPlain"
           - from: "/spec/flux-sops/valuesFilesSourceRef"
             op: copy
             path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesFilesSourceRef"
@@ -222,6 +232,9 @@ spec:
           - from: "/spec/flux-sops/valuesFilesEncrypted"
             op: copy
             path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesFilesEncrypted"
+          - from: "/spec/flux-sops/valuesFilesPlain"
+            op: copy
+            path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesFilesPlain"
           - from: "/spec/flux-sops/valuesFilesSourceRef"
             op: copy
             path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesFilesSourceRef"
@@ -249,6 +262,9 @@ spec:
           - from: "/spec/flux-sops/valuesFilesEncrypted"
             op: copy
             path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesFilesEncrypted"
+          - from: "/spec/flux-sops/valuesFilesPlain"
+            op: copy
+            path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesFilesPlain"
           - from: "/spec/flux-sops/valuesFilesSourceRef"
             op: copy
             path: "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/valuesFilesSourceRef"

@@ -110,7 +110,8 @@ fn field_schemas() -> Vec<(String, Value)> {
 
 /// A rule for a new HelmRelease that has our fields. An update always passes.
 fn create_only(rule: &str, message: &str) -> Value {
-    let is_ours = "has(self.spec) && (has(self.spec.valuesFilesEncrypted) || has(self.spec.valuesReferences))";
+    let is_ours = "has(self.spec) && \
+        (has(self.spec.valuesFilesPlain) || has(self.spec.valuesFilesEncrypted) || has(self.spec.valuesReferences))";
     json!({"rule": format!("oldSelf.hasValue() || !({is_ours}) || {rule}"), "message": message, "optionalOldSelf": true})
 }
 

@@ -11,6 +11,9 @@ use crate::SourceKind;
 #[derive(JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SpecExtension {
+    /// Unencrypted values files, found as valuesFilesEncrypted are, and merged before them.
+    #[schemars(with = "Vec<FilePath>", length(min = 1, max = 64))]
+    pub values_files_plain: Vec<String>,
     /// SOPS-encrypted values files (YAML or JSON), merged in order. Paths start at the chart root,
     /// or at the root of valuesFilesSourceRef. They stand where their Secret stands in valuesFrom,
     /// or first.

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use crate::{Decryption, FilesSourceRef, ValuesReferences};
 
 pub(crate) struct Fields {
+    pub values_files_plain: Option<Vec<String>>,
     pub values_files_encrypted: Option<Vec<String>>,
     pub values_files_source_ref: Option<FilesSourceRef>,
     pub decryption: Option<Decryption>,
@@ -38,13 +39,18 @@ pub(crate) fn parse(yaml: &str) -> Result<Fields, String> {
         return Err(format!("unknown field {path}"));
     }
     let fields = Fields {
+        values_files_plain: field(&written, "valuesFilesPlain")?,
         values_files_encrypted: field(&written, "valuesFilesEncrypted")?,
         values_files_source_ref: field(&written, "valuesFilesSourceRef")?,
         decryption: field(&written, "decryption")?,
         values_references: field(&written, "valuesReferences")?,
     };
-    if fields.values_files_encrypted.is_none() && fields.values_references.is_none() {
-        return Err("it has neither valuesFilesEncrypted nor valuesReferences".into());
+    let lists_files =
+        fields.values_files_plain.is_some() || fields.values_files_encrypted.is_some();
+    if !lists_files && fields.values_references.is_none() {
+        return Err(
+            "it has neither valuesFilesEncrypted nor valuesFilesPlain nor valuesReferences".into(),
+        );
     }
     Ok(fields)
 }

@@ -60,6 +60,7 @@ pub fn with_password(password: &str) -> String {
 pub fn move_fields_to_annotation(release: &mut Json) {
     let spec = release["spec"].as_object_mut().unwrap();
     let names = [
+        "valuesFilesPlain",
         "valuesFilesEncrypted",
         "valuesFilesSourceRef",
         "decryption",

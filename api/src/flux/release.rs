@@ -73,6 +73,8 @@ crate::meta::resource!(
 #[serde(rename_all = "camelCase", default)]
 pub struct Spec {
     #[serde(deserialize_with = "null_as_empty")]
+    pub values_files_plain: Vec<String>,
+    #[serde(deserialize_with = "null_as_empty")]
     pub values_files_encrypted: Vec<String>,
     pub values_files_source_ref: Option<FilesSourceRef>,
     pub decryption: Option<Decryption>,
@@ -109,6 +111,9 @@ pub struct Spec {
     pub unreadable: Option<String>,
     /// The field is there, though it may be empty or unreadable.
     #[serde(skip)]
+    pub has_values_files_plain: bool,
+    /// The same.
+    #[serde(skip)]
     pub has_values_files_encrypted: bool,
     /// The field is there, though it may be unreadable.
     #[serde(skip)]
@@ -130,6 +135,7 @@ fn spec_with_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Box<Spec
         Ok(fields) => {
             let has = |name: &str| fields.get(name).is_some_and(|value| value.get() != "null");
             Spec {
+                has_values_files_plain: has("valuesFilesPlain"),
                 has_values_files_encrypted: has("valuesFilesEncrypted"),
                 has_values_references: has("valuesReferences"),
                 ..serde_json::from_str(&text).unwrap_or_else(|_| readable_part(&fields))
@@ -213,14 +219,16 @@ impl ValuesFrom {
 impl Spec {
     /// A HelmRelease without our fields is never touched.
     pub fn uses_our_fields(&self) -> bool {
-        let is_named = self.has_values_files_encrypted
+        let is_named = self.has_values_files_plain
+            || self.has_values_files_encrypted
             || self.has_values_references
             || self.is_from_annotation;
         is_named || !self.values_files_encrypted.is_empty() || self.values_references.is_some()
     }
 
     fn take_fields_from(&mut self, annotation: &str) -> Result<(), String> {
-        let has_a_field = self.has_values_files_encrypted
+        let has_a_field = self.has_values_files_plain
+            || self.has_values_files_encrypted
             || self.has_values_references
             || self.values_files_source_ref.is_some()
             || self.decryption.is_some();
@@ -228,6 +236,8 @@ impl Spec {
             return Err("the spec has our fields too, and only one of the two may".into());
         }
         let fields = crate::values_annotation::parse(annotation)?;
+        self.has_values_files_plain = fields.values_files_plain.is_some();
+        self.values_files_plain = fields.values_files_plain.unwrap_or_default();
         self.has_values_files_encrypted = fields.values_files_encrypted.is_some();
         self.has_values_references = fields.values_references.is_some();
         self.values_files_encrypted = fields.values_files_encrypted.unwrap_or_default();
@@ -245,7 +255,12 @@ impl Spec {
 
     /// All our files, in the order they are merged.
     pub fn listed_files(&self) -> Vec<String> {
-        [&self.values_files_encrypted, self.reference_files()].concat()
+        [
+            &self.values_files_plain,
+            &self.values_files_encrypted,
+            self.reference_files(),
+        ]
+        .concat()
     }
 
     /// Never under a second, so that no object can keep the controller spinning.

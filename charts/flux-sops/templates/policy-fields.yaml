@@ -40,6 +40,7 @@ spec:
         {{ include "flux-sops.field" (list "spec.valuesFilesSourceRef.kind" "''") }} in
         ['GitRepository', 'OCIRepository', 'Bucket', 'ExternalArtifact']
     {{- range $list, $parent := dict
+      "spec.valuesFilesPlain" "spec.valuesFilesPlain"
       "spec.valuesFilesEncrypted" "spec.valuesFilesEncrypted"
       "spec.valuesReferences.files" "spec.valuesReferences" }}
     {{- $files := include "flux-sops.field" (list $list "[]") }}

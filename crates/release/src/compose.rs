@@ -39,7 +39,7 @@ pub fn other_entries(release: &HelmRelease) -> impl Iterator<Item = (usize, &Val
 }
 
 /// `files` are our files, merged. `entries` has those of [`other_entries`] that the caller could
-/// read.
+/// read. The secrets among those are added to `mask`.
 pub fn compose(
     release: &HelmRelease,
     files: Map,
@@ -47,9 +47,10 @@ pub fn compose(
     mask: &mut Mask,
 ) -> Result<Composed, values::Error> {
     let mut inline = inline_values(release)?;
-    let mut warnings = Vec::from_iter(hidden_warning(&files, &inline));
+    // Overriding a plain file is usual, and merged values do not tell which file set them.
+    let is_all_secret = release.spec.values_files_plain.is_empty();
+    let mut warnings = Vec::from_iter(hidden_warning(&files, &inline).filter(|_| is_all_secret));
     let mut missing = Vec::new();
-    mask.add_values(&files);
     // Where the entry is left out, the mutating policy puts it first.
     let mut values = if release.has_our_reference() {
         Map::new()

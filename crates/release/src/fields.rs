@@ -29,6 +29,9 @@ pub fn validate(release: &HelmRelease) -> Result<(), FieldFault> {
     if let Some(cause) = &spec.unreadable {
         return fault("spec", format!("cannot read {cause}; correct the field"));
     }
+    if spec.has_values_files_plain {
+        validate_files("spec.valuesFilesPlain", &spec.values_files_plain)?;
+    }
     if spec.has_values_files_encrypted {
         validate_files("spec.valuesFilesEncrypted", &spec.values_files_encrypted)?;
         if spec.decryption.is_none() {

@@ -13,7 +13,7 @@ const HONOURED: [(&str, &str); 13] = [
         "spec",
         "chart chartRef interval timeout suspend releaseName targetNamespace storageNamespace serviceAccountName \
          maxHistory dependsOn values valuesFrom install upgrade rollback uninstall test waitStrategy driftDetection \
-         valuesFilesEncrypted valuesFilesSourceRef decryption valuesReferences valuesBinding",
+         valuesFilesPlain valuesFilesEncrypted valuesFilesSourceRef decryption valuesReferences valuesBinding",
     ),
     (
         "spec.chart.spec",

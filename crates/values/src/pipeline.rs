@@ -42,6 +42,18 @@ impl ValuesFile {
         Ok(values)
     }
 
+    /// As [`Self::parse_plain`], for a file of `valuesFilesPlain`.
+    pub fn parse_listed_as_plain(&self) -> Result<Map, Error> {
+        match self.parse_encrypted() {
+            Err(error) if error.kind.may_be_plain_values() => self.parse_plain(),
+            _ => {
+                let message =
+                    "it is a SOPS file; list it in valuesFilesEncrypted, not in valuesFilesPlain";
+                Err(Stage::Decryption.error(message).in_file(&self.name))
+            }
+        }
+    }
+
     /// Decrypts what [`Self::parse_encrypted`] gave, and refuses content that is not meant as
     /// values.
     pub fn decrypt(&self, encrypted: &EncryptedFile, key: &DataKey) -> Result<Map, Error> {
@@ -127,8 +139,9 @@ impl ValuesFile {
     }
 }
 
-/// Merges the files of `valuesFilesEncrypted`, then those of `valuesReferences`, in order.
+/// Merges the files of `valuesFilesPlain`, `valuesFilesEncrypted` and `valuesReferences`, in order.
 pub async fn merge_files(
+    plain: &[ValuesFile],
     encrypted: &[ValuesFile],
     referencing: Option<(&[ValuesFile], &mut Resolver)>,
     keyring: &Keyring,
@@ -153,6 +166,12 @@ pub async fn merge_files(
             Ok(())
         }
     };
+    for file in plain {
+        add(
+            file,
+            file.off_runtime(ValuesFile::parse_listed_as_plain).await?,
+        )?;
+    }
     for file in encrypted {
         add(file, file.read(keyring, false).await?)?;
     }

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 pub fn trials() -> Vec<Trial> {
     trials![
         values_are_published_bound_and_left_alone,
+        plain_files_are_merged_first_and_need_no_key,
         the_secret_is_restored,
         a_foreign_secret_is_left_alone,
         removing_the_field_cleans_up,
@@ -103,6 +104,42 @@ fn values_are_published_bound_and_left_alone() {
         release["metadata"]["generation"]
     );
     assert_eq!(team.release("bystander"), bystander);
+}
+
+fn plain_files_are_merged_first_and_need_no_key() {
+    let world = World::start("flux", &[]);
+    let team = world.tenant();
+    team.write(
+        "charts/shop/plain.yaml",
+        "db: {user: ann, password: weaker}\nsize: 1\n",
+    );
+    team.deploy_password(
+        "CANARY-1",
+        &json!({"valuesFilesPlain": ["plain.yaml"], "values": {"size": 2}}),
+    );
+    let both = json!({"db": {"user": "ann", "password": "CANARY-1"}, "size": 1});
+    assert_eq!(team.published_values(SHOP), Some(both));
+
+    let mut alone = json!({"valuesFilesPlain": ["plain.yaml"], "valuesFilesEncrypted": null, "decryption": null});
+    team.deploy("alone", &alone);
+    team.wait_for_password("alone", "weaker");
+    team.write("charts/shop/plain.yaml", with_password("later"));
+    team.push();
+    team.wait_for_password("alone", "later");
+    assert_eq!(team.warnings(), [""; 0]);
+
+    alone["valuesFilesPlain"] = json!(["secrets.enc.yaml"]);
+    team.apply_release("alone", &alone);
+    team.wait_for_message(
+        "alone",
+        "ValuesDecrypted",
+        "DecryptionFailed",
+        "list it in valuesFilesEncrypted",
+    );
+    assert_eq!(
+        team.published_values("alone").unwrap()["db"]["password"],
+        "later"
+    );
 }
 
 fn the_secret_is_restored() {

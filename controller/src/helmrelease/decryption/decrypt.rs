@@ -109,7 +109,8 @@ async fn merge(
     let context = reconciliation.context.clone();
     let release = reconciliation.release.clone();
     let spec = &release.spec;
-    let (encrypted, referencing) = listed.split_at(spec.values_files_encrypted.len());
+    let (plain, others) = listed.split_at(spec.values_files_plain.len());
+    let (encrypted, referencing) = others.split_at(spec.values_files_encrypted.len());
     let share = share_for(listed.iter().map(|file| &file.content[..])).await;
     let keyring = match key_source(&release) {
         Some(source) => {
@@ -128,7 +129,7 @@ async fn merge(
         .as_ref()
         .zip(settings_secret(&release))
     else {
-        let values = merge_files(encrypted, None, &keyring).await?;
+        let values = merge_files(plain, encrypted, None, &keyring).await?;
         return Ok(Decrypted {
             values,
             fetched: Mask::default(),
@@ -147,7 +148,13 @@ async fn merge(
         context.tenants.reference_settings(&settings).await?,
         held.leases.clone(),
     );
-    let merged = merge_files(encrypted, Some((referencing, &mut resolver)), &keyring).await;
+    let merged = merge_files(
+        plain,
+        encrypted,
+        Some((referencing, &mut resolver)),
+        &keyring,
+    )
+    .await;
     // A lease that was obtained is kept even if a later placeholder failed, and is used next time.
     held.adopt(reconciliation, resolver.leases).await?;
     Ok(Decrypted {

@@ -21,7 +21,7 @@ pub(super) async fn clean_up(
     // would upgrade to the chart's default passwords.
     if release.lists_our_secret() {
         let message = format!(
-            "spec.valuesFrom lists {}, but there is no spec.valuesFilesEncrypted or spec.valuesReferences to fill \
+            "spec.valuesFrom lists {}, but there is no spec.valuesFilesEncrypted or other list of ours to fill \
              it, so the release stays as it is; put our fields back and see that the CRD is patched, or remove that \
              entry too",
             release.values_secret_name()

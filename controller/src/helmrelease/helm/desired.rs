@@ -91,6 +91,7 @@ pub(super) async fn gather(
     let context = &reconciliation.context;
     let release = &reconciliation.release;
     let mut mask = decrypted.fetched;
+    mask.add_values(&decrypted.values);
     let Composed {
         values, warnings, ..
     } = compose(&context.runtime, release, decrypted.values, &mut mask).await?;

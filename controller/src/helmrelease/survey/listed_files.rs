@@ -113,5 +113,10 @@ pub(crate) fn selection(release: &api::HelmRelease) -> String {
         );
         parts.extend(references.files.iter().map(String::as_str));
     }
+    if !spec.values_files_plain.is_empty() {
+        // No Secret's name is empty either. A release without this list keeps its stored hash.
+        parts.extend(["", ""]);
+        parts.extend(spec.values_files_plain.iter().map(String::as_str));
+    }
     crate::runtime::kubernetes::names::short_hash(parts)
 }

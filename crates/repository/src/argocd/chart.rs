@@ -47,6 +47,7 @@ pub(super) async fn render_chart(
     let referencing = repository.read_all(&parameters.reference_files)?;
     let mut resolver = keys.resolver(None);
     let secrets = merge_files(
+        &[],
         &encrypted,
         Some((&referencing, &mut resolver)),
         &keys.keyring,

@@ -1,4 +1,4 @@
-//! The files that a release lists in `valuesFilesEncrypted` and `valuesReferences`.
+//! The files that a release lists in our fields.
 
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -16,8 +16,19 @@ use crate::sources::Artifact;
 
 #[derive(Default)]
 pub struct ListedFiles {
+    pub plain: Vec<ValuesFile>,
     pub encrypted: Vec<ValuesFile>,
     pub referencing: Vec<ValuesFile>,
+}
+
+impl ListedFiles {
+    /// In the order in which they are merged.
+    pub fn all(&self) -> impl Iterator<Item = &ValuesFile> {
+        self.plain
+            .iter()
+            .chain(&self.encrypted)
+            .chain(&self.referencing)
+    }
 }
 
 /// The source or the chart that holds a release's files.
@@ -122,6 +133,7 @@ impl Workspace {
             .files(release, chart, Fetch::IfNeeded)?
             .ok_or_else(|| Self::no_files(release))?;
         Ok(ListedFiles {
+            plain: files.find_all(&spec.values_files_plain)?,
             encrypted: files.find_all(&spec.values_files_encrypted)?,
             referencing: files.find_all(spec.reference_files())?,
         })

@@ -53,6 +53,8 @@ impl Workspace {
             } else {
                 (self.decrypt_files(files, keys).await?, Mask::default())
             };
+        let public = merge_files(&files.plain, &[], None, &keys.keyring).await?;
+        mask.add_changed_values(&from_files, &public);
         release.manifest.add_secrets_to(&mut mask);
         let entries = self.read_values_from(release, keys, &mut mask).await?;
         let composed = release::compose(&release.object, from_files, entries, &mut mask)?;
@@ -87,6 +89,7 @@ impl Workspace {
         };
         let mut resolver = keys.resolver(settings);
         let resolving = merge_files(
+            &files.plain,
             &files.encrypted,
             Some((&files.referencing, &mut resolver)),
             &keys.keyring,
@@ -97,11 +100,11 @@ impl Workspace {
     }
 
     async fn decrypt_files(&self, files: &ListedFiles, keys: &Keys) -> Result<Map> {
-        let decrypting = merge_files(&files.encrypted, None, &keys.keyring);
+        let decrypting = merge_files(&files.plain, &files.encrypted, None, &keys.keyring);
         let mut values = slow(self.options.console, "decrypting", decrypting).await?;
         for file in &files.referencing {
             let more = match file.parse_encrypted() {
-                Ok(_) => merge_files(std::slice::from_ref(file), None, &keys.keyring).await?,
+                Ok(_) => merge_files(&[], std::slice::from_ref(file), None, &keys.keyring).await?,
                 Err(_) => file.parse_plain()?,
             };
             Value::merge_maps(&mut values, more);

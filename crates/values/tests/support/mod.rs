@@ -43,6 +43,7 @@ pub async fn decrypt(
     keyring: &Keyring,
 ) -> Result<Map, flux_sops_values::Error> {
     merge_files(
+        &[],
         &[ValuesFile {
             name: name.into(),
             content: content.as_ref().to_vec().into(),
