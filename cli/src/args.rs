@@ -66,7 +66,7 @@ Examples:
 Example:
   flux-sops access age1... --cluster clusters/prod")]
     Access(AccessArgs),
-    /// Move HelmReleases from Flux's secretGenerator recipe to valuesFilesEncrypted
+    /// Move HelmReleases from generators and Secret manifests to our fields, or back
     #[command(after_help = "\
 Examples:
   flux-sops migrate --cluster clusters/prod
@@ -221,6 +221,9 @@ pub struct MigrateArgs {
     /// Change the files, once a key has proven that every release keeps its values
     #[arg(long)]
     pub write: bool,
+    /// Write Flux's secretGenerator recipe back
+    #[arg(long, conflicts_with = "no_crd_patch")]
+    pub undo: bool,
     /// Write our fields in the annotation flux-sops/values, for a CRD that is not patched
     #[arg(long)]
     pub no_crd_patch: bool,
@@ -360,6 +363,8 @@ pub struct SetupArgs {
     /// Leave Flux's HelmRelease CRD as it is; our fields then go in the annotation flux-sops/values
     #[arg(long)]
     pub no_crd_patch: bool,
+    #[command(flatten)]
+    pub kustomize: KustomizeArgs,
 }
 
 #[derive(Subcommand)]

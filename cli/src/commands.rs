@@ -12,7 +12,7 @@ use repository::check::{CheckOptions, Report, Severity};
 use repository::diff::DiffOptions;
 use repository::keys::{KeyOptions, Keys, Reach, warn_of_leases};
 use repository::manifests::read_values_file;
-use repository::migrate::{self, Form, Proof};
+use repository::migrate::{self, Direction, Form};
 use repository::programs::post_render;
 use repository::releasing::{self, InstallOptions};
 use repository::{Capabilities, Programs, WorkspaceOptions, argocd, slow};
@@ -47,7 +47,7 @@ pub async fn run(command: Command) -> Result<ExitCode> {
                     .expose(),
             )?;
         }
-        Command::Setup(args) => installation::setup(args)?,
+        Command::Setup(args) => Box::pin(installation::setup(args)).await?,
         Command::Doctor => return Box::pin(installation::doctor()).await,
         Command::Controller(args) => return Ok(Box::pin(serve::run(*args)).await),
         Command::Crd(command) => Box::pin(crd::run(command)).await?,
@@ -148,14 +148,14 @@ async fn merged_files(args: ValuesArgs) -> Result<Map> {
     let keys = Keys::load(&args.workspace.keys.into(), Reach::Everything)?;
     let merged = if args.resolve {
         let mut resolver = keys.resolver(None);
-        let merged = merge_files(&[], Some((&files, &mut resolver)), &keys.keyring).await;
+        let merged = merge_files(&[], &[], Some((&files, &mut resolver)), &keys.keyring).await;
         warn_of_leases(&resolver, &Terminal);
         merged?
     } else {
         slow(
             &Terminal,
             "decrypting",
-            merge_files(&files, None, &keys.keyring),
+            merge_files(&[], &files, None, &keys.keyring),
         )
         .await?
     };
@@ -307,10 +307,20 @@ async fn migrate(args: MigrateArgs) -> Result<()> {
     } else {
         Form::Spec
     };
-    let migration = migrate::plan(&args.workspace.only(CapabilityArgs::default()), form).await?;
+    let direction = if args.undo {
+        Direction::Undo
+    } else {
+        Direction::ToOurFields(form)
+    };
+    let migration =
+        migrate::plan(&args.workspace.only(CapabilityArgs::default()), direction).await?;
     output::print(migration.patch().as_bytes())?;
     for (release, reason) in &migration.left {
+        let reason = reason.lines().next().unwrap_or_default();
         output::warning(format_args!("{release} is left as it is: {reason}"));
+    }
+    for leftover in &migration.leftovers {
+        output::note(output::without_secrets(leftover));
     }
     for precondition in &migration.preconditions {
         output::note(format_args!(
@@ -322,19 +332,18 @@ async fn migrate(args: MigrateArgs) -> Result<()> {
     if args.write {
         migration.write()?;
     }
-    match &migration.proof {
+    match &migration.unproven {
         _ if count == 0 => output::note("no HelmRelease to convert"),
-        Proof::Same if args.write => output::note(format_args!(
+        None if args.write => output::note(format_args!(
             "converted {count} HelmRelease(s); their values are the same"
         )),
-        Proof::Same => output::note(format_args!(
+        None => output::note(format_args!(
             "{count} HelmRelease(s) would keep their values; pass --write to convert them"
         )),
-        Proof::NoKey(release) => output::note(format_args!(
+        Some(release) => output::note(format_args!(
             "{count} HelmRelease(s) to convert; --write needs a key, and there is none for {}",
             output::without_secrets(release)
         )),
-        Proof::Failed(cause) => anyhow::bail!("{cause}"),
     }
     Ok(())
 }

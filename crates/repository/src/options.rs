@@ -59,7 +59,7 @@ impl WorkspaceOptions {
         match &self.release {
             Some(name) => format!("the manifests have no HelmRelease {name}; check {flag} and --release"),
             None if self.cluster.is_some() => "the manifests have no HelmRelease; check --cluster".into(),
-            None => "no HelmRelease has valuesFilesEncrypted or valuesReferences; check -f, or name one with --release"
+            None => "no HelmRelease has valuesFilesEncrypted or another list of ours; check -f, or name one with --release"
                 .into(),
         }
     }

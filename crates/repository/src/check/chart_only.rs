@@ -109,7 +109,7 @@ pub(super) async fn check_chart(
     }
     let listed = ListedFiles {
         encrypted: files,
-        referencing: Vec::new(),
+        ..ListedFiles::default()
     };
     let release = workspace.read_release(&manifest)?;
     if let Err(failure) = renderer

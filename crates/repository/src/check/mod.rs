@@ -23,5 +23,6 @@ mod wiring;
 pub use options::CheckOptions;
 pub use report::Report;
 pub use run::check;
+pub(crate) use run::check_workspace;
 
 pub use crate::finding::{Code, Finding, Severity};

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use document::{Map, Value};
+use values::pipeline::ValuesFile;
 use values::{Stage, layers};
 
 use super::admission::Admission;
@@ -18,7 +19,7 @@ use crate::finding::{Code, Finding, Severity};
 use crate::keys::Keys;
 use crate::manifests::field_faults::field_faults;
 use crate::manifests::unknowns::{is_unknown, without_unknowns};
-use crate::manifests::{Manifest, ciphertext};
+use crate::manifests::{Manifest, ciphertext, sops_file};
 use crate::workspace::{Fetch, Files, ListedFiles, LocalChart, Release, Workspace};
 
 struct Checker<'a> {
@@ -36,7 +37,7 @@ struct Checker<'a> {
 #[derive(Default)]
 struct Reading {
     listed: ListedFiles,
-    /// The merged structure of the files, which needs no key.
+    /// The merged structure of the files that hold secrets, which needs no key.
     shape: Map,
     /// The values of at least one file could not be read.
     has_gaps: bool,
@@ -341,7 +342,8 @@ impl Checker<'_> {
                 manifest.error_at(&["spec", "values"], warning),
             );
         }
-        let is_rendering_wanted = self.options.needs_keys() || !listed.encrypted.is_empty();
+        let is_rendering_wanted =
+            self.options.needs_keys() || !listed.encrypted.is_empty() || !listed.plain.is_empty();
         let has_open_placeholders = !listed.referencing.is_empty() && !self.options.resolve;
         let has_all_values = !has_gaps
             && !has_open_placeholders
@@ -382,9 +384,47 @@ impl Checker<'_> {
         }
     }
 
+    /// `item` is the field that lists it.
+    fn find_listed(
+        &mut self,
+        release: &Release,
+        files: &Files,
+        path: &str,
+        item: &[&str],
+    ) -> Option<ValuesFile> {
+        let file = files.find(path).map_err(|error| {
+            let error = release.manifest.error_at(item, error.to_string());
+            self.report.add(Severity::Error, Code::MissingFile, error);
+        });
+        let file = file.ok()?;
+        if wiring::is_taken_for_manifest(&file, &release.manifest) {
+            let message = "a Kustomization would take this file for a manifest, and fail; add a kustomization.yaml that lists the manifests";
+            let error = Stage::File.error(message).in_file(&file.name);
+            self.report.add(Severity::Warning, Code::StrayValues, error);
+        }
+        Some(file)
+    }
+
     async fn read_files(&mut self, release: &Release, files: &Files) -> Reading {
         let spec = &release.object.spec;
         let mut reading = Reading::default();
+        for (index, path) in spec.values_files_plain.iter().enumerate() {
+            let item = ["spec", "valuesFilesPlain", &index.to_string()];
+            let Some(file) = self.find_listed(release, files, path, &item) else {
+                reading.has_gaps = true;
+                continue;
+            };
+            if let Err(error) = file.parse_listed_as_plain() {
+                let code = if sops_file::has_ciphertext(&file) {
+                    Code::Ciphertext
+                } else {
+                    Code::Syntax
+                };
+                self.report.add(Severity::Error, code, error);
+                reading.has_gaps = true;
+            }
+            reading.listed.plain.push(file);
+        }
         let lists = [
             (
                 &["spec", "valuesFilesEncrypted"][..],
@@ -399,16 +439,12 @@ impl Checker<'_> {
         ];
         for (field, paths, has_placeholders) in lists {
             for (index, path) in paths.iter().enumerate() {
-                let file = match files.find(path) {
-                    Ok(file) => file,
-                    Err(error) => {
-                        let index = index.to_string();
-                        let item = [field, &[&index]].concat();
-                        let error = release.manifest.error_at(&item, error.to_string());
-                        self.report.add(Severity::Error, Code::MissingFile, error);
-                        reading.has_gaps = true;
-                        continue;
-                    }
+                let index = index.to_string();
+                let Some(file) =
+                    self.find_listed(release, files, path, &[field, &[&index]].concat())
+                else {
+                    reading.has_gaps = true;
+                    continue;
                 };
                 let mut checker = FileChecker {
                     keys: self.keys,
@@ -424,14 +460,6 @@ impl Checker<'_> {
                 if has_placeholders && let Err(error) = release.require_decryption(&file) {
                     self.report.add(Severity::Error, Code::Field, error);
                     reading.has_gaps = true;
-                }
-                if wiring::is_taken_for_manifest(&file, &release.manifest) {
-                    let message = "a Kustomization would take this file for a manifest, and fail; add a kustomization.yaml that lists the manifests";
-                    self.report.add(
-                        Severity::Warning,
-                        Code::StrayValues,
-                        Stage::File.error(message).in_file(&file.name),
-                    );
                 }
                 if has_placeholders {
                     reading.listed.referencing.push(file);

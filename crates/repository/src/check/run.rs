@@ -32,6 +32,14 @@ pub async fn check(options: &CheckOptions) -> Result<Report> {
     let keys = &Keys::load(&options.workspace.keys, reach)?;
     let workspace =
         &Workspace::load(&options.workspace, Sources::new(&options.workspace), keys).await?;
+    check_workspace(options, workspace, keys).await
+}
+
+pub(crate) async fn check_workspace(
+    options: &CheckOptions,
+    workspace: &Workspace,
+    keys: &Keys,
+) -> Result<Report> {
     let has_releases = workspace.release_manifests().next().is_some();
     if let Some(name) = &options.workspace.release
         && !has_releases

@@ -11,9 +11,9 @@ use values::Stage;
 use super::decrypted_inputs::decrypt_inputs;
 use super::folder::{Survey, inside};
 use super::mirror::Mirror;
-use super::objects::{Objects, count_secret_mentions};
+use super::objects::Objects;
 use super::post_build::invalid_name;
-use crate::finding::{Code, Finding};
+use crate::finding::{Code, Finding, Severity};
 use crate::manifests::Manifest;
 use crate::manifests::applier::Applier;
 use crate::manifests::patch::Patch;
@@ -36,6 +36,32 @@ pub(super) struct Built {
     /// Whether Flux refuses these two depends on its flags, which a later build may show.
     pub unset_variables: Vec<values::Error>,
     pub remote_bases: Vec<values::Error>,
+}
+
+/// The objects of one folder, as a Kustomization with no fields of its own and no key builds it.
+pub async fn build_alone(
+    artifact: Rc<Artifact>,
+    folder: &str,
+    kustomize: &Kustomize,
+) -> Result<Vec<Manifest>> {
+    let job = Job {
+        kustomization: None,
+        artifact,
+        folder: folder.to_owned(),
+    };
+    let applier = Applier {
+        decrypts: true,
+        ..Applier::default()
+    };
+    let built = job.run(applier, kustomize, &Keyring::default()).await;
+    match built
+        .findings
+        .iter()
+        .find(|finding| finding.severity == Severity::Error)
+    {
+        Some(failure) => bail!(failure.sentence()),
+        None => Ok(built.manifests),
+    }
 }
 
 impl Job {
@@ -63,7 +89,7 @@ impl Job {
             SecretBytes::default()
         });
         let output = SecretText::from_bytes_lossy(output.expose());
-        applier.mentions = count_secret_mentions(output.expose());
+        applier.output = output.clone();
         let mut objects = Objects {
             applier: Rc::new(applier),
             checkout: &self.artifact.checkout,

@@ -37,10 +37,15 @@ impl Controllers {
             instance.is_some_and(|one| one.is_true(&["spec", "cluster", "multitenant"]));
         let has_flag = |name: &str, flag: &str| container(name).is_some_and(|one| is_on(one, flag));
         let confines = |name: &str| has_flag(name, "--no-cross-namespace-refs");
+        let confines_releases = is_multitenant || confines(HELM_CONTROLLER);
         Self {
             confines_kustomizations: is_multitenant || confines(KUSTOMIZE_CONTROLLER),
-            confines_releases: is_multitenant || confines(HELM_CONTROLLER),
-            confines_files: confines(api::names::MANAGER),
+            confines_releases,
+            // `setup` gives ours the flags of Flux's.
+            confines_files: match container(api::names::MANAGER) {
+                Some(_) => confines(api::names::MANAGER),
+                None => confines_releases,
+            },
             refuses_remote_bases: is_multitenant
                 || has_flag(KUSTOMIZE_CONTROLLER, "--no-remote-bases"),
             refuses_unset_variables: is_strict(container(KUSTOMIZE_CONTROLLER), instance),

@@ -44,7 +44,7 @@ fn kustomization_name(checkout: &Checkout, folder: &str) -> Option<String> {
 }
 
 /// A folder's kustomization, with its name in the artifact.
-pub fn kustomization_in(
+fn kustomization_in(
     checkout: &Checkout,
     folder: &str,
 ) -> Result<Option<(String, Manifest)>, values::Error> {

@@ -10,6 +10,6 @@ mod own_source;
 mod post_build;
 mod walk;
 
+pub use build::build_alone;
 pub use controllers::Controllers;
-pub use folder::kustomization_in;
 pub use walk::{Walked, walk};

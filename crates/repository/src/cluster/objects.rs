@@ -1,7 +1,7 @@
 //! From kustomize's output to the objects that Flux applies: decrypted, with their variables
 //! substituted, and knowing where they come from.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use api::names::{ADD_REFERENCE_POLICY, REFERENCE_POLICY};
@@ -14,7 +14,7 @@ use super::decrypted_inputs::as_yaml;
 use super::mirror::Mirror;
 use crate::checkout::{Checkout, join};
 use crate::finding::{Code, Finding};
-use crate::manifests::annotation::ANNOTATION;
+use crate::manifests::annotation::{ANNOTATION, FILE_LISTS};
 use crate::manifests::applier::Applier;
 use crate::manifests::envsubst::substitute;
 use crate::manifests::origin::Origin;
@@ -51,30 +51,13 @@ fn is_of_interest(text: &str) -> bool {
     text.lines().any(|line| match line.split_once(':') {
         Some(("kind", kind)) => matches!(
             kind.trim(),
-            "Secret" | "ConfigMap" | "HelmRelease" | "CustomResourceDefinition"
+            "Secret" | "ConfigMap" | "HelmRelease" | "FluxInstance" | "CustomResourceDefinition"
         ),
         Some(("apiVersion", version)) => version.contains("fluxcd"),
         Some(("  name", name)) => is_named(name.trim()),
         Some(("sops", _)) => true,
         _ => false,
     })
-}
-
-/// For each Secret, the number of lines in kustomize's output that end in its name.
-pub(super) fn count_secret_mentions(output: &str) -> HashMap<String, usize> {
-    let secrets = documents(output)
-        .into_iter()
-        .filter(|text| text.contains("\nkind: Secret\n"));
-    let mut mentions: HashMap<String, usize> = secrets
-        .filter_map(|text| Some((parse(&text)?.name().to_owned(), 0)))
-        .collect();
-    for line in output.lines() {
-        let last_word = line.rsplit(' ').next().unwrap_or_default();
-        if let Some(count) = mentions.get_mut(last_word) {
-            *count += 1;
-        }
-    }
-    mentions
 }
 
 impl Objects<'_> {
@@ -264,12 +247,11 @@ fn take_origin_annotation(manifest: &mut Manifest) -> Option<String> {
 }
 
 fn has_variable_in_path(manifest: &Manifest) -> bool {
-    let fields: [&[&str]; 4] = [
+    let of_chart: [&[&str]; 2] = [
         &["spec", "chart", "spec", "chart"],
         &["spec", "chart", "spec", "valuesFiles"],
-        &["spec", "valuesFilesEncrypted"],
-        &["spec", "valuesReferences", "files"],
     ];
+    let fields = of_chart.into_iter().chain(FILE_LISTS);
     if manifest.annotated.is_none()
         && manifest
             .text(&ANNOTATION)
@@ -278,6 +260,6 @@ fn has_variable_in_path(manifest: &Manifest) -> bool {
         // The annotation becomes YAML only once its variables are substituted.
         return true;
     }
-    let mut paths = fields.into_iter().filter_map(|field| manifest.value(field));
+    let mut paths = fields.filter_map(|field| manifest.value(field));
     paths.any(|paths| paths.expose_json().to_string().contains("${"))
 }

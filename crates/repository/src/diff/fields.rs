@@ -145,9 +145,13 @@ fn is_new_hash(change: &Change) -> bool {
 
 /// Whether the line for the chart, or that for the files, has both its old and its new value.
 fn is_shown_otherwise(change: &Change, result: &ReleaseChanges) -> bool {
-    let is_listed_file = ["valuesFilesEncrypted[", "valuesReferences.files["]
-        .iter()
-        .any(|list| change.path.contains(list));
+    let is_listed_file = [
+        "valuesFilesPlain[",
+        "valuesFilesEncrypted[",
+        "valuesReferences.files[",
+    ]
+    .iter()
+    .any(|list| change.path.contains(list));
     if is_listed_file {
         return result.files.is_some();
     }

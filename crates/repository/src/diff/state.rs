@@ -15,6 +15,7 @@ use super::fields::HASH_LENGTH;
 use crate::checkout::merge_values_files;
 use crate::keys::Keys;
 use crate::manifests::Manifest;
+use crate::manifests::annotation::FILE_LISTS;
 use crate::manifests::entries::as_sops_file;
 use crate::manifests::field_faults::field_faults;
 use crate::manifests::place::shown;
@@ -87,11 +88,7 @@ impl<'a> State<'a> {
     /// The paths in our fields, with secret variables as they are written.
     pub fn listed_paths(&self) -> Vec<String> {
         let public = self.manifest.without_secrets();
-        let lists = [
-            &["spec", "valuesFilesEncrypted"][..],
-            &["spec", "valuesReferences", "files"],
-        ];
-        let paths = lists.into_iter().flat_map(|list| public.list(list));
+        let paths = FILE_LISTS.into_iter().flat_map(|list| public.list(list));
         paths
             .filter_map(Value::expose_str)
             .map(str::to_owned)
@@ -120,12 +117,10 @@ impl<'a> State<'a> {
     pub fn lists_chart_file(&self, name: &str) -> bool {
         self.chart.as_ref().is_some_and(|local| {
             let path = shown(&local.location.join(name));
-            let listed = [
-                &self.listed.encrypted,
-                &self.listed.referencing,
-                &local.values_files,
-            ];
-            listed.into_iter().flatten().any(|file| file.name == path)
+            self.listed
+                .all()
+                .chain(&local.values_files)
+                .any(|file| file.name == path)
         })
     }
 
@@ -175,7 +170,7 @@ impl<'a> State<'a> {
             (View::Public, None) => return Ok(Map::new()),
         };
         let mut from_files = Map::new();
-        for file in self.listed.encrypted.iter().chain(&self.listed.referencing) {
+        for file in self.listed.all() {
             Value::merge_maps(&mut from_files, sealed(file)?);
         }
         let mut entries = BTreeMap::new();
@@ -232,7 +227,7 @@ impl<'a> State<'a> {
 
     /// The envelope of each encrypted file, by the path that the HelmRelease lists.
     pub fn envelopes(&self) -> BTreeMap<String, Envelope> {
-        let files = self.listed.encrypted.iter().chain(&self.listed.referencing);
+        let files = self.listed.all();
         self.listed_paths()
             .into_iter()
             .zip(files)

@@ -109,6 +109,13 @@ pub fn by_rules(file: &Path) -> Result<Vec<(PathBuf, Recipients)>, values::Error
     let Ok(file) = file.canonicalize() else {
         return Ok(Vec::new());
     };
+    let rules = rules_for(&file)?.into_iter();
+    let wanted = rules.map(|(config, rule)| (config, recipients(&rule)));
+    Ok(wanted.filter(|(_, wanted)| !wanted.is_empty()).collect())
+}
+
+/// Each such `.sops.yaml` with its rule. `file` is absolute, and need not exist.
+pub fn rules_for(file: &Path) -> Result<Vec<(PathBuf, Value)>, values::Error> {
     let mut found = Vec::new();
     for folder in file.ancestors().skip(1) {
         let path = folder.join(".sops.yaml");
@@ -118,10 +125,7 @@ pub fn by_rules(file: &Path) -> Result<Vec<(PathBuf, Recipients)>, values::Error
                 let shown = path.strip_prefix(here.unwrap_or_default()).unwrap_or(&path);
                 values::Error::from_sops(Stage::File, &shown.to_string_lossy(), error)
             })?;
-            let wanted = rule.as_ref().map(recipients).unwrap_or_default();
-            if !wanted.is_empty() {
-                found.push((path, wanted));
-            }
+            found.extend(rule.map(|rule| (path, rule)));
         }
         if folder.join(".git").exists() {
             break;

@@ -7,7 +7,8 @@ use document::{Dialect, Format, Map, Value};
 use super::place::descend;
 
 pub const ANNOTATION: [&str; 3] = ["metadata", "annotations", VALUES_ANNOTATION];
-pub const OUR_FIELDS: [&str; 4] = [
+pub const OUR_FIELDS: [&str; 5] = [
+    "valuesFilesPlain",
     "valuesFilesEncrypted",
     "valuesFilesSourceRef",
     "valuesReferences",
@@ -40,3 +41,10 @@ pub(super) fn lines_below_key(key_line: &str, yaml: &str, path: &[&str]) -> u32 
     };
     descend(root, path).map_or_else(|line| line, |(_, line)| line)
 }
+
+/// Those that list files, in the order in which the files are merged.
+pub const FILE_LISTS: [&[&str]; 3] = [
+    &["spec", "valuesFilesPlain"],
+    &["spec", "valuesFilesEncrypted"],
+    &["spec", "valuesReferences", "files"],
+];

@@ -1,9 +1,10 @@
 //! What the objects of one Kustomization share.
 
 use std::cell::Cell;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use document::SecretText;
 use values::mask::Mask;
 
 use super::object_id::ObjectId;
@@ -28,8 +29,8 @@ pub struct Applier {
     pub secrets: Mask,
     /// The files that Flux decrypts before the build, and that no key opens here.
     pub locked: Vec<LockedInput>,
-    /// How often each Secret is named in all the objects, its own included.
-    pub mentions: HashMap<String, usize>,
+    /// All its objects as kustomize printed them, before they were decrypted and substituted.
+    pub output: SecretText,
     /// Flux would apply none of its objects.
     pub has_failed: Cell<bool>,
 }

@@ -6,7 +6,7 @@ use api::names::VALUES_ANNOTATION;
 use document::Value;
 use serde_json::Value as Json;
 
-use super::annotation::{ANNOTATION, OUR_FIELDS};
+use super::annotation::{ANNOTATION, FILE_LISTS, OUR_FIELDS};
 use super::manifest::Manifest;
 use super::schema::{Validation, nearest};
 
@@ -66,7 +66,7 @@ pub fn field_faults(manifest: &Manifest) -> Vec<values::Error> {
             format!("valuesFilesEncrypted needs {decryption}, with provider: sops and a secretRef");
         faults.push(manifest.error_at(&["spec", "valuesFilesEncrypted"], message));
     }
-    let lists_files = has("valuesFilesEncrypted") || has("valuesReferences");
+    let lists_files = FILE_LISTS.iter().any(|list| has(list[1]));
     if lists_files && manifest.is_true(&["spec", "upgrade", "preserveValues"]) {
         faults.push(manifest.error_at(
             &["spec", "upgrade", "preserveValues"],

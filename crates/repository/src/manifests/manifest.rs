@@ -10,7 +10,7 @@ use values::Stage;
 use values::mask::Mask;
 use values::pipeline::ValuesFile;
 
-use super::annotation::{self, ANNOTATION, OUR_FIELDS};
+use super::annotation::{self, ANNOTATION, FILE_LISTS, OUR_FIELDS};
 use super::origin::Origin;
 use super::place::{Place, descend};
 
@@ -168,8 +168,8 @@ impl Manifest {
     }
 
     pub fn has_our_fields(&self) -> bool {
-        let has = |field: &str| self.value(&["spec", field]).is_some();
-        has("valuesFilesEncrypted") || has("valuesReferences") || self.has_values_annotation()
+        let has = |list: &[&str]| self.value(&list[..2]).is_some();
+        FILE_LISTS.into_iter().any(has) || self.has_values_annotation()
     }
 
     /// Where the user has written a field, or as much of its path as is there. A number stands for

@@ -8,7 +8,6 @@ pub(crate) mod envsubst;
 pub(crate) mod field_faults;
 mod files;
 pub(crate) mod inventory;
-pub(crate) mod line_edits;
 mod manifest;
 pub(crate) mod object_id;
 pub(crate) mod origin;

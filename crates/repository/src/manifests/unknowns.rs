@@ -7,7 +7,8 @@ use super::annotation::ANNOTATION;
 use super::manifest::Manifest;
 
 /// With an unknown value in one of these, it is not known which files a release gets.
-const DECIDING_FIELDS: [&str; 6] = [
+const DECIDING_FIELDS: [&str; 7] = [
+    "valuesFilesPlain",
     "chart",
     "chartRef",
     "valuesFilesEncrypted",

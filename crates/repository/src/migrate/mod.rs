@@ -1,8 +1,20 @@
-//! `migrate`: from the secretGenerator recipe to `valuesFilesEncrypted`.
+//! `migrate`: from generators and Secret manifests to our fields, and back.
 
-mod form;
+mod clusters;
+mod draft;
+mod entries;
+mod forward;
+mod leftovers;
+mod mentions;
+mod migration;
+mod options;
 mod plan;
-mod recipe;
+mod proof;
+mod secret_file;
+mod trial;
+mod undo;
+mod written;
 
-pub use form::Form;
-pub use plan::{Migration, Proof, plan};
+pub use migration::Migration;
+pub use options::{Direction, Form};
+pub use plan::plan;

@@ -1,237 +1,179 @@
-//! Plans the migration of a cluster's folder, proves it, and writes it.
+//! Plans the migration of a cluster's folder, step by step, and keeps the steps that it can prove.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
+use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail};
-use document::Map;
-use values::Cause;
+use anyhow::{Result, bail};
+use document::Value;
 
-use super::form::Form;
-use super::recipe::{convert, read_text, recipe_entries, remove_empty_list};
+use super::clusters::other_clusters;
+use super::draft::Step;
+use super::forward::{Conversion, convert};
+use super::leftovers::{delete_unlisted_references, name_reference_removals, removals, stays};
+use super::migration::Migration;
+use super::options::{Direction, Form};
+use super::secret_file::SecretFiles;
+use super::trial::Trial;
+use super::undo::undo;
 use crate::WorkspaceOptions;
-use crate::finding::Severity;
 use crate::keys::{Keys, Reach};
-use crate::manifests::Manifest;
-use crate::manifests::line_edits::Edits;
-use crate::manifests::object_id::ObjectId;
+use crate::manifests::applier::Role;
 use crate::manifests::place::shown;
+use crate::manifests::unknowns::without_unknowns;
+use crate::manifests::{Manifest, sops_file};
 use crate::sources::Sources;
-use crate::workspace::{Fetch, Placeholders, Workspace};
+use crate::workspace::{Release, Workspace, is_never_applied};
 
-pub struct Migration {
-    /// For each file, its text before and after.
-    files: BTreeMap<PathBuf, [String; 2]>,
-    /// By namespace and name.
-    pub converted: Vec<String>,
-    /// Each release that has to be converted by hand, with the reason.
-    pub left: Vec<(String, String)>,
-    /// What has to be in the cluster before the change is pushed.
-    pub preconditions: BTreeSet<String>,
-    pub proof: Proof,
-}
+pub async fn plan(options: &WorkspaceOptions, direction: Direction) -> Result<Migration> {
+    let keys = &Keys::load(&options.keys, Reach::Everything)?;
+    let workspace = &Workspace::load(options, Sources::new(options), keys).await?;
+    let failures = workspace.failures();
+    let selected = workspace.selected_manifests()?;
+    if selected.is_empty() {
+        bail!(
+            failures
+                .into_iter()
+                .next()
+                .unwrap_or_else(|| options.no_release_message())
+        );
+    }
+    failures
+        .iter()
+        .for_each(|failure| options.console.warning(failure));
 
-#[derive(Clone, PartialEq, Eq)]
-pub enum Proof {
-    /// Every converted release has the same values before and after.
-    Same,
-    /// No key opens the files of the release that this names.
-    NoKey(String),
-    Failed(String),
-}
-
-pub async fn plan(options: &WorkspaceOptions, form: Form) -> Result<Migration> {
-    let keys = Keys::load(&options.keys, Reach::Everything)?;
-    let before = Workspace::open(options, &keys).await?;
-    let mut migration = Migration {
-        files: BTreeMap::new(),
-        converted: Vec::new(),
-        left: Vec::new(),
-        preconditions: BTreeSet::new(),
-        proof: Proof::Same,
-    };
-    let mut edits = BTreeMap::<PathBuf, Edits>::new();
-    for manifest in before.selected_manifests()? {
-        let Ok(release) = before.read_release(manifest) else {
-            continue;
-        };
-        if recipe_entries(&before, &release).is_empty() {
-            continue;
-        }
-        let conversion = match convert(&before, &release, form) {
-            Ok(conversion) if is_built_once(&before, manifest) => conversion,
-            Ok(_) => {
-                migration.left.push((
-                    release.label(),
-                    "several releases are built from its file".into(),
-                ));
-                continue;
+    let mut migration = Migration::default();
+    let mut direction = direction;
+    if direction == Direction::ToOurFields(Form::Spec) && has_stock_crd(workspace) {
+        options.console.note(
+            "the repository's HelmRelease CRD is not patched, so our fields go in the annotation",
+        );
+        direction = Direction::ToOurFields(Form::Annotation);
+    }
+    let mut conversions = Vec::new();
+    let mut steps = Vec::new();
+    let mut secret_files = SecretFiles::default();
+    let mut other_secrets = other_secrets(workspace);
+    for manifest in selected {
+        let id = workspace.inventory.id_of(manifest);
+        let label = format!("{}/{}", id.namespace, id.name);
+        let outcome = match direction {
+            Direction::Undo if !manifest.has_our_fields() => continue,
+            Direction::Undo => read(workspace, manifest)
+                .and_then(|release| undo(workspace, &release))
+                .map(Some),
+            Direction::ToOurFields(form) => {
+                let conversion = read(workspace, manifest).and_then(|release| {
+                    convert(workspace, manifest, &release, form, &mut secret_files)
+                });
+                conversion.map(|conversion| {
+                    let step = conversion
+                        .as_ref()
+                        .map(|conversion| conversion.step.clone());
+                    conversions.extend(conversion);
+                    step
+                })
             }
+        };
+        let other_secret = other_secrets.remove(&label);
+        let reason = match outcome {
+            Ok(Some(step)) => {
+                steps.push(step);
+                None
+            }
+            Ok(None) => other_secret,
             Err(reason) => {
-                migration
-                    .left
-                    .push((release.label(), format!("{reason:#}")));
-                continue;
+                (other_secret.is_some() || manifest.has_our_fields()).then(|| format!("{reason:#}"))
             }
         };
-        for (path, more) in conversion.edits {
-            edits.entry(path).or_default().extend(more);
-        }
-        let namespace = release.object.namespace();
-        if conversion.key_secret.namespace != namespace {
-            let key = &conversion.key_secret;
-            migration.preconditions.insert(format!(
-                "namespace {namespace} needs a Secret {}, with a key as in {key}",
-                key.name
-            ));
-        }
-        if conversion.source.namespace != namespace {
-            migration.preconditions.insert(format!(
-                "{} is read from other namespaces, which --no-cross-namespace-refs forbids",
-                conversion.source
-            ));
-        }
-        migration.converted.push(release.label());
+        migration.left.extend(reason.map(|reason| (label, reason)));
     }
-    for (path, mut edits) in edits {
-        let text = read_text(&path)?;
-        remove_empty_list(&text, &mut edits);
-        let edited = edits.apply(&text);
-        migration.files.insert(path, [text, edited]);
+    if !steps.is_empty() {
+        prove(workspace, &steps, &conversions, keys, &mut migration).await?;
     }
-    if !migration.files.is_empty() {
-        migration.proof = migration.prove(&before, &keys).await?;
-    }
+    migration.left.sort();
     Ok(migration)
 }
 
-/// A file's name as Git writes it in a patch, so that a control character in it stays text.
-fn quoted(name: &str) -> String {
-    if !name.contains(char::is_control) {
-        return name.to_owned();
-    }
-    let escape = |byte: u8| match byte {
-        b' '..=b'~' if byte != b'"' && byte != b'\\' => char::from(byte).to_string(),
-        _ => format!("\\{byte:03o}"),
-    };
-    format!("\"{}\"", name.bytes().map(escape).collect::<String>())
-}
-
-fn is_built_once(workspace: &Workspace, manifest: &Manifest) -> bool {
-    let file = |manifest: &Manifest| manifest.origin.as_ref().map(|origin| origin.file.clone());
-    let from_that_file = workspace
+fn has_stock_crd(workspace: &Workspace) -> bool {
+    let mut crds = workspace
         .inventory
         .iter()
-        .filter(|other| other.kind() == "HelmRelease" && file(other) == file(manifest));
-    let place = manifest.place_of(&["spec", "valuesFrom"]);
-    from_that_file
-        .filter(|other| other.place_of(&["spec", "valuesFrom"]) == place)
-        .count()
-        == 1
+        .filter(|one| one.name() == api::names::HELM_RELEASE_CRD);
+    crds.any(|crd| api::crd::is_stock(&Value::Map(crd.fields.clone()).expose_json()))
 }
 
-async fn values_of(workspace: &Workspace, label: &str, keys: &Keys) -> Result<Map> {
-    let (namespace, name) = label.split_once('/').unwrap_or_default();
-    let manifest = workspace
-        .inventory
-        .find(&ObjectId::new("HelmRelease", namespace, name))
-        .context("it is no longer built")?;
-    let release = workspace.read_release(manifest)?;
-    let chart = workspace.chart(&release, Fetch::Never).ok().flatten();
-    let files = workspace.listed_files(&release, chart.as_ref())?;
-    Ok(workspace
-        .merge(&release, &files, keys, Placeholders::Keep)
-        .await?
-        .values)
+fn read(workspace: &Workspace, manifest: &Manifest) -> Result<Release> {
+    if is_never_applied(manifest) {
+        bail!("its Kustomization does not build");
+    }
+    let Ok(known) = without_unknowns(manifest) else {
+        bail!("its chart or its files depend on a value that is not at hand");
+    };
+    Ok(workspace.read_release(&known)?)
 }
 
-impl Migration {
-    /// Builds the cluster again with the edited files, which lie in a temporary folder.
-    async fn prove(&self, before: &Workspace, keys: &Keys) -> Result<Proof> {
-        let scratch = tempfile::tempdir()?;
-        let mut sources = Sources::new(&before.options);
-        for (number, (path, [_, edited])) in self.files.iter().enumerate() {
-            let draft = scratch.path().join(number.to_string());
-            std::fs::write(&draft, edited)?;
-            sources.drafts.insert(path.clone(), draft);
-        }
-        let after = Workspace::load(&before.options, sources, keys).await?;
-        let errors = |workspace: &Workspace| {
-            workspace
-                .findings
-                .iter()
-                .filter(|finding| finding.severity == Severity::Error)
-                .count()
+/// For each release that a Kustomization's SOPS file reaches, why that would be left to Flux.
+fn other_secrets(workspace: &Workspace) -> BTreeMap<String, String> {
+    let mut reasons = BTreeMap::new();
+    for used in workspace.used_files().into_values() {
+        let Some((_, input)) = used
+            .builds
+            .first()
+            .filter(|_| sops_file::is_encrypted(&used.file))
+        else {
+            continue;
         };
-        if errors(&after) > errors(before) {
-            let messages: Vec<&str> = after
-                .findings
-                .iter()
-                .map(|finding| finding.message.as_str())
-                .collect();
-            return Ok(Proof::Failed(format!(
-                "the change would not build: {}",
-                messages.join("; ")
-            )));
-        }
-        for label in &self.converted {
-            match (
-                values_of(before, label, keys).await,
-                values_of(&after, label, keys).await,
-            ) {
-                (Ok(old), Ok(new)) if old == new => {}
-                (Ok(_), Ok(_)) => {
-                    return Ok(Proof::Failed(format!("{label} would get other values")));
-                }
-                (Err(error), _)
-                    if error
-                        .downcast_ref::<values::Error>()
-                        .is_some_and(|error| error.cause == Cause::NoKey) =>
-                {
-                    return Ok(Proof::NoKey(label.clone()));
-                }
-                (Err(error), _) | (_, Err(error)) => {
-                    return Ok(Proof::Failed(format!("{label}: {error:#}")));
-                }
-            }
-        }
-        Ok(Proof::Same)
-    }
-
-    /// The change, as `git apply` takes it.
-    pub fn patch(&self) -> String {
-        let file_patch = |(path, [old, new]): (&PathBuf, &[String; 2])| {
-            let name = shown(path);
-            similar::TextDiff::from_lines(old, new)
-                .unified_diff()
-                .header(&quoted(&format!("a/{name}")), &quoted(&format!("b/{name}")))
-                .to_string()
-        };
-        self.files.iter().map(file_patch).collect()
-    }
-
-    /// Writes nothing unless the values are proven to stay the same.
-    pub fn write(&self) -> Result<()> {
-        match &self.proof {
-            Proof::Same => {}
-            Proof::NoKey(label) => bail!(
-                "nothing was written: without a key for {label}, its values cannot be compared; pass --key, or --release for another"
+        let file = shown(&input.path);
+        let reason = match input.role {
+            Role::Patch | Role::OldPatch => format!("its secrets are in the patch {file}"),
+            _ => format!(
+                "it names a Secret from {file}, takes a variable from there, or is encrypted itself"
             ),
-            Proof::Failed(cause) => bail!("nothing was written: {cause}"),
+        };
+        for release in workspace.releases_reached_by(&used) {
+            reasons.entry(release).or_insert_with(|| reason.clone());
         }
-        // Every file is ready beside its original before any takes its place.
-        let mut drafts = Vec::new();
-        for (path, [_, edited]) in &self.files {
-            let cannot = || format!("nothing was written: cannot write beside {}", shown(path));
-            let draft = tempfile::NamedTempFile::new_in(path.parent().with_context(cannot)?)
-                .with_context(cannot)?
-                .into_temp_path();
-            std::fs::write(&draft, edited).with_context(cannot)?;
-            std::fs::set_permissions(&draft, std::fs::metadata(path)?.permissions())?;
-            drafts.push((draft, path));
-        }
-        drafts
-            .into_iter()
-            .try_for_each(|(draft, path)| Ok(draft.persist(path)?))
     }
+    reasons
+}
+
+/// First the releases, then what only they have read.
+async fn prove(
+    workspace: &Workspace,
+    steps: &[Step],
+    conversions: &[Conversion<'_>],
+    keys: &Keys,
+    migration: &mut Migration,
+) -> Result<()> {
+    let others = other_clusters(workspace, keys).await?;
+    let mut trial = Trial::new([workspace].into_iter().chain(&others).collect(), keys)?;
+    let refused = trial.admit(steps).await?;
+    let is_admitted = |step: &Step| refused.iter().all(|(subject, _)| *subject != step.subject);
+    for step in steps.iter().filter(|step| is_admitted(step)) {
+        migration.converted.push(step.subject.clone());
+        migration.preconditions.extend(step.notes.iter().cloned());
+    }
+    let admitted: Vec<&Conversion<'_>> = conversions
+        .iter()
+        .filter(|one| is_admitted(&one.step))
+        .collect();
+    migration.has_refusals = !refused.is_empty();
+    migration.left.extend(refused.clone());
+
+    let removing = removals(workspace, &admitted, &mut migration.leftovers);
+    for (subject, reason) in trial.admit(&removing).await? {
+        migration.leftovers.insert(stays(&subject, &reason));
+    }
+    // One that the proof refuses serves an overlay's generator, which needs no mention.
+    trial
+        .admit(&name_reference_removals(workspace, &admitted, &trial.draft))
+        .await?;
+    delete_unlisted_references(workspace, &mut trial.draft)?;
+
+    migration.unproven = trial.unproven;
+    for (name, edited) in trial.draft.files {
+        let path = trial.draft.root.join(name);
+        let original = std::fs::read_to_string(&path).ok();
+        migration.files.push((path, [original, edited]));
+    }
+    Ok(())
 }

@@ -3,3 +3,4 @@
 pub(crate) mod git;
 pub(crate) mod kustomize;
 pub mod post_render;
+pub(crate) mod sops;

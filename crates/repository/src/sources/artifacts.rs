@@ -25,6 +25,14 @@ pub struct Artifact {
 }
 
 impl Artifact {
+    pub fn new(checkout: Checkout, folder: &Path) -> Rc<Self> {
+        Rc::new(Self {
+            checkout,
+            folder: folder.to_owned(),
+            commit: OnceCell::new(),
+        })
+    }
+
     pub fn short_commit(&self) -> Option<&str> {
         self.commit
             .get_or_init(|| git::head_commit(&self.folder))
@@ -51,8 +59,6 @@ pub struct Sources {
     pub root: PathBuf,
     /// The sources that serve that repository. `None` if any may.
     pub own: Option<HashSet<ObjectId>>,
-    /// For a path in the working copy, a file to read in its place.
-    pub drafts: HashMap<PathBuf, PathBuf>,
     opened: RefCell<HashMap<Recipe, Rc<Artifact>>>,
 }
 
@@ -68,7 +74,6 @@ impl Sources {
             named: options.sources.clone(),
             root,
             own: (!serves_any).then(HashSet::new),
-            drafts: HashMap::new(),
             opened: RefCell::default(),
         }
     }
@@ -177,20 +182,11 @@ impl Sources {
                 checkout.leave_out_as_ignored_by_git(name);
             }
         }
-        for (path, draft) in &self.drafts {
-            if let Some(name) = path.strip_prefix(folder).ok().and_then(Path::to_str) {
-                checkout.insert(name.to_owned(), draft.clone());
-            }
-        }
         Ok(self.remember(recipe, checkout, folder))
     }
 
     fn remember(&self, recipe: Recipe, checkout: Checkout, folder: &Path) -> Rc<Artifact> {
-        let artifact = Rc::new(Artifact {
-            checkout,
-            folder: folder.to_owned(),
-            commit: OnceCell::new(),
-        });
+        let artifact = Artifact::new(checkout, folder);
         self.opened.borrow_mut().insert(recipe, artifact.clone());
         artifact
     }
