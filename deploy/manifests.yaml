@@ -206,7 +206,8 @@ spec:
         seccompProfile:
           type: RuntimeDefault
       containers:
-        - name: controller
+        # As in Flux's Deployments, so that a patch on all of them finds it.
+        - name: manager
           image: "flux-sops:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
@@ -280,7 +281,7 @@ spec:
   matchConditions:
     - name: ours
       expression: >-
-        ((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesEncrypted.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesReferences.orValue(null) != null))
+        ((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesPlain.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesEncrypted.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesReferences.orValue(null) != null))
     # Flux's CRD would answer a longer entry with 422.
     - name: fits
       expression: "size(object.metadata.name) <= 236"
@@ -354,30 +355,28 @@ spec:
         resourceNames: [helmreleases.helm.toolkit.fluxcd.io]
   variables:
     - name: specFields
-      expression: "['valuesFilesEncrypted', 'valuesFilesSourceRef', 'decryption', 'valuesReferences']"
-    # The names of the versions that have all our fields.
+      expression: "['valuesFilesPlain', 'valuesFilesEncrypted', 'valuesFilesSourceRef', 'decryption', 'valuesReferences']"
+    # For each version, its name and then those of our fields that it has.
     - name: after
       expression: >-
-        dyn(object).spec.versions.filter(v,
-          v.?schema.?openAPIV3Schema.?properties.?status.?properties.?encryptedValues.hasValue() &&
-          variables.specFields.all(field, field in v.?schema.?openAPIV3Schema.?properties.?spec.?properties.orValue({}))
-        ).map(v, v.name)
+        dyn(object).spec.versions.map(v, [string(v.name)] +
+          (v.?schema.?openAPIV3Schema.?properties.?status.?properties.?encryptedValues.hasValue() ? ['encryptedValues'] : []) +
+          variables.specFields.filter(field, field in v.?schema.?openAPIV3Schema.?properties.?spec.?properties.orValue({})))
     - name: before
       expression: >-
-        dyn(oldObject).spec.versions.filter(v,
-          v.?schema.?openAPIV3Schema.?properties.?status.?properties.?encryptedValues.hasValue() &&
-          variables.specFields.all(field, field in v.?schema.?openAPIV3Schema.?properties.?spec.?properties.orValue({}))
-        ).map(v, v.name)
+        dyn(oldObject).spec.versions.map(v, [string(v.name)] +
+          (v.?schema.?openAPIV3Schema.?properties.?status.?properties.?encryptedValues.hasValue() ? ['encryptedValues'] : []) +
+          variables.specFields.filter(field, field in v.?schema.?openAPIV3Schema.?properties.?spec.?properties.orValue({})))
   validations:
     - reason: Forbidden
       message: >-
         this update drops the fields of flux-sops from the HelmRelease CRD; add the output of
         `flux-sops crd patch -o kustomize --require-reference` to the
-        kustomization in flux-system
+        kustomization in flux-system, or to leave flux-sops, delete the ValidatingAdmissionPolicyBinding flux-sops-crd-guard
       # A Flux upgrade may drop a beta version altogether.
       expression: >-
-        variables.before.all(name, name in variables.after ||
-          (name != 'v2' && !dyn(object).spec.versions.exists(v, v.name == name && v.served)))
+        variables.before.all(old, size(old) == 1 || variables.after.exists(kept, old.all(name, name in kept)) ||
+          (old[0] != 'v2' && !dyn(object).spec.versions.exists(v, v.name == old[0] && v.served)))
 ---
 # The constraints on our fields. In the CRD they would be answered with 422, at which Flux's `force` deletes the object.
 apiVersion: admissionregistration.k8s.io/v1
@@ -399,7 +398,7 @@ spec:
   matchConditions:
     - name: ours
       expression: >-
-        ((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesEncrypted.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesReferences.orValue(null) != null)) ||
+        ((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesPlain.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesEncrypted.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesReferences.orValue(null) != null)) ||
         (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?decryption.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesSourceRef.orValue(null) != null)
     - name: spec-changes
       expression: >-
@@ -438,6 +437,21 @@ spec:
       expression: >-
         size(((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesEncrypted.orValue(null) != null) ? dyn(object).spec.valuesFilesEncrypted : [])) > 64 ||
         ((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesEncrypted.orValue(null) != null) ? dyn(object).spec.valuesFilesEncrypted : []).all(path, dyn(path) == null || size(path) > 1024 || !path.matches('^/|(^|/)[.][.](/|$)|^[./ ]+$'))
+    - reason: Forbidden
+      message: "spec.valuesFilesPlain must list at least 1 file, and at most 64"
+      expression: >-
+        !(dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesPlain.orValue(null) != null) || (size(((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesPlain.orValue(null) != null) ? dyn(object).spec.valuesFilesPlain : [])) >= 1 && size(((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesPlain.orValue(null) != null) ? dyn(object).spec.valuesFilesPlain : [])) <= 64)
+    - reason: Forbidden
+      message: "each path in spec.valuesFilesPlain must have at least 1 character, and at most 1024"
+      expression: >-
+        ((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesPlain.orValue(null) != null) ? dyn(object).spec.valuesFilesPlain : []).all(path, dyn(path) != null && size(path) >= 1 && size(path) <= 1024)
+    - reason: Forbidden
+      message: >-
+        each path in spec.valuesFilesPlain must be a file's relative path, free of '..'; for a file outside the chart, set
+        valuesFilesSourceRef
+      expression: >-
+        size(((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesPlain.orValue(null) != null) ? dyn(object).spec.valuesFilesPlain : [])) > 64 ||
+        ((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesPlain.orValue(null) != null) ? dyn(object).spec.valuesFilesPlain : []).all(path, dyn(path) == null || size(path) > 1024 || !path.matches('^/|(^|/)[.][.](/|$)|^[./ ]+$'))
     - reason: Forbidden
       message: "spec.valuesReferences.files must list at least 1 file, and at most 64"
       expression: >-
@@ -480,11 +494,11 @@ spec:
     - reason: Forbidden
       message: "spec.upgrade.preserveValues would bring old secrets back; remove it"
       expression: >-
-        !((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesEncrypted.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesReferences.orValue(null) != null)) || !((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?upgrade.orValue(null) != null && dyn(object).spec.upgrade.?preserveValues.orValue(null) != null) ? dyn(object).spec.upgrade.preserveValues : false)
+        !((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesPlain.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesEncrypted.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesReferences.orValue(null) != null)) || !((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?upgrade.orValue(null) != null && dyn(object).spec.upgrade.?preserveValues.orValue(null) != null) ? dyn(object).spec.upgrade.preserveValues : false)
     - reason: Forbidden
       message: "the name must leave room for -decrypted-values: 236 characters at most"
       expression: >-
-        !((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesEncrypted.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesReferences.orValue(null) != null)) || size(object.metadata.name) <= 236
+        !((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesPlain.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesEncrypted.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesReferences.orValue(null) != null)) || size(object.metadata.name) <= 236
 ---
 # helm-controller writes to the status before each step that it takes, and gives up if it cannot. This admits its
 # writes only while the published values belong to the spec and the chart. It looks for no words in any message.
@@ -508,7 +522,7 @@ spec:
     # Our condition outlasts the loss of our fields, until the controller has let the release go.
     - name: ours
       expression: >-
-        ((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesEncrypted.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesReferences.orValue(null) != null)) || object.metadata.?annotations[?'flux-sops/values'].hasValue() ||
+        ((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesPlain.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesEncrypted.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesReferences.orValue(null) != null)) || object.metadata.?annotations[?'flux-sops/values'].hasValue() ||
         dyn(oldObject).?status.?conditions.orValue([]).exists(c, c.type == 'ValuesDecrypted')
     - name: not-deleted
       expression: "!has(object.metadata.deletionTimestamp)"
@@ -629,7 +643,7 @@ spec:
   matchConditions:
     - name: ours
       expression: >-
-        ((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesEncrypted.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesReferences.orValue(null) != null)) || object.metadata.?annotations[?'flux-sops/values'].hasValue()
+        ((dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesPlain.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesFilesEncrypted.orValue(null) != null) || (dyn(object).?spec.orValue(null) != null && dyn(object).spec.?valuesReferences.orValue(null) != null)) || object.metadata.?annotations[?'flux-sops/values'].hasValue()
     - name: spec-changes
       expression: >-
         oldObject == null || object.?spec != oldObject.?spec ||

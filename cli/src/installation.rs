@@ -10,13 +10,15 @@ use crate::args::SetupArgs;
 use crate::escape;
 use crate::output::{self, Colour};
 
-pub fn setup(args: SetupArgs) -> Result<()> {
+pub async fn setup(args: SetupArgs) -> Result<()> {
     let setup = repository::setup::setup(&SetupOptions {
         folder: args.folder,
         image: args.image,
         mutating_policy: args.mutating_policy,
         no_crd_patch: args.no_crd_patch,
-    })?;
+        kustomize: args.kustomize.program,
+    })
+    .await?;
     for path in &setup.written {
         output::print(format!("wrote {}\n", escape::line(&path.to_string_lossy())).as_bytes())?;
     }

@@ -38,7 +38,7 @@ labels:
 
 {{/* CEL: the HelmRelease has one of our fields. */}}
 {{- define "flux-sops.usesFields" -}}
-({{ include "flux-sops.has" "spec.valuesFilesEncrypted" }} || {{ include "flux-sops.has" "spec.valuesReferences" }})
+({{ include "flux-sops.has" "spec.valuesFilesPlain" }} || {{ include "flux-sops.has" "spec.valuesFilesEncrypted" }} || {{ include "flux-sops.has" "spec.valuesReferences" }})
 {{- end }}
 
 {{/* CEL: the HelmRelease has our fields in the annotation. */}}

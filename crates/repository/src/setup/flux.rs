@@ -1,12 +1,11 @@
-//! What a folder's manifests tell about its installation of Flux.
+//! What a folder's build tells about its installation of Flux.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use anyhow::{Result, ensure};
 use api::names::HELM_RELEASE_CRD;
 
-use crate::manifests::{self, Manifest, read_values_file};
+use crate::manifests::Manifest;
 
 /// Ours, inside Flux's folder.
 pub(super) const FOLDER: &str = "flux-sops";
@@ -39,8 +38,8 @@ pub(super) struct Flux {
 }
 
 impl Flux {
-    pub fn read(folder: &Path) -> Result<Self> {
-        let manifests = manifests_in(folder)?;
+    /// `manifests` are those of the build, without ours.
+    pub fn of(manifests: Vec<Manifest>) -> Result<Self> {
         let instance = manifests
             .iter()
             .find(|manifest| manifest.kind() == "FluxInstance");
@@ -77,17 +76,7 @@ impl Flux {
     }
 }
 
-/// Without ours, and without the files that hold no manifests.
-fn manifests_in(folder: &Path) -> Result<Vec<Manifest>> {
-    let mut files = manifests::files_in(folder)?;
-    files.retain(|file| !file.parent().is_some_and(|parent| parent.ends_with(FOLDER)));
-    let parsed = files
-        .iter()
-        .filter_map(|file| manifests::parse(&read_values_file(file).ok()?).ok());
-    Ok(parsed.flatten().collect())
-}
-
-/// From a FluxInstance, from Flux's Deployments, and from the patches on them.
+/// From a FluxInstance and its patches, and from Flux's Deployments.
 fn lockdown_flags(manifests: &[Manifest]) -> BTreeMap<&'static str, String> {
     let mut flags = BTreeMap::new();
     for instance in manifests
@@ -103,20 +92,17 @@ fn lockdown_flags(manifests: &[Manifest]) -> BTreeMap<&'static str, String> {
             );
         }
     }
-    // A patch overrides what the generated file has.
-    let (generated, patches): (Vec<_>, Vec<_>) = manifests
-        .iter()
-        .partition(|manifest| manifest.file.name.ends_with("gotk-components.yaml"));
-    for manifest in generated.into_iter().chain(patches) {
-        // A CRD's descriptions mention flags.
-        if manifest.kind() == "CustomResourceDefinition" {
-            continue;
-        }
+    let has_flags =
+        |manifest: &&Manifest| ["FluxInstance", "Deployment"].contains(&manifest.kind());
+    for manifest in manifests.iter().filter(has_flags) {
         document::leaves::for_each_leaf(&manifest.fields, &mut |_, leaf| {
-            flags.extend(flags_in(leaf.expose_str().unwrap_or_default()));
+            // A flag counts if any of the controllers has it.
+            let found = flags_in(leaf.expose_str().unwrap_or_default()).into_iter();
+            flags.extend(
+                found.filter(|(name, value)| !LOCKDOWN_FLAGS.contains(&(*name, value.as_str()))),
+            );
         });
     }
-    flags.retain(|name, value| !LOCKDOWN_FLAGS.contains(&(*name, value.as_str())));
     flags
 }
 

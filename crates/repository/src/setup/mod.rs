@@ -1,5 +1,6 @@
 //! `setup`: adds flux-sops to the folder that Flux installs itself from.
 
+mod build;
 mod flux;
 mod health;
 mod listing;

@@ -110,6 +110,15 @@ impl OwnFolder<'_> {
                 require_reference: true,
             });
             text += &patch_entry("CustomResourceDefinition", HELM_RELEASE_CRD, &patch);
+            // The guard and the patch are in one component. So Flux applies the stock CRD only if
+            // the user has taken both out, to leave.
+            let condition = json!({
+                "name": "not-from-git",
+                "expression": "dyn(request).?options.?fieldManager.orValue('') != 'kustomize-controller'",
+            });
+            let exemption =
+                json!([{"op": "add", "path": "/spec/matchConditions", "value": [condition]}]);
+            text += &patch_entry("ValidatingAdmissionPolicy", CRD_GUARD_POLICY, &exemption);
         }
         text
     }

@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use document::Value;
 
+use super::build::build_with;
 use super::flux::{FOLDER, Flux, Route, USUAL_NAMESPACE};
 use super::health::health_check;
-use super::listing::with_our_folder;
+use super::listing::{lists_our_folder, with_our_folder};
 use super::own_folder::{Choices, OwnFolder};
-use crate::manifests::KUSTOMIZATION_FILES;
+use crate::manifests::{KUSTOMIZATION_FILES, Manifest};
+use crate::programs::kustomize::Kustomize;
 
 pub struct SetupOptions {
     pub folder: PathBuf,
@@ -18,6 +21,7 @@ pub struct SetupOptions {
     pub mutating_policy: Option<String>,
     /// Leave Flux's CRD as it is. Once given, it is kept.
     pub no_crd_patch: bool,
+    pub kustomize: Option<PathBuf>,
 }
 
 pub struct Setup {
@@ -29,7 +33,7 @@ pub struct Setup {
     pub written: Vec<PathBuf>,
 }
 
-pub fn setup(options: &SetupOptions) -> Result<Setup> {
+pub async fn setup(options: &SetupOptions) -> Result<Setup> {
     let inner = options.folder.join(USUAL_NAMESPACE);
     let folder = if inner.is_dir() {
         &inner
@@ -37,7 +41,9 @@ pub fn setup(options: &SetupOptions) -> Result<Setup> {
         &options.folder
     };
     let own = folder.join(FOLDER);
-    let flux = Flux::read(folder)?;
+    let kustomize = &Kustomize::find(options.kustomize.as_deref())?;
+    let built = build_with(folder, &without_ours(folder)?, kustomize).await;
+    let flux = Flux::of(built.context("Flux's folder does not build; mend that first")?)?;
     let choices = choose(options, &own, flux.route)?;
     let health_check = health_check(&flux, folder);
 
@@ -47,13 +53,18 @@ pub fn setup(options: &SetupOptions) -> Result<Setup> {
         choices: &choices,
         health_check: health_check.as_deref(),
     };
-    let mut wanted: BTreeMap<PathBuf, String> = own_folder
-        .files()
-        .into_iter()
-        .map(|(name, text)| (own.join(name), text))
+    let ours = own_folder.files().into_iter();
+    let mut drafts: BTreeMap<PathBuf, String> = ours
+        .map(|(name, text)| (Path::new(FOLDER).join(name), text))
         .collect();
-    wanted.extend(users_kustomization(folder, flux.route)?);
+    drafts.extend(users_kustomization(folder, flux.route)?);
+    let built = build_with(folder, &drafts, kustomize).await;
+    require_sound_deployment(
+        &built.context("nothing was written, as the folder would not build")?,
+    )?;
 
+    let with_path = |(name, text)| (folder.join::<PathBuf>(name), text);
+    let mut wanted: BTreeMap<PathBuf, String> = drafts.into_iter().map(with_path).collect();
     wanted.retain(|path, text| std::fs::read_to_string(path).ok().as_ref() != Some(text));
     for (path, text) in &wanted {
         write(path, text).with_context(|| format!("cannot write {}", path.display()))?;
@@ -64,6 +75,56 @@ pub fn setup(options: &SetupOptions) -> Result<Setup> {
         has_health_check: health_check.is_some(),
         written: wanted.into_keys().collect(),
     })
+}
+
+fn kustomization_file(folder: &Path) -> Option<&'static str> {
+    KUSTOMIZATION_FILES
+        .into_iter()
+        .find(|name| folder.join(name).exists())
+}
+
+/// An empty kustomization in the place of ours, which may be listed and be missing or out of date.
+fn without_ours(folder: &Path) -> Result<BTreeMap<PathBuf, String>> {
+    let is_component = match kustomization_file(folder) {
+        Some(name) => lists_our_folder(&folder.join(name), "components")?,
+        None => false,
+    };
+    let empty = if is_component {
+        "{apiVersion: kustomize.config.k8s.io/v1alpha1, kind: Component, resources: []}"
+    } else {
+        "{resources: []}"
+    };
+    Ok([(
+        Path::new(FOLDER).join(KUSTOMIZATION_FILES[0]),
+        empty.to_owned(),
+    )]
+    .into())
+}
+
+/// A patch on every Deployment reaches ours too. An invalid one would stop the Kustomization that
+/// applies Flux itself.
+fn require_sound_deployment(built: &[Manifest]) -> Result<()> {
+    let mut deployments = built.iter().filter(|one| one.kind() == "Deployment");
+    let ours = deployments.find(|one| one.name() == api::names::MANAGER);
+    let containers = ours.map_or(&[][..], |one| {
+        one.list(&["spec", "template", "spec", "containers"])
+    });
+    let runs_us = |container: &Value| {
+        let arguments = container
+            .get("args")
+            .and_then(Value::as_list)
+            .unwrap_or_default();
+        arguments.first().and_then(Value::expose_str) == Some("controller")
+    };
+    ensure!(
+        containers.iter().any(runs_us)
+            && containers
+                .iter()
+                .all(|container| container.get("image").is_some()),
+        "nothing was written: a patch or a prefix in the folder would break the Deployment flux-sops; aim it at \
+         `labelSelector: app.kubernetes.io/name!=flux-sops`"
+    );
+    Ok(())
 }
 
 /// What is asked for now, and what an earlier run was asked for.
@@ -92,11 +153,7 @@ fn choose(options: &SetupOptions, own: &Path, route: Route) -> Result<Choices> {
 
 /// With our folder listed. Where there is none, Flux finds our folder by itself.
 fn users_kustomization(folder: &Path, route: Route) -> Result<Option<(PathBuf, String)>> {
-    let file = KUSTOMIZATION_FILES
-        .iter()
-        .map(|name| folder.join(name))
-        .find(|file| file.exists());
-    let Some(file) = file else {
+    let Some(name) = kustomization_file(folder) else {
         if route == Route::Bootstrap {
             bail!(
                 "{} has no kustomization.yaml; give the folder that `flux bootstrap` wrote",
@@ -110,8 +167,8 @@ fn users_kustomization(folder: &Path, route: Route) -> Result<Option<(PathBuf, S
     } else {
         "resources"
     };
-    let text = with_our_folder(&file, field)?;
-    Ok(Some((file, text)))
+    let text = with_our_folder(&folder.join(name), field)?;
+    Ok(Some((name.into(), text)))
 }
 
 fn write(path: &Path, text: &str) -> std::io::Result<()> {

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use e2e::bootstrap::Bootstrapped;
+use e2e::bootstrap::{Bootstrapped, FLUX_SYSTEM};
 use e2e::docs::manual::{Steps, section};
 use e2e::docs::transcript::{code_blocks, shell};
 use e2e::kubernetes::cluster::secret_entry;
-use e2e::process::{copy_folder, scratch};
-use e2e::{Trial, flux, repository, skip_if, trials};
+use e2e::process::{copy_folder, run, scratch};
+use e2e::{Trial, flux, json, repository, skip_if, trials, wait_until};
 
 pub fn trials() -> Vec<Trial> {
     let all = trials![
@@ -15,6 +15,7 @@ pub fn trials() -> Vec<Trial> {
         the_readme_deploys_after_setup_where_mutation_is_served,
         the_readme_deploys_after_the_chart,
         the_readme_deploys_after_the_chart_where_mutation_is_served,
+        reverting_setup_removes_it,
         the_tutorial_releases_and_rotates,
     ];
     skip_if(flux::missing(), all)
@@ -85,6 +86,33 @@ fn the_readme_deploys_after_the_chart() {
 
 fn the_readme_deploys_after_the_chart_where_mutation_is_served() {
     follow_readme(Bootstrapped::start_installed(true), "After flux install");
+}
+
+fn reverting_setup_removes_it() {
+    let mut fleet = Bootstrapped::start(false);
+    follow(
+        &mut fleet,
+        section(&page("README.md"), "After flux bootstrap"),
+    );
+    assert!(fleet.deployment().is_some());
+    run(&mut shell(
+        &fleet.clone,
+        "git revert --no-edit HEAD && git push",
+    ));
+    let cluster = fleet.cluster();
+    let request =
+        json!({"metadata": {"annotations": {"reconcile.fluxcd.io/requestedAt": "revert"}}});
+    cluster
+        .patch("GitRepository", FLUX_SYSTEM, FLUX_SYSTEM, &request)
+        .unwrap();
+    wait_until("our Deployment to go", || fleet.deployment().is_none());
+    fleet.wait_for_kustomization(FLUX_SYSTEM, "True");
+    let crd = cluster.get(
+        "CustomResourceDefinition",
+        "",
+        "helmreleases.helm.toolkit.fluxcd.io",
+    );
+    assert!(!crd.unwrap().to_string().contains("valuesFilesEncrypted"));
 }
 
 fn the_tutorial_releases_and_rotates() {
