@@ -48,7 +48,7 @@ const CHOICES: [(&str, &[&str]); 13] = [
     ),
     (
         "plain road",
-        &["inline", "config map", "overlay", "flux patch"],
+        &["inline", "config map", "generator", "overlay", "flux patch"],
     ),
     (
         "greeting",
@@ -116,6 +116,11 @@ impl Plan {
         self
     }
 
+    pub fn with(mut self, name: &'static str, choice: &'static str) -> Self {
+        self.0.insert(name, choice);
+        self
+    }
+
     pub fn with_one_change(mut self, random: &mut StdRng) -> Self {
         let (name, choices) = CHOICES[random.random_range(0..CHOICES.len())];
         let others: Vec<&str> = choices
@@ -137,6 +142,8 @@ pub struct Generated<'a> {
     pub namespace: String,
     /// Where Flux fetches it from.
     pub url: String,
+    /// For every object, so that a shard's controllers see it.
+    pub labels: Json,
     pub key: &'a AgeKey,
     /// A file that a change leaves alone keeps its ciphertext.
     pub ciphertexts: HashMap<String, String>,
@@ -156,7 +163,7 @@ impl Generated<'_> {
     }
 
     fn object(&self, version: &str, kind: &str, name: &str, mut fields: Json) -> Json {
-        let metadata = json!({"name": name, "namespace": self.namespace});
+        let metadata = json!({"name": name, "namespace": self.namespace, "labels": self.labels});
         merge(
             &mut fields,
             &json!({"apiVersion": version, "kind": kind, "metadata": metadata}),
@@ -236,7 +243,7 @@ impl Generated<'_> {
         let spec = json!({
             "interval": plan.0["interval"],
             "releaseName": plan.0["release name"],
-            "chart": {"spec": {"chart": "./chart", "sourceRef": source}},
+            "chart": {"metadata": {"labels": self.labels}, "spec": {"chart": "./chart", "sourceRef": source}},
             "valuesFrom": [],
             "values": {"kept": true},
         });
@@ -314,6 +321,27 @@ impl Generated<'_> {
         )
     }
 
+    fn add_generator(&self, app: &mut App, kind: &str, name: &str, file: &str) {
+        let field = json!({"path": "spec/valuesFrom/name", "kind": "HelmRelease"});
+        let references = ["ConfigMap", "Secret"]
+            .map(|kind| json!({"kind": kind, "version": "v1", "fieldSpecs": [field]}));
+        self.write(
+            "app/names.yaml",
+            json!({"nameReference": references}).to_string(),
+        );
+        let list = if kind == "Secret" {
+            "secretGenerator"
+        } else {
+            "configMapGenerator"
+        };
+        app.kustomize[list] = json!([{"name": name, "namespace": self.namespace, "files": [format!("values.yaml={file}")]}]);
+        app.kustomize["configurations"] = json!(["names.yaml"]);
+        push(
+            &mut app.release["spec"]["valuesFrom"],
+            json!({"kind": kind, "name": name}),
+        );
+    }
+
     fn add_plain_value(&self, plan: &Plan, app: &mut App) {
         let values = json!({"zz": plan.0["greeting"]});
         let patch = documents(&[self.patch_of_release(&values)]);
@@ -327,6 +355,10 @@ impl Generated<'_> {
                     &mut app.release["spec"]["valuesFrom"],
                     json!({"kind": "ConfigMap", "name": "plain"}),
                 );
+            }
+            "generator" => {
+                self.write("app/values.yaml", documents(&[values]));
+                self.add_generator(app, "ConfigMap", "plain", "values.yaml");
             }
             "overlay" => {
                 self.write("app/plain-patch.yaml", patch);
@@ -370,15 +402,7 @@ impl Generated<'_> {
             }
             "generator" => {
                 self.write_encrypted(plan, "app/values.enc.yaml", &as_yaml, &all);
-                let generator = json!({"name": "hidden", "namespace": self.namespace, "files": ["values.yaml=values.enc.yaml"]});
-                let field = json!({"path": "spec/valuesFrom/name", "kind": "HelmRelease"});
-                let references = json!({"nameReference": [{"kind": "Secret", "version": "v1", "fieldSpecs": [field]}]});
-                self.write("app/names.yaml", references.to_string());
-                merge(
-                    &mut app.kustomize,
-                    &json!({"secretGenerator": [generator], "configurations": ["names.yaml"]}),
-                );
-                push(&mut spec["valuesFrom"], entry);
+                self.add_generator(app, "Secret", "hidden", "values.enc.yaml");
             }
             road @ ("manifest" | "target path") => {
                 let mut data = json!({"values.yaml": as_yaml});

@@ -58,6 +58,7 @@ fn diff_lists_whatever_changes_a_release() {
             folder: scratch("generated"),
             namespace: "team".into(),
             url: "https://git.example.com/fleet.git".into(),
+            labels: json!({}),
             key: &key,
             ciphertexts: HashMap::new(),
         };
@@ -114,6 +115,7 @@ impl Case {
             folder,
             namespace: team.namespace.clone(),
             url: format!("{}/fleet.git", server.url),
+            labels: json!({}),
             key: &team.key,
             ciphertexts: HashMap::new(),
         };

@@ -3,6 +3,7 @@
 mod annotation_on_laptop;
 mod generated;
 mod laptop;
+mod migration;
 mod monorepo;
 
 pub fn trials() -> Vec<e2e::Trial> {
@@ -10,6 +11,7 @@ pub fn trials() -> Vec<e2e::Trial> {
         annotation_on_laptop::trials(),
         generated::trials(),
         laptop::trials(),
+        migration::trials(),
         monorepo::trials(),
     ];
     modules.into_iter().flatten().collect()
