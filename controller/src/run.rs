@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::helmrelease::HelmReleases;
 use crate::runtime::tenant::Tenants;
-use crate::runtime::{Reconciler, Runtime, process};
+use crate::runtime::{Reconciler, Runtime, process, server};
 use crate::sops_secret::SopsSecrets;
 use crate::{Options, installation};
 
@@ -12,6 +12,8 @@ use crate::{Options, installation};
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let signals = process::Signals::catch()?;
     let runtime = Arc::new(Runtime::new(options).await?);
+    // Before helm's first run, which takes long on a starved node.
+    server::serve_health(&runtime).await?;
     let tenants = Arc::new(Tenants::new(runtime.clone()));
     let mut reconcilers: Vec<Arc<dyn Reconciler>> =
         vec![Arc::new(HelmReleases::new(&runtime, &tenants).await?)];

@@ -72,14 +72,25 @@ spec:
               containerPort: 8080
             - name: healthz
               containerPort: 9440
+          # A starved node answers late, and a restart would only add to its load.
+          startupProbe:
+            httpGet:
+              path: /healthz
+              port: healthz
+            periodSeconds: 2
+            timeoutSeconds: 10
+            failureThreshold: 150
           livenessProbe:
             httpGet:
               path: /healthz
               port: healthz
+            timeoutSeconds: 10
+            failureThreshold: 6
           readinessProbe:
             httpGet:
               path: /readyz
               port: healthz
+            timeoutSeconds: 10
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           securityContext:

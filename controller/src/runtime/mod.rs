@@ -11,7 +11,7 @@ pub mod process;
 mod reconciler;
 pub mod scheduling;
 pub mod secrets;
-mod server;
+pub(crate) mod server;
 mod shared;
 pub mod tenant;
 pub mod watch;

@@ -31,7 +31,7 @@ pub(crate) async fn run(
     usable: impl Future<Output = ()>,
     mut signals: Signals,
 ) -> anyhow::Result<()> {
-    server::serve(runtime, &reconcilers).await?;
+    server::serve_metrics(runtime, &reconcilers).await?;
     let mut leadership = None;
     let work = async {
         usable.await;

@@ -13,7 +13,7 @@ use super::{Reconciler, Runtime};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub(super) async fn serve(
+pub(super) async fn serve_metrics(
     runtime: &Runtime,
     reconcilers: &[Arc<dyn Reconciler>],
 ) -> anyhow::Result<()> {
@@ -32,8 +32,10 @@ pub(super) async fn serve(
         runtime.options.metrics_addr,
         Router::new().route("/metrics", get(scrape)),
     )
-    .await?;
+    .await
+}
 
+pub(crate) async fn serve_health(runtime: &Runtime) -> anyhow::Result<()> {
     let metrics = runtime.metrics.clone();
     let readiness = move || async move {
         if metrics.is_ready.load(Ordering::Relaxed) {

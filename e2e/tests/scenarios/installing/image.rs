@@ -281,7 +281,7 @@ fn start_pod(world: &World, bundle: &Path) -> Process {
             .args(arguments),
         &bundle.join("log"),
     );
-    for probe in ["livenessProbe", "readinessProbe"] {
+    for probe in ["startupProbe", "livenessProbe", "readinessProbe"] {
         let url = format!(
             "http://127.0.0.1:{}{}",
             ports[1],
