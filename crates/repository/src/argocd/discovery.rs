@@ -71,7 +71,7 @@ fn files_have_marks(repository: &Repository, recurse: bool) -> Result<bool> {
 }
 
 fn file_has_marks(file: &ValuesFile) -> bool {
-    match manifests::parse(file) {
+    match manifests::parse_with_duplicate_keys(file) {
         Ok(parsed) => parsed.iter().any(manifest_has_marks),
         Err(_) => text_has_marks(&file.content),
     }

@@ -87,7 +87,7 @@ pub(super) fn read_folder(
 
 fn first_manifest_in_subfolder(repository: &Repository) -> Result<Option<String>> {
     let has_object = |file: &ValuesFile| {
-        let parsed = manifests::parse(file).unwrap_or_default();
+        let parsed = manifests::parse_with_duplicate_keys(file).unwrap_or_default();
         parsed.iter().any(|manifest| !manifest.kind().is_empty())
     };
     let paths = candidates(Path::new("."), true)?;

@@ -38,7 +38,7 @@ pub(super) async fn resolve_manifests(
     for file in files {
         // As in Argo CD's own directory applications, YAML that is no Kubernetes object is passed
         // over.
-        for manifest in manifests::parse(file)?.iter().filter(|manifest| {
+        for manifest in manifests::parse_with_duplicate_keys(file)?.iter().filter(|manifest| {
             manifest.fields.contains_key("apiVersion") || manifest.fields.contains_key("kind")
         }) {
             // A SopsSecret is decrypted in the cluster.

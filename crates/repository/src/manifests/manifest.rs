@@ -36,7 +36,18 @@ pub struct Manifest {
     pub(crate) origin: Option<Origin>,
 }
 
+/// As kustomize reads manifests: a key that stands twice in a map is an error.
 pub fn parse(file: &ValuesFile) -> Result<Vec<Manifest>, values::Error> {
+    let manifests = parse_with_duplicate_keys(file)?;
+    for manifest in &manifests {
+        let checked = manifest.node.refuse_duplicate_keys();
+        checked.map_err(|error| values::Error::from_sops(Stage::File, &file.name, error))?;
+    }
+    Ok(manifests)
+}
+
+/// As Argo CD reads manifests: of two equal keys, the last counts.
+pub fn parse_with_duplicate_keys(file: &ValuesFile) -> Result<Vec<Manifest>, values::Error> {
     let fail = |error| values::Error::from_sops(Stage::File, &file.name, error);
     let documents = document::parse(&file.content, Format::Yaml, Dialect::Helm).map_err(fail)?;
     let documents: Vec<(usize, &Node)> = documents
@@ -61,7 +72,6 @@ pub fn parse(file: &ValuesFile) -> Result<Vec<Manifest>, values::Error> {
             vec![document]
         };
         for node in nodes {
-            node.refuse_duplicate_keys().map_err(fail)?;
             let fields = node.to_map().map_err(fail)?;
             let is_encrypted_as_one = macs.len() == 1 && !is_list;
             let document = is_encrypted_as_one.then_some(index);

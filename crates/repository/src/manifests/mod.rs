@@ -22,4 +22,4 @@ pub(crate) mod variables;
 pub use files::{
     KUSTOMIZATION_FILES, STANDARD_INPUT, files_in, is_kustomization, load, read_values_file,
 };
-pub use manifest::{Manifest, parse};
+pub use manifest::{Manifest, parse, parse_with_duplicate_keys};
