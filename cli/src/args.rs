@@ -422,6 +422,15 @@ pub enum ArgocdCommand {
         helm: HelmArgs,
         #[command(flatten)]
         kustomizing: KustomizingArgs,
+        /// A Helm repository or registry that the parameter chartRepository may name
+        #[arg(
+            long = "allow-chart-repository",
+            value_name = "URL",
+            value_delimiter = ',',
+            env = "FLUX_SOPS_CHART_REPOSITORIES",
+            hide_env_values = true
+        )]
+        chart_repositories: Vec<String>,
     },
 }
 

@@ -134,7 +134,8 @@ async fn run_plugin(command: ArgocdCommand) -> Result<()> {
             keys,
             helm,
             kustomizing,
-        } => argocd::generate(&keys.into(), &helm.program, allowed(kustomizing), &Terminal).await?,
+            chart_repositories,
+        } => argocd::generate(&keys.into(), &helm.program, allowed(kustomizing), &chart_repositories, &Terminal).await?,
     };
     output::print(printed.expose())
 }

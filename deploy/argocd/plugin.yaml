@@ -20,5 +20,11 @@ spec:
         collectionType: array
       - name: releaseName
         title: The Helm release's name, if not the Application's
+      - name: chartRepository
+        title: The Helm repository or registry of a published chart
+      - name: chartName
+        title: That chart's name
+      - name: chartVersion
+        title: That chart's version, or a range
       - name: recurse
         title: Whether the subfolders of a plain folder are deployed, "true" or "false"

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use values::pipeline::ValuesFile;
 
-use crate::checkout::join;
+use crate::checkout::{Dependency, join};
 use crate::manifests::{is_kustomization, read_values_file};
 
 /// Argo CD unpacks each copy of a repository into a folder under this one.
@@ -29,6 +29,8 @@ pub struct Parameters {
     pub encrypted_files: Vec<String>,
     pub reference_files: Vec<String>,
     pub release_name: Option<String>,
+    /// In place of a chart in the application's folder.
+    pub published_chart: Option<Dependency>,
     /// Whether the subfolders of a plain folder are deployed too.
     pub recurse: Option<bool>,
 }
@@ -40,6 +42,7 @@ impl Parameters {
             bail!("each plugin parameter must have a name, and a string or an array");
         };
         let mut parameters = Self::default();
+        let (mut repository, mut chart_name, mut version) = (None, None, None);
         for Parameter {
             name,
             string,
@@ -53,6 +56,9 @@ impl Parameters {
                 "valuesFilesEncrypted" => parameters.encrypted_files.extend(texts),
                 "valuesReferences" => parameters.reference_files.extend(texts),
                 "releaseName" => parameters.release_name = texts.next(),
+                "chartRepository" => repository = texts.next(),
+                "chartName" => chart_name = texts.next(),
+                "chartVersion" => version = texts.next(),
                 "recurse" => {
                     let recurse = texts.next().map(|text| text.parse()).transpose();
                     parameters.recurse =
@@ -60,10 +66,19 @@ impl Parameters {
                 }
                 _ => bail!(
                     "unknown parameter {name:?}; there are valuesFiles, valuesFilesEncrypted, \
-                     valuesReferences, releaseName and recurse"
+                     valuesReferences, releaseName, chartRepository, chartName, chartVersion and recurse"
                 ),
             }
         }
+        parameters.published_chart = match (repository, chart_name, version) {
+            (None, None, None) => None,
+            (Some(repository), Some(name), Some(version)) => Some(Dependency {
+                name,
+                version,
+                repository,
+            }),
+            _ => bail!("set chartRepository, chartName and chartVersion together"),
+        };
         Ok(parameters)
     }
 
@@ -73,7 +88,8 @@ impl Parameters {
             &self.encrypted_files,
             &self.reference_files,
         ];
-        self.release_name.is_some() || lists.iter().any(|files| !files.is_empty())
+        let is_named = self.release_name.is_some() || self.published_chart.is_some();
+        is_named || lists.iter().any(|files| !files.is_empty())
     }
 }
 
@@ -90,7 +106,7 @@ impl Layout {
     /// chart.
     pub fn detect(parameters: &Parameters) -> Self {
         let has_chart = Path::new("Chart.yaml").exists();
-        if has_chart && parameters.are_for_a_chart() {
+        if parameters.published_chart.is_some() || has_chart && parameters.are_for_a_chart() {
             Self::Chart
         } else if is_kustomization(Path::new(".")) {
             Self::Kustomization

@@ -25,7 +25,11 @@ pub(super) async fn render_chart(
     helm: &Path,
     console: &dyn Console,
 ) -> Result<SecretBytes> {
-    let mut chart = read_chart(repository)?;
+    let mut chart = match &parameters.published_chart {
+        Some(published) => fetch(published, helm)
+            .with_context(|| format!("cannot fetch the chart {}", published.name))?,
+        None => read_chart(repository)?,
+    };
     if let Some(link) = chart.omitted_link() {
         bail!(
             "{link} in the chart is a symbolic link, which is not followed; replace it with the file"
@@ -100,26 +104,42 @@ pub(super) fn read_chart(repository: &Repository) -> Result<Chart> {
     Ok(Chart::from_checkout(&checkout, &repository.folder)?)
 }
 
+/// The chart gets the decrypted values, and an AppProject's `sourceRepos` do not reach a plugin's
+/// parameters. So the administrator lists the repositories.
+pub(super) fn require_allowed(chart: &Dependency, allowed: &[String]) -> Result<()> {
+    let repository = chart.repository.trim_end_matches('/');
+    let is_this_one = |listed: &String| listed.trim().trim_end_matches('/') == repository;
+    ensure!(
+        allowed.iter().any(is_this_one),
+        "chartRepository is not allowed and was not called; an administrator can list it in \
+         FLUX_SOPS_CHART_REPOSITORIES in the sidecar"
+    );
+    // In a registry, the name becomes part of the address.
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
+    ensure!(
+        chart.name.chars().all(is_plain) && !chart.name.starts_with('.'),
+        "chartName must be one name; put any path before it into chartRepository"
+    );
+    Ok(())
+}
+
+pub(super) fn fetch_dependency(dependency: &Dependency, helm: &Path) -> Result<Chart> {
+    fetch(dependency, helm).with_context(|| {
+        format!(
+            "cannot fetch the dependency {}; if it needs a login, commit it under charts/",
+            dependency.name
+        )
+    })
+}
+
 /// helm gets an empty home, so no Application pulls with a login that is the sidecar's or
 /// another's.
-pub(super) fn fetch_dependency(dependency: &Dependency, helm: &Path) -> Result<Chart> {
+fn fetch(chart: &Dependency, helm: &Path) -> Result<Chart> {
     let home = tempfile::tempdir()?;
     let folder = tempfile::tempdir()?;
     let mut environment = environment_without_credentials();
     environment.push(("HOME".into(), home.path().into()));
-    let remote = RemoteChart::in_repository(
-        &dependency.repository,
-        &dependency.name,
-        &dependency.version,
-        false,
-    );
-    let archive = remote
-        .pull_with(helm, &environment, folder.path())
-        .with_context(|| {
-            format!(
-                "cannot fetch the dependency {}; if it needs a login, commit it under charts/",
-                dependency.name
-            )
-        })?;
+    let remote = RemoteChart::in_repository(&chart.repository, &chart.name, &chart.version, false);
+    let archive = remote.pull_with(helm, &environment, folder.path())?;
     Ok(Chart::from_archive(std::fs::File::open(archive)?)?)
 }

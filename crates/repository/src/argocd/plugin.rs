@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use document::SecretBytes;
 
 use super::application::{Layout, Parameters, Repository, refuse_leftover_variables};
-use super::chart::render_chart;
+use super::chart::{render_chart, require_allowed};
 use super::folder::{candidates, read_folder, read_manifests};
 use super::kustomization::{Kustomizing, build_kustomization};
 use super::resolve::{Mac, resolve_manifests};
@@ -19,15 +19,19 @@ pub async fn generate(
     keys: &KeyOptions,
     helm: &Path,
     kustomizing: Kustomizing,
+    chart_repositories: &[String],
     console: &dyn Console,
 ) -> Result<SecretBytes> {
     refuse_leftover_variables()?;
     let repository = Repository::locate()?;
     let parameters = Parameters::from_environment()?;
+    if let Some(chart) = &parameters.published_chart {
+        require_allowed(chart, chart_repositories)?;
+    }
     let layout = Layout::detect(&parameters);
     ensure!(
         layout == Layout::Chart || !parameters.are_for_a_chart(),
-        "the parameters are for a Helm chart, and this folder has no Chart.yaml"
+        "the parameters are for a Helm chart, and this folder has no Chart.yaml; for a published one, set chartRepository, chartName and chartVersion"
     );
     ensure!(
         layout == Layout::Folder || parameters.recurse.is_none(),
