@@ -1,10 +1,12 @@
 //! Vault and OpenBao.
 
+mod login;
 mod replies;
 mod server;
 mod tokens;
 
+pub use login::Login;
 pub use replies::{Auth, AuthReply, SecretReply, TokenReply, TokenTimes};
-pub use server::{Login, Vault, ambient_token};
+pub use server::Vault;
 pub use tokens::keep_token;
 pub(crate) use tokens::revoke_idle_tokens;

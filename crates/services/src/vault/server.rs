@@ -7,14 +7,15 @@ use reqwest::{Method, RequestBuilder};
 use serde_json::{Value as Json, json};
 use url::Url;
 
+use super::login::Login;
 use super::replies::AuthReply;
 use super::tokens::Issued;
 use crate::transport::http;
-use crate::{Endpoint, Error, Reply, Scope, ServiceAccount, Settings, VaultInstance, join_path};
+use crate::{Endpoint, Error, Reply, Scope, Settings, VaultInstance, join_path};
 
 #[derive(Clone)]
 pub struct Vault {
-    scope: Scope,
+    pub(super) scope: Scope,
     url: Url,
     /// As the administrator or the user spelled it, which is the audience of a service account's
     /// token.
@@ -28,34 +29,6 @@ pub struct Vault {
     pub authority: Option<String>,
     /// A certificate and its key, as PEM.
     client_certificate: Option<SecretText>,
-}
-
-pub enum Login {
-    Token(SecretText),
-    /// Any method that takes a fixed body, such as AppRole.
-    Write {
-        path: String,
-        body: SecretText,
-    },
-    Kubernetes {
-        path: String,
-        role: String,
-        account: ServiceAccount,
-    },
-}
-
-impl Login {
-    pub fn fingerprint(&self) -> SecretText {
-        match self {
-            Self::Token(token) => format!("token {}", token.expose()).into(),
-            Self::Write { path, body } => format!("write {path:?} {}", body.expose()).into(),
-            Self::Kubernetes {
-                path,
-                role,
-                account,
-            } => format!("account {path:?} {role:?} {}", account.fingerprint()).into(),
-        }
-    }
 }
 
 impl Vault {
@@ -112,33 +85,6 @@ impl Vault {
             client_certificate: None,
             ..self
         }
-    }
-
-    /// For a tenant whose key Secret has no token: its service account, or else the process's own
-    /// token.
-    pub async fn login_without_token(&self) -> Result<Login, Error> {
-        let Some(account) = self.scope.service_account().await? else {
-            return match ambient_token(&self.scope) {
-                // Another allowed server may be a tenant's.
-                Some(token) if self.is_own || self.scope.config().single_user => {
-                    Ok(Login::Token(token))
-                }
-                Some(_) => Err(Error::new(
-                    "no credential; this server's own token is sent only to its VAULT_ADDR",
-                )),
-                None => Err(self.scope.no_credential("sops.vault-token", "VAULT_TOKEN")),
-            };
-        };
-        let unlisted = "no credential; add sops.vault-token to the Secret, or list this address in --sops-vault-configmap";
-        let path = self
-            .login_path
-            .clone()
-            .ok_or_else(|| Error::new(unlisted))?;
-        Ok(Login::Kubernetes {
-            path,
-            role: format!("{}_{}", account.namespace, account.name),
-            account,
-        })
     }
 
     /// The parts of a cache key that name this server.
@@ -327,17 +273,3 @@ fn client_certificate(environment: &Settings) -> Result<Option<SecretText>, Erro
     }
 }
 
-/// The user's token, where the `vault` command keeps it.
-pub fn ambient_token(scope: &Scope) -> Option<SecretText> {
-    let environment = scope.ambient()?;
-    environment
-        .get("VAULT_TOKEN")
-        .map(SecretText::from)
-        .or_else(|| {
-            let saved = SecretText::from(
-                std::fs::read_to_string(format!("{}/.vault-token", environment.get("HOME")?))
-                    .ok()?,
-            );
-            Some(saved.expose().trim().into())
-        })
-}

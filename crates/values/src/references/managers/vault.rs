@@ -3,17 +3,15 @@
 use async_trait::async_trait;
 use document::{SecretText, Value};
 use reqwest::Method;
-use serde_json::{Value as Json, json};
+use serde_json::Value as Json;
 use services::vault::{
-    Login, SecretReply, TokenReply, TokenTimes, Vault, ambient_token, keep_token,
+    Login, SecretReply, TokenReply, TokenTimes, Vault, keep_token,
 };
 use services::{CacheKey, Scope, Settings};
 
 use super::backend::{Backend, Fields, fields_of};
 use crate::references::Address;
 use crate::references::lease::{Lease, Leases, half_time, now};
-
-const POD_TOKEN_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 
 pub(crate) struct VaultSecrets {
     pub scope: Scope,
@@ -49,78 +47,6 @@ impl VaultSecrets {
             vault.without_client_certificate()
         })
     }
-
-    async fn login(&self, vault: &Vault) -> Result<Login, services::Error> {
-        let settings = &self.settings;
-        let mount = |default: &str| {
-            settings
-                .get("AVP_MOUNT_PATH")
-                .unwrap_or(default)
-                .trim_matches('/')
-                .to_owned()
-        };
-        let write = |path: String, body: Json| {
-            Ok(Login::Write {
-                path,
-                body: body.to_string().into(),
-            })
-        };
-        match settings.get("AVP_AUTH_TYPE").unwrap_or("token").trim() {
-            "token" => {
-                let may_use_saved = settings.trusted && settings.get("VAULT_TOKEN").is_none();
-                match ambient_token(&self.scope) {
-                    Some(saved) if may_use_saved => Ok(Login::Token(saved)),
-                    _ => Ok(Login::Token(settings.require("VAULT_TOKEN")?.into())),
-                }
-            }
-            "approle" => write(
-                format!("{}/login", mount("auth/approle")),
-                json!({"role_id": settings.require("AVP_ROLE_ID")?, "secret_id": settings.require("AVP_SECRET_ID")?}),
-            ),
-            "userpass" => write(
-                format!(
-                    "{}/login/{}",
-                    mount("auth/userpass"),
-                    settings.require("AVP_USERNAME")?
-                ),
-                json!({"password": settings.require("AVP_PASSWORD")?}),
-            ),
-            "github" => write(
-                format!("{}/login", mount("auth/github")),
-                json!({"token": settings.require("AVP_GITHUB_TOKEN")?}),
-            ),
-            "k8s" => {
-                let named = settings
-                    .get("AVP_K8S_MOUNT_PATH")
-                    .or(settings.get("AVP_MOUNT_PATH"));
-                let path = named
-                    .map(|mount| format!("{}/login", mount.trim_matches('/')))
-                    .or(vault.login_path.clone());
-                let path = path.unwrap_or("auth/kubernetes/login".into());
-                let role = settings.require("AVP_K8S_ROLE")?.to_owned();
-                let from_file = settings.file("AVP_K8S_TOKEN_PATH")?;
-                if let (None, Some(account)) = (&from_file, self.scope.service_account().await?) {
-                    return Ok(Login::Kubernetes {
-                        path,
-                        role,
-                        account,
-                    });
-                }
-                let pod_token = || {
-                    settings
-                        .trusted
-                        .then(|| std::fs::read_to_string(POD_TOKEN_FILE).ok())
-                        .flatten()
-                };
-                let jwt = from_file.or_else(|| pod_token().map(SecretText::from));
-                let jwt = jwt.ok_or_else(|| services::Error::new("k8s login needs valuesReferences.serviceAccountName, or outside a controller AVP_K8S_TOKEN_PATH"))?;
-                write(path, json!({"role": role, "jwt": jwt.expose().trim()}))
-            }
-            _ => Err(services::Error::new(
-                "AVP_AUTH_TYPE must be token, approle, k8s, userpass or github",
-            )),
-        }
-    }
 }
 
 async fn look_up_token(vault: &Vault, token: &SecretText) -> Result<TokenTimes, services::Error> {
@@ -153,7 +79,7 @@ impl Backend for VaultSecrets {
             _ => return Err(services::Error::new("AVP_KV_VERSION must be 1 or 2")),
         };
         let vault = &self.server().await?;
-        let login = self.login(vault).await?;
+        let login = vault.login_from(&self.settings).await?;
         let origin = CacheKey::of(vault.identity(&login.fingerprint())).to_hex();
         if let Some(held) = leases
             .0
