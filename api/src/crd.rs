@@ -276,7 +276,7 @@ mod tests {
             &["v2", "v2beta2"],
             &["v2", "v2beta1", "v2beta2"],
         ] {
-            assert_eq!(missing_fields(&crd(names)).len(), 6);
+            assert_eq!(missing_fields(&crd(names)).len(), 7);
             let once = patched(crd(names), PatchOptions::default());
             assert_eq!(missing_fields(&once), Vec::<String>::new());
             assert_eq!(
@@ -298,7 +298,7 @@ mod tests {
     fn a_beta_version_without_our_fields_is_noticed() {
         let mut half = patched(crd(&["v2", "v2beta2"]), PatchOptions::default());
         half["spec"]["versions"][1] = crd(&["v2beta2"])["spec"]["versions"][0].take();
-        assert_eq!(missing_fields(&half).len(), 6);
+        assert_eq!(missing_fields(&half).len(), 7);
     }
 
     #[test]
