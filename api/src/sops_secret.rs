@@ -26,8 +26,9 @@ crate::meta::resource!(
 );
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct SopsSecretStatus {
+    pub observed_generation: Option<i64>,
     /// One of [`sops_secret_message`].
     pub message: String,
     pub conditions: Vec<Condition>,

@@ -54,7 +54,10 @@ spec:
               x-kubernetes-preserve-unknown-fields: true
             status:
               type: object
+              # As in Flux's kinds: a new object counts as in progress until it has been looked at.
+              default: {observedGeneration: -1}
               properties:
+                observedGeneration: {type: integer, format: int64}
                 message: {type: string}
                 conditions:
                   type: array

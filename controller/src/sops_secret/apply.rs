@@ -34,7 +34,8 @@ fn fault<E: Into<Failure>>(summary: &'static str) -> impl Fn(E) -> Fault {
 }
 
 /// The template's labels or annotations, and those that other controllers have added. Removing
-/// these would start a fight.
+/// these would start a fight. Whoever wrote the Secret's type made it from an earlier template, as
+/// sops-secrets-operator does, and is no such controller.
 fn beside_foreign(
     secret: Option<&Secret>,
     part: &str,
@@ -46,14 +47,9 @@ fn beside_foreign(
         .flat_map(|secret| secret.managed_fields())
         .filter(|entry| entry.manager.as_deref() != Some(MANAGER));
     let owned: Vec<_> = others
-        .filter_map(|entry| {
-            entry
-                .fields_v1
-                .as_ref()?
-                .0
-                .get("f:metadata")?
-                .get(format!("f:{part}"))
-        })
+        .filter_map(|entry| entry.fields_v1.as_ref())
+        .filter(|fields| fields.0.get("f:type").is_none())
+        .filter_map(|fields| fields.0.get("f:metadata")?.get(format!("f:{part}")))
         .collect();
     let mut pairs = present.cloned().unwrap_or_default();
     pairs.retain(|name, _| {

@@ -19,6 +19,8 @@ use crate::runtime::watch::{PAGE_SIZE, Watch};
 use crate::runtime::{Failure, Key, Kind, Next, Outcome, Reconciler, Runtime, patch_params};
 
 const SOPS_SECRET: Kind = Kind("SopsSecret");
+/// It stands in place of `Ready`, for which a Kustomization with `wait: true` would wait.
+const SUSPENDED: &str = "Suspended";
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
 
 /// The fields of the spec that stay in clear text.
@@ -32,7 +34,9 @@ struct Switches {
 /// What the status is to say.
 struct Report {
     summary: &'static str,
-    ready: State,
+    /// The type of its one condition.
+    condition: &'static str,
+    state: State,
     reason: Reason,
     message: String,
 }
@@ -62,7 +66,8 @@ impl SopsSecrets {
             let message = "spec.suspend is set".to_owned();
             return Ok(Report {
                 summary: summary::SUSPENDED,
-                ready: State::Unknown,
+                condition: SUSPENDED,
+                state: State::True,
                 reason: Reason::Suspended,
                 message,
             });
@@ -82,7 +87,8 @@ impl SopsSecrets {
         let message = format!("{count} Secret(s) are up to date");
         Ok(Report {
             summary: summary::HEALTHY,
-            ready: State::True,
+            condition: READY,
+            state: State::True,
             reason: Reason::SecretsApplied,
             message,
         })
@@ -93,16 +99,20 @@ impl SopsSecrets {
         // The store may not have our last write yet.
         let fresh = api.get_opt(&key.name).await.ok().flatten();
         let known = fresh.map_or_else(|| object.status.clone(), |fresh| fresh.status);
+        let generation = object.metadata.generation;
         let mut status = SopsSecretStatus {
+            observed_generation: generation,
             message: report.summary.into(),
             ..known.clone()
         };
-        let generation = object.metadata.generation;
+        status
+            .conditions
+            .retain(|condition| condition.type_ == report.condition);
         set_condition(
             &mut status.conditions,
             generation,
-            READY,
-            report.ready,
+            report.condition,
+            report.state,
             report.reason,
             &report.message,
         );
@@ -113,7 +123,7 @@ impl SopsSecrets {
                 &Patch::Merge(json!({"status": status})),
             )
             .await?;
-            let tone = if report.ready == State::False {
+            let tone = if report.state == State::False {
                 Tone::Error
             } else {
                 Tone::Info
@@ -170,7 +180,8 @@ impl Reconciler for SopsSecrets {
                 self.runtime.metrics.count_failure(reason);
                 Report {
                     summary,
-                    ready: State::False,
+                    condition: READY,
+                    state: State::False,
                     reason,
                     message: failure.message().to_owned(),
                 }
@@ -180,7 +191,7 @@ impl Reconciler for SopsSecrets {
             tracing::warn!("cannot update the status: {}", failure.message());
             return Next::Backoff(LONGEST_RETRY);
         }
-        if report.ready == State::False {
+        if report.state == State::False {
             Next::Backoff(LONGEST_RETRY)
         } else {
             Next::Never
