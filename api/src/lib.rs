@@ -17,14 +17,13 @@ pub use extension::{
     ValuesBinding, ValuesReferences,
 };
 pub use flux::applier::{ApplierRef, applier_of, is_skipped_by_kustomization, is_written_by_flux};
+pub use flux::chart_template::{ChartTemplate, ChartTemplateMetadata, TemplateSpec};
 pub use flux::duration::GoDuration;
 pub use flux::kustomization::Kustomization;
 pub use flux::options::{
     ActionOptions, Remediation, ServerSideApply, TestFilter, TestOptions, WaitStrategy,
 };
-pub use flux::release::{
-    ChartTemplate, ChartTemplateMetadata, Dependency, HelmRelease, Spec, ValuesFrom, non_empty,
-};
+pub use flux::release::{Dependency, HelmRelease, Spec, ValuesFrom, non_empty};
 pub use flux::source::{
     ChartSpec, Source, SourceArtifact, SourceRef, SourceSpec, SourceStatus, Verify,
 };

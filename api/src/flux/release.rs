@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use crate::meta::without_nulls;
 use crate::names::{RECORD_ANNOTATION, VALUES_ANNOTATION, VALUES_KEY, VALUES_SECRET_SUFFIX};
 use crate::{
-    ActionOptions, ChartSpec, Decryption, FilesSourceRef, GoDuration, SourceRef, Status,
+    ActionOptions, ChartTemplate, Decryption, FilesSourceRef, GoDuration, SourceRef, Status,
     TestOptions, ValuesBinding, ValuesReferences, WaitStrategy,
 };
 
@@ -172,20 +172,6 @@ fn readable_part(fields: &Fields<'_>) -> Spec {
         unreadable,
         ..read(&readable).unwrap_or_default()
     }
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct ChartTemplate {
-    pub metadata: ChartTemplateMetadata,
-    pub spec: ChartSpec,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct ChartTemplateMetadata {
-    pub labels: BTreeMap<String, String>,
-    pub annotations: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -67,6 +67,7 @@ pub struct SourceSpec {
     pub prefix: Option<String>,
 
     // What makes the artifact differ from that content.
+    pub layer_selector: Option<BTreeMap<String, String>>,
     pub include: Option<Vec<serde_json::Value>>,
     pub ignore: Option<String>,
     pub sparse_checkout: Option<Vec<String>>,

@@ -52,7 +52,7 @@ rules:
   {{- end }}
   {{- if $isHelm }}
   - apiGroups: [source.toolkit.fluxcd.io]
-    resources: [helmcharts]
+    resources: [helmcharts, ocirepositories]
     verbs: [create, patch, delete]
   {{- end }}
   {{- if .Values.sopsSecrets.enabled }}
@@ -94,12 +94,10 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update, patch]
-  {{- if not $isHelm }}
-  # To see whether helm-controller caches Secrets.
+  # To see the versions and flags of Flux's controllers.
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [list]
-  {{- end }}
   {{- with .Values.sopsVaultConfigMap }}
   - apiGroups: [""]
     resources: [configmaps]

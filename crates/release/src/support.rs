@@ -19,7 +19,7 @@ const HONOURED: [(&str, &str); 13] = [
         "spec.chart.spec",
         "chart version sourceRef interval reconcileStrategy valuesFiles ignoreMissingValuesFiles verify",
     ),
-    ("spec.chart", "metadata spec"),
+    ("spec.chart", "kind metadata spec"),
     ("spec.dependsOn", "name namespace"),
     (
         "spec.valuesFrom",
@@ -85,6 +85,14 @@ pub fn unsupported_fields(release: &HelmRelease, helm_major_version: u32) -> Vec
     let spec = &release.spec;
     let mut found = Vec::new();
     collect("spec", &spec.text, &mut found);
+    // An OCIRepository's fields are all for source-controller.
+    if spec
+        .chart
+        .as_ref()
+        .is_some_and(|template| template.helm_chart().is_none())
+    {
+        found.retain(|field| !field.starts_with("spec.chart.spec."));
+    }
     for (name, options) in [
         ("install", &spec.install),
         ("upgrade", &spec.upgrade),

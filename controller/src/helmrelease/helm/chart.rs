@@ -1,22 +1,29 @@
-//! The HelmChart for a chart template, created and deleted as helm-controller would.
+//! The object for a chart template, created and deleted as helm-controller would.
 
 use api::names::MANAGER;
-use api::{Source, SourceKind};
+use api::{ChartSpec, ChartTemplate, GoDuration, Source, SourceKind, TemplateSpec};
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
 use kube::{Api, ResourceExt};
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
 use crate::helmrelease::object::reconciliation::Reconciliation;
-use crate::helmrelease::watched::sources::{builds_same_chart, chart_key, check_access};
+use crate::helmrelease::watched::kinds::source_key;
+use crate::helmrelease::watched::sources::{chart_key, check_access};
 use crate::runtime::Outcome;
 use crate::runtime::kubernetes::names::checked_name;
 
-fn charts(reconciliation: &Reconciliation, namespace: &str) -> Outcome<Api<DynamicObject>> {
-    let resource = ApiResource::erase::<Source>(&SourceKind::HelmChart);
+const TEMPLATE_KINDS: [SourceKind; 2] = [SourceKind::HelmChart, SourceKind::OCIRepository];
+const CHART_LAYER: &str = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
+
+fn objects(
+    reconciliation: &Reconciliation,
+    kind: SourceKind,
+    namespace: &str,
+) -> Outcome<Api<DynamicObject>> {
     Ok(Api::namespaced_with(
         reconciliation.runtime().client.clone(),
         checked_name(namespace)?,
-        &resource,
+        &ApiResource::erase::<Source>(&kind),
     ))
 }
 
@@ -36,63 +43,92 @@ pub(super) async fn ensure(reconciliation: &mut Reconciliation) -> Outcome<()> {
     let Some((template, key)) = wanted else {
         return Ok(());
     };
-    let spec = &template.spec;
+    let sources = &reconciliation.context.sources;
+    // The status records no kind, so it does not tell of a change from one to the other.
+    for other in TEMPLATE_KINDS {
+        let is_there = sources.notes(&source_key(other, &key.namespace, &key.name));
+        if other != template.kind() && is_there.is_some() {
+            delete_recorded(reconciliation, other).await?;
+        }
+    }
+    let spec = match &template.spec {
+        TemplateSpec::HelmChart(spec) => {
+            let interval = spec.interval.or(release.spec.interval);
+            let existing = sources.get(&key);
+            if existing.is_some_and(|chart| is_current(&chart, template, interval)) {
+                return Ok(());
+            }
+            helm_chart_spec(spec, interval)
+        }
+        TemplateSpec::OciRepository { written, .. } => {
+            oci_repository_spec(written, release.spec.interval)
+        }
+    };
     let metadata = &template.metadata;
-    let interval = spec.interval.or(release.spec.interval);
-    let is_current = reconciliation
-        .context
-        .sources
-        .get(&key)
-        .is_some_and(|chart| {
-            builds_same_chart(spec, &chart.spec.chart)
-                && chart.spec.chart.interval == interval
-                && metadata
-                    .labels
-                    .iter()
-                    .all(|(name, value)| chart.labels().get(name) == Some(value))
-                && metadata
-                    .annotations
-                    .iter()
-                    .all(|(name, value)| chart.annotations().get(name) == Some(value))
-        });
-    if is_current {
-        return Ok(());
-    }
-    let mut chart = json!({
+    let object = json!({
         "apiVersion": "source.toolkit.fluxcd.io/v1",
-        "kind": "HelmChart",
+        "kind": template.kind(),
         "metadata": {"name": key.name, "labels": metadata.labels, "annotations": metadata.annotations},
-        "spec": {
-            "chart": spec.chart,
-            "version": spec.version(),
-            "sourceRef": {"kind": spec.source_ref.kind, "name": spec.source_ref.name},
-            "interval": interval.map(|interval| interval.to_string()),
-            "reconcileStrategy": if spec.follows_revision() { "Revision" } else { "ChartVersion" },
-            "valuesFiles": spec.values_files,
-            "ignoreMissingValuesFiles": spec.ignore_missing_values_files,
-        },
+        "spec": spec,
     });
-    if let Some(verify) = &spec.verify {
-        chart["spec"]["verify"] = json!(verify);
-    }
-    charts(reconciliation, &key.namespace)?
+    objects(reconciliation, template.kind(), &key.namespace)?
         .patch(
             &key.name,
             &PatchParams::apply(MANAGER).force(),
-            &Patch::Apply(chart),
+            &Patch::Apply(object),
         )
         .await?;
     Ok(())
 }
 
-/// Deletes the HelmChart that the status records, if it has the name that this HelmRelease's would
+fn is_current(chart: &Source, template: &ChartTemplate, interval: Option<GoDuration>) -> bool {
+    let mut labels = template.metadata.labels.iter();
+    let mut annotations = template.metadata.annotations.iter();
+    template.is_followed_by(&chart.spec)
+        && chart.spec.chart.interval == interval
+        && labels.all(|(name, value)| chart.labels().get(name) == Some(value))
+        && annotations.all(|(name, value)| chart.annotations().get(name) == Some(value))
+}
+
+fn helm_chart_spec(template: &ChartSpec, interval: Option<GoDuration>) -> Json {
+    let mut spec = json!({
+        "chart": template.chart,
+        "version": template.version(),
+        "sourceRef": {"kind": template.source_ref.kind, "name": template.source_ref.name},
+        "interval": interval.map(|interval| interval.to_string()),
+        "reconcileStrategy": if template.follows_revision() { "Revision" } else { "ChartVersion" },
+        "valuesFiles": template.values_files,
+        "ignoreMissingValuesFiles": template.ignore_missing_values_files,
+    });
+    if let Some(verify) = &template.verify {
+        spec["verify"] = json!(verify);
+    }
+    spec
+}
+
+fn oci_repository_spec(template: &Json, interval: Option<GoDuration>) -> Json {
+    let mut spec = template.clone();
+    if spec["interval"].is_null() {
+        spec["interval"] = json!(interval.map(|interval| interval.to_string()));
+    }
+    if spec["layerSelector"].is_null() {
+        spec["layerSelector"] = json!({"mediaType": CHART_LAYER, "operation": "copy"});
+    }
+    spec
+}
+
+/// Deletes the object that the status records, if it has the name that this HelmRelease's would
 /// have.
 pub(super) async fn delete(reconciliation: &Reconciliation) -> Outcome<()> {
-    let own_name = format!(
-        "{}-{}",
-        reconciliation.release.namespace(),
-        reconciliation.release.name()
-    );
+    for kind in TEMPLATE_KINDS {
+        delete_recorded(reconciliation, kind).await?;
+    }
+    Ok(())
+}
+
+async fn delete_recorded(reconciliation: &Reconciliation, kind: SourceKind) -> Outcome<()> {
+    let release = &reconciliation.release;
+    let own_name = format!("{}-{}", release.namespace(), release.name());
     let recorded = reconciliation
         .status()
         .helm_chart
@@ -101,10 +137,16 @@ pub(super) async fn delete(reconciliation: &Reconciliation) -> Outcome<()> {
     let Some((namespace, name)) = recorded.filter(|(_, name)| *name == own_name) else {
         return Ok(());
     };
-    match charts(reconciliation, namespace)?
-        .delete(name, &Default::default())
-        .await
-    {
+    let objects = objects(reconciliation, kind, namespace)?;
+    // People write OCIRepositories themselves, and one may have that name by chance.
+    if kind == SourceKind::OCIRepository {
+        let found = objects.get_metadata_opt(name).await?;
+        let mut writers = found.iter().flat_map(|found| found.managed_fields());
+        if !writers.any(|writer| writer.manager.as_deref() == Some(MANAGER)) {
+            return Ok(());
+        }
+    }
+    match objects.delete(name, &Default::default()).await {
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
         outcome => Ok(outcome.map(drop)?),
     }

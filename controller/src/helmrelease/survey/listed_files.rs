@@ -68,6 +68,11 @@ pub(crate) fn download_failure(
         return no_longer_served(source.key.to_string(), &source.artifact.revision);
     }
     let own_words = || {
+        let mut error = error;
+        // source-controller serves HTTPS only for Flux's mutual TLS.
+        if source.artifact.url.starts_with("https:") {
+            error.message += "; if the server demands mutual TLS, flux-sops does not support that";
+        }
         error
             .in_file(&format!("{} ({})", wanted.join(", "), source.key))
             .into()

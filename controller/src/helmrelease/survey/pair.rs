@@ -53,6 +53,7 @@ pub(crate) async fn pair(reconciliation: &mut Reconciliation) -> Outcome<Pairing
     let context = reconciliation.context.clone();
     let release = reconciliation.release.clone();
     sources::check_access(&context, &release)?;
+    sources::require_known_origin(&context, &release)?;
     require_one_epoch(reconciliation)?;
     let whole = last_whole(reconciliation);
     let chart = sources::current_chart(&context, &release);
@@ -195,7 +196,7 @@ fn repository_of(context: &Context, release: &HelmRelease) -> Outcome<Repository
 }
 
 fn absent_sources(context: &Context, release: &HelmRelease) -> impl Iterator<Item = Key> {
-    // helm-controller creates the HelmChart of a template again by itself.
+    // helm-controller creates the object of a template again by itself.
     let chart = if release.spec.chart.is_none() {
         sources::chart_key(release)
     } else {

@@ -56,16 +56,17 @@ impl Resolved {
     }
 }
 
-/// The object that serves the chart. For a template, that is the HelmChart as helm-controller names
-/// it.
+/// The object that serves the chart. For a template, it has the name that helm-controller gives.
 pub(crate) fn chart_key(release: &HelmRelease) -> Option<Key> {
     let own = release.namespace();
     match (&release.spec.chart, &release.spec.chart_ref) {
         (Some(template), _) => {
-            let namespace = non_empty(&template.spec.source_ref.namespace).unwrap_or(own);
+            let of_source = template
+                .helm_chart()
+                .and_then(|spec| non_empty(&spec.source_ref.namespace));
             Some(source_key(
-                SourceKind::HelmChart,
-                namespace,
+                template.kind(),
+                of_source.unwrap_or(own),
                 &format!("{own}-{}", release.name()),
             ))
         }
@@ -110,7 +111,7 @@ pub(crate) fn required_chart_key(release: &HelmRelease) -> Outcome<Key> {
 /// The template or the HelmChart's spec, if source-controller packages the chart from a folder.
 pub(crate) fn folder_chart_of(context: &Context, release: &HelmRelease) -> Option<ChartSpec> {
     let spec = match &release.spec.chart {
-        Some(template) => template.spec.clone(),
+        Some(template) => template.helm_chart()?.clone(),
         None => context
             .sources
             .get(&chart_key(release).filter(is_helm_chart)?)?
@@ -119,6 +120,17 @@ pub(crate) fn folder_chart_of(context: &Context, release: &HelmRelease) -> Optio
             .clone(),
     };
     spec.source_ref.kind.holds_folders().then_some(spec)
+}
+
+/// A HelmChart's source is read as one without a name if its kind is unknown.
+pub(crate) fn require_known_origin(context: &Context, release: &HelmRelease) -> Outcome<()> {
+    match (chart_key(release), chart_origin(context, release)) {
+        (Some(chart), Some(origin)) if origin.name.is_empty() => Err(Failure::stall(
+            Reason::UnsupportedField,
+            format!("flux-sops does not know the kind of source of {chart}; upgrade flux-sops"),
+        )),
+        _ => Ok(()),
+    }
 }
 
 /// The source that holds that folder.
@@ -143,7 +155,7 @@ pub(crate) fn current_chart(context: &Context, release: &HelmRelease) -> Outcome
     if let Some(template) = &release.spec.chart {
         let waiting_for = match &source {
             None => Some("be created"),
-            Some(chart) if !builds_same_chart(&template.spec, &chart.spec.chart) => {
+            Some(chart) if !template.is_followed_by(&chart.spec) => {
                 Some("follow the change to spec.chart")
             }
             Some(_) => None,
@@ -218,15 +230,4 @@ pub(crate) fn fault_of(key: &Key, source: &Source) -> Option<Failure> {
         cause.message
     );
     Some(Failure::retry(Reason::SourceNotReady, message))
-}
-
-pub(crate) fn builds_same_chart(template: &ChartSpec, chart: &ChartSpec) -> bool {
-    template.chart == chart.chart
-        && template.version() == chart.version()
-        && (template.source_ref.kind, &template.source_ref.name)
-            == (chart.source_ref.kind, &chart.source_ref.name)
-        && template.follows_revision() == chart.follows_revision()
-        && template.values_files == chart.values_files
-        && template.ignore_missing_values_files == chart.ignore_missing_values_files
-        && template.verify == chart.verify
 }

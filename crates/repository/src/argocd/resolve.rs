@@ -38,9 +38,12 @@ pub(super) async fn resolve_manifests(
     for file in files {
         // As in Argo CD's own directory applications, YAML that is no Kubernetes object is passed
         // over.
-        for manifest in manifests::parse_with_duplicate_keys(file)?.iter().filter(|manifest| {
-            manifest.fields.contains_key("apiVersion") || manifest.fields.contains_key("kind")
-        }) {
+        for manifest in manifests::parse_with_duplicate_keys(file)?
+            .iter()
+            .filter(|manifest| {
+                manifest.fields.contains_key("apiVersion") || manifest.fields.contains_key("kind")
+            })
+        {
             // A SopsSecret is decrypted in the cluster.
             let mut fields = match mac {
                 _ if manifest.kind() == "SopsSecret" => manifest.fields.clone(),

@@ -6,7 +6,7 @@ use api::names::VALUES_ANNOTATION;
 use document::Value;
 use serde_json::Value as Json;
 
-use super::flux_schema::{HELM_RELEASE_SPEC, KINDS};
+use super::flux_schema::{KINDS, helm_release_spec};
 use super::report::Report;
 use super::wiring::check_reference;
 use crate::finding::{Code, Finding};
@@ -77,7 +77,7 @@ impl Schemas {
                 );
                 return vec![manifest.error_at(&["apiVersion"], message)];
             }
-            None if is_release => &*HELM_RELEASE_SPEC,
+            None if is_release => helm_release_spec(manifest),
             None => return Vec::new(),
         };
         let is_whole = manifest.origin.is_some();

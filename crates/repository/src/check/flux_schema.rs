@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use serde_json::{Value as Json, json};
 
+use crate::manifests::Manifest;
 use crate::manifests::schema::MAY_HAVE_MORE;
 
 /// The kinds of each of Flux's API groups.
@@ -44,7 +45,29 @@ fn reference(kinds: &[&str]) -> Json {
     map(described, "apiVersion", &["kind", "name"])
 }
 
-pub(super) static HELM_RELEASE_SPEC: LazyLock<Json> = LazyLock::new(|| {
+/// The schema of this HelmRelease's spec, which depends on the kind of its chart template.
+pub(super) fn helm_release_spec(release: &Manifest) -> &'static Json {
+    match release.text(&["spec", "chart", "kind"]) {
+        Some("OCIRepository") => &WITH_OCI_REPOSITORY,
+        _ => &WITH_HELM_CHART,
+    }
+}
+
+static WITH_OCI_REPOSITORY: LazyLock<Json> = LazyLock::new(|| {
+    let mut spec = WITH_HELM_CHART.clone();
+    spec["properties"]["chart"]["properties"]["spec"] = map(
+        json!({
+            "url": {"type": "string", "pattern": "^oci://.*$"},
+            "ref": map(json!({"tag": {"type": "string"}}), "digest semver semverFilter", &[]),
+        }),
+        "certSecretRef ignore insecure interval layerSelector provider proxySecretRef secretRef \
+         serviceAccountName suspend timeout verify",
+        &["url"],
+    );
+    spec
+});
+
+static WITH_HELM_CHART: LazyLock<Json> = LazyLock::new(|| {
     const OF_ACTIONS: &str = "timeout disableHooks disableWait disableWaitForJobs serverSideApply";
     let remediation = map(
         json!({}),
@@ -73,7 +96,7 @@ pub(super) static HELM_RELEASE_SPEC: LazyLock<Json> = LazyLock::new(|| {
     );
     map(
         json!({
-            "chart": map(json!({"spec": chart_spec}), "metadata", &["spec"]),
+            "chart": map(json!({"kind": one_of(&["HelmChart", "OCIRepository"]), "spec": chart_spec}), "metadata", &["spec"]),
             "chartRef": reference(&["OCIRepository", "HelmChart", "ExternalArtifact"]),
             "releaseName": name(53),
             "targetNamespace": name(63),

@@ -261,6 +261,7 @@ fn describe_chart(workspace: &Workspace, release: &Manifest, local: Option<&Loca
     let in_template = |field: &str| template?.get(field)?.expose_str();
     let in_source = |path: &[&str]| source?.text(path);
     let name = in_template("chart")
+        .or(in_template("url"))
         .or(in_source(&["spec", "url"]))
         .unwrap_or_default();
 
@@ -275,7 +276,10 @@ fn describe_chart(workspace: &Workspace, release: &Manifest, local: Option<&Loca
         .and_then(|info| info.version.split('+').next());
     let reference = ["digest", "commit", "semver", "tag"]
         .iter()
-        .find_map(|field| in_source(&["spec", "ref", field]));
+        .find_map(|field| {
+            let templated = public.text(&["spec", "chart", "spec", "ref", field]);
+            templated.or(in_source(&["spec", "ref", field]))
+        });
     let version = built_version
         .or(reference)
         .or(in_template("version"))

@@ -61,6 +61,10 @@ fn signature_check(workspace: &Workspace, release: &Release) -> Option<String> {
     if workspace
         .chart_spec(release)
         .is_some_and(|(chart, _)| chart.verify.is_some())
+        || release
+            .manifest
+            .value(&["spec", "chart", "spec", "verify"])
+            .is_some()
     {
         return Some("the chart's `verify`".into());
     }

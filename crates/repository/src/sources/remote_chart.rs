@@ -55,9 +55,10 @@ impl RemoteChart {
         }
     }
 
-    pub fn of_oci_repository(source: &Manifest) -> Result<Self> {
-        let url = source.text(&["spec", "url"]).unwrap_or_default();
-        let field = |name| source.text(&["spec", "ref", name]);
+    /// `spec` is where the manifest has the OCIRepository's spec.
+    pub fn of_oci_repository(source: &Manifest, spec: &[&str]) -> Result<Self> {
+        let url = source.text(&[spec, &["url"]].concat()).unwrap_or_default();
+        let field = |name| source.text(&[spec, &["ref", name]].concat());
         let (url, version, reference) = match (
             field("digest"),
             field("semver"),
@@ -66,7 +67,7 @@ impl RemoteChart {
             (Some(digest), ..) => (format!("{url}@{digest}"), None, Reference::Pinned),
             (None, Some(_), _) if field("semverFilter").is_some() => {
                 bail!(source.error_at(
-                    &["spec", "ref", "semverFilter"],
+                    &[spec, &["ref", "semverFilter"]].concat(),
                     "helm cannot filter tags; pass the chart with --chart"
                 ))
             }
@@ -77,7 +78,7 @@ impl RemoteChart {
             url,
             name: None,
             version,
-            is_plain_http: source.is_true(&["spec", "insecure"]),
+            is_plain_http: source.is_true(&[spec, &["insecure"]].concat()),
             reference,
         })
     }

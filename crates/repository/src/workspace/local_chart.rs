@@ -11,6 +11,7 @@ use values::pipeline::ValuesFile;
 use super::loaded::{Fetch, Workspace, typed};
 use super::release::Release;
 use crate::checkout::{Chart, Checkout, join};
+use crate::manifests::Manifest;
 use crate::manifests::object_id::ObjectId;
 use crate::manifests::place::shown;
 use crate::options::pick;
@@ -36,10 +37,8 @@ impl Workspace {
     pub fn chart_spec(&self, release: &Release) -> Option<(ChartSpec, ObjectId)> {
         let spec = &release.object.spec;
         if let Some(template) = &spec.chart {
-            return Some((
-                template.spec.clone(),
-                release.source_id(&template.spec.source_ref),
-            ));
+            let chart = template.helm_chart()?;
+            return Some((chart.clone(), release.source_id(&chart.source_ref)));
         }
         let named = release.source_id(
             spec.chart_ref
@@ -107,6 +106,13 @@ impl Workspace {
                     None => return Ok(None),
                 }
             }
+            (None, None, None)
+                if fetch == Fetch::IfNeeded && release.object.spec.chart.is_some() =>
+            {
+                let chart =
+                    self.chart_in_registry(&release.manifest, &["spec", "chart", "spec"])?;
+                (chart, PathBuf::from(release.object.name()))
+            }
             _ => return Ok(None),
         };
         if fetch == Fetch::IfNeeded && given.is_none() && is_from_folder {
@@ -156,17 +162,20 @@ impl Workspace {
                 );
                 read_archive(&self.fetch(&remote)?.archive).map(Some)
             }
-            "OCIRepository" => {
-                let fetched = self.fetch(&RemoteChart::of_oci_repository(manifest)?)?;
-                let mut chart = read_archive(&fetched.archive)?;
-                // As helm-controller does, so that a tag which has moved is an upgrade.
-                if let Some(short) = fetched.digest.as_ref().and_then(|digest| digest.get(..12)) {
-                    chart.set_build_metadata(short)?;
-                }
-                Ok(Some(chart))
-            }
+            "OCIRepository" => self.chart_in_registry(manifest, &["spec"]).map(Some),
             _ => Ok(None),
         }
+    }
+
+    /// `spec` is where the manifest has an OCIRepository's spec.
+    fn chart_in_registry(&self, manifest: &Manifest, spec: &[&str]) -> Result<Chart> {
+        let fetched = self.fetch(&RemoteChart::of_oci_repository(manifest, spec)?)?;
+        let mut chart = read_archive(&fetched.archive)?;
+        // As helm-controller does, so that a tag which has moved is an upgrade.
+        if let Some(short) = fetched.digest.as_ref().and_then(|digest| digest.get(..12)) {
+            chart.set_build_metadata(short)?;
+        }
+        Ok(chart)
     }
 
     fn add_remote_dependencies(&self, chart: &mut Chart) -> Result<()> {
