@@ -40,6 +40,11 @@ pub async fn doctor() -> anyhow::Result<Vec<Diagnosis>> {
 
     let flux = programs(&client, "app.kubernetes.io/part-of=flux").await?;
     let ours = programs(&client, "app.kubernetes.io/name=flux-sops").await?;
+    diagnoses.extend(
+        flux.iter()
+            .filter_map(Program::mutual_tls)
+            .map(Diagnosis::Problem),
+    );
     let needs_flux = ours.is_empty()
         || ours
             .iter()
@@ -116,28 +121,20 @@ fn helm_controller(flux: &[Program]) -> Vec<Diagnosis> {
             "no Deployment runs helm-controller; install Flux, or use helm delivery".into(),
         )];
     };
-    let tag = program
-        .image
-        .split('@')
-        .next()
-        .and_then(|name| name.rsplit_once(":v"))
-        .map(|(_, tag)| tag);
-    let numbers: Vec<u32> = tag
-        .unwrap_or_default()
-        .split('.')
-        .map_while(|number| number.parse().ok())
-        .collect();
     let mut problems: Vec<String> = flux
         .iter()
         .filter_map(Program::stale_secret_cache)
         .collect();
-    if matches!(numbers[..], [major, minor, ..] if (major, minor) < OLDEST_HELM_CONTROLLER) {
+    if program
+        .major_and_minor()
+        .is_some_and(|version| version < OLDEST_HELM_CONTROLLER)
+    {
         problems.push(format!("{} is too old; upgrade to Flux 2.8", program.image));
     }
-    all_or(
-        problems,
-        &format!("helm-controller {}", tag.unwrap_or("of an unknown version")),
-    )
+    let version = program.version().unwrap_or("of an unknown version");
+    let mut diagnoses = all_or(problems, &format!("helm-controller {version}"));
+    diagnoses.extend(program.untested_version().map(Diagnosis::Notice));
+    diagnoses
 }
 
 fn faults_of(ours: &Program, flux: &[Program]) -> Vec<String> {
@@ -218,11 +215,13 @@ fn problem_of(release: &HelmRelease) -> Option<String> {
     }
     let why = match find_condition(&release.status.conditions, VALUES_DECRYPTED) {
         Some(condition) if condition.status != "True" => {
-            condition.message.lines().next().unwrap_or_default()
+            // Each key that failed has a line of its own.
+            let lines: Vec<&str> = condition.message.lines().map(str::trim).collect();
+            lines.join(" ")
         }
         Some(_) if token.is_none() || is_bound_to_its_spec(release) => return None,
         _ => {
-            "no controller has looked at its spec; check that one runs, and its --watch-label-selector"
+            "no controller has looked at its spec; check that one runs, and its --watch-label-selector".into()
         }
     };
     Some(format!("{label} is held: {why}"))

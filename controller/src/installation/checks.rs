@@ -7,7 +7,7 @@ use std::time::Duration;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::api::{ApiResource, ListParams};
 
-use super::crd::{Crd, read_crd};
+use super::crd::{Crd, find_crd, no_crd};
 use super::policies::policy_problems;
 use super::program::Program;
 use super::rights::missing_rights;
@@ -45,12 +45,18 @@ async fn report_problems(
     watched: &[ApiResource],
     known: &mut Vec<String>,
 ) -> bool {
-    let crd = read_crd(&runtime.client).await;
-    let mut problems = Vec::from_iter(
-        crd.as_ref()
-            .err()
-            .map(|failure| failure.message().to_owned()),
-    );
+    let crd = find_crd(&runtime.client).await;
+    // SopsSecrets need no Flux.
+    let is_without_flux = runtime.options.enable_sops_secrets && matches!(crd, Ok(None));
+    let crd = crd.and_then(|crd| crd.ok_or_else(no_crd));
+    let mut problems = Vec::new();
+    if !is_without_flux {
+        problems.extend(
+            crd.as_ref()
+                .err()
+                .map(|failure| failure.message().to_owned()),
+        );
+    }
     match missing_rights(runtime, watched).await {
         Ok(missing) if missing.is_empty() => {}
         Ok(missing) => problems.push(format!(
@@ -63,26 +69,27 @@ async fn report_problems(
         )),
     }
     let is_usable = problems.is_empty();
-    if runtime.options.delivery == Delivery::Flux {
+    let programs = programs_beside_us(runtime).await;
+    problems.extend(programs.iter().filter_map(Program::mutual_tls));
+    if runtime.options.delivery == Delivery::Flux && !is_without_flux {
         problems.extend(policy_problems(&runtime.client, crd.unwrap_or(Crd::Stock)).await);
-        problems.extend(stale_secret_cache(runtime).await);
+        problems.extend(programs.iter().filter_map(Program::stale_secret_cache));
     }
+    let warnings = Vec::from_iter(programs.iter().filter_map(Program::untested_version));
     for problem in problems.iter().filter(|problem| !known.contains(problem)) {
         tracing::error!("{problem}");
     }
+    for warning in warnings.iter().filter(|warning| !known.contains(warning)) {
+        tracing::warn!("{warning}");
+    }
     runtime.metrics.setup_problems.set(problems.len() as i64);
-    *known = problems;
+    *known = [problems, warnings].concat();
     is_usable
 }
 
-async fn stale_secret_cache(runtime: &Runtime) -> Option<String> {
-    let deployments = runtime
-        .api::<Deployment>(&runtime.namespace)
-        .list(&ListParams::default())
-        .await
-        .ok()?;
-    deployments
-        .iter()
-        .filter_map(Program::of)
-        .find_map(|program| program.stale_secret_cache())
+/// None, if they cannot be listed.
+async fn programs_beside_us(runtime: &Runtime) -> Vec<Program> {
+    let deployments = runtime.api::<Deployment>(&runtime.namespace);
+    let listed = deployments.list(&ListParams::default()).await;
+    listed.iter().flatten().filter_map(Program::of).collect()
 }

@@ -54,24 +54,33 @@ pub(crate) enum Crd {
 
 /// Fails if the CRD is missing, or has only some of our fields.
 pub(crate) async fn read_crd(client: &Client) -> Outcome<Crd> {
+    find_crd(client).await?.ok_or_else(no_crd)
+}
+
+pub(super) fn no_crd() -> Failure {
+    Failure::retry(
+        Reason::ApiError,
+        "the cluster has no HelmRelease CRD; install Flux first",
+    )
+}
+
+/// Fails if the CRD has only some of our fields.
+pub(super) async fn find_crd(client: &Client) -> Outcome<Option<Crd>> {
     let Some(crd) = Api::<CustomResourceDefinition>::all(client.clone())
         .get_opt(HELM_RELEASE_CRD)
         .await?
     else {
-        return Err(Failure::retry(
-            Reason::ApiError,
-            "the cluster has no HelmRelease CRD; install Flux first",
-        ));
+        return Ok(None);
     };
     let crd = json!(crd);
     let missing = api::crd::missing_fields(&crd);
     if missing.is_empty() {
-        return Ok(Crd::Patched {
+        return Ok(Some(Crd::Patched {
             requires_reference: api::crd::requires_reference(&crd),
-        });
+        }));
     }
     if api::crd::is_stock(&crd) {
-        return Ok(Crd::Stock);
+        return Ok(Some(Crd::Stock));
     }
     Err(Failure::retry(
         Reason::ApiError,

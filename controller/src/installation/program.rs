@@ -3,6 +3,9 @@
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::ResourceExt;
 
+/// The helm-controller of Flux 2.9, the newest that the scenarios have run beside.
+const NEWEST_HELM_CONTROLLER: (u32, u32) = (1, 6);
+
 pub(crate) struct Program {
     pub namespace: String,
     pub name: String,
@@ -52,6 +55,39 @@ impl Program {
 
     pub fn is_helm_controller(&self) -> bool {
         self.image.contains("helm-controller")
+    }
+
+    /// The image's tag, without its `v`.
+    pub fn version(&self) -> Option<&str> {
+        let name = self.image.split('@').next()?;
+        Some(name.rsplit_once(":v")?.1)
+    }
+
+    pub fn major_and_minor(&self) -> Option<(u32, u32)> {
+        let mut numbers = self.version()?.split('.').map(str::parse);
+        Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
+    }
+
+    pub fn untested_version(&self) -> Option<String> {
+        let is_newer =
+            self.is_helm_controller() && self.major_and_minor()? > NEWEST_HELM_CONTROLLER;
+        is_newer.then(|| {
+            format!(
+                "{} is newer than any that this flux-sops has run with (Flux 2.9); look for a newer flux-sops",
+                self.image
+            )
+        })
+    }
+
+    /// With that flag, source-controller serves only clients that show a SPIFFE certificate.
+    pub fn mutual_tls(&self) -> Option<String> {
+        const FLAG: &str = "authorized-artifact-client-spiffe-id";
+        self.flag(FLAG).map(|_| {
+            format!(
+                "{} has --{FLAG}, and flux-sops does not support mutual TLS, so it can fetch no artifact; remove that flag",
+                self.name
+            )
+        })
     }
 
     /// With that feature gate, helm-controller can pass our gate with an outdated copy of the
