@@ -22,6 +22,8 @@ use tokio_util::task::TaskTracker;
 const BACKLOG: usize = 2048;
 const SENDERS: usize = 4;
 const SEND_TIME: Duration = Duration::from_secs(5);
+/// Flux 2.10 wants one in each Event, and earlier versions ignore it.
+const ACTION: &str = "Reconciling";
 const MESSAGE_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -165,6 +167,7 @@ impl Sinks {
             ),
             reason: Some(report.reason.clone()),
             message: Some(report.message.clone()),
+            action: Some(ACTION.into()),
             count: Some(1),
             first_timestamp: Some(report.time.clone()),
             last_timestamp: Some(report.time.clone()),
@@ -214,6 +217,7 @@ impl Sinks {
             "timestamp": report.time,
             "message": report.message,
             "reason": report.reason,
+            "action": ACTION,
             "metadata": report.annotations,
             "reportingController": MANAGER,
             "reportingInstance": self.instance,
