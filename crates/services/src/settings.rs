@@ -52,6 +52,17 @@ impl Settings {
         root.entries().iter().filter_map(read).collect()
     }
 
+    /// Flux reads a Secret's entries with Go's JSON package, which matches names in any case.
+    pub fn with_lowercase_names(self) -> Self {
+        let values = self.values.into_iter();
+        Self {
+            values: values
+                .map(|(name, value)| (name.to_lowercase(), value))
+                .collect(),
+            ..self
+        }
+    }
+
     /// An empty setting counts as absent.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.values

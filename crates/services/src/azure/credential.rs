@@ -29,17 +29,12 @@ pub struct Credential {
 impl Credential {
     /// Reads a `sops.azure-kv` entry.
     pub fn entry_to_settings(entry: &SecretText) -> Result<Settings, Error> {
-        let fields = Settings::from_document("sops.azure-kv", entry)?;
+        let fields = Settings::from_document("sops.azure-kv", entry)?.with_lowercase_names();
+        let get = |name: &str| fields.get(&name.to_lowercase());
         let mut settings = Settings::default();
         // Flux's own names take precedence over those that `az ad sp create-for-rbac` prints.
-        let has_own_form = fields
-            .get("tenantId")
-            .and(
-                fields
-                    .get("clientSecret")
-                    .or(fields.get("clientCertificate")),
-            )
-            .is_some();
+        let has_proof = get("clientSecret").or(get("clientCertificate")).is_some();
+        let has_own_form = get("tenantId").is_some() && has_proof;
         let az_form = [
             ("tenant", "AZURE_TENANT_ID"),
             ("appId", "AZURE_CLIENT_ID"),
@@ -62,7 +57,7 @@ impl Credential {
         ];
         let fallback: &[_] = if has_own_form { &[] } else { &az_form };
         for (field, name) in own_form.iter().chain(fallback) {
-            if let Some(value) = fields.get(field) {
+            if let Some(value) = get(field) {
                 settings.set(name, value);
             }
         }
@@ -116,6 +111,7 @@ impl Credential {
     pub(super) async fn log_in(
         &self,
         scope: &Scope,
+        vault: &Url,
         resource: &str,
         cloud_authority: &str,
     ) -> Result<Token, Error> {
@@ -144,17 +140,17 @@ impl Credential {
                 "client_assertion",
                 self.certificate_assertion(&certificate, &token_url()?)?,
             )
-        } else if self.account.is_some() {
+        } else if let Some(account) = &self.account {
             (
                 "client_assertion",
                 scope
-                    .service_account_token("api://AzureADTokenExchange")
+                    .service_account_token(account, "api://AzureADTokenExchange")
                     .await?,
             )
         } else if let Some(token) = settings.file("AZURE_FEDERATED_TOKEN_FILE")? {
             ("client_assertion", token)
         } else {
-            return machine::log_in(scope, settings.get("AZURE_CLIENT_ID"), resource).await;
+            return machine::log_in(scope, settings.get("AZURE_CLIENT_ID"), vault, resource).await;
         };
         let access_scope = format!("{resource}/.default");
         let mut form = vec![

@@ -6,6 +6,8 @@ use url::Url;
 use super::credential::{CLOUDS, Credential};
 use crate::{Error, Reply, Scope, join_path};
 
+pub(super) const API_VERSION: &str = "7.5";
+
 pub struct KeyVault<'a> {
     scope: &'a Scope,
     url: Url,
@@ -37,10 +39,12 @@ impl<'a> KeyVault<'a> {
             .find(|(domain, _)| host.ends_with(domain))
             .unwrap_or(CLOUDS[0]);
         let resource = format!("https://{}", &domain[1..]);
-        let login = credential.log_in(scope, &resource, authority);
+        let login = credential.log_in(scope, &url, &resource, authority);
+        let url = &url;
         scope
             .with_login(
-                &[&credential.fingerprint(), &resource],
+                // A user's vaults may be in several tenants.
+                &[&credential.fingerprint(), self.url.as_str()],
                 login,
                 |token| async move {
                     let client = scope.client(None)?;
@@ -51,7 +55,7 @@ impl<'a> KeyVault<'a> {
                     scope
                         .send(
                             request
-                                .query(&[("api-version", "7.5")])
+                                .query(&[("api-version", API_VERSION)])
                                 .query(query)
                                 .bearer_auth(token.expose()),
                         )

@@ -13,11 +13,15 @@ use azure_core::http::{
 };
 use azure_core::time::OffsetDateTime;
 use azure_identity::{
-    AzureCliCredential, ManagedIdentityCredential, ManagedIdentityCredentialOptions, UserAssignedId,
+    AzureCliCredential, AzureCliCredentialOptions, ManagedIdentityCredential,
+    ManagedIdentityCredentialOptions, UserAssignedId,
 };
 use document::SecretText;
+use url::Url;
 
+use super::key_vault::API_VERSION;
 use crate::transport::fault::causes;
+use crate::transport::http;
 use crate::{Ambient, Error, Reply, Scope, join_path};
 
 const METADATA_ORIGIN: &str = "http://169.254.169.254";
@@ -27,6 +31,7 @@ pub(super) type Token = (SecretText, Option<Duration>);
 pub(super) async fn log_in(
     scope: &Scope,
     client_id: Option<&str>,
+    vault: &Url,
     resource: &str,
 ) -> Result<Token, Error> {
     let config = scope.config();
@@ -41,13 +46,36 @@ pub(super) async fn log_in(
     if !config.single_user {
         return from_managed_identity(scope, client_id, &access_scope).await;
     }
-    if let Some(token) = scope.call("az", || from_azure_cli(&access_scope)).await? {
+    let tenant = tenant_of(scope, vault).await?;
+    let ask_az = || from_azure_cli(&access_scope, tenant.clone());
+    if let Some(token) = scope.call("az", ask_az).await? {
         return Ok(token);
     }
     let outcome = from_managed_identity(scope, client_id, &access_scope).await;
     outcome.map_err(|error| {
         error.during("no credential; run `az login`, or set AZURE_CLIENT_SECRET. Managed identity")
     })
+}
+
+/// A vault answers a request without a token with the authority of its tenant, as in
+/// `Bearer authorization="https://HOST/TENANT", resource="..."`.
+async fn tenant_of(scope: &Scope, vault: &Url) -> Result<Option<String>, Error> {
+    let client = scope.client(None)?;
+    let request = client
+        .get(vault.clone())
+        .query(&[("api-version", API_VERSION)]);
+    let request = request.build().map_err(|_| http::unsendable())?;
+    let origin = vault.origin().ascii_serialization();
+    let (_, reply) = scope
+        .call(&origin, || http::fetch(&client, &request))
+        .await?;
+    let tenant = || {
+        let challenge = reply.headers.get("www-authenticate")?.to_str().ok()?;
+        let (_, parameter) = challenge.split_once("authorization")?;
+        let authority = Url::parse(parameter.split('"').nth(1)?).ok()?;
+        authority.path_segments()?.next().map(str::to_owned)
+    };
+    Ok(tenant())
 }
 
 fn with_lifetime(token: AccessToken) -> Token {
@@ -58,9 +86,16 @@ fn with_lifetime(token: AccessToken) -> Token {
 }
 
 /// `None` if az is not installed, or nobody has logged in.
-async fn from_azure_cli(access_scope: &str) -> Result<Option<Token>, Error> {
+async fn from_azure_cli(
+    access_scope: &str,
+    tenant_id: Option<String>,
+) -> Result<Option<Token>, Error> {
+    let options = AzureCliCredentialOptions {
+        tenant_id,
+        ..Default::default()
+    };
     let outcome = async {
-        AzureCliCredential::new(None)?
+        AzureCliCredential::new(Some(options))?
             .get_token(&[access_scope], None)
             .await
     }

@@ -115,7 +115,7 @@ impl Credential {
     pub async fn send(
         &self,
         scope: &Scope,
-        request: impl FnOnce(Client) -> RequestBuilder,
+        request: impl FnOnce(Client) -> RequestBuilder + Clone,
     ) -> Result<Reply, Error> {
         let send = |token: SecretText| async move {
             let mut request = request(scope.client(None)?).bearer_auth(token.expose());
@@ -197,14 +197,10 @@ async fn from_tenants_file(scope: &Scope, file: &Json) -> Result<Token, Error> {
         }
         "impersonated_service_account" => {
             let url = admit(field("service_account_impersonation_url")?)?;
-            impersonate(
-                scope,
-                url,
-                &Box::pin(from_tenants_file(scope, &file["source_credentials"]))
-                    .await?
-                    .0,
-            )
-            .await
+            let (source, _) =
+                Box::pin(from_tenants_file(scope, &file["source_credentials"])).await?;
+            let delegates = file["delegates"].as_array().map(Vec::as_slice);
+            impersonate(scope, url, &source, delegates.unwrap_or_default()).await
         }
         "external_account" => Err(Error::new(
             "an external_account credential names a file, a URL or a command, which is refused here; \
@@ -227,7 +223,9 @@ async fn from_workload(scope: &Scope, account: &ServiceAccount) -> Result<Token,
                 .await
                 .map_err(|error| error.during(&format!("{missing}, and this is not GKE")))?,
         };
-    let subject = scope.service_account_token(&token_audience).await?;
+    let subject = scope
+        .service_account_token(account, &token_audience)
+        .await?;
     let sts = scope.endpoint(
         "CLOUDSDK_API_ENDPOINT_OVERRIDES_STS",
         "https://sts.googleapis.com",
@@ -253,6 +251,7 @@ async fn from_workload(scope: &Scope, account: &ServiceAccount) -> Result<Token,
             &format!("v1/projects/-/serviceAccounts/{email}:generateAccessToken"),
         )?,
         &token.0,
+        &[],
     )
     .await
 }
@@ -318,11 +317,16 @@ async fn exchange(scope: &Scope, url: Url, audience: &str, subject: &str) -> Res
         .access_token()
 }
 
-async fn impersonate(scope: &Scope, url: Url, token: &SecretText) -> Result<Token, Error> {
+/// `delegates` are the accounts through which the caller may act as the target, in order.
+async fn impersonate(
+    scope: &Scope,
+    url: Url,
+    token: &SecretText,
+    delegates: &[Json],
+) -> Result<Token, Error> {
     let request = scope.client(None)?.post(url).bearer_auth(token.expose());
-    let reply = scope
-        .send(request.json(&json!({"scope": [ACCESS_SCOPE], "lifetime": "3600s"})))
-        .await?;
+    let body = json!({"scope": [ACCESS_SCOPE], "lifetime": "3600s", "delegates": delegates});
+    let reply = scope.send(request.json(&body)).await?;
     Ok((
         reply.text_at("/accessToken")?,
         Some(Duration::from_secs(3600)),
