@@ -7,16 +7,16 @@ use aws_config::ecs::EcsCredentialsProvider;
 use aws_config::meta::credentials::CredentialsProviderChain;
 use aws_config::profile::ProfileFileCredentialsProvider;
 use aws_config::provider_config::ProviderConfig;
-use aws_config::retry::RetryConfig;
 use aws_config::web_identity_token::WebIdentityTokenCredentialsProvider;
-use aws_config::{BehaviorVersion, Region, SdkConfig};
-use aws_sdk_sts::config::http::HttpResponse;
+use aws_config::{Region, SdkConfig};
 use aws_sdk_sts::config::{Credentials, ProvideCredentials, SharedCredentialsProvider};
-use aws_sdk_sts::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_sts::error::ProvideErrorMetadata;
 use aws_sdk_sts::operation::assume_role_with_web_identity::AssumeRoleWithWebIdentityError;
 use document::SecretText;
 
-use super::transport::{endpoint_override, for_sdk, is_on, refusal};
+use super::sdk::{self, transport_fault};
+use super::transport::for_sdk;
+use crate::account::STS_ENDPOINT;
 use crate::transport::fault::causes;
 use crate::{Ambient, CacheKey, Error, Scope, ServiceAccount, Settings};
 
@@ -88,23 +88,72 @@ impl Identity {
         }
     }
 
+    fn profile(&self) -> Option<&str> {
+        match &self.source {
+            Source::Ambient { profile } if !profile.is_empty() => Some(profile),
+            _ => None,
+        }
+    }
+
+    /// Runs `call` with a configuration that has this identity's credentials.
+    pub(super) async fn with_config<T, Call: Future<Output = Result<T, Error>>>(
+        &self,
+        scope: &Scope,
+        region: &super::Region,
+        call: impl FnOnce(SdkConfig) -> Call + Clone,
+    ) -> Result<T, Error> {
+        let region = region.0.as_str();
+        let configured_call = |login| async move {
+            let credentials = Some(credentials_of(&login));
+            call(sdk::config(scope, region, self.profile(), credentials).await?).await
+        };
+        let login = self.log_in(scope, region);
+        scope
+            .with_login(&["aws", &self.fingerprint, region], login, configured_call)
+            .await
+    }
+
+    async fn sts(
+        &self,
+        scope: &Scope,
+        region: &str,
+        credentials: Option<Credentials>,
+    ) -> Result<aws_sdk_sts::Client, Error> {
+        let shared = sdk::config(scope, region, self.profile(), credentials).await?;
+        let mut config = aws_sdk_sts::config::Builder::from(&shared);
+        if let Source::Workload(account) = &self.source
+            && let Ok(address) = account.annotation(STS_ENDPOINT)
+        {
+            // Other hosts in AWS's domains belong to its customers.
+            let official = [
+                "sts.amazonaws.com",
+                &format!("sts.{region}.amazonaws.com"),
+                &format!("sts.{region}.amazonaws.com.cn"),
+                &format!("sts-fips.{region}.amazonaws.com"),
+            ];
+            let url = scope.admit(address, &official)?;
+            config = config
+                .endpoint_url(url)
+                .use_fips(false)
+                .use_dual_stack(false);
+        }
+        Ok(aws_sdk_sts::Client::from_conf(config.build()))
+    }
+
     /// The credentials as one line each, which is the form that the login cache holds.
-    pub(super) async fn log_in(
+    async fn log_in(
         &self,
         scope: &Scope,
         region: &str,
     ) -> Result<(SecretText, Option<Duration>), Error> {
         let mut credentials = self.own_credentials(scope, region).await?;
         if !self.role.is_empty() {
-            let request = sts(scope, region, Some(credentials))?
+            let sts = self.sts(scope, region, Some(credentials)).await?;
+            let request = sts
                 .assume_role()
-                .role_arn(&self.role);
-            let request = request.role_session_name(self.session_name(scope, region));
-            let reply = scope
-                .call("AWS STS", || async {
-                    request.clone().send().await.map_err(sts_error)
-                })
-                .await?;
+                .role_arn(&self.role)
+                .role_session_name(self.session_name(scope, region));
+            let reply = sdk::call(scope, "AWS STS", || request.clone().send()).await?;
             credentials = session(reply.credentials)?;
         }
         let lines = [
@@ -123,18 +172,16 @@ impl Identity {
             Source::Static(credentials) => Ok(credentials.clone()),
             Source::Workload(account) => {
                 let role = account.annotation(ROLE_ANNOTATION)?;
-                let token = scope.service_account_token("sts.amazonaws.com").await?;
-                let request = sts(scope, region, None)?
+                let sts = self.sts(scope, region, None).await?;
+                let token = scope
+                    .service_account_token(account, "sts.amazonaws.com")
+                    .await?;
+                let request = sts
                     .assume_role_with_web_identity()
-                    .role_arn(role);
-                let request = request
+                    .role_arn(role)
                     .web_identity_token(token.expose())
                     .role_session_name(self.session_name(scope, region));
-                let reply = scope
-                    .call("AWS STS", || async {
-                        request.clone().send().await.map_err(sts_error)
-                    })
-                    .await?;
+                let reply = sdk::call(scope, "AWS STS", || request.clone().send()).await?;
                 session(reply.credentials)
             }
             Source::Ambient { profile } => {
@@ -181,7 +228,7 @@ impl Identity {
 }
 
 /// The reverse of [`Identity::log_in`].
-pub(super) fn credentials_of(login: &SecretText) -> Credentials {
+fn credentials_of(login: &SecretText) -> Credentials {
     let mut lines = login.expose().split('\n').map(str::to_owned);
     let id = lines.next().unwrap_or_default();
     let secret = lines.next().unwrap_or_default();
@@ -232,25 +279,10 @@ async fn own_chain(
     Ok(SharedCredentialsProvider::new(chain))
 }
 
-fn sts(
-    scope: &Scope,
-    region: &str,
-    credentials: Option<Credentials>,
-) -> Result<aws_sdk_sts::Client, Error> {
-    let mut config = SdkConfig::builder()
-        .behavior_version(BehaviorVersion::latest())
-        .region(Region::new(region.to_owned()))
-        .http_client(for_sdk(scope)?)
-        // `Scope::call` retries, and backs off for all of a tenant's requests together.
-        .retry_config(RetryConfig::disabled());
-    config = match endpoint_override(scope, "STS") {
-        Some(url) => config.endpoint_url(url),
-        None => config
-            .use_fips(is_on(scope, "AWS_USE_FIPS_ENDPOINT"))
-            .use_dual_stack(is_on(scope, "AWS_USE_DUALSTACK_ENDPOINT")),
-    };
-    config.set_credentials_provider(credentials.map(SharedCredentialsProvider::new));
-    Ok(aws_sdk_sts::Client::new(&config.build()))
+/// A variable of the process that turns something on, such as `AWS_USE_FIPS_ENDPOINT`.
+fn is_on(scope: &Scope, variable: &str) -> bool {
+    let value = scope.config().environment.get(variable);
+    value.is_some_and(|value| value.eq_ignore_ascii_case("true"))
 }
 
 fn static_credentials(
@@ -286,22 +318,6 @@ fn session(issued: Option<aws_sdk_sts::types::Credentials>) -> Result<Credential
     ))
 }
 
-fn transport_fault(error: &(dyn std::error::Error + 'static)) -> Option<Error> {
-    causes(error)
-        .find_map(|cause| cause.downcast_ref::<Error>())
-        .cloned()
-}
-
-fn sts_error<E: ProvideErrorMetadata + std::error::Error + 'static>(
-    error: SdkError<E, HttpResponse>,
-) -> Error {
-    match error.raw_response() {
-        Some(response) => refusal(response.status().as_u16(), error.code()),
-        None => transport_fault(&error)
-            .unwrap_or_else(|| Error::outage("cannot reach AWS STS; check the region")),
-    }
-}
-
 /// The SDK's own words can quote a profile or a program's output.
 fn chain_error(error: &(dyn std::error::Error + 'static)) -> Error {
     if let Some(denial) =
@@ -311,6 +327,11 @@ fn chain_error(error: &(dyn std::error::Error + 'static)) -> Error {
         return Error::new(format!(
             "AWS answered {code:.60} to the web identity; check the role's trust policy"
         ));
+    }
+    if causes(error).any(|cause| cause.to_string().contains("credentials-login")) {
+        return Error::new(
+            "a profile of `aws login` is not supported; set the variables that `aws configure export-credentials --format env` prints",
+        );
     }
     let none = || {
         Error::new("no AWS credential was found; set AWS_ACCESS_KEY_ID, or log in to the profile")

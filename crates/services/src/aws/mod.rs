@@ -1,9 +1,11 @@
-//! AWS: who calls, and signed requests. The SDK finds credentials and signs; its clients for KMS
-//! and Secrets Manager would add minutes to the build for one call each.
+//! AWS, through its SDK: who calls, and the two calls that we make.
 
-mod call;
+mod calls;
 mod identity;
+mod region;
+mod sdk;
 mod transport;
 
-pub use call::{Action, Region, Service};
+pub use calls::{StoredSecret, decrypt, get_secret_value};
 pub use identity::Identity;
+pub use region::Region;

@@ -14,13 +14,9 @@ use document::SecretText;
 use crate::transport::http;
 use crate::{Error, Scope};
 
-pub(super) fn client(scope: &Scope) -> Result<reqwest::Client, Error> {
-    let bundle = scope.config().environment.file("AWS_CA_BUNDLE")?;
-    scope.client(bundle.as_ref().map(SecretText::expose))
-}
-
 pub(super) fn for_sdk(scope: &Scope) -> Result<SharedHttpClient, Error> {
-    let client = client(scope)?;
+    let bundle = scope.config().environment.file("AWS_CA_BUNDLE")?;
+    let client = scope.client(bundle.as_ref().map(SecretText::expose))?;
     Ok(http_client_fn(move |settings, _| {
         // The SDK gives up on instance metadata after a second, which matters off EC2.
         let time_limit = settings
@@ -70,44 +66,4 @@ impl HttpConnector for Connector {
                 .map_err(|error| ConnectorError::io(error.into()))
         })
     }
-}
-
-/// A variable of the process that turns something on, such as `AWS_USE_FIPS_ENDPOINT`.
-pub(super) fn is_on(scope: &Scope, variable: &str) -> bool {
-    scope
-        .config()
-        .environment
-        .get(variable)
-        .is_some_and(|value| value.eq_ignore_ascii_case("true"))
-}
-
-/// `service` is spelled as in `AWS_ENDPOINT_URL_KMS`.
-pub(super) fn endpoint_override<'a>(scope: &'a Scope, service: &str) -> Option<&'a str> {
-    let environment = &scope.config().environment;
-    environment
-        .get(&format!("AWS_ENDPOINT_URL_{service}"))
-        .or(environment.get("AWS_ENDPOINT_URL"))
-}
-
-/// Names the error's code only: AWS's messages can quote the request.
-pub(super) fn refusal(status: u16, code: Option<&str>) -> Error {
-    let code: String = code.unwrap_or("an error").chars().take(60).collect();
-    let mut error = Error::new(format!(
-        "AWS answered {code} (HTTP {status}); check the credential and its policy"
-    ));
-    error.status = Some(if code.starts_with("ExpiredToken") {
-        401
-    } else {
-        status
-    });
-    error.is_outage = status >= 500;
-    error.is_transient = matches!(status, 500 | 502..=504)
-        || code.starts_with("RequestTimeout")
-        || code == "IDPCommunicationError";
-    let is_throttled = code.contains("Throttl")
-        || code.contains("LimitExceeded")
-        || code == "TooManyRequestsException";
-    error.throttled = (status == 429 || is_throttled).then_some(Duration::ZERO);
-    error.code = Some(code);
-    error
 }

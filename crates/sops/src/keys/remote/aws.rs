@@ -1,10 +1,8 @@
 //! AWS KMS.
 
 use async_trait::async_trait;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use document::{SecretBytes, SecretText};
-use serde_json::json;
-use services::aws::{Action, Identity, Region, Service};
+use services::aws::{self, Identity, Region};
 use services::{Scope, Settings};
 
 use crate::keys::{Cost, KeyError, KeyService, decode_base64};
@@ -50,31 +48,22 @@ impl KeyService for AwsKms {
         let region = region_of(arn)
             .ok_or_else(|| KeyError::new("`arn` is not the ARN of a KMS key or alias"))?;
         let identity = match &self.entry {
-            Some(keys) => {
-                Identity::from_keys(&Settings::from_document(ENTRY, keys)?, str::to_owned)?
-            }
+            Some(keys) => Identity::from_keys(
+                &Settings::from_document(ENTRY, keys)?.with_lowercase_names(),
+                str::to_owned,
+            )?,
             None => Identity::without_keys(&self.scope, profile, ENTRY).await?,
         };
         let identity = identity.assuming(role);
-        let mut body = json!({"KeyId": arn, "CiphertextBlob": BASE64_STANDARD.encode(decode_base64(&entry.enc)?.expose())});
-        if !context.is_empty() {
-            body["EncryptionContext"] = json!(context);
-        }
-        let action = Action {
-            service: Service::Kms,
-            region,
-            target: "TrentService.Decrypt",
-            body,
-        };
-        let decrypt = async {
-            decode_base64(
-                action
-                    .send(&self.scope, &identity)
-                    .await?
-                    .text_at("/Plaintext")?
-                    .expose(),
-            )
-        };
+        let ciphertext = decode_base64(&entry.enc)?;
+        let decrypt = aws::decrypt(
+            &self.scope,
+            &identity,
+            &region,
+            arn,
+            ciphertext.expose(),
+            context,
+        );
         self.scope
             .cached_data_key(&["aws", &identity.fingerprint], entry, decrypt)
             .await

@@ -2,10 +2,8 @@
 
 use async_trait::async_trait;
 use document::{Dialect, Format};
-use serde_json::json;
-use services::aws::{Action, Identity, Service};
+use services::aws::{self, Identity, StoredSecret};
 use services::{Error, Scope, Settings};
-use sops::keys::decode_base64;
 
 use super::backend::{Backend, Field, Fields, fields_of};
 use crate::references::{Address, Leases};
@@ -44,30 +42,19 @@ impl Backend for AwsSecrets {
             .unwrap_or(DEFAULT_REGION)
             .trim()
             .parse()?;
-        let mut body = json!({"SecretId": unit.path});
-        match unit.version.as_deref() {
-            Some(stage @ ("AWSCURRENT" | "AWSPREVIOUS")) => body["VersionStage"] = stage.into(),
-            Some(id) => body["VersionId"] = id.into(),
-            None => {}
-        }
-        let action = Action {
-            service: Service::SecretsManager,
-            region,
-            target: "secretsmanager.GetSecretValue",
-            body,
+        let identity = self.identity().await?;
+        let version = unit.version.as_deref();
+        let stored = aws::get_secret_value(&self.scope, &identity, &region, &unit.path, version);
+        let text = match stored.await? {
+            StoredSecret::Text(text) => text,
+            StoredSecret::Binary(bytes) => {
+                return Ok(Fields::from([(
+                    "SecretBinary".to_owned(),
+                    Field::Binary(bytes),
+                )]));
+            }
         };
-        let reply = action.send(&self.scope, &self.identity().await?).await?;
-        if let Ok(encoded) = reply.text_at("/SecretBinary") {
-            return Ok(Fields::from([(
-                "SecretBinary".to_owned(),
-                Field::Binary(decode_base64(encoded.expose())?),
-            )]));
-        }
-        let parsed = document::parse(
-            reply.text_at("/SecretString")?.expose().as_bytes(),
-            Format::Json,
-            Dialect::Helm,
-        );
+        let parsed = document::parse(text.expose().as_bytes(), Format::Json, Dialect::Helm);
         let values = parsed
             .ok()
             .and_then(|documents| documents.first()?.to_map().ok());
