@@ -135,7 +135,16 @@ async fn run_plugin(command: ArgocdCommand) -> Result<()> {
             helm,
             kustomizing,
             chart_repositories,
-        } => argocd::generate(&keys.into(), &helm.program, allowed(kustomizing), &chart_repositories, &Terminal).await?,
+        } => {
+            argocd::generate(
+                &keys.into(),
+                &helm.program,
+                allowed(kustomizing),
+                &chart_repositories,
+                &Terminal,
+            )
+            .await?
+        }
     };
     output::print(printed.expose())
 }

@@ -70,6 +70,9 @@ pub struct ControllerArgs {
     /// An address that files and credentials may name, besides the clouds' own hosts
     #[arg(long, value_name = "URL", value_delimiter = ',')]
     allow_endpoint: Vec<Endpoint>,
+    /// An audience that a service account's annotation may ask for in its tokens
+    #[arg(long, value_name = "AUDIENCE", value_delimiter = ',')]
+    allow_audience: Vec<String>,
     /// The deadline of each call to a key service or secret manager
     #[arg(long, value_name = "DURATION", default_value = "10s")]
     key_service_timeout: GoDuration,
@@ -193,6 +196,7 @@ pub async fn run(args: ControllerArgs) -> ExitCode {
         sops_vault_configmap: given(args.sops_vault_configmap),
         key_services: Config {
             allowed: args.allow_endpoint,
+            allowed_audiences: args.allow_audience,
             environment: Settings::from_environment(),
             ambient: if switches.allow_ambient_credentials {
                 Ambient::Everything

@@ -17,8 +17,6 @@ use super::kubernetes::names::checked_name;
 use super::secrets::read_secret;
 use super::{Failure, Key, Kind, Outcome, Runtime};
 
-/// The shortest that the API server issues.
-const TOKEN_SECONDS: i64 = 600;
 const CACHE_BYTES: u64 = 4 << 20;
 const CACHE_TIME: Duration = Duration::from_secs(300);
 
@@ -194,20 +192,17 @@ impl Cluster for Tenant {
             .get(checked_name(name).map_err(service_error)?)
             .await
             .map_err(service_error)?;
-        Ok(Some(ServiceAccount {
-            namespace: self.namespace.clone(),
-            name: name.clone(),
-            uid: account.uid().unwrap_or_default(),
-            annotations: account.metadata.annotations.unwrap_or_default(),
-        }))
+        let uid = account.uid().unwrap_or_default();
+        let annotations = account.metadata.annotations.unwrap_or_default();
+        ServiceAccount::new(self.namespace.clone(), name.clone(), uid, annotations).map(Some)
     }
 
-    async fn token(&self, audience: &str) -> Result<SecretText, services::Error> {
+    async fn token(&self, wanted: services::TokenRequest) -> Result<SecretText, services::Error> {
         let name =
             checked_name(self.account.as_deref().unwrap_or_default()).map_err(service_error)?;
         let spec = TokenRequestSpec {
-            audiences: vec![audience.into()],
-            expiration_seconds: Some(TOKEN_SECONDS),
+            audiences: wanted.audiences,
+            expiration_seconds: Some(wanted.seconds),
             ..Default::default()
         };
         let accounts = self.runtime.api::<core::ServiceAccount>(&self.namespace);

@@ -19,6 +19,8 @@ pub enum Ambient {
 pub struct Config {
     /// Addresses besides the providers' official hosts.
     pub allowed: Vec<Endpoint>,
+    /// What a service account may ask for in its tokens, besides those addresses.
+    pub allowed_audiences: Vec<String>,
     /// The process's environment. Endpoint overrides in it always apply; credentials only as
     /// `ambient` says.
     pub environment: Settings,
@@ -35,6 +37,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             allowed: Vec::new(),
+            allowed_audiences: Vec::new(),
             environment: Settings::default(),
             ambient: Ambient::Off,
             single_user: false,

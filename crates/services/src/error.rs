@@ -53,6 +53,17 @@ impl Error {
         Self::new("it is another kind of key")
     }
 
+    /// The service does not accept the credential, or not for this request.
+    pub(crate) fn is_refusal(&self) -> bool {
+        matches!(self.status, Some(401 | 403))
+    }
+
+    /// Adds a remedy, or something else that the reader should know.
+    pub fn with_hint(mut self, hint: &str) -> Self {
+        self.message = format!("{}; {hint}", self.message);
+        self
+    }
+
     /// Says which step failed.
     pub fn during(mut self, step: &str) -> Self {
         self.message = format!("{step}: {}", self.message);

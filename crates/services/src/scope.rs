@@ -96,11 +96,17 @@ impl Scope {
         }
     }
 
-    pub async fn service_account_token(&self, audience: &str) -> Result<SecretText, Error> {
+    /// `usual_audience` holds unless the account's annotations name others.
+    pub async fn service_account_token(
+        &self,
+        account: &ServiceAccount,
+        usual_audience: &str,
+    ) -> Result<SecretText, Error> {
+        let request = account.token_request(usual_audience, self.config())?;
         self.cluster
             .as_ref()
             .ok_or_else(|| Error::new("there is no service account"))?
-            .token(audience)
+            .token(request)
             .await
     }
 
@@ -244,15 +250,18 @@ impl Scope {
     }
 
     /// Runs `call` with a cached token. `login` gives a token and its lifetime, of which at most
-    /// half is used. A token that the service refuses is dropped.
+    /// half is used. A token that the service refuses is dropped; if it came from the cache, it may
+    /// have been revoked since, so the call is repeated with a new one.
     pub async fn with_login<T, Call: Future<Output = Result<T, Error>>>(
         &self,
         credential: &[&str],
         login: impl Future<Output = Result<(SecretText, Option<Duration>), Error>>,
-        call: impl FnOnce(SecretText) -> Call,
+        call: impl FnOnce(SecretText) -> Call + Clone,
     ) -> Result<T, Error> {
         let key = self.cache_key("login", credential);
-        let log_in = async {
+        let has_logged_in = AtomicBool::new(false);
+        let mut log_in = Box::pin(async {
+            has_logged_in.store(true, Ordering::Relaxed);
             // Callers take a status for the answer to their own request, and 404 for a missing
             // secret.
             let (token, lifetime) = login.await.map_err(|mut error| {
@@ -263,23 +272,23 @@ impl Scope {
                 .map_or(Duration::MAX, |lifetime| lifetime / 2)
                 .min(self.config().cache_time);
             Ok((token.expose().as_bytes().into(), keep))
-        };
-        let token = self
-            .remote
-            .cache
-            .get_or_fetch(key, log_in)
-            .await
-            .inspect_err(|error| self.note(error))?;
-        let outcome = call(SecretText::from_bytes_lossy(token.expose()))
-            .await
-            .inspect_err(|error| self.note(error));
-        if outcome
-            .as_ref()
-            .is_err_and(|error| matches!(error.status, Some(401 | 403)))
-        {
+        });
+        let mut is_repeated = false;
+        loop {
+            let token = self.remote.cache.get_or_fetch(key, &mut log_in).await;
+            let token = token.inspect_err(|error| self.note(error))?;
+            let outcome = call.clone()(SecretText::from_bytes_lossy(token.expose()))
+                .await
+                .inspect_err(|error| self.note(error));
+            if !outcome.as_ref().is_err_and(Error::is_refusal) {
+                return outcome;
+            }
             self.remote.cache.remove(&key).await;
+            if is_repeated || has_logged_in.load(Ordering::Relaxed) {
+                return outcome;
+            }
+            is_repeated = true;
         }
-        outcome
     }
 }
 

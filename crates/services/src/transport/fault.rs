@@ -11,8 +11,11 @@ use url::Url;
 use crate::Error;
 use crate::transport::proxy::proxy_for;
 
+/// Vault says this, with 404, of a KV 2 path that lacks `data/`.
+pub const KV2_PATH_WARNING: &str = "Invalid path for a versioned K/V secrets engine";
 /// The only phrases that are repeated from a refusal, which could otherwise quote the request.
-const KNOWN_CAUSES: [&str; 12] = [
+const KNOWN_CAUSES: [&str; 13] = [
+    KV2_PATH_WARNING,
     "permission denied",
     "invalid token",
     "encryption key not found",

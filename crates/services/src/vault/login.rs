@@ -4,6 +4,7 @@ use document::SecretText;
 use serde_json::{Value as Json, json};
 
 use super::server::Vault;
+use crate::account::{VAULT_LOGIN_PATH, VAULT_ROLE};
 use crate::{Error, Scope, ServiceAccount, Settings};
 
 const POD_TOKEN_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
@@ -39,10 +40,17 @@ impl Login {
 impl Vault {
     /// For a tenant whose key Secret has no token: its service account, or else the process's own
     /// login.
-    pub async fn login_without_token(&self) -> Result<Login, Error> {
+    pub async fn login_without_token(&mut self) -> Result<Login, Error> {
         let Some(account) = self.scope.service_account().await? else {
             return self.own_login().await;
         };
+        if account
+            .annotation(VAULT_LOGIN_PATH)
+            .or(account.annotation(VAULT_ROLE))
+            .is_ok()
+        {
+            return self.annotated_login(account).await;
+        }
         let unlisted = "no credential; add sops.vault-token to the Secret, or list this address in --sops-vault-configmap";
         let path = self
             .login_path
@@ -51,6 +59,30 @@ impl Vault {
         Ok(Login::Kubernetes {
             path,
             role: format!("{}_{}", account.namespace, account.name),
+            account,
+        })
+    }
+
+    async fn annotated_login(&mut self, account: ServiceAccount) -> Result<Login, Error> {
+        // The administrator's list fixes the path and the role, and a tenant may not undo that.
+        if !self.scope.vault_instances().await?.is_empty() {
+            return Err(account.error(
+                "names a Vault login, which cannot be combined with --sops-vault-configmap; remove the transit-engine annotations",
+            ));
+        }
+        let path = account
+            .annotation(VAULT_LOGIN_PATH)?
+            .trim_matches('/')
+            .to_owned();
+        if !path.ends_with("/login") {
+            return Err(account.error(&format!(
+                "needs a path such as auth/jwt/login in {VAULT_LOGIN_PATH}"
+            )));
+        }
+        self.withhold_client_certificate();
+        Ok(Login::Kubernetes {
+            path,
+            role: account.annotation(VAULT_ROLE)?.to_owned(),
             account,
         })
     }

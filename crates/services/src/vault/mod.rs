@@ -1,5 +1,6 @@
 //! Vault and OpenBao.
 
+mod lockout;
 mod login;
 mod replies;
 mod server;

@@ -1,5 +1,6 @@
 //! A Vault or OpenBao server, and the ways to log in to it.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use document::SecretText;
@@ -7,11 +8,26 @@ use reqwest::{Method, RequestBuilder};
 use serde_json::{Value as Json, json};
 use url::Url;
 
+use super::lockout;
 use super::login::Login;
 use super::replies::AuthReply;
 use super::tokens::Issued;
 use crate::transport::http;
-use crate::{Endpoint, Error, Reply, Scope, Settings, VaultInstance, join_path};
+use crate::{CacheKey, Endpoint, Error, Reply, Scope, Settings, VaultInstance, join_path};
+
+/// With each of these, Vault's own client would connect or ask in another way.
+const IGNORED_VARIABLES: [&str; 10] = [
+    "VAULT_AGENT_ADDR",
+    "VAULT_CAPATH",
+    "VAULT_HEADERS",
+    "VAULT_HTTP_PROXY",
+    "VAULT_MFA",
+    "VAULT_PROXY_ADDR",
+    "VAULT_SKIP_VERIFY",
+    "VAULT_SRV_LOOKUP",
+    "VAULT_TLS_SERVER_NAME",
+    "VAULT_WRAP_TTL",
+];
 
 #[derive(Clone)]
 pub struct Vault {
@@ -29,6 +45,8 @@ pub struct Vault {
     pub authority: Option<String>,
     /// A certificate and its key, as PEM.
     client_certificate: Option<SecretText>,
+    /// Those of [`IGNORED_VARIABLES`] that are set.
+    ignored_variables: BTreeSet<&'static str>,
 }
 
 impl Vault {
@@ -52,7 +70,8 @@ impl Vault {
             .is_some_and(is_same);
         // It is an identity too: Vault's `cert` method logs in with it.
         let may_show_certificate = is_own || scope.config().single_user;
-        Ok(Self {
+        let mut vault = Self {
+            ignored_variables: BTreeSet::new(),
             client_certificate: if may_show_certificate {
                 client_certificate(environment)?
             } else {
@@ -77,14 +96,22 @@ impl Vault {
                 .or(environment
                     .file("VAULT_CACERT")?
                     .map(|pem| pem.expose().to_owned())),
-        })
+        };
+        vault.note_ignored(environment);
+        Ok(vault)
     }
 
-    pub fn without_client_certificate(self) -> Self {
-        Self {
-            client_certificate: None,
-            ..self
-        }
+    /// Has a failure name the variables among these that we do not read.
+    pub fn note_ignored(&mut self, settings: &Settings) {
+        let is_set = |name: &&str| settings.get(name).is_some();
+        self.ignored_variables
+            .extend(IGNORED_VARIABLES.into_iter().filter(is_set));
+    }
+
+    /// For a tenant that chooses the login's path, and so could choose the method that takes the
+    /// certificate alone.
+    pub fn withhold_client_certificate(&mut self) {
+        self.client_certificate = None;
     }
 
     /// The parts of a cache key that name this server.
@@ -131,8 +158,17 @@ impl Vault {
             .await
     }
 
-    /// Follows one redirect, as a standby sends to the active node, if that address is allowed.
     pub async fn send(&self, request: RequestBuilder) -> Result<Reply, Error> {
+        let outcome = self.send_to_active_node(request).await;
+        if self.ignored_variables.is_empty() {
+            return outcome;
+        }
+        let names = Vec::from_iter(self.ignored_variables.iter().copied()).join(", ");
+        outcome.map_err(|error| error.with_hint(&format!("flux-sops does not read {names}")))
+    }
+
+    /// Follows one redirect, as a standby sends to the active node, if that address is allowed.
+    async fn send_to_active_node(&self, request: RequestBuilder) -> Result<Reply, Error> {
         let outcome = self
             .scope
             .send(request.try_clone().ok_or_else(http::unsendable)?)
@@ -196,7 +232,7 @@ impl Vault {
     pub async fn with_token<T, Call: Future<Output = Result<T, Error>>>(
         &self,
         login: &Login,
-        call: impl FnOnce(SecretText) -> Call,
+        call: impl FnOnce(SecretText) -> Call + Clone,
     ) -> Result<T, Error> {
         self.scope
             .with_login(
@@ -211,14 +247,20 @@ impl Vault {
         let reply = match login {
             Login::Token(token) => return Ok((token.clone(), None)),
             Login::Write { path, body } => {
-                self.send(
-                    self.request(Method::POST, path, None)?
-                        .body(body.expose().to_owned()),
-                )
-                .await?
+                let request = self.request(Method::POST, path, None)?;
+                let attempt = self.send(request.body(body.expose().to_owned()));
+                let credential = CacheKey::of(self.identity(&login.fingerprint()));
+                lockout::unless_refused_lately(credential, attempt).await?
             }
-            Login::Kubernetes { path, role, .. } => {
-                let jwt = self.scope.service_account_token(&self.address).await?;
+            Login::Kubernetes {
+                path,
+                role,
+                account,
+            } => {
+                let jwt = self
+                    .scope
+                    .service_account_token(account, &self.address)
+                    .await?;
                 let reply = self
                     .write(path, None, &json!({"role": role, "jwt": jwt.expose()}))
                     .await;
@@ -272,4 +314,3 @@ fn client_certificate(environment: &Settings) -> Result<Option<SecretText>, Erro
         )),
     }
 }
-

@@ -4,10 +4,8 @@ use async_trait::async_trait;
 use document::{SecretText, Value};
 use reqwest::Method;
 use serde_json::Value as Json;
-use services::vault::{
-    Login, SecretReply, TokenReply, TokenTimes, Vault, keep_token,
-};
-use services::{CacheKey, Scope, Settings};
+use services::vault::{Login, SecretReply, TokenReply, TokenTimes, Vault, keep_token};
+use services::{CacheKey, KV2_PATH_WARNING, Scope, Settings};
 
 use super::backend::{Backend, Fields, fields_of};
 use crate::references::Address;
@@ -39,14 +37,26 @@ impl VaultSecrets {
             .map(str::to_owned)
             .or(from_file)
             .or(vault.authority);
-        // A tenant chooses the login's path, and could choose the method that takes the certificate
-        // alone.
-        Ok(if settings.trusted {
-            vault
-        } else {
-            vault.without_client_certificate()
-        })
+        vault.note_ignored(settings);
+        if !settings.trusted {
+            vault.withhold_client_certificate();
+        }
+        Ok(vault)
     }
+}
+
+/// KV 2 serves a secret only under `MOUNT/data/`.
+fn with_path_hint(error: services::Error, path: &str, is_kv2: bool) -> services::Error {
+    const HINT: &str = "a KV 2 path has data/ after its mount, as in secret/data/shop";
+    if error.to_string().contains(KV2_PATH_WARNING) {
+        // Without its status, it is not taken for a missing secret.
+        return services::Error::new(HINT);
+    }
+    // A policy for the right path does not cover the wrong one.
+    if is_kv2 && error.status == Some(403) && !path.contains("/data/") {
+        return error.with_hint(HINT);
+    }
+    error
 }
 
 async fn look_up_token(vault: &Vault, token: &SecretText) -> Result<TokenTimes, services::Error> {
@@ -104,7 +114,9 @@ impl Backend for VaultSecrets {
                 .await?;
             Ok((reply.parse::<SecretReply>()?, token))
         });
-        let (reply, token) = read.await?;
+        let (reply, token) = read
+            .await
+            .map_err(|error| with_path_hint(error, &unit.path, is_kv2))?;
         // Vault's default policy lets every token read itself. In a shared sidecar, it is not the
         // author's to have.
         if reply.data["id"] == token.expose() {
