@@ -71,6 +71,22 @@ pub enum Wrapping {
     },
 }
 
+impl Wrapping {
+    /// The name of its list in a file's `sops` block.
+    pub fn list(&self) -> &str {
+        match self {
+            Self::Age { .. } => "age",
+            Self::Pgp { .. } => "pgp",
+            Self::AwsKms { .. } => "kms",
+            Self::GcpKms { .. } => "gcp_kms",
+            Self::AzureKeyVault { .. } => "azure_kv",
+            Self::Vault { .. } => "hc_vault",
+            Self::BarbicanMasterKey { .. } | Self::BarbicanStoredKey { .. } => "barbican",
+            Self::Unsupported { list } => list,
+        }
+    }
+}
+
 impl fmt::Display for Wrapping {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let label = match self {

@@ -67,7 +67,12 @@ impl Deferred {
         credentials
             .add_key_file(&content, &|| ask_passphrase(label, self.reach))
             .map_err(|error| error.during(label))?;
-        Ok(credentials.local_keyring())
+        let plugins = self.reach.take_age_plugins(&mut credentials);
+        let mut keyring = credentials.local_keyring();
+        if let Some(plugins) = plugins {
+            keyring.add(plugins);
+        }
+        Ok(keyring)
     }
 }
 

@@ -73,11 +73,15 @@ impl Keys {
             ..Config::default()
         };
         let scope = Remote::new(config).scope("", None);
+        let plugins = reach.take_age_plugins(&mut credentials);
         let mut keyring = if reach == Reach::AtHand {
             credentials.local_keyring()
         } else {
             credentials.keyring(&scope)
         };
+        if let Some(plugins) = plugins {
+            keyring.add(plugins);
+        }
         if options.files.is_empty() && reach != Reach::AtHand {
             for name in ["SOPS_AGE_KEY_CMD", "SOPS_AGE_SSH_PRIVATE_KEY_CMD"] {
                 if let Some(line) = environment.get(name) {
@@ -135,10 +139,9 @@ pub fn warn_of_leases(resolver: &Resolver, console: &dyn Console) {
 
 fn keys_at_hand(environment: &Settings, notes: &mut Vec<String>) -> Vec<(String, SecretBytes)> {
     // In a variable, sops also takes spaces between keys.
-    let inline = environment.get("SOPS_AGE_KEY").map(|keys| {
-        keys.replace(" AGE-SECRET-KEY-", "\nAGE-SECRET-KEY-")
-            .into_bytes()
-    });
+    let inline = environment
+        .get("SOPS_AGE_KEY")
+        .map(|keys| keys.replace(" AGE-", "\nAGE-").into_bytes());
     let mut found =
         Vec::from_iter(inline.map(|keys| ("SOPS_AGE_KEY".to_owned(), SecretBytes::from(keys))));
     let home = |path: &str| {

@@ -18,8 +18,8 @@ const MAX_STANZAS: usize = 8;
 pub struct AgeKeys {
     identities: Vec<Arc<dyn age::Identity + Send + Sync>>,
     recipients: Vec<String>,
-    /// A plugin's identity was passed over. It would run a program.
-    pub has_plugin: bool,
+    /// The identities of plugins, which would run a program.
+    pub plugin_lines: Vec<SecretText>,
 }
 
 impl AgeKeys {
@@ -84,7 +84,7 @@ impl AgeKeys {
             self.recipients.push(identity.to_public().to_string());
             self.identities.push(Arc::new(identity));
         } else if line.starts_with("AGE-PLUGIN-") {
-            self.has_plugin = true;
+            self.plugin_lines.push(line.into());
         } else if line.starts_with("AGE-SECRET-KEY-") {
             return Err(
                 "is a damaged age private key: a character is changed or missing; copy it again"
@@ -99,33 +99,38 @@ impl AgeKeys {
         }
         Ok(())
     }
+}
 
-    fn open(&self, armored: &str) -> Result<SecretBytes, KeyError> {
-        let damaged = || KeyError::new("its `enc` is not an age file");
-        let mut binary = Vec::new();
-        age::armor::ArmoredReader::new(armored.trim().as_bytes())
-            .read_to_end(&mut binary)
-            .map_err(|_| damaged())?;
-        if binary
-            .windows(4)
-            .filter(|window| window == b"\n-> ")
-            .count()
-            > MAX_STANZAS
-        {
-            return Err(KeyError::new(format!(
-                "its `enc` exceeds the limit of {MAX_STANZAS} recipients"
-            )));
-        }
-        let decryptor = age::Decryptor::new_buffered(binary.as_slice()).map_err(|_| damaged())?;
-        let identities = self
-            .identities
-            .iter()
-            .map(|identity| &**identity as &dyn age::Identity);
-        let reader = decryptor
-            .decrypt(identities)
-            .map_err(|_| KeyError::new("none of the age keys given fits"))?;
-        read_secret(reader, DataKey::LEN + 2).ok_or_else(damaged)
+pub(super) fn open<'a>(
+    armored: &str,
+    identities: impl Iterator<Item = &'a dyn age::Identity>,
+) -> Result<SecretBytes, KeyError> {
+    let damaged = || KeyError::new("its `enc` is not an age file");
+    let mut binary = Vec::new();
+    age::armor::ArmoredReader::new(armored.trim().as_bytes())
+        .read_to_end(&mut binary)
+        .map_err(|_| damaged())?;
+    if binary
+        .windows(4)
+        .filter(|window| window == b"\n-> ")
+        .count()
+        > MAX_STANZAS
+    {
+        return Err(KeyError::new(format!(
+            "its `enc` exceeds the limit of {MAX_STANZAS} recipients"
+        )));
     }
+    let decryptor = age::Decryptor::new_buffered(binary.as_slice()).map_err(|_| damaged())?;
+    let reader = decryptor.decrypt(identities).map_err(|error| {
+        KeyError::new(match error {
+            // Its own words could hold anything.
+            age::DecryptError::Plugin(_) => {
+                "the age plugin has failed; try it with `age --decrypt`"
+            }
+            _ => "none of the age keys given fits",
+        })
+    })?;
+    read_secret(reader, DataKey::LEN + 2).ok_or_else(damaged)
 }
 
 fn wrong_passphrase() -> KeyError {
@@ -170,6 +175,10 @@ impl KeyService for AgeKeys {
     async fn unwrap(&self, entry: &KeyEntry) -> Result<SecretBytes, KeyError> {
         let keys = self.clone();
         let armored = entry.enc.clone();
-        on_blocking_thread(move || keys.open(&armored)).await
+        on_blocking_thread(move || {
+            let identities = keys.identities.iter();
+            open(&armored, identities.map(|identity| &**identity as _))
+        })
+        .await
     }
 }

@@ -6,7 +6,8 @@ use document::{SecretBytes, SecretText};
 use services::Scope;
 
 use super::age::AgeKeys;
-use super::{KeyError, Keyring, Passphrase, no_passphrase};
+use super::age_plugin::AgePlugins;
+use super::{KeyError, KeyService, Keyring, Passphrase, no_passphrase};
 
 /// The entries that hold credentials for key services.
 const SERVICE_ENTRIES: [&str; 7] = [
@@ -96,6 +97,16 @@ impl Credentials {
         Ok(())
     }
 
+    /// Takes the identities of age plugins out, as a service that runs those programs. Without
+    /// this, none is run.
+    pub fn take_age_plugins<Asker: age::Callbacks>(
+        &mut self,
+        asker: Asker,
+    ) -> Option<impl KeyService + use<Asker>> {
+        let lines = std::mem::take(&mut self.age.plugin_lines);
+        (!lines.is_empty()).then_some(AgePlugins { lines, asker })
+    }
+
     /// The local keys, then each key service of this build, acting within `scope`.
     pub fn keyring(&self, scope: &Scope) -> Keyring {
         let mut keyring = self.local_keyring();
@@ -127,8 +138,11 @@ impl Credentials {
             namespace: entry("sops.vault-namespace"),
             certificate: entry("sops.vault-ca"),
         });
-        // All three go unused in a build without key services.
-        let _ = (scope, &entry, &mut keyring);
+        // It goes unused in a build without key services.
+        let _ = &entry;
+        if let Some(order) = scope.config().environment.get("SOPS_DECRYPTION_ORDER") {
+            keyring.prefer(order);
+        }
         keyring
     }
 
@@ -142,8 +156,11 @@ impl Credentials {
         if !self.pgp.is_empty() {
             keyring.add(self.pgp.clone());
         }
-        if self.age.has_plugin {
-            keyring.note("an age plugin identity was not used: it is not supported, as it would run a program".into());
+        if !self.age.plugin_lines.is_empty() {
+            keyring.note(
+                "an age plugin identity was not used: only a person's own command runs a plugin"
+                    .into(),
+            );
         }
         if !self.ignored_entries.is_empty() {
             keyring.note(format!(

@@ -19,11 +19,29 @@ pub struct Keyring {
     services: Vec<Arc<dyn KeyService>>,
     /// Added to the message when no key works.
     notes: Vec<String>,
+    /// The kinds of key that are tried first, whatever they cost.
+    preferred: Vec<String>,
 }
 
 impl Keyring {
     pub fn add(&mut self, service: impl KeyService + 'static) {
         self.services.push(Arc::new(service));
+    }
+
+    /// `kinds` is spelled as `SOPS_DECRYPTION_ORDER`, such as `hc_vault,pgp`.
+    pub fn prefer(&mut self, kinds: &str) {
+        self.preferred = kinds
+            .split(',')
+            .map(|kind| kind.trim().to_owned())
+            .collect();
+    }
+
+    fn rank(&self, wrapping: &Wrapping) -> usize {
+        let position = self
+            .preferred
+            .iter()
+            .position(|kind| kind == wrapping.list());
+        position.unwrap_or(self.preferred.len())
     }
 
     /// Adds a line to the message that is shown when no key works.
@@ -72,31 +90,28 @@ impl Keyring {
                 failures.push((group, entry, why_no_service(&entry.wrapping)));
             }
         }
-        attempts.sort_by_key(|(cost, ..)| *cost);
+        attempts.sort_by_key(|(cost, _, entry, _)| (self.rank(&entry.wrapping), *cost));
 
-        let mut started = Instant::now();
+        let [mut spent_locally, mut spent_remotely, mut spent_asking] = [Duration::ZERO; 3];
         let mut shares: Vec<Option<SecretBytes>> = vec![None; groups.len()];
         for (cost, group, entry, service) in attempts {
             if shares[group].is_some() || shares.iter().flatten().count() == wanted {
                 continue;
             }
-            let outcome = if cost == Cost::Interactive {
-                let outcome = service.unwrap(entry).await;
-                started = Instant::now();
-                outcome
-            } else if started.elapsed()
-                > if cost == Cost::Remote {
-                    REMOTE_TIME
-                } else {
-                    LOCAL_TIME
-                }
-            {
+            let (spent, limit) = match cost {
+                Cost::Likely | Cost::Local => (&mut spent_locally, LOCAL_TIME),
+                Cost::Remote => (&mut spent_remotely, REMOTE_TIME),
+                Cost::Interactive => (&mut spent_asking, Duration::MAX),
+            };
+            let started = Instant::now();
+            let outcome = if *spent > limit {
                 Err(KeyError::new(
                     "not tried: the keys before it used up the time limit",
                 ))
             } else {
                 service.unwrap(entry).await
             };
+            *spent += started.elapsed();
             match outcome {
                 Ok(share) if share.expose().len() == DataKey::LEN + usize::from(is_shared) => {
                     shares[group] = Some(share)

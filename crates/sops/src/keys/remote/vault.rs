@@ -3,8 +3,8 @@
 use async_trait::async_trait;
 use document::{SecretBytes, SecretText};
 use serde_json::json;
-use services::Scope;
 use services::vault::{Login, Vault};
+use services::{Endpoint, Scope};
 
 use crate::keys::{Cost, KeyError, KeyService, decode_base64};
 use crate::{KeyEntry, Wrapping};
@@ -14,6 +14,25 @@ pub(crate) struct Transit {
     pub token: Option<SecretText>,
     pub namespace: Option<SecretText>,
     pub certificate: Option<SecretText>,
+}
+
+/// Fails if sops would refuse the address. Its default, `all`, lists none.
+fn is_on_allowlist(scope: &Scope, address: &str) -> Result<bool, KeyError> {
+    const VARIABLE: &str = "SOPS_HC_VAULT_ALLOWLIST";
+    let list = scope.config().environment.get(VARIABLE).unwrap_or("all");
+    if list == "all" {
+        return Ok(false);
+    }
+    let address: Endpoint = address.parse()?;
+    let mut listed = list
+        .split(',')
+        .filter_map(|entry| entry.trim().parse::<Endpoint>().ok());
+    if listed.any(|entry| entry.covers(&address)) {
+        return Ok(true);
+    }
+    Err(KeyError::new(format!(
+        "the address is not in {VARIABLE} and was not called; if you trust it, add it there"
+    )))
 }
 
 #[async_trait]
@@ -31,7 +50,8 @@ impl KeyService for Transit {
         else {
             return Err(KeyError::wrong_kind());
         };
-        let mut vault = Vault::at(&self.scope, address, false).await?;
+        let is_listed = is_on_allowlist(&self.scope, address)?;
+        let mut vault = Vault::at(&self.scope, address, is_listed).await?;
         let exposed =
             |entry: &Option<SecretText>| entry.as_ref().map(|text| text.expose().to_owned());
         vault.namespace = exposed(&self.namespace).or(vault.namespace);
