@@ -6,7 +6,7 @@ use jiff::SignedDuration;
 
 use crate::{Config, Endpoint, Error};
 
-const PROVIDER: &str = "credential.auth.fluxcd.io/provider";
+pub(crate) const PROVIDER: &str = "credential.auth.fluxcd.io/provider";
 const TYPE: &str = "credential.auth.fluxcd.io/type";
 const AUDIENCES: &str = "credential.auth.fluxcd.io/audiences";
 const EXPIRATION: &str = "credential.auth.fluxcd.io/expiration";

@@ -4,7 +4,7 @@ use document::SecretText;
 use serde_json::{Value as Json, json};
 
 use super::server::Vault;
-use crate::account::{VAULT_LOGIN_PATH, VAULT_ROLE};
+use crate::account::{PROVIDER, VAULT_LOGIN_PATH, VAULT_ROLE};
 use crate::{Error, Scope, ServiceAccount, Settings};
 
 const POD_TOKEN_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
@@ -44,11 +44,8 @@ impl Vault {
         let Some(account) = self.scope.service_account().await? else {
             return self.own_login().await;
         };
-        if account
-            .annotation(VAULT_LOGIN_PATH)
-            .or(account.annotation(VAULT_ROLE))
-            .is_ok()
-        {
+        // The other annotations need this one.
+        if account.annotation(PROVIDER).is_ok() {
             return self.annotated_login(account).await;
         }
         let unlisted = "no credential; add sops.vault-token to the Secret, or list this address in --sops-vault-configmap";
@@ -67,7 +64,7 @@ impl Vault {
         // The administrator's list fixes the path and the role, and a tenant may not undo that.
         if !self.scope.vault_instances().await?.is_empty() {
             return Err(account.error(
-                "names a Vault login, which cannot be combined with --sops-vault-configmap; remove the transit-engine annotations",
+                "has the credential annotations, which cannot be combined with --sops-vault-configmap; remove them",
             ));
         }
         let path = account

@@ -8,6 +8,6 @@ mod tokens;
 
 pub use login::Login;
 pub use replies::{Auth, AuthReply, SecretReply, TokenReply, TokenTimes};
-pub use server::Vault;
+pub use server::{Vault, authority_in};
 pub use tokens::keep_token;
 pub(crate) use tokens::revoke_idle_tokens;

@@ -90,12 +90,7 @@ impl Vault {
                 .to_owned(),
             login_path: listed.map(|instance| instance.login_path),
             namespace: environment.get("VAULT_NAMESPACE").map(str::to_owned),
-            authority: environment
-                .get("VAULT_CACERT_BYTES")
-                .map(str::to_owned)
-                .or(environment
-                    .file("VAULT_CACERT")?
-                    .map(|pem| pem.expose().to_owned())),
+            authority: authority_in(environment)?,
         };
         vault.note_ignored(environment);
         Ok(vault)
@@ -249,7 +244,8 @@ impl Vault {
             Login::Write { path, body } => {
                 let request = self.request(Method::POST, path, None)?;
                 let attempt = self.send(request.body(body.expose().to_owned()));
-                let credential = CacheKey::of(self.identity(&login.fingerprint()));
+                let namespace = self.namespace.as_deref().unwrap_or_default();
+                let credential = CacheKey::of([self.url.as_str(), namespace, path, body.expose()]);
                 lockout::unless_refused_lately(credential, attempt).await?
             }
             Login::Kubernetes {
@@ -298,6 +294,15 @@ impl Vault {
         );
         Ok((auth.client_token, lifetime))
     }
+}
+
+/// As PEM. In Vault's own client too, the file comes first.
+pub fn authority_in(settings: &Settings) -> Result<Option<String>, Error> {
+    let from_file = settings.file("VAULT_CACERT")?;
+    let pem = from_file.as_ref().map(SecretText::expose);
+    Ok(pem
+        .or(settings.get("VAULT_CACERT_BYTES"))
+        .map(str::to_owned))
 }
 
 fn client_certificate(environment: &Settings) -> Result<Option<SecretText>, Error> {

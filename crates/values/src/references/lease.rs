@@ -200,6 +200,7 @@ impl Lease {
         let mut vault = Vault::at(scope, &self.address, false).await?;
         vault.namespace = self.namespace.clone();
         vault.authority = self.authority.clone();
+        vault.withhold_client_certificate();
         Ok(vault)
     }
 

@@ -55,11 +55,14 @@ impl KeyService for Transit {
         let exposed =
             |entry: &Option<SecretText>| entry.as_ref().map(|text| text.expose().to_owned());
         vault.namespace = exposed(&self.namespace).or(vault.namespace);
-        vault.authority = exposed(&self.certificate).or(vault.authority);
         let login = match &self.token {
             Some(token) => Login::Token(token.clone()),
             None => vault.login_without_token().await?,
         };
+        // A tenant's CA must not decide who gets the process's own credential.
+        if self.token.is_some() || matches!(login, Login::Kubernetes { .. }) {
+            vault.authority = exposed(&self.certificate).or(vault.authority);
+        }
         let vault = &vault;
         let decrypt = vault.with_token(&login, |token| async move {
             let path = format!("{}/decrypt/{key_name}", engine_path.trim_matches('/'));

@@ -4,7 +4,9 @@ use async_trait::async_trait;
 use document::{SecretText, Value};
 use reqwest::Method;
 use serde_json::Value as Json;
-use services::vault::{Login, SecretReply, TokenReply, TokenTimes, Vault, keep_token};
+use services::vault::{
+    Login, SecretReply, TokenReply, TokenTimes, Vault, authority_in, keep_token,
+};
 use services::{CacheKey, KV2_PATH_WARNING, Scope, Settings};
 
 use super::backend::{Backend, Fields, fields_of};
@@ -29,14 +31,7 @@ impl VaultSecrets {
             .get("VAULT_NAMESPACE")
             .map(str::to_owned)
             .or(vault.namespace);
-        let from_file = settings
-            .file("VAULT_CACERT")?
-            .map(|pem| pem.expose().to_owned());
-        vault.authority = settings
-            .get("VAULT_CACERT_BYTES")
-            .map(str::to_owned)
-            .or(from_file)
-            .or(vault.authority);
+        vault.authority = authority_in(settings)?.or(vault.authority);
         vault.note_ignored(settings);
         if !settings.trusted {
             vault.withhold_client_certificate();
