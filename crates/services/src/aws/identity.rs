@@ -246,12 +246,14 @@ async fn own_chain(
     region: &str,
     profile: &str,
 ) -> Result<SharedCredentialsProvider, Error> {
+    let chosen = Some(profile).filter(|name| !name.is_empty());
+    let settings = sdk::config(scope, region, chosen, None).await?;
     let region = Region::new(region.to_owned());
     let config = ProviderConfig::default()
         .with_region(Some(region.clone()))
         .with_http_client(for_sdk(scope)?)
-        .with_use_fips(Some(is_on(scope, "AWS_USE_FIPS_ENDPOINT")))
-        .with_use_dual_stack(Some(is_on(scope, "AWS_USE_DUALSTACK_ENDPOINT")));
+        .with_use_fips(settings.use_fips())
+        .with_use_dual_stack(settings.use_dual_stack());
     let profiles = ProfileFileCredentialsProvider::builder().configure(&config);
     if !profile.is_empty() {
         return Ok(SharedCredentialsProvider::new(
@@ -277,12 +279,6 @@ async fn own_chain(
             EcsCredentialsProvider::builder().configure(&config).build(),
         );
     Ok(SharedCredentialsProvider::new(chain))
-}
-
-/// A variable of the process that turns something on, such as `AWS_USE_FIPS_ENDPOINT`.
-fn is_on(scope: &Scope, variable: &str) -> bool {
-    let value = scope.config().environment.get(variable);
-    value.is_some_and(|value| value.eq_ignore_ascii_case("true"))
 }
 
 fn static_credentials(

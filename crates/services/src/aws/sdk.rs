@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use aws_config::retry::RetryConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_sts::config::Credentials;
 use aws_sdk_sts::config::http::HttpResponse;
 use aws_sdk_sts::error::{ProvideErrorMetadata, SdkError};
+use aws_types::os_shim_internal::{Env, Fs};
 
 use super::transport::for_sdk;
 use crate::transport::fault::causes;
@@ -21,6 +23,7 @@ pub(super) async fn config(
 ) -> Result<SdkConfig, Error> {
     let mut loader = aws_config::defaults(BehaviorVersion::latest())
         .region(Region::new(region.to_owned()))
+        .retry_config(retries(scope, profile).await)
         .http_client(for_sdk(scope)?);
     if let Some(profile) = profile {
         loader = loader.profile_name(profile);
@@ -30,6 +33,26 @@ pub(super) async fn config(
         None => loader.no_credentials(),
     };
     Ok(Box::pin(loader.load()).await)
+}
+
+/// The SDK's own reader panics on what the AWS CLI takes, such as `retry_mode = legacy`.
+async fn retries(scope: &Scope, profile: Option<&str>) -> RetryConfig {
+    let chosen = profile.map(|name| name.to_owned().into());
+    let profiles =
+        aws_config::profile::load(&Fs::real(), &Env::real(), &Default::default(), chosen).await;
+    let in_profile = profiles
+        .as_ref()
+        .ok()
+        .and_then(|all| all.get("max_attempts"));
+    let attempts = scope
+        .config()
+        .environment
+        .get("AWS_MAX_ATTEMPTS")
+        .or(in_profile);
+    match attempts.and_then(|count| count.parse::<u32>().ok()) {
+        Some(count) => RetryConfig::standard().with_max_attempts(count.max(1)),
+        None => RetryConfig::standard(),
+    }
 }
 
 /// The SDK does the retries, since it also corrects the clock between them.
