@@ -1,5 +1,6 @@
 //! The object for a chart template, created and deleted as helm-controller would.
 
+use api::conditions::Reason;
 use api::names::MANAGER;
 use api::{ChartSpec, ChartTemplate, GoDuration, Source, SourceKind, TemplateSpec};
 use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
@@ -9,8 +10,8 @@ use serde_json::{Value as Json, json};
 use crate::helmrelease::object::reconciliation::Reconciliation;
 use crate::helmrelease::watched::kinds::source_key;
 use crate::helmrelease::watched::sources::{chart_key, check_access};
-use crate::runtime::Outcome;
 use crate::runtime::kubernetes::names::checked_name;
+use crate::runtime::{Failure, Outcome};
 
 const TEMPLATE_KINDS: [SourceKind; 2] = [SourceKind::HelmChart, SourceKind::OCIRepository];
 const CHART_LAYER: &str = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
@@ -61,6 +62,17 @@ pub(super) async fn ensure(reconciliation: &mut Reconciliation) -> Outcome<()> {
             helm_chart_spec(spec, interval)
         }
         TemplateSpec::OciRepository { written, .. } => {
+            if is_foreign(
+                &objects(reconciliation, template.kind(), &key.namespace)?,
+                &key.name,
+            )
+            .await?
+            {
+                let message = format!(
+                    "{key} belongs to someone else, and spec.chart needs that name; rename it"
+                );
+                return Err(Failure::retry(Reason::SourceNotReady, message));
+            }
             oci_repository_spec(written, release.spec.interval)
         }
     };
@@ -138,16 +150,23 @@ async fn delete_recorded(reconciliation: &Reconciliation, kind: SourceKind) -> O
         return Ok(());
     };
     let objects = objects(reconciliation, kind, namespace)?;
-    // People write OCIRepositories themselves, and one may have that name by chance.
-    if kind == SourceKind::OCIRepository {
-        let found = objects.get_metadata_opt(name).await?;
-        let mut writers = found.iter().flat_map(|found| found.managed_fields());
-        if !writers.any(|writer| writer.manager.as_deref() == Some(MANAGER)) {
-            return Ok(());
-        }
+    if kind == SourceKind::OCIRepository && is_foreign(&objects, name).await? {
+        return Ok(());
     }
     match objects.delete(name, &Default::default()).await {
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
         outcome => Ok(outcome.map(drop)?),
     }
+}
+
+/// People write OCIRepositories themselves, and one may have a template's name by chance.
+async fn is_foreign(repositories: &Api<DynamicObject>, name: &str) -> Outcome<bool> {
+    let Some(found) = repositories.get_metadata_opt(name).await? else {
+        return Ok(false);
+    };
+    let mut writers = found
+        .managed_fields()
+        .iter()
+        .filter_map(|entry| entry.manager.as_deref());
+    Ok(!writers.any(|writer| [MANAGER, "helm-controller"].contains(&writer)))
 }

@@ -27,7 +27,9 @@ pub(super) fn check_pairing(workspace: &Workspace, release: &Release, report: &m
         return;
     };
     let (Holder::Repository(source) | Holder::Package(source)) = &holder;
-    if manifest.origin.is_none() || !exists(workspace, source) {
+    let is_there =
+        template_repository(release).as_ref() == Some(source) || exists(workspace, source);
+    if manifest.origin.is_none() || !is_there {
         return;
     }
     let mut add = |severity, path: &[&str], why: String| {
@@ -82,11 +84,20 @@ pub(super) fn check_pairing(workspace: &Workspace, release: &Release, report: &m
     }
 }
 
+/// The OCIRepository that helm-controller makes of a chart template of that kind.
+fn template_repository(release: &Release) -> Option<ObjectId> {
+    let object = &release.object;
+    let kind = object.spec.chart.as_ref()?.kind();
+    let name = format!("{}-{}", object.namespace(), object.name());
+    (kind == api::SourceKind::OCIRepository)
+        .then(|| ObjectId::new(kind.name(), object.namespace(), &name))
+}
+
 fn holder_of(workspace: &Workspace, release: &Release) -> Option<Holder> {
     if let Some(named) = release.files_source() {
         return Some(Holder::Repository(named));
     }
-    let source = workspace.chart_source(release)?;
+    let source = template_repository(release).or_else(|| workspace.chart_source(release))?;
     let is_built_here = workspace
         .chart_spec(release)
         .is_some_and(|(chart, _)| chart.source_ref.kind.holds_folders());

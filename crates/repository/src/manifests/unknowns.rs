@@ -52,7 +52,7 @@ pub fn without_unknowns(manifest: &Manifest) -> Result<Manifest, Vec<&'static st
     if let Some(Value::Map(chart)) = spec.get_mut("chart")
         && let Some(Value::Map(chart_spec)) = chart.get_mut("spec")
     {
-        for field in ["version", "ref", "interval"] {
+        for field in ["version", "interval"] {
             if chart_spec.get(field).is_some_and(has_unknown) {
                 chart_spec.remove(field);
             }

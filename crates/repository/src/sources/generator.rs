@@ -24,16 +24,23 @@ pub fn generator_of<'a>(
     if id.kind != "ExternalArtifact" {
         return None;
     }
-    let generators = inventory.iter().filter(|manifest| {
-        manifest.kind() == "ArtifactGenerator" && inventory.namespace_of(manifest) == id.namespace
-    });
+    let generators = inventory
+        .iter()
+        .filter(|manifest| manifest.kind() == "ArtifactGenerator");
     let mut artifacts = generators.flat_map(|generator| {
         generator
             .list(&["spec", "artifacts"])
             .iter()
             .map(move |artifact| (generator, artifact))
     });
-    artifacts.find(|(_, artifact)| text(artifact, "name") == id.name)
+    artifacts.find(|(generator, artifact)| {
+        // Since Flux 2.10, an artifact can go to another namespace.
+        let is_in_namespace = match text(artifact, "namespace") {
+            "" => inventory.namespace_of(generator) == id.namespace,
+            named => named == id.namespace,
+        };
+        is_in_namespace && text(artifact, "name") == id.name
+    })
 }
 
 /// Carries out one entry of `copy`, whose `from` has this pattern.

@@ -76,6 +76,10 @@ impl Workspace {
             .map(|(spec, _)| spec)
             .unwrap_or_default();
         let is_from_folder = !spec.chart.is_empty() && spec.source_ref.kind.holds_folders();
+        // A HelmChart's source is read as one without a name if its kind is unknown.
+        if is_from_folder && spec.source_ref.name.is_empty() {
+            bail!("flux-sops does not know the kind of the HelmChart's source; upgrade flux-sops");
+        }
         let source = self.chart_source(release);
         let given = pick(
             &self.options.charts,
