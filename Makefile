@@ -1,4 +1,4 @@
-.PHONY: demo test test-installed bench dist image-binary image kind generate
+.PHONY: demo test test-installed test-node bench dist image-binary image kind generate
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
@@ -6,8 +6,9 @@ ARCHIVE := flux-sops-$(VERSION)-$(shell uname -s | tr A-Z a-z)-$(shell uname -m)
 # The same selection as `cargo test` makes, so that nothing is compiled twice.
 PROGRAMS := --locked --workspace --bins --examples
 
+# It needs only age, and the key services' SDKs and PGP take much of a first build.
 demo:
-	e2e/with-tools demo cargo build $(PROGRAMS)
+	e2e/with-tools demo cargo build --locked --no-default-features --package flux-sops --bin flux-sops --package flux-sops-e2e --example demo
 	e2e/with-tools demo $(TARGET)/debug/examples/demo
 
 # ONLY=text runs the tests with that text in their names.
@@ -37,8 +38,15 @@ image-binary:
 image: image-binary
 	e2e/with-tools image image/build $(TARGET)/dist/flux-sops dist/image
 
+# Under emulation everything takes longer, hence the patience.
+test-node: image
+	cargo build $(PROGRAMS)
+	e2e/with-tools node e2e/guest/build dist/image $(TARGET)/guest
+	FLUX_SOPS_PATIENCE=300 e2e/with-tools node $(TARGET)/debug/examples/node guest $(abspath $(TARGET))/guest
+
 kind:
-	e2e/with-tools test e2e/with-tools kind e2e/kind
+	cargo build $(PROGRAMS)
+	FLUX_SOPS_PATIENCE=300 e2e/with-tools kind e2e/kind $(TARGET)/debug/examples/node $(VERSION)
 
 generate:
 	e2e/with-tools demo deploy/render >deploy/manifests.yaml

@@ -136,7 +136,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update, patch]
-  # To see whether helm-controller caches Secrets.
+  # To see the versions and flags of Flux's controllers.
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [list]
@@ -230,14 +230,25 @@ spec:
               containerPort: 8080
             - name: healthz
               containerPort: 9440
+          # A starved node answers late, and a restart would only add to its load.
+          startupProbe:
+            httpGet:
+              path: /healthz
+              port: healthz
+            periodSeconds: 2
+            timeoutSeconds: 10
+            failureThreshold: 150
           livenessProbe:
             httpGet:
               path: /healthz
               port: healthz
+            timeoutSeconds: 10
+            failureThreshold: 6
           readinessProbe:
             httpGet:
               path: /readyz
               port: healthz
+            timeoutSeconds: 10
           resources:
             limits:
               memory: 1Gi

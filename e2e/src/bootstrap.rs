@@ -1,6 +1,6 @@
 //! A cluster of its own as `flux bootstrap` leaves it, with Flux's real controllers and without us.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::kubernetes::cluster::{Cluster, condition};
@@ -51,34 +51,9 @@ impl Bootstrapped {
             flux::start_helm_controller(&world.stage),
         ];
 
-        let origin = scratch("origin");
-        git(
-            &origin,
-            &["init", "--quiet", "--bare", "--initial-branch=main"],
-        );
+        let origin = empty_origin();
         let server = serve_git(origin.clone());
-        let sync = sync_objects(&server.url);
-        let clone = scratch("clone");
-        let folder = clone.join(CLUSTER).join(FLUX_SYSTEM);
-        write_file(&folder.join("gotk-components.yaml"), documents(components));
-        write_file(&folder.join("gotk-sync.yaml"), documents(&sync));
-        write_file(
-            &folder.join("kustomization.yaml"),
-            "resources: [gotk-components.yaml, gotk-sync.yaml]\n",
-        );
-        commit_all(&clone);
-        git(
-            &clone,
-            &["remote", "add", "origin", origin.to_str().unwrap()],
-        );
-        git(
-            &clone,
-            &["push", "--quiet", "--set-upstream", "origin", "main"],
-        );
-        for object in &sync {
-            cluster.apply(object);
-        }
-
+        let clone = sync_repository(&cluster, &origin, &server.url, components);
         let bootstrapped = Self {
             _flux: flux,
             world,
@@ -147,6 +122,48 @@ impl Bootstrapped {
             .request("PUT", &format!("{path}/status"), &deployment)
             .unwrap();
     }
+}
+
+/// A new bare repository.
+pub fn empty_origin() -> PathBuf {
+    let origin = scratch("origin");
+    git(
+        &origin,
+        &["init", "--quiet", "--bare", "--initial-branch=main"],
+    );
+    origin
+}
+
+/// Pushes the folder that Flux syncs to an empty repository, and has Flux sync it from `git_server`.
+/// Returns a clone.
+pub fn sync_repository(
+    cluster: &Cluster,
+    origin: &Path,
+    git_server: &str,
+    components: &[Json],
+) -> PathBuf {
+    let sync = sync_objects(git_server);
+    let clone = scratch("clone");
+    let folder = clone.join(CLUSTER).join(FLUX_SYSTEM);
+    write_file(&folder.join("gotk-components.yaml"), documents(components));
+    write_file(&folder.join("gotk-sync.yaml"), documents(&sync));
+    write_file(
+        &folder.join("kustomization.yaml"),
+        "resources: [gotk-components.yaml, gotk-sync.yaml]\n",
+    );
+    commit_all(&clone);
+    git(
+        &clone,
+        &["remote", "add", "origin", origin.to_str().unwrap()],
+    );
+    git(
+        &clone,
+        &["push", "--quiet", "--set-upstream", "origin", "main"],
+    );
+    for object in &sync {
+        cluster.apply(object);
+    }
+    clone
 }
 
 fn deployment_path(name: &str) -> String {

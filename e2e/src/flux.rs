@@ -2,11 +2,13 @@
 //! them to read.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use axum::Router;
 use axum::http::{StatusCode, Uri};
 
 use crate::kubernetes::cluster::condition;
+use crate::kubernetes::control_plane::RUNTIME_NAMESPACE;
 use crate::process::{Process, command, free_port, run, scratch, write_file};
 use crate::repositories::git::{commit_all, serve_git};
 use crate::stage::{LOCKDOWN_FLAGS, Stage};
@@ -18,7 +20,7 @@ use crate::{Json, eventually, json};
 /// The name of a tenant's Kustomization, and of the folder that it applies.
 pub const APPS: &str = "apps";
 
-const SOURCE_CONTROLLER: &str = "FLUX_SOURCE_CONTROLLER";
+pub const SOURCE_CONTROLLER: &str = "FLUX_SOURCE_CONTROLLER";
 pub const HELM_CONTROLLER: &str = "FLUX_HELM_CONTROLLER";
 pub const KUSTOMIZE_CONTROLLER: &str = "FLUX_KUSTOMIZE_CONTROLLER";
 
@@ -31,41 +33,31 @@ pub fn missing() -> Option<String> {
     (!is_given).then(|| format!("set {}", variables.join(", ")))
 }
 
-/// One of Flux's controllers, on loopback and for the scenario's shard only.
+/// One of Flux's controllers, for the scenario's shard only.
 pub fn start_controller(stage: &Stage, variable: &str, arguments: &[String]) -> Process {
-    let (folder, health) = (scratch("flux"), free_port());
-    let mut controller = stage
-        .plane
-        .cluster
-        .command(std::env::var_os(variable).unwrap());
-    controller.args([
-        "--metrics-addr=0",
-        "--min-retry-delay=50ms",
-        "--max-retry-delay=2s",
-        &stage.selector_flag(),
-    ]);
-    controller
-        .arg(format!("--health-addr=127.0.0.1:{health}"))
-        .args(arguments)
-        .env("TMPDIR", &folder);
+    let program = std::env::var_os(variable).unwrap();
+    let mut controller = stage.plane.cluster.command(program);
+    controller.arg(stage.selector_flag()).args(arguments);
     if stage.is_locked_down && variable != SOURCE_CONTROLLER {
         controller.args(LOCKDOWN_FLAGS);
     }
-    let process = Process::start(
-        controller.env(
-            "RUNTIME_NAMESPACE",
-            crate::kubernetes::control_plane::RUNTIME_NAMESPACE,
-        ),
-        &folder.join("log"),
-    );
-    eventually(variable, || {
-        request(
-            "GET",
-            &format!("http://127.0.0.1:{health}/readyz"),
-            &[],
-            None,
-        )
-        .ok_or_else(|| process.log())
+    start_on_loopback(controller.env("RUNTIME_NAMESPACE", RUNTIME_NAMESPACE))
+}
+
+/// Starts one of Flux's controllers, and waits until it is ready.
+pub fn start_on_loopback(controller: &mut Command) -> Process {
+    let (folder, health) = (scratch("flux"), format!("127.0.0.1:{}", free_port()));
+    controller
+        .args([
+            "--metrics-addr=0",
+            "--min-retry-delay=50ms",
+            "--max-retry-delay=2s",
+        ])
+        .arg(format!("--health-addr={health}"))
+        .env("TMPDIR", &folder);
+    let process = Process::start(controller, &folder.join("log"));
+    eventually("a controller of Flux's", || {
+        request("GET", &format!("http://{health}/readyz"), &[], None).ok_or_else(|| process.log())
     });
     process
 }

@@ -44,6 +44,22 @@ static SCRATCH: LazyLock<(PathBuf, Child)> = LazyLock::new(|| {
     (folder, watchdog)
 });
 
+/// Starts this program again in a network namespace that has only loopback, unless it is in one
+/// already. It is for programs that cannot be told where to listen, and needs Linux.
+pub fn enter_own_network() {
+    const MARK: &str = "FLUX_SOPS_IN_OWN_NETWORK";
+    if std::env::var_os(MARK).is_some() {
+        return;
+    }
+    let error = Command::new("bwrap")
+        .args(["--dev-bind", "/", "/", "--unshare-net", "--die-with-parent"])
+        .arg(std::env::current_exe().unwrap())
+        .args(std::env::args_os().skip(1))
+        .env(MARK, "1")
+        .exec();
+    panic!("cannot run bwrap: {error}; `make test` installs it");
+}
+
 /// A name that no other run on this cluster has.
 pub fn unique(prefix: &str) -> String {
     static COUNT: AtomicU32 = AtomicU32::new(0);

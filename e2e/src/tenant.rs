@@ -73,7 +73,8 @@ pub fn move_fields_to_annotation(release: &mut Json) {
     release["metadata"]["annotations"]["flux-sops/values"] = fields.to_string().into();
 }
 
-fn decode_revision(secret: &Json) -> Json {
+/// The release that one of Helm's storage Secrets holds.
+pub fn decode_revision(secret: &Json) -> Json {
     let gzipped = BASE64_STANDARD
         .decode(secret_entry(secret, "release").unwrap())
         .unwrap();

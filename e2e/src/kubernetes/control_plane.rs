@@ -131,6 +131,15 @@ impl ControlPlane {
 
     /// With no CRD and no policy.
     pub fn start_bare(mutating: bool) -> Self {
+        let for_mutation = [
+            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+        ];
+        Self::start_with_flags(if mutating { &for_mutation } else { &[] })
+    }
+
+    /// The same, with more flags for the API server. They override the usual ones.
+    pub fn start_with_flags(more_flags: &[&str]) -> Self {
         let (folder, [client_port, peer_port, port]) =
             (scratch("plane"), [(); 3].map(|()| free_port()));
         let (etcd_url, peer_url) = (
@@ -169,17 +178,18 @@ impl ControlPlane {
             &folder.join("account.key"),
             format!("-----BEGIN PRIVATE KEY-----\n{key}\n-----END PRIVATE KEY-----\n"),
         );
-        let mut api_flags = format!(
+        let api_flags = format!(
             "--etcd-servers={etcd_url} --secure-port={port} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 \
              --endpoint-reconciler-type=none --cert-dir=certs --token-auth-file=tokens.csv --authorization-mode=RBAC \
              --service-account-key-file=account.key --service-account-signing-key-file=account.key \
              --service-account-issuer=https://127.0.0.1:{port} --service-cluster-ip-range=10.0.0.0/24 --profiling=false"
         );
-        if mutating {
-            api_flags += " --feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true";
-        }
         let local = Local {
-            api_flags: api_flags.split(' ').map(Into::into).collect(),
+            api_flags: api_flags
+                .split(' ')
+                .chain(more_flags.iter().copied())
+                .map(Into::into)
+                .collect(),
             api_server: Mutex::new(None),
             etcd: Mutex::new((etcd, Some(running))),
             folder,
