@@ -12,7 +12,6 @@ use e2e::process::{
 use e2e::tenant::{AgeKey, with_password};
 use e2e::{Json, Trial, assert_contains, json, parse_yaml, repository, trials};
 
-use crate::servers::repo_server::plugins;
 use crate::servers::stand_in::StandIn;
 use crate::servers::vault::VAULT;
 use crate::support::{variables, with};
@@ -29,6 +28,20 @@ pub fn trials() -> Vec<Trial> {
         the_default_installation_discovers_nothing,
         each_installation_has_the_same_sidecars_on_openshift,
     ]
+}
+
+pub const MARKED: &str =
+    "{apiVersion: v1, kind: ConfigMap, metadata: {name: app}, data: {token: '<path:PATH#token>'}}";
+
+pub fn config_map(name: &str) -> String {
+    format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}}}")
+}
+
+fn plugins() -> [Json; 2] {
+    ["plugin.yaml", "discovery/plugin.yaml"].map(|file| {
+        let text = std::fs::read_to_string(repository("deploy/argocd").join(file)).unwrap();
+        parse_yaml(&text).remove(0)
+    })
 }
 
 /// An Application at `apps/shop` of a repository, and a sidecar with an age key and a Vault login.
@@ -78,6 +91,13 @@ impl Application {
         );
     }
 
+    /// The sidecar's.
+    pub fn environment(&self) -> Vec<(&str, &str)> {
+        let mut environment = variables(&self.settings);
+        environment.push(("SOPS_AGE_KEY", &self.key.identity));
+        environment
+    }
+
     fn command(&self, pointer: &str, parameters: &Json) -> Command {
         let words = plugins()
             .iter()
@@ -88,9 +108,8 @@ impl Application {
         plugin
             .args(&words[1..])
             .current_dir(self.root.join("apps/shop"))
-            .envs(variables(&self.settings));
+            .envs(self.environment());
         plugin
-            .env("SOPS_AGE_KEY", &self.key.identity)
             .env("ARGOCD_APP_PARAMETERS", parameters.to_string())
             .envs([
                 ("ARGOCD_APP_NAME", "teams_store"),
@@ -109,7 +128,7 @@ impl Application {
         !run(&mut self.command("/spec/discover/find/command", parameters)).is_empty()
     }
 
-    fn generate(&self, parameters: &Json) -> Command {
+    pub fn generate(&self, parameters: &Json) -> Command {
         self.command("/spec/generate/command", parameters)
     }
 }

@@ -1,4 +1,4 @@
-//! Whole Applications, in Argo CD's order of discovery and generation.
+//! What the plugin's commands make of each layout of an Application.
 
 use std::process::Command;
 
@@ -10,18 +10,14 @@ use e2e::stand_ins::sources::package_chart;
 use e2e::tenant::{AgeKey, sops_encrypt};
 use e2e::{Json, Trial, json, parse_yaml, repository, trials};
 
-use crate::argocd::{Application, assert_fails};
-use crate::servers::repo_server::RepoServer;
-use crate::support::variables;
+use crate::argocd::{Application, MARKED, assert_fails, config_map};
 
 pub fn trials() -> Vec<Trial> {
     trials![
-        a_named_plugin_needs_no_mark,
         a_charts_dependencies_are_fetched,
         helm_charts_need_the_administrators_consent,
         a_remote_base_is_resolved,
         a_kustomizations_encrypted_resources_are_decrypted,
-        a_partial_copy_still_has_the_files_beside_the_chart,
         discovery_leaves_other_applications_alone,
         discovery_finds_a_placeholder_in_a_subchart,
         a_folder_has_the_files_that_argo_cd_would_take,
@@ -32,44 +28,9 @@ pub fn trials() -> Vec<Trial> {
     ]
 }
 
-const MARKED: &str =
-    "{apiVersion: v1, kind: ConfigMap, metadata: {name: app}, data: {token: '<path:PATH#token>'}}";
-
-fn server(application: &Application) -> RepoServer<'_> {
-    let mut sidecar = variables(&application.settings);
-    sidecar.push(("SOPS_AGE_KEY", &application.key.identity));
-    RepoServer {
-        repository: &application.root,
-        path: "apps/shop/",
-        sent: "",
-        sidecar,
-    }
-}
-
 #[track_caller]
-fn first_object(generate: Option<Command>) -> Json {
-    parse_yaml(&run(&mut generate.expect("no plugin claimed it"))).remove(0)
-}
-
-fn a_named_plugin_needs_no_mark() {
-    let application = Application::new();
-    application.write(
-        "app.yaml",
-        "{apiVersion: v1, kind: ConfigMap, metadata: {name: app}}",
-    );
-    assert!(server(&application).generate(&Json::Null).is_none());
-    assert_eq!(
-        first_object(server(&application).generate(&json!({"name": "flux-sops"})))["kind"],
-        "ConfigMap"
-    );
-
-    application.write("app.yaml", MARKED);
-    for block in [Json::Null, json!({}), json!({"name": "flux-sops"})] {
-        assert_eq!(
-            first_object(server(&application).generate(&block))["data"]["token"],
-            "CANARY-vault"
-        );
-    }
+fn first_object(mut generate: Command) -> Json {
+    parse_yaml(&run(&mut generate)).remove(0)
 }
 
 fn a_charts_dependencies_are_fetched() {
@@ -88,11 +49,11 @@ fn a_charts_dependencies_are_fetched() {
     };
     application.write("values.yaml", "shop: {db: {password: '<path:PATH#token>'}}");
     depend_on("1.x");
-    let secret = first_object(server(&application).generate(&Json::Null));
+    let secret = first_object(application.generate(&Json::Null));
     assert_eq!(secret_entry(&secret, "password").unwrap(), "CANARY-vault");
     depend_on("2.x");
     assert_fails(
-        &mut server(&application).generate(&Json::Null).unwrap(),
+        &mut application.generate(&Json::Null),
         &["cannot fetch the dependency shop"],
     );
 }
@@ -109,16 +70,13 @@ fn helm_charts_need_the_administrators_consent() {
     );
     application.write("inner/values.yaml", "# none");
     application.write("inner/templates/app.yaml", MARKED);
-    let mut server = server(&application);
     assert_fails(
-        &mut server.generate(&Json::Null).unwrap(),
+        &mut application.generate(&Json::Null),
         &["FLUX_SOPS_ENABLE_HELM=true"],
     );
-    server.sidecar.push(("FLUX_SOPS_ENABLE_HELM", "true"));
-    assert_eq!(
-        first_object(server.generate(&Json::Null))["data"]["token"],
-        "CANARY-vault"
-    );
+    let mut allowed = application.generate(&Json::Null);
+    allowed.env("FLUX_SOPS_ENABLE_HELM", "true");
+    assert_eq!(first_object(allowed)["data"]["token"], "CANARY-vault");
 }
 
 fn a_remote_base_is_resolved() {
@@ -134,7 +92,7 @@ fn a_remote_base_is_resolved() {
         &format!("resources: ['{}/team/base.git?ref=main']", git.url),
     );
     assert_eq!(
-        first_object(server(&application).generate(&Json::Null))["data"]["token"],
+        first_object(application.generate(&Json::Null))["data"]["token"],
         "CANARY-vault"
     );
 }
@@ -157,51 +115,19 @@ fn a_kustomizations_encrypted_resources_are_decrypted() {
     let kustomization = "namePrefix: prod-\nresources: [one.yaml, two.yaml]\n";
     application.write("kustomization.yaml", kustomization);
     let expected = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "prod-one"}, "stringData": {"a": "b", "z": "CANARY-one"}});
-    assert_eq!(
-        first_object(server(&application).generate(&named(Json::Null))),
-        expected
-    );
+    assert_eq!(first_object(application.generate(&Json::Null)), expected);
 
     let patch = "patches: [{target: {name: two}, patch: '- {op: move, from: /stringData/z, path: /stringData/moved}'}]";
     application.write("kustomization.yaml", &format!("{kustomization}{patch}"));
     assert_fails(
-        &mut server(&application).generate(&named(Json::Null)).unwrap(),
+        &mut application.generate(&Json::Null),
         &["prod-two", "renamed"],
     );
 }
 
-fn a_partial_copy_still_has_the_files_beside_the_chart() {
-    let application = Application::with_chart();
-    copy_folder(
-        &application.root.join("envs"),
-        &application.root.join("apps/envs"),
-    );
-    let server = RepoServer {
-        sent: "apps",
-        ..server(&application)
-    };
-    let listing = |file: &str| json!({"name": "flux-sops", "parameters": [{"name": "valuesFilesEncrypted", "string": file}]});
-    let secret = first_object(server.generate(&listing("../envs/prod.enc.yaml")));
-    assert_eq!(secret_entry(&secret, "password").unwrap(), "CANARY-sops");
-    assert_fails(
-        &mut server
-            .generate(&listing("../../envs/prod.enc.yaml"))
-            .unwrap(),
-        &["outside the repository"],
-    );
-}
-
-fn config_map(name: &str) -> String {
-    format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}}}}}")
-}
-
-fn named(parameters: Json) -> Json {
-    json!({"name": "flux-sops", "parameters": parameters})
-}
-
 #[track_caller]
-fn names(generate: Option<Command>) -> Vec<String> {
-    let objects = parse_yaml(&run(&mut generate.expect("no plugin claimed it")));
+fn names(mut generate: Command) -> Vec<String> {
+    let objects = parse_yaml(&run(&mut generate));
     objects
         .iter()
         .map(|object| object["metadata"]["name"].as_str().unwrap().to_owned())
@@ -240,10 +166,7 @@ fn discovery_leaves_other_applications_alone() {
         files
             .iter()
             .for_each(|(name, text)| application.write(name, text));
-        assert!(
-            server(&application).generate(&Json::Null).is_none(),
-            "{files:?}"
-        );
+        assert!(!application.is_discovered(&Json::Null), "{files:?}");
     }
 
     let application = Application::new();
@@ -292,30 +215,22 @@ fn a_folder_has_the_files_that_argo_cd_would_take() {
     );
     application.write("notes.txt", &config_map("notes"));
     application.write("settings/values.yaml", "no: manifest");
-    for block in [Json::Null, named(Json::Null)] {
-        assert_eq!(
-            names(server(&application).generate(&block)),
-            ["hidden", "app"]
-        );
-    }
+    assert_eq!(names(application.generate(&Json::Null)), ["hidden", "app"]);
 }
 
 fn subfolders_need_a_decision() {
     let application = Application::new();
     application.write("app.yaml", MARKED);
     application.write("more/inner.yaml", &config_map("inner"));
-    for block in [Json::Null, named(Json::Null)] {
-        assert_fails(
-            &mut server(&application).generate(&block).unwrap(),
-            &["more/inner.yaml", "recurse"],
-        );
-    }
-    let recursing = |text: &str| {
-        server(&application).generate(&named(json!([{"name": "recurse", "string": text}])))
-    };
+    assert_fails(
+        &mut application.generate(&Json::Null),
+        &["more/inner.yaml", "recurse"],
+    );
+    let recursing =
+        |text: &str| application.generate(&json!([{"name": "recurse", "string": text}]));
     assert_eq!(names(recursing("true")), ["app", "inner"]);
     assert_eq!(names(recursing("false")), ["app"]);
-    assert_fails(&mut recursing("yes").unwrap(), &["true or false"]);
+    assert_fails(&mut recursing("yes"), &["true or false"]);
 }
 
 fn jsonnet_is_refused() {
@@ -325,34 +240,26 @@ fn jsonnet_is_refused() {
         "more.jsonnet",
         "{apiVersion: 'v1', kind: 'ConfigMap', metadata: {name: 'a' + 'b'}}",
     );
-    let generate = |block: &Json| server(&application).generate(block).unwrap();
     let message = ["more.jsonnet", "does not evaluate jsonnet"];
-    assert_fails(&mut generate(&Json::Null), &message);
-    assert_fails(&mut generate(&named(Json::Null)), &message);
-    assert_fails(generate(&named(Json::Null)).arg("."), &message);
+    assert_fails(&mut application.generate(&Json::Null), &message);
+    assert_fails(application.generate(&Json::Null).arg("."), &message);
 }
 
 fn a_kustomization_goes_before_a_chart() {
     let application = Application::with_chart();
     application.write("app.yaml", MARKED);
     application.write("kustomization.yaml", "resources: [app.yaml]");
-    assert_eq!(
-        names(server(&application).generate(&named(Json::Null))),
-        ["app"]
-    );
+    assert_eq!(names(application.generate(&Json::Null)), ["app"]);
     let for_the_chart =
-        named(json!([{"name": "valuesFilesEncrypted", "string": "../../envs/prod.enc.yaml"}]));
-    assert_eq!(
-        names(server(&application).generate(&for_the_chart)),
-        ["store-db"]
-    );
+        json!([{"name": "valuesFilesEncrypted", "string": "../../envs/prod.enc.yaml"}]);
+    assert_eq!(names(application.generate(&for_the_chart)), ["store-db"]);
 }
 
 fn leftover_helm_arguments_are_refused() {
     let application = Application::with_chart();
-    let block =
-        named(json!([{"name": "valuesFilesEncrypted", "string": "../../envs/prod.enc.yaml"}]));
-    let generate = || server(&application).generate(&block).unwrap();
+    let parameters =
+        json!([{"name": "valuesFilesEncrypted", "string": "../../envs/prod.enc.yaml"}]);
+    let generate = || application.generate(&parameters);
     for name in ["HELM_ARGS", "helm_args", "HELM_VALUES", "AVP_SECRET"] {
         assert_fails(
             generate().env(format!("ARGOCD_ENV_{name}"), "--set=a=CANARY"),

@@ -1,12 +1,12 @@
 //! What the scenarios talk to. Everything listens on loopback.
 
+pub mod argo_cd;
 pub mod delinea;
 pub mod google;
 pub mod microsoft;
 pub mod moto;
 pub mod openstack;
 pub mod postgres;
-pub mod repo_server;
 pub mod stand_in;
 pub mod tokens;
 pub mod tunnel;
