@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod commands;
+mod flux_2_10;
 mod flux_delivery;
 mod helm;
 mod installing;
@@ -16,6 +17,7 @@ mod target_path;
 fn main() -> std::process::ExitCode {
     let modules = [
         bad_input::trials(),
+        flux_2_10::trials(),
         flux_delivery::trials(),
         pairing::trials(),
         helm::trials(),

@@ -1,9 +1,11 @@
 //! Running the controller: replicas, shards, shutdown, logs and notifications.
 
+use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 
 use e2e::controller::Controller;
 use e2e::kubernetes::control_plane::{ControlPlane, RUNTIME_NAMESPACE};
+use e2e::process::{scratch, write_file};
 use e2e::stage::SHARD_LABEL;
 use e2e::stand_ins::server::Server;
 use e2e::tenant::{SECRETS, SHOP, with_password};
@@ -21,6 +23,7 @@ pub fn trials() -> Vec<Trial> {
         logs_and_notifications_have_their_formats,
         the_leak_scan_finds_a_canary_at_any_alignment,
         readiness_needs_the_rights_to_watch,
+        the_health_port_does_not_wait_for_helm,
     ]
 }
 
@@ -115,6 +118,7 @@ fn logs_and_notifications_have_their_formats() {
             .iter()
             .find(|event| event["reason"] == reason)
             .unwrap();
+        assert_eq!(event["action"], "Reconciling");
         assert_eq!(
             (&event["severity"], &event["reportingController"]),
             (&json!(severity), &json!("flux-sops"))
@@ -283,4 +287,17 @@ fn the_leak_scan_finds_a_canary_at_any_alignment() {
     let mut world = World::start("flux", &[]);
     world.controller.kill();
     assert_contains(&world.controller.all_metrics(), &["flux_sops_releases"]);
+}
+
+fn the_health_port_does_not_wait_for_helm() {
+    let stuck = scratch("helm").join("helm");
+    write_file(&stuck, "#!/bin/sh\nexec sleep 600\n");
+    std::fs::set_permissions(&stuck, PermissionsExt::from_mode(0o755)).unwrap();
+    let flag = format!("--helm={}", stuck.display());
+    let mut controller = Controller::new(&ControlPlane::shared().cluster, "helm", &[&flag]);
+    controller.spawn();
+    wait_until("the health port", || {
+        controller.health("healthz") == Some(200)
+    });
+    assert_eq!(controller.health("readyz"), Some(503));
 }

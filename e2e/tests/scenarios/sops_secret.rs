@@ -16,6 +16,8 @@ pub fn trials() -> Vec<Trial> {
         the_cluster_wide_key_may_be_pgp,
         our_crd_replaces_one_that_stored_old_versions,
         nothing_happens_without_the_flag,
+        the_operators_labels_can_be_removed,
+        no_flux_is_needed,
         a_rotation_wakes_its_readers_and_other_annotations_stay,
     ]
 }
@@ -41,14 +43,15 @@ fn encrypted(team: &Tenant, key: &AgeKey, spec: Json) -> Json {
     parse_yaml(&sops_encrypt(&mut sops, &object.to_string())).remove(0)
 }
 
-/// Waits for this `status.message` on the current generation, and returns the Ready condition's
+/// Waits for this `status.message` on the current generation, and returns its condition's
 /// message.
 #[track_caller]
 fn wait_for(team: &Tenant, message: &str) -> String {
     eventually(message, || {
         let object = team.get("SopsSecret", "all").unwrap();
-        let ready = condition(&object, "Ready");
+        let ready = &object["status"]["conditions"][0];
         let is_it = object["status"]["message"] == message
+            && object["status"]["observedGeneration"] == object["metadata"]["generation"]
             && ready["observedGeneration"] == object["metadata"]["generation"];
         ready["message"]
             .as_str()
@@ -152,6 +155,10 @@ fn secrets_are_made_edited_repaired_and_pruned() {
     assert!(
         password(&team, "db").unwrap() == "CANARY-2" && team.get("Secret", "jenkins").is_some()
     );
+    // A Kustomization's `wait: true` waits for any `Ready` that is not true.
+    let suspended = team.get("SopsSecret", "all").unwrap();
+    assert!(condition(&suspended, "Ready").is_null());
+    assert_eq!(condition(&suspended, "Suspended")["reason"], "Suspended");
     team.patch("SopsSecret", "all", &json!({"spec": {"suspend": false}}));
     wait_for(&team, "Healthy");
     assert_eq!(password(&team, "db").unwrap(), "CANARY-3");
@@ -386,4 +393,57 @@ fn our_crd_replaces_one_that_stored_old_versions() {
         ))["spec"],
         spec
     );
+}
+
+fn the_operators_labels_can_be_removed() {
+    let mut world = World::new(ControlPlane::shared(), "flux", &[FLAG]);
+    let team = world.tenant();
+    let spec = json!({"secretTemplates": [opaque("db", "CANARY")]});
+    let object = team.cluster().apply(&encrypted(&team, &team.key, spec));
+    let owner = json!({
+        "apiVersion": object["apiVersion"], "kind": "SopsSecret", "name": "all", "uid": object["metadata"]["uid"], "controller": true,
+    });
+    let metadata = json!({"name": "db", "labels": {"old": "a"}, "annotations": {"old": "a"}, "ownerReferences": [owner]});
+    let secrets = format!(
+        "/api/v1/namespaces/{}/secrets?fieldManager=manager",
+        team.namespace
+    );
+    let as_operator =
+        json!({"metadata": metadata, "type": "Opaque", "stringData": {"password": "CANARY"}});
+    team.cluster()
+        .request("POST", &secrets, &as_operator)
+        .unwrap();
+    team.patch(
+        "Secret",
+        "db?fieldManager=other",
+        &json!({"metadata": {"labels": {"foreign": "a"}}}),
+    );
+
+    world.controller.start();
+    wait_for(&team, "Healthy");
+    let metadata = &team.get("Secret", "db").unwrap()["metadata"];
+    assert_eq!(
+        (&metadata["labels"], &metadata["annotations"]),
+        (&json!({"foreign": "a"}), &Json::Null)
+    );
+}
+
+fn no_flux_is_needed() {
+    let plane = std::sync::Arc::new(ControlPlane::start_bare(false));
+    plane.cluster.create_namespace(RUNTIME_NAMESPACE);
+    for object in plane.chart_manifests("flux") {
+        plane.cluster.apply(&object);
+    }
+    let mut world = World::new(plane, "flux", &[FLAG]);
+    world.controller.start();
+    let team = world.tenant();
+    apply(
+        &team,
+        json!({"secretTemplates": [opaque("db", "CANARY")]}),
+        "Healthy",
+    );
+    assert_eq!(password(&team, "db").unwrap(), "CANARY");
+    assert_eq!(world.controller.metric("setup_problems"), 0);
+    // The search for leaks reads Flux's kinds too.
+    world.stage.plane.install_flux_crds();
 }

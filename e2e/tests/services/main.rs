@@ -3,6 +3,7 @@
 
 mod argocd;
 mod argocd_setups;
+mod argocd_syncs;
 mod connections;
 mod faults;
 mod leases;
@@ -16,6 +17,9 @@ mod tenancy;
 use e2e::{run_trials, skip_if};
 
 fn main() -> std::process::ExitCode {
+    if cfg!(target_os = "linux") {
+        e2e::process::enter_own_network();
+    }
     // The scenarios that wait for a clock come first, so that the others fill the time.
     let trials = [
         faults::trials(),
@@ -24,6 +28,8 @@ fn main() -> std::process::ExitCode {
         providers::barbican::trials(),
         providers::transit::trials(),
         providers::vault_client::trials(),
+        providers::vault_logins::trials(),
+        providers::age_plugin::trials(),
         connections::trials(),
         providers::aws::trials(),
         tenancy::trials(),
@@ -33,6 +39,7 @@ fn main() -> std::process::ExitCode {
         providers::delinea::trials(),
         argocd::trials(),
         argocd_setups::trials(),
+        argocd_syncs::trials(),
     ];
     let reason = std::env::var_os("FLUX_SOPS_NO_SERVICES")
         .map(|_| "this build has no key services".to_owned());

@@ -111,7 +111,7 @@ pub fn saved(content: &str) -> String {
 }
 
 /// `flux-sops values` on one file.
-pub struct Cli(Command);
+pub struct Cli(pub Command);
 
 impl Cli {
     pub fn values(file: &str, flags: &[&str], environment: &Environment) -> Self {

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use axum::response::IntoResponse;
 use e2e::process::unique;
 use e2e::tenant::AgeKey;
 use e2e::{RUNTIME, Trial, json, trials};
@@ -11,7 +12,7 @@ use crate::servers::moto::{
 };
 use crate::servers::stand_in::{StandIn, reply};
 use crate::servers::tokens::service_account_of;
-use crate::support::{Cli, Environment, Release, encrypt, saved, start_world};
+use crate::support::{Cli, Environment, Release, allow, encrypt, saved, start_world};
 
 pub fn trials() -> Vec<Trial> {
     trials![
@@ -21,6 +22,9 @@ pub fn trials() -> Vec<Trial> {
         a_key_file_leaves_irsa_and_pod_identity_on,
         passing_faults_are_retried,
         signatures_hold,
+        a_profiles_endpoint_and_retries_count,
+        a_wrong_clock_is_corrected,
+        an_accounts_sts_address_must_be_allowed,
         secrets_resolve,
     ]
 }
@@ -82,6 +86,9 @@ fn a_static_credential_decrypts() {
             && call.header("authorization").contains("/cn-north-1/kms/")
     }));
 
+    let shouted =
+        json!({"sops.aws-kms": "AWS_ACCESS_KEY_ID: tenant\nAws_Secret_Access_Key: CANARY-aws"});
+    Release::with_keys(&tenant, "any-case", &file, &shouted).delivers("CANARY-china");
     let incomplete = json!({"sops.aws-kms": "aws_secret_access_key: CANARY-aws"});
     Release::with_keys(&tenant, "incomplete", &file, &incomplete)
         .is_denied(&["aws_access_key_id is missing"]);
@@ -249,7 +256,7 @@ fn passing_faults_are_retried() {
     cli(1, "1", &|cli| drop(cli.fails(&["KMSInternalException"])));
 }
 
-/// We put the signed request together ourselves, so here a moto checks signatures.
+/// The signed request passes through our own HTTP client, so here a moto checks signatures.
 fn signatures_hold() {
     let (url, _server) = moto::start();
     let post = |path: &str, service: &str, kind: &str, body: String| {
@@ -407,4 +414,79 @@ fn secrets_resolve() {
         &json!({}),
     )
     .delivers("CANARY-new");
+}
+
+fn a_profiles_endpoint_and_retries_count() {
+    let file = encrypt_password(&["--kms", &create_key(OWN_ACCOUNT, "eu-west-1")], "CANARY");
+    let failing = StandIn::start(|_| reply(500, json!({"__type": "KMSInternalException"})));
+    let config = saved(&format!(
+        "[default]\naws_access_key_id = a\naws_secret_access_key = CANARY\nendpoint_url = {}\nmax_attempts = 2\nretry_mode = legacy\n\
+         [profile console]\nlogin_session = arn:aws:iam::{OWN_ACCOUNT}:user/a\n",
+        failing.url
+    ));
+    let cli = |profile: &str| {
+        let mut cli = Cli::values(
+            &file,
+            &[],
+            &[("AWS_CONFIG_FILE", &config), ("AWS_PROFILE", profile)],
+        );
+        // It would come before the profile's.
+        cli.0
+            .env_remove("AWS_ENDPOINT_URL")
+            .env("HTTPS_PROXY", "http://127.0.0.1:1");
+        cli
+    };
+    cli("default").fails(&["KMSInternalException"]);
+    assert_eq!(failing.requests().len(), 2);
+    cli("console").fails(&["`aws login` is not supported"]);
+}
+
+fn a_wrong_clock_is_corrected() {
+    let file = encrypt_password(
+        &["--kms", &create_key(OWN_ACCOUNT, "eu-west-1")],
+        "CANARY-late",
+    );
+    let in_the_future = StandIn::start(|request| {
+        if request.header("x-amz-date").starts_with("21000101") {
+            return RUNTIME.block_on(moto::forward(request));
+        }
+        let refusal = reply(
+            400,
+            json!({"__type": "InvalidSignatureException", "message": "Signature expired"}),
+        );
+        ([("date", "Fri, 01 Jan 2100 12:00:00 GMT")], refusal).into_response()
+    });
+    let environment = [
+        &moto::sops_environment()[..],
+        &[("AWS_ENDPOINT_URL", &*in_the_future.url)],
+    ]
+    .concat();
+    Cli::values(&file, &[], &environment).gives("CANARY-late");
+}
+
+fn an_accounts_sts_address_must_be_allowed() {
+    let (aws, sts, bystander) = (Aws::start(), Aws::start(), StandIn::bystander());
+    let world = start_world("flux", &[&allow(&sts.server.url)], &aws.environment());
+    let tenant = world.tenant();
+    let file = encrypt_password(
+        &["--kms", &create_key(OWN_ACCOUNT, "eu-west-1")],
+        "CANARY-sts",
+    );
+    let annotations = |address: &str| {
+        json!({
+            "credential.auth.fluxcd.io/provider": "kubernetes",
+            "credential.auth.fluxcd.io/type": "jwt",
+            "aws.auth.fluxcd.io/sts-endpoint": address,
+            "eks.amazonaws.com/role-arn": format!("arn:aws:iam::{OWN_ACCOUNT}:role/reader"),
+        })
+    };
+    Release::with_account(&tenant, "listed", &file, &annotations(&sts.server.url))
+        .delivers("CANARY-sts");
+    assert_eq!(
+        sts.server.requests()[0].form("Action"),
+        "AssumeRoleWithWebIdentity"
+    );
+    Release::with_account(&tenant, "unlisted", &file, &annotations(&bystander.url))
+        .is_denied(&["--allow-endpoint"]);
+    bystander.assert_untouched();
 }

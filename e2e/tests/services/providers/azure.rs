@@ -50,6 +50,7 @@ fn each_credential_form_decrypts() {
             "az",
             json!({"tenant": DIRECTORY, "appId": CLIENT, "password": CLIENT_SECRET, "displayName": "shop"}).to_string(),
         ),
+        ("any-case", format!("TenantID: {DIRECTORY}\nclientID: {CLIENT}\nclientsecret: {CLIENT_SECRET}\n")),
         ("certificate", client(json!({"clientCertificate": pem}))),
         ("bundle", client(json!({"clientCertificate": format!("{}{pem}", STRANGER.certificate)}))),
         (
@@ -174,7 +175,9 @@ fn the_users_az_login_comes_before_the_machine() {
     };
     let token =
         json!({"accessToken": USER_TOKEN, "expires_on": 4102444800u64, "tokenType": "Bearer"});
-    with_az(&format!("echo '{token}'")).gives("CANARY-azure");
+    let for_the_vaults_tenant =
+        format!(r#"case "$*" in *"--tenant {DIRECTORY}"*) echo '{token}' ;; esac"#);
+    with_az(&for_the_vaults_tenant).gives("CANARY-azure");
     with_az("echo 'ERROR: AADSTS700082: CANARY has expired.' >&2; exit 1").fails(&[
         "has expired",
         "AADSTS700082",

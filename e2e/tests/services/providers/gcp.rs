@@ -65,7 +65,9 @@ fn each_credential_file_decrypts() {
         "type": "impersonated_service_account",
         "service_account_impersonation_url": format!("{url}/v1/projects/-/serviceAccounts/{DECRYPTER}:generateAccessToken"),
         "source_credentials": google.key_file(DELEGATE),
+        "delegates": ["projects/-/serviceAccounts/between@shop.example.com"],
     });
+    let delegates = impersonating["delegates"].clone();
     with_file(&user).gives("CANARY-gcp");
     with_file(&with(&user, &json!({"refresh_token": "CANARY-expired"})))
         .fails(&["login", "invalid_grant"]);
@@ -80,6 +82,18 @@ fn each_credential_file_decrypts() {
     ] {
         Release::with_keys(&tenant, name, &file, &entries(&credential)).delivers("CANARY-gcp");
     }
+    let mut impersonations = google.0.requests();
+    impersonations.retain(|request| request.uri.path().ends_with(":generateAccessToken"));
+    let chains = Vec::from_iter(
+        impersonations
+            .iter()
+            .map(|request| request.json()["delegates"].clone()),
+    );
+    assert_eq!(
+        chains,
+        [delegates.clone(), delegates],
+        "the CLI's, and the tenant's"
+    );
     Release::with_keys(
         &tenant,
         "denied",

@@ -8,7 +8,7 @@ use aws_lc_rs::rsa::{
     self, OAEP_SHA256_MGF1SHA256, OaepPrivateDecryptingKey, OaepPublicEncryptingKey,
     PrivateDecryptingKey,
 };
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use e2e::{Json, json};
 
@@ -102,7 +102,14 @@ fn answer(request: &Request, issued: &Issued) -> Response {
             )
         }
         _ if issued.principal(request.bearer()).is_none() && request.bearer() != USER_TOKEN => {
-            error(401, "Unauthorized")
+            let challenge = format!(
+                r#"Bearer authorization="https://login.microsoftonline.com/{DIRECTORY}", resource="https://vault.azure.net""#
+            );
+            (
+                [("www-authenticate", challenge)],
+                error(401, "Unauthorized"),
+            )
+                .into_response()
         }
         _ if !["7.4", "7.5"].contains(&&*request.query("api-version")) => {
             error(400, "BadParameter")

@@ -1,0 +1,253 @@
+//! Flux 2.10's chart template of the kind OCIRepository. Its CRD and its controllers' writes are
+//! stand-ins, written from its documentation.
+
+use std::sync::{Arc, LazyLock};
+
+use e2e::flux::{serve_folder, upload};
+use e2e::kubernetes::control_plane::{ControlPlane, RUNTIME_NAMESPACE};
+use e2e::process::{flux_sops, output, scratch};
+use e2e::stand_ins::gate::attempt_with;
+use e2e::stand_ins::sources::{package_chart, set_artifact, sha256};
+use e2e::tenant::{SECRETS, SHOP, Tenant, with_password};
+use e2e::world::World;
+use e2e::{Json, Trial, assert_contains, eventually, json, merge, trials, wait_until};
+
+pub fn trials() -> Vec<Trial> {
+    trials![
+        the_gate_opens_only_for_the_templates_artifact,
+        helm_delivery_keeps_the_repository,
+        an_unknown_kind_fails_with_its_name,
+        the_commands_read_the_template,
+        a_newer_flux_and_mutual_tls_are_reported,
+    ]
+}
+
+/// Its HelmRelease CRD takes any chart template.
+static PLANE: LazyLock<Arc<ControlPlane>> = LazyLock::new(|| {
+    let plane = ControlPlane::start(true);
+    let path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/helmreleases.helm.toolkit.fluxcd.io";
+    let mut crd = plane.cluster.request("GET", path, &Json::Null).unwrap();
+    let spec = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"];
+    spec["properties"]["chart"] =
+        json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    plane.cluster.request("PUT", path, &crd).unwrap();
+    plane
+});
+
+fn start(delivery: &'static str) -> (World, Tenant) {
+    let mut world = World::new(PLANE.clone(), delivery, &[]);
+    world.controller.start();
+    let team = world.tenant();
+    (world, team)
+}
+
+fn repository_spec(tag: &str) -> Json {
+    json!({"url": "oci://127.0.0.1:1/shop", "ref": {"tag": tag}})
+}
+
+fn with_template(kind: &str, mut spec: Json) -> Json {
+    // These take the example's HelmChart template out.
+    for field in ["chart", "reconcileStrategy", "sourceRef"] {
+        spec[field] = Json::Null;
+    }
+    json!({"chart": {"kind": kind, "spec": spec}})
+}
+
+fn apply(team: &Tenant, name: &str, changes: &Json) {
+    eventually("the new schema", || {
+        team.cluster()
+            .try_apply(&team.release_manifest(name, changes))
+    });
+}
+
+/// As source-controller, for a chart that holds this password. Returns the digest.
+fn pull(team: &Tenant, repository: &Json, password: &str) -> String {
+    let tag = repository["spec"]["ref"]["tag"].as_str().unwrap();
+    let digest = format!("sha256:{}", sha256(tag.as_bytes()));
+    team.write_encrypted(SECRETS, &with_password(password));
+    let chart = package_chart(&team.folder.join("charts/shop"), tag);
+    let artifact = team
+        .stage
+        .artifacts
+        .serve(&format!("{tag}@{digest}"), chart);
+    set_artifact(team.cluster(), repository, &artifact, &json!({}));
+    digest
+}
+
+fn the_gate_opens_only_for_the_templates_artifact() {
+    let (_world, team) = start("flux");
+    // As helm-controller, which adds an interval and a selector.
+    let follow = |tag: &str| {
+        let mut spec = repository_spec(tag);
+        merge(
+            &mut spec,
+            &json!({"interval": "1h", "layerSelector": {"operation": "copy"}}),
+        );
+        team.apply(
+            "source.toolkit.fluxcd.io/v1",
+            "OCIRepository",
+            &team.chart_name(SHOP),
+            &json!({"spec": spec}),
+        )
+    };
+    let is_admitted = |digest: &str| {
+        let mut attempt = attempt_with(&team.release(SHOP), &json!("any"), "sha256:any");
+        attempt["lastAttemptedRevisionDigest"] = digest.into();
+        team.try_status(SHOP, &attempt).is_ok()
+    };
+    let waits = |step: &str| team.wait_for_message(SHOP, "ValuesDecrypted", "SourceNotReady", step);
+
+    apply(
+        &team,
+        SHOP,
+        &with_template("OCIRepository", repository_spec("1.0.0")),
+    );
+    waits("to be created");
+    let old = pull(&team, &follow("1.0.0"), "CANARY-1");
+    team.wait_for_password(SHOP, "CANARY-1");
+    assert!(is_admitted(&old));
+
+    apply(
+        &team,
+        SHOP,
+        &with_template("OCIRepository", repository_spec("2.0.0")),
+    );
+    waits("to follow the change");
+    assert!(!is_admitted(&old));
+    let lagging = follow("2.0.0");
+    waits("to produce its artifact");
+    assert!(!is_admitted(&old));
+    let new = pull(&team, &lagging, "CANARY-2");
+    team.wait_for_password(SHOP, "CANARY-2");
+    assert!(is_admitted(&new) && !is_admitted(&old));
+}
+
+fn helm_delivery_keeps_the_repository() {
+    let (_world, team) = start("helm");
+    let name = team.chart_name(SHOP);
+    for (tag, password) in [("1.0.0", "CANARY-1"), ("2.0.0", "CANARY-2")] {
+        apply(
+            &team,
+            SHOP,
+            &with_template("OCIRepository", repository_spec(tag)),
+        );
+        let repository = eventually("the OCIRepository", || {
+            let found = team.get("OCIRepository", &name);
+            found
+                .filter(|found| found["spec"]["ref"]["tag"] == tag)
+                .ok_or_else(|| "none".into())
+        });
+        assert_eq!(repository["spec"]["layerSelector"]["operation"], "copy");
+        pull(&team, &repository, password);
+        team.wait_for_release(SHOP, password);
+    }
+    assert_eq!(team.revisions(SHOP).len(), 2);
+
+    team.deploy_password("CANARY-3", &json!({}));
+    assert_eq!(team.get("OCIRepository", &name), None);
+    // One of the user's own stays, though it has that name.
+    team.publish("OCIRepository", &name, "1.0.0", Vec::new());
+    apply(
+        &team,
+        SHOP,
+        &with_template("OCIRepository", repository_spec("3.0.0")),
+    );
+    team.wait_for_message(SHOP, "Ready", "SourceNotReady", "belongs to someone else");
+    team.delete("HelmRelease", SHOP);
+    wait_until("the release to go", || {
+        team.get("HelmRelease", SHOP).is_none()
+    });
+    assert!(team.get("HelmChart", &name).is_none() && team.get("OCIRepository", &name).is_some());
+}
+
+fn an_unknown_kind_fails_with_its_name() {
+    let (_world, team) = start("flux");
+    for (name, changes) in [
+        ("template", with_template("Future", json!({}))),
+        (
+            "source",
+            json!({"chart": {"spec": {"sourceRef": {"kind": "Future"}}}}),
+        ),
+    ] {
+        apply(&team, name, &changes);
+        team.wait_for_message(name, "Ready", "InvalidField", "kind \"Future\"");
+    }
+}
+
+fn the_commands_read_the_template() {
+    let (world, packages) = (World::new(PLANE.clone(), "flux", &[]), scratch("packages"));
+    let (team, registry) = (world.tenant(), serve_folder(packages.clone()));
+    for (version, password) in [("1.0.0", "CANARY-1"), ("2.0.0", "CANARY-2")] {
+        team.write_encrypted(SECRETS, &with_password(password));
+        upload(
+            &packages,
+            &registry.url,
+            version,
+            &package_chart(&team.folder.join("charts/shop"), version),
+        );
+    }
+    let save = |changes: Json| {
+        let mut spec = json!({"url": format!("{}/shop", registry.url.replace("http", "oci")), "insecure": true});
+        merge(&mut spec, &changes);
+        let release = team.release_manifest(SHOP, &with_template("OCIRepository", spec));
+        team.write("release.yaml", release.to_string());
+    };
+    let cli = |words: &str| {
+        let mut cli = world.cluster().command(flux_sops());
+        cli.args(words.split(' ')).args(["-f", "release.yaml"]);
+        let result = output(
+            cli.current_dir(&team.folder)
+                .env("SOPS_AGE_KEY", &team.key.identity),
+            "",
+        );
+        let printed = String::from_utf8([result.stdout, result.stderr].concat()).unwrap();
+        (result.status.success(), printed)
+    };
+    let prints = |words: &str, succeeds: bool, part: &str| {
+        let (has_succeeded, printed) = cli(words);
+        assert!(
+            has_succeeded == succeeds && printed.contains(part),
+            "{words}: {printed}"
+        );
+    };
+    team.write("key", &team.key.identity);
+    save(json!({"ref": {"tag": "1.0.0"}}));
+    e2e::repositories::git::commit_all(&team.folder);
+    prints("check --key key", true, "MAC verified in 1 file(s)");
+    prints("template", true, "shop-1.0.0_");
+    save(json!({"ref": {"semver": "2.x"}}));
+    prints("diff --base HEAD", true, "/shop 2.x");
+    prints("install", true, "installed");
+    assert_eq!(
+        team.installed_values(SHOP).unwrap()["db"]["password"],
+        "CANARY-2"
+    );
+    save(json!({"verify": {"provider": "cosign"}}));
+    prints("install", false, "`verify`");
+    save(json!({"url": "https://registry.example.com/shop"}));
+    prints("check", false, "spec.chart.spec.url");
+}
+
+fn a_newer_flux_and_mutual_tls_are_reported() {
+    let labels = json!({"app.kubernetes.io/part-of": "flux"});
+    for (name, image, arguments) in [
+        ("helm-controller", "helm-controller:v1.7.0", json!([])),
+        (
+            "source-controller",
+            "source-controller:v1.10.0",
+            json!(["--authorized-artifact-client-spiffe-id=spiffe://a/b"]),
+        ),
+    ] {
+        let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "manager", "image": image, "args": arguments}]}});
+        PLANE.cluster.apply(&json!({
+            "apiVersion": "apps/v1",
+            "kind": "Deployment",
+            "metadata": {"name": name, "namespace": RUNTIME_NAMESPACE, "labels": labels},
+            "spec": {"selector": {"matchLabels": labels}, "template": pod},
+        }));
+    }
+    let causes = ["v1.7.0 is newer than any", "does not support mutual TLS"];
+    assert_contains(&start("helm").0.controller.log(), &causes);
+    let doctor = output(PLANE.cluster.command(flux_sops()).arg("doctor"), "");
+    assert_contains(&String::from_utf8_lossy(&doctor.stdout), &causes);
+}
