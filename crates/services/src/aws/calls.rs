@@ -23,7 +23,9 @@ pub async fn decrypt(
     let label = &format!("AWS KMS in {}", region.0);
     let context = &(!context.is_empty()).then(|| context.clone().into_iter().collect());
     let send = |config| async move {
-        let request = aws_sdk_kms::Client::new(&config)
+        let config =
+            aws_sdk_kms::config::Builder::from(&config).retry_classifier(sdk::LeaveThrottlingToUs);
+        let request = aws_sdk_kms::Client::from_conf(config.build())
             .decrypt()
             .key_id(key_arn)
             .ciphertext_blob(ciphertext.to_vec().into())
@@ -47,7 +49,9 @@ pub async fn get_secret_value(
 ) -> Result<StoredSecret, Error> {
     let label = &format!("AWS Secrets Manager in {}", region.0);
     let send = |config| async move {
-        let request = aws_sdk_secretsmanager::Client::new(&config)
+        let config = aws_sdk_secretsmanager::config::Builder::from(&config)
+            .retry_classifier(sdk::LeaveThrottlingToUs);
+        let request = aws_sdk_secretsmanager::Client::from_conf(config.build())
             .get_secret_value()
             .secret_id(secret_id);
         let request = match version {

@@ -120,7 +120,8 @@ impl Identity {
         credentials: Option<Credentials>,
     ) -> Result<aws_sdk_sts::Client, Error> {
         let shared = sdk::config(scope, region, self.profile(), credentials).await?;
-        let mut config = aws_sdk_sts::config::Builder::from(&shared);
+        let mut config =
+            aws_sdk_sts::config::Builder::from(&shared).retry_classifier(sdk::LeaveThrottlingToUs);
         if let Source::Workload(account) = &self.source
             && let Ok(address) = account.annotation(STS_ENDPOINT)
         {

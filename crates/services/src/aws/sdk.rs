@@ -7,6 +7,8 @@ use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_sts::config::Credentials;
 use aws_sdk_sts::config::http::HttpResponse;
 use aws_sdk_sts::error::{ProvideErrorMetadata, SdkError};
+use aws_smithy_runtime_api::client::interceptors::context::InterceptorContext;
+use aws_smithy_runtime_api::client::retries::classifiers::{ClassifyRetry, RetryAction};
 use aws_types::os_shim_internal::{Env, Fs};
 
 use super::transport::for_sdk;
@@ -95,10 +97,39 @@ fn refusal(status: u16, code: Option<&str>) -> Error {
         status
     });
     error.is_outage = status >= 500;
-    let is_throttled = code.contains("Throttl")
-        || code.contains("LimitExceeded")
-        || code == "TooManyRequestsException";
-    error.throttled = (status == 429 || is_throttled).then_some(Duration::ZERO);
+    error.throttled = is_throttling(status, &code).then_some(Duration::ZERO);
     error.code = Some(code);
     error
+}
+
+/// `text` is the error's code, or holds it.
+fn is_throttling(status: u16, text: &str) -> bool {
+    let codes = ["Throttl", "LimitExceeded", "TooManyRequests"];
+    status == 429 || codes.iter().any(|code| text.contains(code))
+}
+
+/// Keeps the SDK from repeating a throttled call. [`Scope::call`] does that, and slows all of a
+/// tenant's requests down together.
+#[derive(Debug)]
+pub(super) struct LeaveThrottlingToUs;
+
+impl ClassifyRetry for LeaveThrottlingToUs {
+    fn classify_retry(&self, attempt: &InterceptorContext) -> RetryAction {
+        let Some(reply) = attempt
+            .response()
+            .filter(|reply| !reply.status().is_success())
+        else {
+            return RetryAction::NoActionIndicated;
+        };
+        let body = String::from_utf8_lossy(reply.body().bytes().unwrap_or_default());
+        if is_throttling(reply.status().as_u16(), &body) {
+            RetryAction::RetryForbidden
+        } else {
+            RetryAction::NoActionIndicated
+        }
+    }
+
+    fn name(&self) -> &'static str {
+        "flux-sops throttling"
+    }
 }
