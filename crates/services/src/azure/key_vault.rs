@@ -4,9 +4,8 @@ use serde_json::Value as Json;
 use url::Url;
 
 use super::credential::{CLOUDS, Credential};
+use super::machine::API_VERSION;
 use crate::{Error, Reply, Scope, join_path};
-
-pub(super) const API_VERSION: &str = "7.5";
 
 pub struct KeyVault<'a> {
     scope: &'a Scope,

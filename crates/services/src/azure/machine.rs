@@ -19,11 +19,12 @@ use azure_identity::{
 use document::SecretText;
 use url::Url;
 
-use super::key_vault::API_VERSION;
 use crate::transport::fault::causes;
 use crate::transport::http;
 use crate::{Ambient, Error, Reply, Scope, join_path};
 
+/// Key Vault's.
+pub(super) const API_VERSION: &str = "7.5";
 const METADATA_ORIGIN: &str = "http://169.254.169.254";
 
 pub(super) type Token = (SecretText, Option<Duration>);

@@ -2,6 +2,7 @@
 
 mod lockout;
 mod login;
+mod login_choice;
 mod replies;
 mod server;
 mod tokens;
