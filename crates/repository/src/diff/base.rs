@@ -136,6 +136,7 @@ impl Base {
         let mut sources = Sources::new(&options);
         sources.root = at_base(&current.workspace.sources.root);
         let mut workspace = Workspace::load(&options, sources, keys).await?;
+        workspace.names_commits = false;
         let manifests = current.workspace.inventory.iter();
         let piped = manifests.filter(|manifest| manifest.file.name == STANDARD_INPUT);
         workspace.inventory.extend(piped.cloned());

@@ -21,8 +21,9 @@ use crate::workspace::Workspace;
 pub async fn diff(options: &DiffOptions) -> Result<Diff> {
     let console = options.workspace.console;
     let keys = &Keys::load(&options.workspace.keys, Reach::Everything)?;
-    let workspace =
+    let mut workspace =
         Workspace::load(&options.workspace, Sources::new(&options.workspace), keys).await?;
+    workspace.names_commits = false;
     let current = &Side {
         top: top_of(&workspace)?,
         workspace,

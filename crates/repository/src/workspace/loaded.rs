@@ -38,6 +38,9 @@ pub struct Workspace {
     /// The variables that come from Secrets. They can be in any path, name or address that a
     /// message quotes.
     pub secret_variables: Mask,
+    /// Whether a chart's version gets its commit, as under `reconcileStrategy: Revision`. In a
+    /// comparison it does not: that would differ whatever the change.
+    pub names_commits: bool,
 }
 
 /// Whether a chart or a source that is not at hand is fetched.
@@ -146,6 +149,7 @@ impl Workspace {
             cache,
             findings,
             secret_variables,
+            names_commits: true,
         })
     }
 

@@ -131,7 +131,8 @@ impl Workspace {
         if !spec.values_files.is_empty() {
             chart.replace_defaults(&values_files)?;
         }
-        if let Some(metadata) = build_metadata(&spec, artifact.as_deref()) {
+        let built_from = artifact.as_deref().filter(|_| self.names_commits);
+        if let Some(metadata) = build_metadata(&spec, built_from) {
             chart.set_build_metadata(&metadata)?;
         }
         Ok(Some(LocalChart {
