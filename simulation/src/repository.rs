@@ -6,7 +6,8 @@ use rand::rngs::StdRng;
 /// Where the chart comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ChartRoad {
-    /// A registry, with the version in the HelmRelease.
+    /// A registry, with the version in the HelmRelease: a chart template of either kind, whose
+    /// object lags it.
     Registry,
     /// An OCIRepository that the Kustomization `sources` applies.
     Sources,

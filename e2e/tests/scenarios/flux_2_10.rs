@@ -4,9 +4,12 @@
 use std::sync::{Arc, LazyLock};
 
 use e2e::flux::{serve_folder, upload};
+use e2e::kubernetes::cluster;
 use e2e::kubernetes::control_plane::{ControlPlane, RUNTIME_NAMESPACE};
 use e2e::process::{flux_sops, output, scratch};
+use e2e::repositories::git::commit_all;
 use e2e::stand_ins::gate::attempt_with;
+use e2e::stand_ins::replay::{self, ATTEMPT, Write};
 use e2e::stand_ins::sources::{package_chart, set_artifact, sha256};
 use e2e::tenant::{SECRETS, SHOP, Tenant, with_password};
 use e2e::world::World;
@@ -15,6 +18,7 @@ use e2e::{Json, Trial, assert_contains, eventually, json, merge, trials, wait_un
 pub fn trials() -> Vec<Trial> {
     trials![
         the_gate_opens_only_for_the_templates_artifact,
+        no_order_of_writes_admits_a_mixed_commit,
         helm_delivery_keeps_the_repository,
         an_unknown_kind_fails_with_its_name,
         the_commands_read_the_template,
@@ -31,6 +35,15 @@ static PLANE: LazyLock<Arc<ControlPlane>> = LazyLock::new(|| {
     spec["properties"]["chart"] =
         json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     plane.cluster.request("PUT", path, &crd).unwrap();
+    let chart = json!({"kind": "OCIRepository", "spec": repository_spec("1.0.0")});
+    let probe = json!({
+        "apiVersion": "helm.toolkit.fluxcd.io/v2", "kind": "HelmRelease", "metadata": {"name": "probe"},
+        "spec": {"interval": "1h", "chart": chart},
+    });
+    let dry_run = cluster::path("HelmRelease", RUNTIME_NAMESPACE, "") + "?dryRun=All";
+    eventually("the new schema", || {
+        plane.cluster.request("POST", &dry_run, &probe)
+    });
     plane
 });
 
@@ -53,13 +66,6 @@ fn with_template(kind: &str, mut spec: Json) -> Json {
     json!({"chart": {"kind": kind, "spec": spec}})
 }
 
-fn apply(team: &Tenant, name: &str, changes: &Json) {
-    eventually("the new schema", || {
-        team.cluster()
-            .try_apply(&team.release_manifest(name, changes))
-    });
-}
-
 /// As source-controller, for a chart that holds this password. Returns the digest.
 fn pull(team: &Tenant, repository: &Json, password: &str) -> String {
     let tag = repository["spec"]["ref"]["tag"].as_str().unwrap();
@@ -74,31 +80,35 @@ fn pull(team: &Tenant, repository: &Json, password: &str) -> String {
     digest
 }
 
+/// As helm-controller, which adds an interval and a selector.
+fn follow(team: &Tenant, tag: &str) -> Json {
+    let mut spec = repository_spec(tag);
+    merge(
+        &mut spec,
+        &json!({"interval": "1h", "layerSelector": {"operation": "copy"}}),
+    );
+    team.apply(
+        "source.toolkit.fluxcd.io/v1",
+        "OCIRepository",
+        &team.chart_name(SHOP),
+        &json!({"spec": spec}),
+    )
+}
+
+/// Whether helm-controller could release that chart with the present spec.
+fn is_admitted(team: &Tenant, digest: &str) -> bool {
+    let mut attempt = attempt_with(&team.release(SHOP), &json!("any"), "sha256:any");
+    attempt["lastAttemptedRevisionDigest"] = digest.into();
+    team.try_status(SHOP, &attempt).is_ok()
+}
+
 fn the_gate_opens_only_for_the_templates_artifact() {
     let (_world, team) = start("flux");
-    // As helm-controller, which adds an interval and a selector.
-    let follow = |tag: &str| {
-        let mut spec = repository_spec(tag);
-        merge(
-            &mut spec,
-            &json!({"interval": "1h", "layerSelector": {"operation": "copy"}}),
-        );
-        team.apply(
-            "source.toolkit.fluxcd.io/v1",
-            "OCIRepository",
-            &team.chart_name(SHOP),
-            &json!({"spec": spec}),
-        )
-    };
-    let is_admitted = |digest: &str| {
-        let mut attempt = attempt_with(&team.release(SHOP), &json!("any"), "sha256:any");
-        attempt["lastAttemptedRevisionDigest"] = digest.into();
-        team.try_status(SHOP, &attempt).is_ok()
-    };
+    let follow = |tag: &str| follow(&team, tag);
+    let is_admitted = |digest: &str| is_admitted(&team, digest);
     let waits = |step: &str| team.wait_for_message(SHOP, "ValuesDecrypted", "SourceNotReady", step);
 
-    apply(
-        &team,
+    team.apply_release(
         SHOP,
         &with_template("OCIRepository", repository_spec("1.0.0")),
     );
@@ -107,8 +117,7 @@ fn the_gate_opens_only_for_the_templates_artifact() {
     team.wait_for_password(SHOP, "CANARY-1");
     assert!(is_admitted(&old));
 
-    apply(
-        &team,
+    team.apply_release(
         SHOP,
         &with_template("OCIRepository", repository_spec("2.0.0")),
     );
@@ -122,15 +131,60 @@ fn the_gate_opens_only_for_the_templates_artifact() {
     assert!(is_admitted(&new) && !is_admitted(&old));
 }
 
+/// Each commit changes the tag, and a password in Git. The OCIRepository follows, and is pulled, after
+/// any of the Kustomization's writes from the HelmRelease on.
+fn no_order_of_writes_admits_a_mixed_commit() {
+    let (world, team) = start("flux");
+    team.apply_kustomization(&json!({"wait": true}));
+    let applied = ATTEMPT
+        .iter()
+        .position(|write| *write == Write::Object)
+        .unwrap();
+    let orders = (applied..ATTEMPT.len())
+        .flat_map(|followed| (followed..ATTEMPT.len()).map(move |pulled| (followed, pulled)));
+    let mut pairs: Vec<(String, String)> = Vec::new();
+    for (number, (followed, pulled)) in orders.enumerate() {
+        let (tag, password) = (format!("{number}.0.0"), format!("CANARY-{number}"));
+        team.write_encrypted("prod.enc.yaml", &with_password(&password));
+        team.commit();
+        let source = team.get("GitRepository", SHOP).unwrap();
+        let revision = source["status"]["artifact"]["revision"].as_str().unwrap();
+        let mut spec = with_template("OCIRepository", repository_spec(&tag));
+        spec["valuesFilesSourceRef"] = json!({"kind": "GitRepository", "name": SHOP});
+        spec["valuesFilesEncrypted"] = json!(["prod.enc.yaml"]);
+        let release = team.release_manifest(SHOP, &spec);
+        for (position, write) in ATTEMPT.into_iter().enumerate() {
+            replay::write(&team, write, revision, &release);
+            if (followed..=pulled).contains(&position) {
+                let repository = follow(&team, &tag);
+                if position == pulled {
+                    pairs.push((pull(&team, &repository, "unused"), password.clone()));
+                }
+            }
+            if team.get("HelmRelease", SHOP).is_none() {
+                continue;
+            }
+            team.reconcile(&world.controller, SHOP);
+            for (_, password) in pairs
+                .iter()
+                .filter(|(digest, _)| is_admitted(&team, digest))
+            {
+                assert_eq!(
+                    team.published_values(SHOP).unwrap()["db"]["password"],
+                    *password
+                );
+            }
+        }
+        team.wait_for_password(SHOP, &password);
+        assert!(is_admitted(&team, &pairs[number].0));
+    }
+}
+
 fn helm_delivery_keeps_the_repository() {
     let (_world, team) = start("helm");
     let name = team.chart_name(SHOP);
     for (tag, password) in [("1.0.0", "CANARY-1"), ("2.0.0", "CANARY-2")] {
-        apply(
-            &team,
-            SHOP,
-            &with_template("OCIRepository", repository_spec(tag)),
-        );
+        team.apply_release(SHOP, &with_template("OCIRepository", repository_spec(tag)));
         let repository = eventually("the OCIRepository", || {
             let found = team.get("OCIRepository", &name);
             found
@@ -147,8 +201,7 @@ fn helm_delivery_keeps_the_repository() {
     assert_eq!(team.get("OCIRepository", &name), None);
     // One of the user's own stays, though it has that name.
     team.publish("OCIRepository", &name, "1.0.0", Vec::new());
-    apply(
-        &team,
+    team.apply_release(
         SHOP,
         &with_template("OCIRepository", repository_spec("3.0.0")),
     );
@@ -169,7 +222,7 @@ fn an_unknown_kind_fails_with_its_name() {
             json!({"chart": {"spec": {"sourceRef": {"kind": "Future"}}}}),
         ),
     ] {
-        apply(&team, name, &changes);
+        team.apply_release(name, &changes);
         team.wait_for_message(name, "Ready", "InvalidField", "kind \"Future\"");
     }
 }
@@ -212,7 +265,7 @@ fn the_commands_read_the_template() {
     };
     team.write("key", &team.key.identity);
     save(json!({"ref": {"tag": "1.0.0"}}));
-    e2e::repositories::git::commit_all(&team.folder);
+    commit_all(&team.folder);
     prints("check --key key", true, "MAC verified in 1 file(s)");
     prints("template", true, "shop-1.0.0_");
     save(json!({"ref": {"semver": "2.x"}}));
