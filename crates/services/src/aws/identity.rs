@@ -325,11 +325,6 @@ fn chain_error(error: &(dyn std::error::Error + 'static)) -> Error {
             "AWS answered {code:.60} to the web identity; check the role's trust policy"
         ));
     }
-    if causes(error).any(|cause| cause.to_string().contains("credentials-login")) {
-        return Error::new(
-            "a profile of `aws login` is not supported; set the variables that `aws configure export-credentials --format env` prints",
-        );
-    }
     let none = || {
         Error::new("no AWS credential was found; set AWS_ACCESS_KEY_ID, or log in to the profile")
     };

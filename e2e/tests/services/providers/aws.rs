@@ -3,9 +3,10 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use axum::response::IntoResponse;
-use e2e::process::unique;
+use e2e::process::{command, run, scratch, unique, write_file};
+use e2e::stand_ins::sources::sha256;
 use e2e::tenant::AgeKey;
-use e2e::{RUNTIME, Trial, json, trials};
+use e2e::{RUNTIME, Trial, json, merge, trials};
 
 use crate::servers::moto::{
     self, Aws, OTHER_ACCOUNT, OTHER_ROLE, OWN_ACCOUNT, create_key, encrypt_password,
@@ -23,6 +24,7 @@ pub fn trials() -> Vec<Trial> {
         passing_faults_are_retried,
         signatures_hold,
         a_profiles_endpoint_and_retries_count,
+        a_session_of_aws_login_is_used_and_refreshed,
         a_wrong_clock_is_corrected,
         an_accounts_sts_address_must_be_allowed,
         secrets_resolve,
@@ -438,7 +440,60 @@ fn a_profiles_endpoint_and_retries_count() {
     };
     cli("default").fails(&["KMSInternalException"]);
     assert_eq!(failing.requests().len(), 2);
-    cli("console").fails(&["`aws login` is not supported"]);
+    cli("assuming").fails(&["AWS"]);
+    assert_eq!(failing.requests()[2].form("Action"), "AssumeRole");
+    assert_eq!(failing.requests().len(), 3);
+}
+
+fn a_session_of_aws_login_is_used_and_refreshed() {
+    let aws = Aws::start();
+    let key = create_key(OWN_ACCOUNT, "eu-west-1");
+    let file = encrypt_password(&["--kms", &key], "CANARY-console");
+    let credentials = |id: &str| json!({"accessKeyId": id, "secretAccessKey": "CANARY", "sessionToken": "CANARY"});
+    let sign_in = StandIn::start(move |request| {
+        if request.json()["refreshToken"] != "CANARY-valid" || request.header("dpop").is_empty() {
+            let refusal = json!({"__type": "AccessDeniedException", "error": "TOKEN_EXPIRED", "message": "expired"});
+            return reply(401, refusal);
+        }
+        let session = json!({
+            "accessToken": credentials("refreshed"), "tokenType": "aws_sigv4", "expiresIn": 900, "refreshToken": "CANARY-next",
+        });
+        reply(200, session)
+    });
+    let session = format!("arn:aws:iam::{OWN_ACCOUNT}:user/a");
+    let config = saved(&format!("[default]\nlogin_session = {session}\n"));
+    let proof_key =
+        run(command("openssl").args("ecparam -name prime256v1 -genkey -noout".split(' ')));
+    let cache = scratch("login");
+    let cli = |expiry: &str, refresh_token: &str| {
+        let mut access = credentials("cached");
+        merge(
+            &mut access,
+            &json!({"accountId": OWN_ACCOUNT, "expiresAt": expiry}),
+        );
+        let token = json!({
+            "accessToken": access, "tokenType": "aws_sigv4", "refreshToken": refresh_token, "idToken": "a.b.c",
+            "clientId": "arn:aws:signin:::devtools/same-device", "dpopKey": proof_key,
+        });
+        write_file(
+            &cache.join(sha256(session.as_bytes()) + ".json"),
+            token.to_string(),
+        );
+        let environment = [
+            ("AWS_CONFIG_FILE", config.as_str()),
+            ("AWS_LOGIN_CACHE_DIRECTORY", cache.to_str().unwrap()),
+            ("AWS_ENDPOINT_URL_KMS", &aws.server.url),
+            ("AWS_ENDPOINT_URL_SIGNIN", &sign_in.url),
+            ("HTTPS_PROXY", "http://127.0.0.1:1"),
+        ];
+        Cli::values(&file, &[], &environment)
+    };
+    cli("2100-01-01T00:00:00Z", "CANARY-valid").gives("CANARY-console");
+    assert_eq!(aws.last_caller(), "cached eu-west-1");
+    sign_in.assert_untouched();
+    cli("2020-01-01T00:00:00Z", "CANARY-valid").gives("CANARY-console");
+    assert_eq!(aws.last_caller(), "refreshed eu-west-1");
+    cli("2020-01-01T00:00:00Z", "CANARY-ended").fails(&["log in to the profile"]);
 }
 
 fn a_wrong_clock_is_corrected() {
