@@ -254,7 +254,8 @@ async fn own_chain(
         .with_region(Some(region.clone()))
         .with_http_client(for_sdk(scope)?)
         .with_use_fips(settings.use_fips())
-        .with_use_dual_stack(settings.use_dual_stack());
+        .with_use_dual_stack(settings.use_dual_stack())
+        .with_retry_config(sdk::retries(scope, chosen).await);
     let profiles = ProfileFileCredentialsProvider::builder().configure(&config);
     if !profile.is_empty() {
         return Ok(SharedCredentialsProvider::new(

@@ -38,7 +38,7 @@ pub(super) async fn config(
 }
 
 /// The SDK's own reader panics on what the AWS CLI takes, such as `retry_mode = legacy`.
-async fn retries(scope: &Scope, profile: Option<&str>) -> RetryConfig {
+pub(super) async fn retries(scope: &Scope, profile: Option<&str>) -> RetryConfig {
     let chosen = profile.map(|name| name.to_owned().into());
     let profiles =
         aws_config::profile::load(&Fs::real(), &Env::real(), &Default::default(), chosen).await;

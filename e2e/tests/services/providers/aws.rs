@@ -422,8 +422,8 @@ fn a_profiles_endpoint_and_retries_count() {
     let file = encrypt_password(&["--kms", &create_key(OWN_ACCOUNT, "eu-west-1")], "CANARY");
     let failing = StandIn::start(|_| reply(500, json!({"__type": "KMSInternalException"})));
     let config = saved(&format!(
-        "[default]\naws_access_key_id = a\naws_secret_access_key = CANARY\nendpoint_url = {}\nmax_attempts = 2\nretry_mode = legacy\n\
-         [profile console]\nlogin_session = arn:aws:iam::{OWN_ACCOUNT}:user/a\n",
+        "[default]\naws_access_key_id = a\naws_secret_access_key = CANARY\nendpoint_url = {0}\nmax_attempts = 2\nretry_mode = legacy\n\
+         [profile assuming]\nsource_profile = default\nrole_arn = {OTHER_ROLE}\nendpoint_url = {0}\nmax_attempts = 1\n",
         failing.url
     ));
     let cli = |profile: &str| {
