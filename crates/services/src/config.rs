@@ -1,5 +1,6 @@
 //! What the process allows, for all its tenants.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::{Endpoint, Settings};
@@ -27,6 +28,8 @@ pub struct Config {
     pub ambient: Ambient,
     /// The process acts for one person, so a file may choose among that person's AWS profiles.
     pub single_user: bool,
+    /// Where a process that is started for each job leaves word of a refused login for the next.
+    pub refusals_folder: Option<PathBuf>,
     /// For each call, waiting out a throttle included.
     pub deadline: Duration,
     /// How long a data key or a login is reused.
@@ -41,6 +44,7 @@ impl Default for Config {
             environment: Settings::default(),
             ambient: Ambient::Off,
             single_user: false,
+            refusals_folder: None,
             deadline: Duration::from_secs(10),
             cache_time: Duration::from_secs(300),
         }

@@ -108,6 +108,7 @@ impl Application {
         plugin
             .args(&words[1..])
             .current_dir(self.root.join("apps/shop"))
+            .env("TMPDIR", self.root.parent().unwrap())
             .envs(self.environment());
         plugin
             .env("ARGOCD_APP_PARAMETERS", parameters.to_string())

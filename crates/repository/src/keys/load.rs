@@ -70,6 +70,7 @@ impl Keys {
                 Ambient::Environment
             },
             single_user: reach != Reach::Unattended,
+            refusals_folder: (reach == Reach::Unattended).then(std::env::temp_dir),
             ..Config::default()
         };
         let scope = Remote::new(config).scope("", None);

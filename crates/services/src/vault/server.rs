@@ -243,10 +243,14 @@ impl Vault {
             Login::Token(token) => return Ok((token.clone(), None)),
             Login::Write { path, body } => {
                 let request = self.request(Method::POST, path, None)?;
-                let attempt = self.send(request.body(body.expose().to_owned()));
+                let sending = self.send(request.body(body.expose().to_owned()));
                 let namespace = self.namespace.as_deref().unwrap_or_default();
-                let credential = CacheKey::of([self.url.as_str(), namespace, path, body.expose()]);
-                lockout::unless_refused_lately(credential, attempt).await?
+                let attempt = lockout::Attempt {
+                    place: CacheKey::of([self.url.as_str(), namespace, path]),
+                    credential: CacheKey::of([self.url.as_str(), namespace, path, body.expose()]),
+                };
+                let shared_folder = self.scope.config().refusals_folder.as_deref();
+                lockout::unless_refused_lately(attempt, shared_folder, sending).await?
             }
             Login::Kubernetes {
                 path,

@@ -1,10 +1,13 @@
 //! Logins to Vault: who may ask for what, and what follows a refusal.
 
+use std::time::{Duration, SystemTime};
+
 use e2e::kubernetes::control_plane::VAULT_CONFIG_MAP;
-use e2e::process::{command, flux_sops, run_with_input, unique};
+use e2e::process::{command, flux_sops, run, run_with_input, unique};
 use e2e::tenant::{AgeKey, with_password};
 use e2e::{Json, Trial, assert_contains, json, parse_yaml, trials, wait_until};
 
+use crate::argocd::{Application, MARKED, assert_fails};
 use crate::servers::stand_in::StandIn;
 use crate::servers::vault::{ROOT_TOKEN, VAULT};
 use crate::support::{Cli, Release, allow, encrypt, saved, start_world, variables, with};
@@ -12,6 +15,7 @@ use crate::support::{Cli, Release, allow, encrypt, saved, start_world, variables
 pub fn trials() -> Vec<Trial> {
     trials![
         a_stale_secret_id_does_not_lock_the_role,
+        many_runs_of_the_plugin_do_not_lock_it_either,
         a_revoked_token_gets_one_new_login,
         annotations_choose_the_login_and_the_audience,
         the_plugins_kubernetes_login_opens_a_transit_key,
@@ -50,6 +54,32 @@ fn a_stale_secret_id_does_not_lock_the_role() {
     assert_eq!(front.count("login"), 1);
     releases[0].set_secret(&settings);
     releases[0].delivers("CANARY-stored");
+}
+
+fn many_runs_of_the_plugin_do_not_lock_it_either() {
+    let front = StandIn::start(|request| request.forward(&VAULT.url));
+    let application = Application::new();
+    application.write("app.yaml", MARKED);
+    let generate = || {
+        let mut plugin = application.generate(&json!([]));
+        plugin.env("VAULT_ADDR", &front.url);
+        plugin
+    };
+    let fails_with_stale_id = || {
+        let cause = ["every 16 minutes"];
+        assert_fails(generate().env("AVP_SECRET_ID", "CANARY-stale"), &cause);
+    };
+    std::thread::scope(|scope| (0..8).for_each(|_| drop(scope.spawn(fails_with_stale_id))));
+    assert_eq!(front.count("login"), 1);
+    assert_contains(&run(&mut generate()), &["CANARY-vault"]);
+
+    let files = std::fs::read_dir(application.root.parent().unwrap()).unwrap();
+    for file in files.map(|entry| std::fs::File::open(entry.unwrap().path()).unwrap()) {
+        let long_ago = SystemTime::now() - Duration::from_mins(17);
+        file.set_modified(long_ago).unwrap();
+    }
+    (0..2).for_each(|_| fails_with_stale_id());
+    assert_eq!(front.count("login"), 3);
 }
 
 fn a_revoked_token_gets_one_new_login() {
