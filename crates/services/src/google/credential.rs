@@ -213,30 +213,38 @@ async fn from_tenants_file(scope: &Scope, file: &Json) -> Result<Token, Error> {
 }
 
 async fn from_workload(scope: &Scope, account: &ServiceAccount) -> Result<Token, Error> {
-    let (token_audience, audience) =
-        match account.annotation("gcp.auth.fluxcd.io/workload-identity-provider") {
-            Ok(provider) => (
-                format!("//iam.googleapis.com/{provider}"),
-                format!("//iam.googleapis.com/{provider}"),
-            ),
-            Err(missing) => gke_audiences(scope)
-                .await
-                .map_err(|error| error.during(&format!("{missing}, and this is not GKE")))?,
-        };
-    let subject = scope
-        .service_account_token(account, &token_audience)
-        .await?;
     let sts = scope.endpoint(
         "CLOUDSDK_API_ENDPOINT_OVERRIDES_STS",
         "https://sts.googleapis.com",
     )?;
-    let token = exchange(
-        scope,
-        join_path(&sts, "v1/token")?,
-        &audience,
-        subject.expose(),
-    )
-    .await?;
+    let federate = async |token_audience: &str, audience: &str| {
+        let subject = scope.service_account_token(account, token_audience).await?;
+        exchange(
+            scope,
+            join_path(&sts, "v1/token")?,
+            audience,
+            subject.expose(),
+        )
+        .await
+    };
+    let token = match account.annotation("gcp.auth.fluxcd.io/workload-identity-provider") {
+        Ok(provider) => {
+            let audience = format!("//iam.googleapis.com/{provider}");
+            // A provider that lists its audiences may have only Flux 2.9's form, or only 2.10's.
+            match federate(&audience, &audience).await {
+                Err(error) if !error.is_outage && error.throttled.is_none() => {
+                    federate(&format!("https:{audience}"), &audience).await?
+                }
+                outcome => outcome?,
+            }
+        }
+        Err(missing) => {
+            let (token_audience, audience) = gke_audiences(scope)
+                .await
+                .map_err(|error| error.during(&format!("{missing}, and this is not GKE")))?;
+            federate(&token_audience, &audience).await?
+        }
+    };
     let Ok(email) = account.annotation("iam.gke.io/gcp-service-account") else {
         return Ok(token);
     };

@@ -121,6 +121,9 @@ fn workload_identity_decrypts() {
     )
     .delivers("CANARY-workload");
     Release::with_account(&tenant, "denied", &file, &federated).is_denied(&["PERMISSION_DENIED"]);
+    let strict = json!({"gcp.auth.fluxcd.io/workload-identity-provider": google::STRICT_PROVIDER});
+    Release::with_account(&tenant, "strict", &file, &with(&strict, &impersonating))
+        .delivers("CANARY-workload");
     assert_eq!(google.0.count("computeMetadata"), 0);
 
     Release::with_account(&tenant, "gke", &file, &impersonating).delivers("CANARY-workload");

@@ -16,6 +16,9 @@ pub const DECRYPTER: &str = "decrypter@shop.iam.gserviceaccount.com";
 pub const DELEGATE: &str = "delegate@shop.iam.gserviceaccount.com";
 pub const PROVIDER: &str =
     "projects/1/locations/global/workloadIdentityPools/pool/providers/cluster";
+/// Its only allowed audience is its name as a URL.
+pub const STRICT_PROVIDER: &str =
+    "projects/1/locations/global/workloadIdentityPools/pool/providers/strict";
 pub const REFRESH_TOKEN: &str = "CANARY-refresh";
 /// The decrypter's, as `gcloud auth print-access-token` gives it.
 pub const ACCESS_TOKEN: &str = "CANARY-printed";
@@ -209,6 +212,9 @@ fn federated_principal(request: &Request) -> Option<String> {
     let audience = match request.form("audience") {
         gke if gke == GKE_AUDIENCE => "shop.svc.id.goog".to_owned(),
         provider if provider == format!("//iam.googleapis.com/{PROVIDER}") => provider,
+        strict if strict == format!("//iam.googleapis.com/{STRICT_PROVIDER}") => {
+            format!("https:{strict}")
+        }
         _ => return None,
     };
     if request.form("subject_token") == ACTIONS_TOKENS[1] {
