@@ -34,6 +34,11 @@ impl Credential {
         let mut settings = Settings::default();
         // Flux's own names take precedence over those that `az ad sp create-for-rbac` prints.
         let has_proof = get("clientSecret").or(get("clientCertificate")).is_some();
+        if get("tenantId").is_some() && get("clientId").is_some() && !has_proof {
+            return Err(Error::new(
+                "sops.azure-kv has tenantId and clientId, so it needs clientSecret or clientCertificate; for a managed identity, remove tenantId",
+            ));
+        }
         let has_own_form = get("tenantId").is_some() && has_proof;
         let az_form = [
             ("tenant", "AZURE_TENANT_ID"),

@@ -63,6 +63,12 @@ fn each_credential_form_decrypts() {
     let elsewhere =
         client(json!({"clientSecret": CLIENT_SECRET, "authorityHost": other_cloud.0.url}));
     deploy("authority", &encrypted(&other_cloud), elsewhere).delivers("CANARY-azure");
+    deploy(
+        "misspelt",
+        &file,
+        client(json!({"client_secret": CLIENT_SECRET})),
+    )
+    .fails(&["needs clientSecret"]);
     let forged =
         client(json!({"clientCertificate": format!("{}{}", STRANGER.key, REGISTERED.certificate)}));
     deploy("forged", &file, forged)
