@@ -231,7 +231,7 @@ fn transform(value: &str, operator: &str, arguments: &[String]) -> Result<String
         "," => Some(initial.to_lowercase() + others),
         "^^" => Some(value.to_uppercase()),
         ",," => Some(value.to_lowercase()),
-        SUBSTRING => substring(value, pattern, second)?,
+        SUBSTRING => substring(value, pattern, second),
         "/" => Some(value.replacen(pattern, replacement, 1)),
         "//" if value.matches(pattern).count() * replacement.len() > FILE_BYTES => {
             return Err(TOO_LARGE);
@@ -250,27 +250,18 @@ fn transform(value: &str, operator: &str, arguments: &[String]) -> Result<String
 }
 
 /// `None` if an argument is no number. Both count bytes.
-fn substring(
-    value: &str,
-    position: &str,
-    length: Option<&str>,
-) -> Result<Option<String>, &'static str> {
-    let Ok(position) = position.parse::<isize>() else {
-        return Ok(None);
+fn substring(value: &str, position: &str, length: Option<&str>) -> Option<String> {
+    let from_end = |count: isize| value.len().saturating_sub(count.unsigned_abs());
+    let start = match position.parse::<isize>().ok()? {
+        position @ ..0 => from_end(position),
+        position => position.unsigned_abs().min(value.len()),
     };
-    let start = if position < 0 {
-        value.len().saturating_sub(position.unsigned_abs())
-    } else {
-        position.unsigned_abs().min(value.len())
-    };
-    let length = match length.map(str::parse::<isize>) {
+    let end = match length.map(str::parse::<isize>).transpose().ok()? {
         None => value.len(),
-        Some(Ok(length)) => usize::try_from(length).map_err(|_| MALFORMED)?,
-        Some(Err(_)) => return Ok(None),
+        Some(length @ ..0) => from_end(length).max(start),
+        Some(length) => start.saturating_add_signed(length).min(value.len()),
     };
-    let end = start.saturating_add(length).min(value.len());
-    let part = String::from_utf8_lossy(&value.as_bytes()[start..end]);
-    Ok(Some(part.into_owned()))
+    Some(String::from_utf8_lossy(&value.as_bytes()[start..end]).into_owned())
 }
 
 fn trim<'a>(value: &'a str, operator: &str, pattern: &str) -> Option<&'a str> {
@@ -366,6 +357,13 @@ mod tests {
                 "{refused}"
             );
         }
+    }
+
+    /// The flux that `make test` provides is too old for it.
+    #[test]
+    fn a_negative_length_counts_from_the_end() {
+        let substituted = substitute("${A:5:-5} ${A:5:-99}. ${A:99:-1}.", &variables(&VALUES));
+        assert_eq!(substituted.unwrap().text, "to.some . .");
     }
 
     #[test]
