@@ -8,7 +8,7 @@ use axum::Router;
 use axum::http::{StatusCode, Uri};
 
 use crate::kubernetes::cluster::condition;
-use crate::kubernetes::control_plane::RUNTIME_NAMESPACE;
+use crate::kubernetes::control_plane::{RUNTIME_NAMESPACE, flux_crds};
 use crate::process::{Process, command, free_port, run, scratch, write_file};
 use crate::repositories::git::{commit_all, serve_git};
 use crate::stage::{LOCKDOWN_FLAGS, Stage};
@@ -31,6 +31,21 @@ pub fn missing() -> Option<String> {
         .iter()
         .all(|name| std::env::var_os(name).is_some());
     (!is_given).then(|| format!("set {}", variables.join(", ")))
+}
+
+/// Whether the real controllers can run, and are of an earlier Flux. Their CRDs tell.
+pub fn is_before_2_10() -> bool {
+    let chart_kind =
+        "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/chart/properties/kind";
+    missing().is_none()
+        && flux_crds()
+            .iter()
+            .all(|crd| crd.pointer(chart_kind).is_none())
+}
+
+/// Why those of Flux 2.10 or later cannot run, if they cannot.
+pub fn missing_2_10() -> Option<String> {
+    missing().or_else(|| is_before_2_10().then(|| "it needs Flux 2.10".to_owned()))
 }
 
 /// One of Flux's controllers, for the scenario's shard only.

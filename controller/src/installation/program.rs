@@ -3,8 +3,8 @@
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::ResourceExt;
 
-/// The helm-controller of Flux 2.9, the newest that the scenarios have run beside.
-const NEWEST_HELM_CONTROLLER: (u32, u32) = (1, 6);
+/// The helm-controller of Flux 2.10, the newest that the scenarios have run beside.
+const NEWEST_HELM_CONTROLLER: (u32, u32) = (1, 7);
 
 pub(crate) struct Program {
     pub namespace: String,
@@ -73,7 +73,7 @@ impl Program {
             self.is_helm_controller() && self.major_and_minor()? > NEWEST_HELM_CONTROLLER;
         is_newer.then(|| {
             format!(
-                "{} is newer than any that this flux-sops has run with (Flux 2.9); look for a newer flux-sops",
+                "{} is newer than any that this flux-sops has run with (Flux 2.10); look for a newer flux-sops",
                 self.image
             )
         })

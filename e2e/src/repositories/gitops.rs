@@ -82,6 +82,8 @@ pub enum Chart {
     Registry,
     /// An OCIRepository that the same Kustomization applies, with the version as its tag.
     Oci,
+    /// Flux 2.10's template of such an OCIRepository, in the HelmRelease.
+    OciTemplate,
     /// The same Git repository, with `reconcileStrategy: ChartVersion`.
     Git,
     /// The same, with `reconcileStrategy: Revision`.
@@ -326,7 +328,10 @@ impl GitOps {
         if before.is_none_or(|before| before.chart != content.chart) {
             let fields = json!({"apiVersion": "v2", "name": SHOP, "version": version, "appVersion": content.chart.to_string()});
             team.write("charts/shop/Chart.yaml", fields.to_string());
-            if matches!(self.chart, Chart::Registry | Chart::Oci) {
+            if matches!(
+                self.chart,
+                Chart::Registry | Chart::Oci | Chart::OciTemplate
+            ) {
                 upload(
                     &self.packages,
                     &self.registry.url,
@@ -418,6 +423,10 @@ impl GitOps {
                 json!({"chart": {"spec": {"chart": SHOP, "version": version, "reconcileStrategy": "ChartVersion", "sourceRef": {"kind": "HelmRepository"}}}})
             }
             Chart::Oci => json!({"chartRef": {"kind": "OCIRepository", "name": SHOP}}),
+            Chart::OciTemplate => {
+                let url = self.registry.url.replace("http:", "oci:") + "/shop";
+                json!({"chart": {"kind": "OCIRepository", "spec": {"url": url, "insecure": true, "ref": {"tag": version}}}})
+            }
             Chart::Git => json!({"chart": {"spec": {"reconcileStrategy": "ChartVersion"}}}),
             Chart::GitRevision => json!({}),
         };
@@ -446,6 +455,9 @@ impl GitOps {
             spec["chart"] = Json::Null;
         }
         let mut release = self.team.release_manifest(SHOP, &spec);
+        if self.chart == Chart::OciTemplate {
+            release["spec"]["chart"]["spec"] = spec["chart"]["spec"].clone();
+        }
         merge(&mut release["spec"], &self.changes);
         if self.layout.uses_annotation {
             move_fields_to_annotation(&mut release);

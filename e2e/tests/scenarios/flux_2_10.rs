@@ -1,5 +1,5 @@
 //! Flux 2.10's chart template of the kind OCIRepository. Its CRD and its controllers' writes are
-//! stand-ins, written from its documentation.
+//! stand-ins here; `layouts` has the real ones.
 
 use std::sync::{Arc, LazyLock};
 
@@ -284,7 +284,7 @@ fn the_commands_read_the_template() {
 fn a_newer_flux_and_mutual_tls_are_reported() {
     let labels = json!({"app.kubernetes.io/part-of": "flux"});
     for (name, image, arguments) in [
-        ("helm-controller", "helm-controller:v1.7.0", json!([])),
+        ("helm-controller", "helm-controller:v1.8.0", json!([])),
         (
             "source-controller",
             "source-controller:v1.10.0",

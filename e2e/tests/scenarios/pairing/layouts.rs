@@ -94,7 +94,24 @@ pub fn trials() -> Vec<Trial> {
         nothing_changes_a_release_while_we_are_down,
         a_kustomization_that_waits_for_the_release_is_not_waited_for,
     ]);
-    skip_if(flux::missing(), all)
+    let of_2_10 = trials![oci_template, oci_template_in_helm_delivery];
+    all = skip_if(flux::missing(), all);
+    all.extend(skip_if(flux::missing_2_10(), of_2_10));
+    all
+}
+
+fn oci_template() {
+    let layout = Layout {
+        is_locked_down: true,
+        inline: Road::ParentPatch,
+        ..Layout::default()
+    };
+    each_commit_is_one_revision(GitOps::with_layout("flux", Chart::OciTemplate, layout));
+}
+
+fn oci_template_in_helm_delivery() {
+    let layout = Layout::default();
+    each_commit_is_one_revision(GitOps::with_layout("helm", Chart::OciTemplate, layout));
 }
 
 fn each_commit_is_one_revision(mut shop: GitOps) {
