@@ -5,6 +5,7 @@ use bytes::Bytes;
 use document::{Content, Format, Map, Node, Scalar, Value};
 
 use crate::cipher::{Cipher, Sealed};
+use crate::selector::Selector;
 use crate::walk::Walk;
 use crate::{DataKey, Error, ErrorKind, Metadata, flat};
 
@@ -101,6 +102,20 @@ impl EncryptedFile {
             return None;
         }
         root.get("data")?.expose_str()
+    }
+
+    /// Whether comments mark the values that are encrypted, or those that are not.
+    pub fn is_selected_by_comments(&self) -> bool {
+        self.metadata.selector.goes_by_comments()
+    }
+
+    /// For a manifest that has lost its comments in a build. As in Flux 2.10, the values' form
+    /// stands in for them.
+    pub fn without_comments(mut self) -> Self {
+        if self.is_selected_by_comments() {
+            self.metadata.selector = Selector::by_envelope();
+        }
+        self
     }
 
     pub fn metadata(&self) -> &Metadata {

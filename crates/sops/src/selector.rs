@@ -1,4 +1,5 @@
-//! Which leaves are encrypted. The selector decides, never the look of a value.
+//! Which leaves are encrypted. The selector decides. The look of a value does so only where the
+//! selector goes by comments, and those are lost.
 
 use std::time::{Duration, Instant};
 
@@ -22,6 +23,7 @@ enum Test {
     KeySuffix(String),
     KeyPattern(Option<Pattern>),
     CommentPattern(Option<Pattern>),
+    Envelope,
 }
 
 impl Selector {
@@ -64,6 +66,18 @@ impl Selector {
         })
     }
 
+    pub(crate) fn goes_by_comments(&self) -> bool {
+        matches!(self.test, Test::CommentPattern(_))
+    }
+
+    /// Selects each value that begins as ciphertext does.
+    pub(crate) fn by_envelope() -> Self {
+        Self {
+            test: Test::Envelope,
+            match_encrypts: true,
+        }
+    }
+
     /// Whether this entry, by itself, selects its subtree. `spent` adds up the time of one walk.
     pub(crate) fn matches(
         &self,
@@ -89,6 +103,10 @@ impl Selector {
                 entry.comments.iter().try_fold(false, |found, comment| {
                     Ok(found || is_match(pattern, comment)?)
                 })
+            }
+            Test::Envelope => {
+                let text = entry.value.expose_str();
+                Ok(text.is_some_and(|text| text.starts_with("ENC[AES256_GCM,")))
             }
             _ => Ok(false),
         }

@@ -11,7 +11,7 @@ use rand::rngs::StdRng;
 use crate::docs::transcript::shell;
 use crate::process::{command, run_with_input, scratch, write_file};
 use crate::tenant::{AgeKey, move_fields_to_annotation};
-use crate::{Json, json, merge};
+use crate::{Json, flux, json, merge};
 
 /// Every secret has this in it.
 pub const SECRET_WORD: &str = "hush";
@@ -25,6 +25,7 @@ const CHOICES: [(&str, &[&str]); 13] = [
             "annotation",
             "generator",
             "manifest",
+            "manifest by comment",
             "target path",
             "patch",
             "patch by comment",
@@ -198,6 +199,26 @@ impl Generated<'_> {
             ),
             self.kustomization("root", "./cluster", &json!({})),
         ]
+    }
+
+    /// It tells the commands which Flux they are to predict.
+    fn kustomize_controller(&self) -> Json {
+        let version = if flux::is_before_2_10() {
+            "1.9.4"
+        } else {
+            "1.10.3"
+        };
+        let container =
+            json!({"name": "manager", "image": format!("kustomize-controller:v{version}")});
+        let labels = json!({"app": "kustomize-controller"});
+        let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [container]}});
+        let spec = json!({"replicas": 0, "selector": {"matchLabels": labels}, "template": pod});
+        self.object(
+            "apps/v1",
+            "Deployment",
+            "kustomize-controller",
+            json!({"spec": spec}),
+        )
     }
 
     fn write(&self, name: &str, content: impl AsRef<[u8]>) {
@@ -416,6 +437,19 @@ impl Generated<'_> {
                 self.write_encrypted(plan, "app/secret.yaml", &secret(data), &only_data);
                 push(&mut app.kustomize["resources"], "secret.yaml".into());
                 push(&mut spec["valuesFrom"], entry);
+            }
+            "manifest by comment" => {
+                let manifest = format!(
+                    "apiVersion: v1\nkind: Secret\nmetadata: {{name: hidden, namespace: {}}}\n\
+                     stringData:\n  # sops:enc\n  values.yaml: {}\n",
+                    self.namespace,
+                    json!(as_yaml)
+                );
+                let by_comment = json!({"encrypted_comment_regex": "sops:enc"});
+                self.write_encrypted(plan, "app/secret.yaml", &manifest, &by_comment);
+                push(&mut app.kustomize["resources"], "secret.yaml".into());
+                push(&mut spec["valuesFrom"], entry);
+                app.others.push(self.kustomize_controller());
             }
             road @ ("patch" | "patch by comment") => {
                 let patch = format!(

@@ -146,10 +146,6 @@ fn check_decryption(used: &UsedFile, encrypted: &EncryptedFile, checker: &mut Fi
     if objects.iter().any(is_meant_to_stay) {
         return;
     }
-    let selects_by_comment = objects.iter().any(|object| {
-        let has = |field: &str| object.value(&["sops", field]).is_some();
-        has("encrypted_comment_regex") || has("unencrypted_comment_regex")
-    });
     let is_yaml_map = !used.file.content.starts_with(b"{")
         && objects.iter().any(|object| {
             object
@@ -168,10 +164,6 @@ fn check_decryption(used: &UsedFile, encrypted: &EncryptedFile, checker: &mut Fi
                 let kustomization = kustomization.unwrap_or_default();
                 (Severity::Error, format!("{kustomization} applies this file, and has no decryption; add that"))
             }
-            Role::Manifest | Role::OldPatch if selects_by_comment => (
-                Severity::Error,
-                "kustomize drops the comments that mark its encrypted values; encrypt it with --encrypted-regex".into(),
-            ),
             Role::SecretFile { key, .. } if is_yaml_map && !has_structured_format(key) => (
                 Severity::Error,
                 format!("Flux cannot write this YAML file to the entry {key}; give the entry a name that ends in .yaml"),

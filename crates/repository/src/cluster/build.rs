@@ -33,9 +33,10 @@ pub(super) struct Built {
     pub applier: Rc<Applier>,
     pub manifests: Vec<Manifest>,
     pub findings: Vec<Finding>,
-    /// Whether Flux refuses these two depends on its flags, which a later build may show.
+    /// Whether Flux refuses these depends on its flags and version, which a later build may show.
     pub unset_variables: Vec<values::Error>,
     pub remote_bases: Vec<values::Error>,
+    pub selected_by_comments: Vec<values::Error>,
 }
 
 /// The objects of one folder, as a Kustomization with no fields of its own and no key builds it.
@@ -98,6 +99,7 @@ impl Job {
             kustomize,
             findings: survey.findings,
             unset: Vec::new(),
+            selected_by_comments: Vec::new(),
             has_unknown_variables: false,
         };
         let manifests = objects.read(output.expose()).await;
@@ -109,6 +111,7 @@ impl Job {
             findings: objects.findings,
             unset_variables: objects.unset,
             remote_bases: survey.remote_bases,
+            selected_by_comments: objects.selected_by_comments,
         }
     }
 

@@ -7,8 +7,8 @@ use crate::manifests::inventory::Inventory;
 
 const KUSTOMIZE_CONTROLLER: &str = "kustomize-controller";
 const HELM_CONTROLLER: &str = "helm-controller";
-/// The first kustomize-controller that fails on a variable which is not set.
-const FIRST_STRICT_VERSION: (u64, u64) = (1, 9);
+/// The first Flux 2.x that fails on a variable which is not set.
+const FIRST_STRICT_MINOR: u64 = 9;
 
 /// The Deployments whose flags decide what a cluster takes.
 pub(super) const DEPLOYMENTS: [&str; 3] =
@@ -21,6 +21,10 @@ pub struct Controllers {
     pub confines_files: bool,
     pub refuses_remote_bases: bool,
     pub refuses_unset_variables: bool,
+    /// `None` if the build does not show the version.
+    pub decrypts_without_comments: Option<bool>,
+    /// Helm loads what a chart's schema refers to.
+    pub follows_schema_references: bool,
 }
 
 impl Controllers {
@@ -38,6 +42,7 @@ impl Controllers {
         let has_flag = |name: &str, flag: &str| container(name).is_some_and(|one| is_on(one, flag));
         let confines = |name: &str| has_flag(name, "--no-cross-namespace-refs");
         let confines_releases = is_multitenant || confines(HELM_CONTROLLER);
+        let minor = minor_version(container(KUSTOMIZE_CONTROLLER), instance);
         Self {
             confines_kustomizations: is_multitenant || confines(KUSTOMIZE_CONTROLLER),
             confines_releases,
@@ -49,6 +54,8 @@ impl Controllers {
             refuses_remote_bases: is_multitenant
                 || has_flag(KUSTOMIZE_CONTROLLER, "--no-remote-bases"),
             refuses_unset_variables: is_strict(container(KUSTOMIZE_CONTROLLER), instance),
+            decrypts_without_comments: minor.map(|minor| minor >= 10),
+            follows_schema_references: minor.is_some_and(|minor| minor < 10),
         }
     }
 }
@@ -83,10 +90,15 @@ fn is_strict(container: Option<&Value>, instance: Option<&Manifest>) -> bool {
     if let Some((_, setting)) = gate {
         return setting.starts_with("true");
     }
+    minor_version(container, instance).is_none_or(|minor| minor >= FIRST_STRICT_MINOR)
+}
+
+/// Flux 2.N has kustomize-controller 1.N. A FluxInstance can name a range, such as `2.9.x`.
+fn minor_version(container: Option<&Value>, instance: Option<&Manifest>) -> Option<u64> {
     let image = container.and_then(|one| one.get("image")?.expose_str());
-    let version = image.and_then(|image| {
-        let (_, tag) = image.split('@').next()?.rsplit_once(":v")?;
-        semver::Version::parse(tag).ok()
-    });
-    version.is_none_or(|version| (version.major, version.minor) >= FIRST_STRICT_VERSION)
+    let of_image = image.and_then(|image| Some(image.split('@').next()?.rsplit_once(":v1.")?.1));
+    let range = instance.and_then(|one| one.text(&["spec", "distribution", "version"]));
+    let of_instance =
+        range.and_then(|range| range.trim_start_matches(['v', '~']).strip_prefix("2."));
+    of_image.or(of_instance)?.split('.').next()?.parse().ok()
 }

@@ -37,6 +37,8 @@ pub(super) struct Objects<'a> {
     pub findings: Vec<Finding>,
     /// Each variable that is not set, at its line.
     pub unset: Vec<values::Error>,
+    /// Each object that is encrypted with a comment selector.
+    pub selected_by_comments: Vec<values::Error>,
     /// A variable's value is in an object that is not at hand.
     pub has_unknown_variables: bool,
 }
@@ -84,6 +86,14 @@ impl Objects<'_> {
         let mut manifest = built.clone();
         let mut locked = self.locked_input_of(&built);
         if built.is_encrypted() && built.is_decrypted_by_flux() {
+            if built
+                .as_sops_file()
+                .is_ok_and(|file| file.is_selected_by_comments())
+            {
+                let message = "kustomize drops the comments that mark its encrypted values";
+                self.selected_by_comments
+                    .push(built.error_at(&["sops"], message));
+            }
             match decrypt(&built, self.keyring).await {
                 Ok(decrypted) => manifest = decrypted,
                 Err(error) if error.cause == Cause::NoKey => locked = Some(error),
@@ -223,8 +233,8 @@ impl Objects<'_> {
 
 async fn decrypt(built: &Manifest, keyring: &Keyring) -> Result<Manifest, values::Error> {
     let fail = |error| built.decryption_error(error);
-    let faults = built.as_sops_file().map_err(fail)?.faults_without_key();
-    if let Some(fault) = faults.into_iter().next() {
+    let encrypted = built.as_sops_file().map_err(fail)?.without_comments();
+    if let Some(fault) = encrypted.faults_without_key().into_iter().next() {
         let mut error = fail(fault);
         error.message += "; if the build sets that value, encrypt only `data` and `stringData`";
         return Err(error);

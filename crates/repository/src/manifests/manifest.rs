@@ -365,7 +365,7 @@ impl Manifest {
             return Ok(self.clone());
         }
         let fail = |error| self.decryption_error(error);
-        let encrypted = self.as_sops_file().map_err(fail)?;
+        let encrypted = self.as_sops_file().map_err(fail)?.without_comments();
         let key = keyring.data_key(encrypted.metadata()).await.map_err(fail)?;
         let fields = encrypted.decrypt_stored_object_without_verifying_mac(&key);
         Ok(self.with_plaintext(fields.map_err(fail)?))
