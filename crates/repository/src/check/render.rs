@@ -8,6 +8,7 @@ use values::Stage;
 use super::options::CheckOptions;
 use super::report::Report;
 use crate::checkout::{ChartFile, chart_file};
+use crate::cluster::Controllers;
 use crate::finding::{Code, Severity};
 use crate::keys::Keys;
 use crate::manifests::ciphertext::{self, Ciphertext};
@@ -98,13 +99,22 @@ impl Renderer<'_> {
                     merged,
                 };
                 if let Some(cause) = unsafe_schema {
-                    prepared
-                        .release
-                        .object
-                        .spec
-                        .install
-                        .disable_schema_validation = true;
+                    let spec = &mut prepared.release.object.spec;
+                    let is_validated = !spec.install.disable_schema_validation
+                        || !spec.upgrade.disable_schema_validation;
+                    spec.install.disable_schema_validation = true;
                     report.add(Severity::Notice, Code::NotChecked, skipped(&cause));
+                    if is_validated
+                        && !Controllers::of(&self.workspace.inventory).follows_schema_references
+                    {
+                        let message = "since helm-controller 1.7.3, a release fails if its chart's schema refers to a file or URL; \
+                            set disableSchemaValidation in install and upgrade";
+                        report.add(
+                            Severity::Warning,
+                            Code::Render,
+                            release.manifest.error_at(&["spec"], message),
+                        );
+                    }
                 }
                 let rendered = match prepared
                     .render(helm, self.workspace, &prepared.merged.values)
