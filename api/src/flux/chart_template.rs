@@ -43,9 +43,12 @@ impl TryFrom<Written> for ChartTemplate {
     type Error = String;
 
     fn try_from(template: Written) -> Result<Self, String> {
-        let written = Json::Object(template.spec);
+        let mut written = Json::Object(template.spec);
         let spec = match template.kind.as_str() {
             "" | "HelmChart" => {
+                if !written["url"].is_null() {
+                    return Err("a url needs `kind: OCIRepository`".into());
+                }
                 // A HelmChart's own spec is read leniently, and would hide the kind.
                 if let Some(kind) = written["sourceRef"].get("kind") {
                     SourceKind::deserialize(kind)
@@ -55,6 +58,7 @@ impl TryFrom<Written> for ChartTemplate {
                 TemplateSpec::HelmChart(spec)
             }
             "OCIRepository" => {
+                remove_helm_chart_fields(&mut written)?;
                 let spec = Box::deserialize(&written).map_err(|error| error.to_string())?;
                 TemplateSpec::OciRepository { spec, written }
             }
@@ -65,6 +69,27 @@ impl TryFrom<Written> for ChartTemplate {
             spec,
         })
     }
+}
+
+/// Flux lets two of them stay at their defaults, which earlier versions stored in each HelmRelease.
+fn remove_helm_chart_fields(spec: &mut Json) -> Result<(), String> {
+    for (field, default) in [
+        ("chart", None),
+        ("sourceRef", None),
+        ("valuesFiles", None),
+        ("ignoreMissingValuesFiles", None),
+        ("version", Some("*")),
+        ("reconcileStrategy", Some("ChartVersion")),
+    ] {
+        let removed = spec.as_object_mut().and_then(|spec| spec.remove(field));
+        let is_set = |value: Json| !value.is_null() && default.is_none_or(|text| value != text);
+        if removed.is_some_and(is_set) {
+            return Err(format!(
+                "{field} does not apply to an OCIRepository, which has url and ref; remove it"
+            ));
+        }
+    }
+    Ok(())
 }
 
 impl ChartTemplate {

@@ -184,7 +184,11 @@ fn helm_delivery_keeps_the_repository() {
     let (_world, team) = start("helm");
     let name = team.chart_name(SHOP);
     for (tag, password) in [("1.0.0", "CANARY-1"), ("2.0.0", "CANARY-2")] {
-        team.apply_release(SHOP, &with_template("OCIRepository", repository_spec(tag)));
+        let mut changes = with_template("OCIRepository", repository_spec(tag));
+        // A HelmRelease from before 2.10 has these defaults.
+        let defaults = json!({"version": "*", "reconcileStrategy": "ChartVersion"});
+        merge(&mut changes["chart"]["spec"], &defaults);
+        team.apply_release(SHOP, &changes);
         let repository = eventually("the OCIRepository", || {
             let found = team.get("OCIRepository", &name);
             found
@@ -277,6 +281,10 @@ fn the_commands_read_the_template() {
     );
     save(json!({"verify": {"provider": "cosign"}}));
     prints("install", false, "`verify`");
+    save(json!({"version": "1.0.0"}));
+    for command in ["check", "template"] {
+        prints(command, false, "version does not apply");
+    }
     save(json!({"url": "https://registry.example.com/shop"}));
     prints("check", false, "spec.chart.spec.url");
 }
