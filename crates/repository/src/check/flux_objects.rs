@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use api::names::VALUES_ANNOTATION;
 use document::Value;
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
 use super::flux_schema::{KINDS, helm_release_spec};
 use super::report::Report;
@@ -112,7 +112,32 @@ impl Schemas {
             faults,
         };
         validation.check(&["spec"], &Value::Map(spec), schema);
+        if served.is_some() {
+            check_required_by_rules(&mut validation, schema);
+        }
         validation.faults
+    }
+}
+
+/// Flux 2.10's CRDs ask for these fields in CEL rules, which we do not evaluate.
+fn check_required_by_rules(validation: &mut Validation<'_>, spec_schema: &Json) {
+    let manifest = validation.manifest;
+    let template: &[&str] = &["spec", "chart", "spec"];
+    let (path, required): (&[&str], &[&str]) =
+        match (manifest.kind(), manifest.text(&["spec", "chart", "kind"])) {
+            ("HelmRelease", Some("OCIRepository")) => (template, &["url"]),
+            ("HelmRelease", None | Some("HelmChart")) => (template, &["chart", "sourceRef"]),
+            ("OCIRepository", _) => (&["spec"], &["interval", "url"]),
+            _ => return,
+        };
+    let schema = path[1..]
+        .iter()
+        .fold(spec_schema, |schema, field| &schema["properties"][field]);
+    if let Some(value @ Value::Map(_)) = manifest.value(path)
+        && schema["required"].is_null()
+    {
+        let schema = json!({"type": "object", "required": required});
+        validation.check(path, value, &schema);
     }
 }
 
