@@ -200,6 +200,10 @@ fn helm_delivery_keeps_the_repository() {
         team.wait_for_release(SHOP, password);
     }
     assert_eq!(team.revisions(SHOP).len(), 2);
+    assert_eq!(
+        team.release(SHOP)["status"]["helmChart"],
+        format!("OCIRepository/{}/{name}", team.namespace)
+    );
 
     team.deploy_password("CANARY-3", &json!({}));
     assert_eq!(team.get("OCIRepository", &name), None);

@@ -8,12 +8,11 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value as Json, json};
 
 use crate::helmrelease::object::reconciliation::Reconciliation;
-use crate::helmrelease::watched::kinds::source_key;
+use crate::helmrelease::watched::kinds::is_helm_chart;
 use crate::helmrelease::watched::sources::{chart_key, check_access};
 use crate::runtime::kubernetes::names::checked_name;
-use crate::runtime::{Failure, Outcome};
+use crate::runtime::{Failure, Key, Outcome};
 
-const TEMPLATE_KINDS: [SourceKind; 2] = [SourceKind::HelmChart, SourceKind::OCIRepository];
 const CHART_LAYER: &str = "application/vnd.cncf.helm.chart.content.v1.tar+gzip";
 
 fn objects(
@@ -32,9 +31,7 @@ pub(super) async fn ensure(reconciliation: &mut Reconciliation) -> Outcome<()> {
     let release = reconciliation.release.clone();
     check_access(&reconciliation.context, &release)?;
     let wanted = release.spec.chart.as_ref().zip(chart_key(&release));
-    let recorded = wanted
-        .as_ref()
-        .map(|(_, key)| format!("{}/{}", key.namespace, key.name));
+    let recorded = wanted.as_ref().map(|(_, key)| as_recorded(key));
     if reconciliation.status().helm_chart != recorded {
         delete(reconciliation).await?;
         reconciliation
@@ -45,13 +42,6 @@ pub(super) async fn ensure(reconciliation: &mut Reconciliation) -> Outcome<()> {
         return Ok(());
     };
     let sources = &reconciliation.context.sources;
-    // The status records no kind, so it does not tell of a change from one to the other.
-    for other in TEMPLATE_KINDS {
-        let is_there = sources.notes(&source_key(other, &key.namespace, &key.name));
-        if other != template.kind() && is_there.is_some() {
-            delete_recorded(reconciliation, other).await?;
-        }
-    }
     let spec = match &template.spec {
         TemplateSpec::HelmChart(spec) => {
             let interval = spec.interval.or(release.spec.interval);
@@ -93,6 +83,16 @@ pub(super) async fn ensure(reconciliation: &mut Reconciliation) -> Outcome<()> {
     Ok(())
 }
 
+/// As helm-controller writes `status.helmChart`, so that either delivery can take over.
+fn as_recorded(key: &Key) -> String {
+    let kind = if is_helm_chart(key) {
+        ""
+    } else {
+        "OCIRepository/"
+    };
+    format!("{kind}{}/{}", key.namespace, key.name)
+}
+
 fn is_current(chart: &Source, template: &ChartTemplate, interval: Option<GoDuration>) -> bool {
     let mut labels = template.metadata.labels.iter();
     let mut annotations = template.metadata.annotations.iter();
@@ -132,23 +132,17 @@ fn oci_repository_spec(template: &Json, interval: Option<GoDuration>) -> Json {
 /// Deletes the object that the status records, if it has the name that this HelmRelease's would
 /// have.
 pub(super) async fn delete(reconciliation: &Reconciliation) -> Outcome<()> {
-    for kind in TEMPLATE_KINDS {
-        delete_recorded(reconciliation, kind).await?;
-    }
-    Ok(())
-}
-
-async fn delete_recorded(reconciliation: &Reconciliation, kind: SourceKind) -> Outcome<()> {
     let release = &reconciliation.release;
-    let own_name = format!("{}-{}", release.namespace(), release.name());
-    let recorded = reconciliation
-        .status()
-        .helm_chart
-        .as_deref()
-        .and_then(|recorded| recorded.split_once('/'));
-    let Some((namespace, name)) = recorded.filter(|(_, name)| *name == own_name) else {
-        return Ok(());
+    let recorded = reconciliation.status().helm_chart.as_deref();
+    let parts: Vec<&str> = recorded.unwrap_or_default().split('/').collect();
+    let (kind, namespace, name) = match parts[..] {
+        [namespace, name] => (SourceKind::HelmChart, namespace, name),
+        ["OCIRepository", namespace, name] => (SourceKind::OCIRepository, namespace, name),
+        _ => return Ok(()),
     };
+    if name != format!("{}-{}", release.namespace(), release.name()) {
+        return Ok(());
+    }
     let objects = objects(reconciliation, kind, namespace)?;
     if kind == SourceKind::OCIRepository && is_foreign(&objects, name).await? {
         return Ok(());
