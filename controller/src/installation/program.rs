@@ -79,15 +79,17 @@ impl Program {
         })
     }
 
-    /// With that flag, source-controller serves only clients that show a SPIFFE certificate.
+    /// With either flag, a controller serves only clients that show a SPIFFE certificate.
     pub fn mutual_tls(&self) -> Option<String> {
-        const FLAG: &str = "authorized-artifact-client-spiffe-id";
-        self.flag(FLAG).map(|_| {
-            format!(
-                "{} has --{FLAG}, and flux-sops does not support mutual TLS, so it can fetch no artifact; remove that flag",
-                self.name
-            )
-        })
+        let flags = [
+            ("authorized-artifact-client-spiffe-id", "fetch no artifact"),
+            ("authorized-notifier-spiffe-id", "send no alert"),
+        ];
+        let (flag, effect) = flags.iter().find(|(flag, _)| self.flag(flag).is_some())?;
+        Some(format!(
+            "{} has --{flag}, and flux-sops does not support mutual TLS, so it can {effect}; remove that flag",
+            self.name
+        ))
     }
 
     /// With that feature gate, helm-controller can pass our gate with an outdated copy of the

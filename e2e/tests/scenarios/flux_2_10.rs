@@ -10,6 +10,7 @@ use e2e::process::{flux_sops, output, scratch};
 use e2e::repositories::git::commit_all;
 use e2e::stand_ins::gate::attempt_with;
 use e2e::stand_ins::replay::{self, ATTEMPT, Write};
+use e2e::stand_ins::server::Server;
 use e2e::stand_ins::sources::{package_chart, set_artifact, sha256};
 use e2e::tenant::{SECRETS, SHOP, Tenant, with_password};
 use e2e::world::World;
@@ -23,6 +24,7 @@ pub fn trials() -> Vec<Trial> {
         an_unknown_kind_fails_with_its_name,
         the_commands_read_the_template,
         a_newer_flux_and_mutual_tls_are_reported,
+        a_refused_alert_is_logged,
     ]
 }
 
@@ -302,6 +304,11 @@ fn a_newer_flux_and_mutual_tls_are_reported() {
             "source-controller:v1.10.0",
             json!(["--authorized-artifact-client-spiffe-id=spiffe://a/b"]),
         ),
+        (
+            "notification-controller",
+            "notification-controller:v1.10.0",
+            json!(["--authorized-notifier-spiffe-id=spiffe://a/b"]),
+        ),
     ] {
         let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "manager", "image": image, "args": arguments}]}});
         PLANE.cluster.apply(&json!({
@@ -311,8 +318,22 @@ fn a_newer_flux_and_mutual_tls_are_reported() {
             "spec": {"selector": {"matchLabels": labels}, "template": pod},
         }));
     }
-    let causes = ["v1.7.0 is newer than any", "does not support mutual TLS"];
+    let causes = [
+        "v1.8.0 is newer than any",
+        "mutual TLS, so it can fetch no",
+        "mutual TLS, so it can send no",
+    ];
     assert_contains(&start("helm").0.controller.log(), &causes);
     let doctor = output(PLANE.cluster.command(flux_sops()).arg("doctor"), "");
     assert_contains(&String::from_utf8_lossy(&doctor.stdout), &causes);
+}
+
+/// A server that wants TLS answers plain HTTP with 400.
+fn a_refused_alert_is_logged() {
+    let refusing = Server::start(axum::Router::new().fallback(axum::http::StatusCode::BAD_REQUEST));
+    let world = World::start("flux", &[&format!("--events-addr={}/", refusing.url)]);
+    world.tenant().deploy_password("CANARY", &json!({}));
+    wait_until("the warning", || {
+        world.controller.log().contains("cannot deliver an event")
+    });
 }

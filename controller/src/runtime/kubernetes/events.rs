@@ -230,7 +230,7 @@ impl Sinks {
                 .json(&body)
                 .send()
                 .await
-                .is_ok_and(|reply| !reply.status().is_server_error())
+                .is_ok_and(|reply| reply.status().is_success() || reply.status() == 429)
             {
                 return;
             }
