@@ -54,7 +54,9 @@ impl Cleanup<'_> {
                 was_server_side: false,
             });
         };
-        if current.status.is_pending() {
+        let is_ours = current.is_made_by(&self.reconciliation.release);
+        let is_uninstalling = current.status == HelmStatus::Uninstalling;
+        if current.status.is_pending() || (is_uninstalling && !is_ours) {
             self.storage.unlock(current.version).await?;
             let message = format!(
                 "revision {} was left {}, and is now marked failed",
@@ -76,8 +78,7 @@ impl Cleanup<'_> {
         let is_other_chart = stored.chart_name() != self.desired.chart.name;
         let is_replaced = is_other_chart && strategy != Some("InPlaceUpdate");
         // As in Flux, a release that was there before this HelmRelease is upgraded in place.
-        let is_ours = current.is_made_by(&self.reconciliation.release);
-        if is_ours && (is_replaced || current.status == HelmStatus::Uninstalling) {
+        if is_ours && (is_replaced || is_uninstalling) {
             if !self.actor.secure_place().await {
                 return Ok(Way::Blocked);
             }
