@@ -9,6 +9,7 @@ use aws_lc_rs::digest;
 
 use crate::Action;
 use crate::helm::Invocation;
+use crate::helm::schema::ChartInfo;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
 /// A shorter `timeout` is meant for waiting, and may not even let helm start.
@@ -169,9 +170,11 @@ impl<'a> Commands<'a> {
     }
 
     /// `has_history`: the name belongs to an uninstalled release whose history was kept.
-    pub fn install(&self, chart: &Path, has_history: bool) -> Invocation {
+    pub fn install(&self, chart: &Path, info: &ChartInfo, has_history: bool) -> Invocation {
         let options = &self.release.spec.install;
-        let mut run = self.releasing("install", options, chart, true);
+        // Server-side, helm would replace a CRD that exists. Flux only creates the missing ones.
+        let creates_crds = info.has_crds && !self.skips_crds();
+        let mut run = self.releasing("install", options, chart, !creates_crds);
         run.switch("replace", options.replace || has_history)
             .switch("skip-crds", self.skips_crds());
         // Without a target, the namespace is the HelmRelease's own, and a tenant may not be allowed

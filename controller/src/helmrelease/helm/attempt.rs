@@ -214,7 +214,8 @@ impl Attempt<'_> {
         let version_before = self.storage.latest().map(|latest| latest.version);
         let (mut run, failed) = match action {
             Action::Install => (
-                self.commands.install(chart, version_before.is_some()),
+                self.commands
+                    .install(chart, &self.desired.chart, version_before.is_some()),
                 Reason::InstallFailed,
             ),
             Action::Upgrade => (

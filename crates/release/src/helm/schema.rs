@@ -29,6 +29,8 @@ pub struct ChartInfo {
     /// Of the names and contents of its files, so that packaging the same chart again changes
     /// nothing.
     pub content_digest: String,
+    /// It or a subchart has a `crds` folder.
+    pub has_crds: bool,
     /// Where a schema refers outside itself.
     pub outside_reference: Option<Error>,
 }
@@ -72,6 +74,7 @@ fn inspect_nested(
     let mut info = ChartInfo::default();
     let mut digests = Vec::new();
     let mut outside_reference = None;
+    let mut has_crds = false;
     for_each_entry_within(
         archive,
         &Root::Chart { folder: None },
@@ -84,12 +87,14 @@ fn inspect_nested(
             if kind == Kind::Folder {
                 return Ok(());
             }
+            has_crds |= is_crd_file(name);
             let mut hasher = blake3::Hasher::new();
             hasher.update(name.as_bytes()).update(&[0]);
             if size > 0 && name.starts_with("charts/") && name.ends_with(".tgz") {
                 let nested = inspect_nested(content, &[], depth + 1, budget)?;
                 hasher.update(nested.content_digest.as_bytes());
                 outside_reference = outside_reference.take().or(nested.outside_reference);
+                has_crds |= nested.has_crds;
             } else {
                 let mut head = Vec::new();
                 content
@@ -118,8 +123,20 @@ fn inspect_nested(
     Ok(ChartInfo {
         content_digest: blake3::hash(digests.as_flattened()).to_string(),
         outside_reference,
+        has_crds,
         ..info
     })
+}
+
+fn is_crd_file(name: &str) -> bool {
+    let mut name = name;
+    while let Some((_, in_subchart)) = name
+        .strip_prefix("charts/")
+        .and_then(|rest| rest.split_once('/'))
+    {
+        name = in_subchart;
+    }
+    name.starts_with("crds/")
 }
 
 pub fn chart_info(chart_yaml: &[u8]) -> Result<ChartInfo, Error> {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use document::{Map, Value};
+use release::helm::schema::describe;
 use release::helm::{Helm, Invocation};
 use release::{Action, Commands, HelmStatus, Remediation, storage_mismatch, unsupported_fields};
 use values::mask::Mask;
@@ -196,7 +197,13 @@ impl Installer<'_> {
                 != HelmStatus::Uninstalled
         });
         let (action, mut run) = match current {
-            None => (Action::Install, commands.install(&chart, stored.is_some())),
+            None => {
+                let info = describe(&mut std::fs::File::open(&chart)?, &[])?;
+                (
+                    Action::Install,
+                    commands.install(&chart, &info, stored.is_some()),
+                )
+            }
             Some(current) => (
                 Action::Upgrade,
                 commands.upgrade(&chart, current["apply_method"] == "ssa"),

@@ -1,9 +1,11 @@
 //! The fields that `helm` delivery honours, and those that it refuses.
 
-use e2e::kubernetes::cluster::condition;
+use e2e::kubernetes::cluster::{condition, object_path};
+use e2e::process::{Process, run};
 use e2e::tenant::{SECRETS, SHOP, with_password};
 use e2e::world::World;
-use e2e::{Trial, assert_contains, json, trials, wait_until};
+use e2e::{Json, Trial, assert_contains, json, trials, wait_until};
+use rustix::process::Signal;
 
 use crate::helm::helm_delivery::BREAKS;
 
@@ -14,6 +16,8 @@ pub fn trials() -> Vec<Trial> {
         a_target_namespace_and_a_dependency,
         tests_run_and_a_failed_install_is_remediated,
         remediation_is_as_in_flux,
+        an_install_creates_crds_and_replaces_none,
+        an_uninstall_that_another_left_is_unlocked,
         errors_of_helm_are_masked,
         new_ciphertext_of_the_same_values_causes_no_upgrade,
     ]
@@ -197,6 +201,81 @@ fn tests_run_and_a_failed_install_is_remediated() {
         "False"
     );
     assert_eq!(team.revisions(SHOP).len(), 2);
+}
+
+fn an_install_creates_crds_and_replaces_none() {
+    let world = World::start("helm", &[]);
+    let team = world.tenant();
+    let crd = |kind: &str, description: &str| {
+        let group = format!("{}.example.com", team.namespace);
+        let schema = json!({"openAPIV3Schema": {"type": "object", "description": description}});
+        json!({
+            "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("{kind}s.{group}")},
+            "spec": {
+                "group": group, "scope": "Cluster", "names": {"kind": kind, "plural": format!("{kind}s")},
+                "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+            },
+        })
+    };
+    world.cluster().apply(&crd("shared", "newer"));
+    world.cluster().apply(&json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "metadata": {"name": team.namespace},
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"kind": "ServiceAccount", "name": "deployer", "namespace": team.namespace}],
+    }));
+    let subchart = "charts/shop/charts/operator";
+    team.write(
+        &format!("{subchart}/Chart.yaml"),
+        "{apiVersion: v2, name: operator, version: 1.0.0}",
+    );
+    for kind in ["shared", "own"] {
+        team.write(
+            &format!("{subchart}/crds/{kind}.yaml"),
+            crd(kind, "older").to_string(),
+        );
+    }
+    team.deploy_password("CANARY", &json!({}));
+    for (kind, description) in [("shared", "newer"), ("own", "older")] {
+        let expected = crd(kind, description);
+        let found = world
+            .cluster()
+            .request("GET", &object_path(&expected), &Json::Null);
+        assert_eq!(
+            found.unwrap()["spec"]["versions"],
+            expected["spec"]["versions"]
+        );
+    }
+}
+
+fn an_uninstall_that_another_left_is_unlocked() {
+    let world = World::start("helm", &[]);
+    let team = world.tenant();
+    let helm = |words: &str| {
+        let mut helm = world.cluster().command("helm");
+        helm.current_dir(&team.folder)
+            .args(words.split(' '))
+            .args(["--namespace", &team.namespace]);
+        helm
+    };
+    let hook = json!({
+        "apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "hangs", "annotations": {"helm.sh/hook": "pre-delete"}},
+        "spec": {"template": {"spec": {"restartPolicy": "Never", "containers": [{"name": "a", "image": "a"}]}}},
+    });
+    team.write("charts/shop/templates/hook.yaml", hook.to_string());
+    run(&mut helm(
+        "install shop charts/shop --set db.password=by-hand",
+    ));
+    let uninstall = Process::start(&mut helm("uninstall shop"), &team.folder.join("log"));
+    wait_until("the hook", || {
+        team.revision_states(SHOP) == ["uninstalling"]
+    });
+    uninstall.signal(Signal::KILL);
+
+    team.deploy_password("CANARY", &json!({}));
+    assert_contains(
+        &team.wait_for_event("PendingRelease"),
+        &["left uninstalling"],
+    );
 }
 
 fn errors_of_helm_are_masked() {
