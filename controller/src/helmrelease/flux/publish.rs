@@ -1,5 +1,6 @@
 //! The steps of a publication: close the gate, write the Secret, write the status, open the gate.
-//! A closed gate marks unfinished work, so a restart after any step finishes it.
+//! A closed gate or an outdated record marks unfinished work, so a restart after any step finishes
+//! it.
 
 use api::conditions::{
     READY, RELEASED, REMEDIATED, Reason, STALLED, TEST_SUCCESS, VALUES_DECRYPTED,
@@ -51,7 +52,10 @@ pub(super) async fn publish(
     if binds {
         pairing.confirm(reconciliation).await?;
     }
-    if plan.wanted.is_some() || ends_hold {
+    // A binding admits one set of values, so once it is used it keeps the new ones out by itself.
+    // The old record then marks the unfinished work.
+    let is_as_good_as_closed = pairing.is_news && is_open && gate::is_binding_used(&release);
+    if ends_hold || (plan.wanted.is_some() && !is_as_good_as_closed) {
         reconciliation.annotate(gate::closing).await?;
     }
     if let Some(wanted) = plan.wanted {
