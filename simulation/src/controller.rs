@@ -355,14 +355,16 @@ impl<'a> Controller<'a> {
     }
 
     fn chart(&self, flux: &Flux) -> Result<view::Chart, Failure> {
+        let tag_in_release = self.objects.release.content.chart;
+        let tag_in_repository = self.objects.oci_repository.content;
+        let is_pulled = self.chart.version == tag_in_repository;
         let origin = match flux.layout.chart {
-            ChartRoad::Registry if self.chart.version == self.objects.release.content.chart => {
+            ChartRoad::Registry if self.chart.version == tag_in_release => ChartOrigin::Elsewhere,
+            ChartRoad::OciTemplate if is_pulled && tag_in_repository == tag_in_release => {
                 ChartOrigin::Elsewhere
             }
-            ChartRoad::Sources if self.chart.version == self.objects.oci_repository.content => {
-                ChartOrigin::Elsewhere
-            }
-            ChartRoad::Registry | ChartRoad::Sources => {
+            ChartRoad::Sources if is_pulled => ChartOrigin::Elsewhere,
+            ChartRoad::Registry | ChartRoad::OciTemplate | ChartRoad::Sources => {
                 return Err(Failure::wait(Reason::SourceNotReady, ""));
             }
             ChartRoad::GitRevision => ChartOrigin::Commit(format!("{}.", self.chart.identity)),

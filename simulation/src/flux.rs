@@ -192,7 +192,9 @@ impl Flux {
         };
         match self.layout.chart {
             ChartRoad::Registry => tagged(self.objects.release.content.chart),
-            ChartRoad::Sources => tagged(self.objects.oci_repository.content),
+            ChartRoad::OciTemplate | ChartRoad::Sources => {
+                tagged(self.objects.oci_repository.content)
+            }
             ChartRoad::GitVersion if built.version == self.chart.version => self.chart,
             ChartRoad::GitVersion | ChartRoad::GitRevision => built,
         }
@@ -340,10 +342,9 @@ impl Flux {
         match (index, position) {
             (APPS, 0) => set(&mut self.objects.config_map, content.config_map, now),
             (APPS, _) => {
-                let chart = if self.layout.chart == ChartRoad::Registry {
-                    content.chart
-                } else {
-                    0
+                let chart = match self.layout.chart {
+                    ChartRoad::Registry | ChartRoad::OciTemplate => content.chart,
+                    _ => 0,
                 };
                 let spec = Content {
                     inline: content.inline,
@@ -362,7 +363,9 @@ impl Flux {
                 });
             }
             (SOURCES, 0) => set(&mut self.objects.variables, content.variable, now),
-            (SOURCES, _) => set(&mut self.objects.oci_repository, content.chart, now),
+            (SOURCES, _) if self.layout.chart == ChartRoad::Sources => {
+                set(&mut self.objects.oci_repository, content.chart, now)
+            }
             _ => {}
         }
     }
@@ -380,7 +383,14 @@ impl Flux {
             return true;
         };
         match (reading.chart, reading.values) {
-            (None, _) => reading.chart = Some(self.chart),
+            (None, _) => {
+                reading.chart = Some(self.chart);
+                if self.layout.chart == ChartRoad::OciTemplate {
+                    let tag = reading.release.content.chart;
+                    let now = self.tick();
+                    set(&mut self.objects.oci_repository, tag, now);
+                }
+            }
             (_, None) => reading.values = Some((self.gate.secret, self.objects.config_map.content)),
             (Some(chart), Some((secret, config_map))) => {
                 let reading = self.reading.take().unwrap();

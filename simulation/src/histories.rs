@@ -79,9 +79,10 @@ impl<'a> Scene<'a> {
                 let turns = if actor < 3 { 4 } else { 1 };
                 has_worked |= (0..turns).filter(|_| self.act(actor, false)).count() > 0;
             }
-            let before = (self.flux.gate, self.flux.revisions.len());
+            let written = |flux: &Flux| (flux.gate, flux.objects, flux.revisions.len());
+            let before = written(&self.flux);
             while self.flux.step_helm_controller() {}
-            if !has_worked && before == (self.flux.gate, self.flux.revisions.len()) {
+            if !has_worked && before == written(&self.flux) {
                 return;
             }
         }

@@ -6,9 +6,10 @@ use rand::rngs::StdRng;
 /// Where the chart comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ChartRoad {
-    /// A registry, with the version in the HelmRelease: a chart template of either kind, whose
-    /// object lags it.
+    /// A registry, with the version in the HelmRelease.
     Registry,
+    /// The same, through an OCIRepository that helm-controller writes and source-controller pulls.
+    OciTemplate,
     /// An OCIRepository that the Kustomization `sources` applies.
     Sources,
     GitRevision,
@@ -32,6 +33,7 @@ impl Layout {
     pub fn random(random: &mut StdRng) -> Self {
         let roads = [
             ChartRoad::Registry,
+            ChartRoad::OciTemplate,
             ChartRoad::Sources,
             ChartRoad::GitRevision,
             ChartRoad::GitVersion,
