@@ -155,7 +155,7 @@ impl<'a> Controller<'a> {
             self.shows_hold = true;
             flux.health = Health::Waiting;
         } else if (is_news || !is_bound || self.shows_hold) && view.chart.is_ok() {
-            self.publish(flux, whole, is_news, dies_midway);
+            self.publish(flux, whole, dies_midway);
         }
         true
     }
@@ -167,7 +167,7 @@ impl<'a> Controller<'a> {
         flux.health = health;
     }
 
-    fn publish(&mut self, flux: &mut Flux, whole: Whole, is_news: bool, dies_midway: bool) {
+    fn publish(&mut self, flux: &mut Flux, whole: Whole, dies_midway: bool) {
         let secret: usize = whole.files.parse().unwrap();
         if flux.commits[secret].damage == Damage::Undecryptable {
             return self.hold(flux, Health::Stalled);
@@ -176,17 +176,13 @@ impl<'a> Controller<'a> {
             return;
         }
         self.writes += 1;
-        let binding = Some((self.objects.release.generation, self.chart));
-        let is_used = flux.gate.bound == binding && flux.gate.handled_token == flux.gate.token;
-        if self.shows_hold || !is_news || !is_used {
-            flux.gate.bound = None;
-        }
+        flux.gate.bound = None;
         flux.gate.secret = secret;
         flux.health = Health::Waiting;
         if dies_midway {
             return self.restart(flux);
         }
-        flux.gate.bound = binding;
+        flux.gate.bound = Some((self.objects.release.generation, self.chart));
         flux.gate.token = flux.tick();
         self.recorded = Some(whole);
         self.remembered = None;

@@ -70,7 +70,7 @@ pub struct Gate {
     /// The generation and the chart that are bound, while it is open.
     pub bound: Option<(i64, Chart)>,
     pub token: u64,
-    pub handled_token: u64,
+    handled_token: u64,
     pub secret: usize,
 }
 

@@ -52,10 +52,12 @@ pub(super) async fn publish(
     if binds {
         pairing.confirm(reconciliation).await?;
     }
-    // A binding admits one set of values, so once it is used it keeps the new ones out by itself.
-    // The old record then marks the unfinished work.
-    let is_as_good_as_closed = pairing.is_news && is_open && gate::is_binding_used(&release);
-    if ends_hold || (plan.wanted.is_some() && !is_as_good_as_closed) {
+    // If our Secret is all that a commit changes, an attempt is whole with either version of it.
+    // The old record then marks the unfinished work, unless a secret manager has a part in it.
+    let is_only_values =
+        release.spec.values_from.len() == 1 && release.spec.values_references.is_none();
+    let may_stay_open = pairing.is_news && is_open && is_only_values;
+    if ends_hold || (plan.wanted.is_some() && !may_stay_open) {
         reconciliation.annotate(gate::closing).await?;
     }
     if let Some(wanted) = plan.wanted {

@@ -4,9 +4,10 @@
 use e2e::binding::annotation;
 use e2e::kubernetes::cluster::path;
 use e2e::kubernetes::control_plane::ControlPlane;
-use e2e::process::unique;
+use e2e::process::{run, unique};
 use e2e::stand_ins::gate::attempt_with;
-use e2e::tenant::{SHOP, Tenant};
+use e2e::stand_ins::sources::package_chart;
+use e2e::tenant::{SHOP, Tenant, with_password};
 use e2e::world::World;
 use e2e::{Json, Trial, assert_contains, json, trials, wait_until};
 
@@ -15,6 +16,7 @@ pub fn trials() -> Vec<Trial> {
         no_order_admits_a_mixed_pair,
         a_binding_holds_only_for_the_spec_it_was_made_for,
         a_binding_admits_one_set_of_values,
+        new_files_close_the_gate_if_other_values_could_meet_them,
         an_answer_to_a_health_check_stands,
         a_tenant_cannot_open_the_gate,
     ]
@@ -233,6 +235,46 @@ fn a_binding_admits_one_set_of_values() {
         &team.try_status(SHOP, &with_values("sha256:2")).unwrap_err(),
         &["values have changed"],
     );
+}
+
+fn new_files_close_the_gate_if_other_values_could_meet_them() {
+    let world = World::start("flux", &[]);
+    let ours = json!({"kind": "Secret", "name": SECRET});
+    let other = json!({"kind": "ConfigMap", "name": "values", "optional": true});
+    for (entries, closes) in [(json!([ours]), false), (json!([other, ours]), true)] {
+        let team = world.tenant();
+        let publish = |password: &str| {
+            team.write_encrypted("prod.enc.yaml", &with_password(password));
+            team.commit();
+            team.wait_for_password(SHOP, password);
+            team.reconcile(&world.controller, SHOP);
+            team.release(SHOP)
+        };
+        let chart = package_chart(&team.folder.join("charts/shop"), "1.0.0");
+        team.publish("HelmChart", SHOP, "1.0.0", chart);
+        let changes = json!({
+            "chart": null, "chartRef": {"kind": "HelmChart", "name": SHOP}, "valuesFrom": entries,
+            "valuesFilesSourceRef": {"kind": "GitRepository", "name": SHOP}, "valuesFilesEncrypted": ["prod.enc.yaml"],
+        });
+        team.apply_release(SHOP, &changes);
+        let before = publish("CANARY-1");
+        let after = publish("CANARY-2");
+        assert_ne!(annotation(&before, "token"), annotation(&after, "token"));
+
+        let since = before["metadata"]["resourceVersion"].as_str().unwrap();
+        let watch = path("HelmRelease", &team.namespace, "")
+            + "?watch=true&timeoutSeconds=1&resourceVersion="
+            + since;
+        let writes = run(world
+            .cluster()
+            .command("kubectl")
+            .args(["get", "--raw", &watch]));
+        let is_closed = |write: &str| {
+            let event: Json = serde_json::from_str(write).unwrap();
+            annotation(&event["object"], "bound-chart").is_null()
+        };
+        assert_eq!(writes.lines().any(is_closed), closes);
+    }
 }
 
 fn an_answer_to_a_health_check_stands() {
