@@ -36,7 +36,7 @@ pub(super) struct Built {
     /// Whether Flux refuses these depends on its flags and version, which a later build may show.
     pub unset_variables: Vec<values::Error>,
     pub remote_bases: Vec<values::Error>,
-    pub selected_by_comments: Vec<values::Error>,
+    pub needs_version: Vec<(semver::Version, Finding)>,
 }
 
 /// The objects of one folder, as a Kustomization with no fields of its own and no key builds it.
@@ -99,7 +99,7 @@ impl Job {
             kustomize,
             findings: survey.findings,
             unset: Vec::new(),
-            selected_by_comments: Vec::new(),
+            needs_version: Vec::new(),
             has_unknown_variables: false,
         };
         let manifests = objects.read(output.expose()).await;
@@ -111,7 +111,7 @@ impl Job {
             findings: objects.findings,
             unset_variables: objects.unset,
             remote_bases: survey.remote_bases,
-            selected_by_comments: objects.selected_by_comments,
+            needs_version: objects.needs_version,
         }
     }
 

@@ -1,14 +1,17 @@
 //! How Flux's controllers are set up, as far as the build has them.
 
 use document::Value;
+use semver::Version;
 
 use crate::manifests::Manifest;
 use crate::manifests::inventory::Inventory;
 
 const KUSTOMIZE_CONTROLLER: &str = "kustomize-controller";
 const HELM_CONTROLLER: &str = "helm-controller";
-/// The first Flux 2.x that fails on a variable which is not set.
-const FIRST_STRICT_MINOR: u64 = 9;
+/// The first that fails on a variable which is not set.
+const FIRST_STRICT_VERSION: Version = Version::new(1, 9, 0);
+/// That of Flux 2.10.
+pub(super) const FLUX_2_10: Version = Version::new(1, 10, 0);
 
 /// The Deployments whose flags decide what a cluster takes.
 pub(super) const DEPLOYMENTS: [&str; 3] =
@@ -21,8 +24,8 @@ pub struct Controllers {
     pub confines_files: bool,
     pub refuses_remote_bases: bool,
     pub refuses_unset_variables: bool,
-    /// `None` if the build does not show the version.
-    pub decrypts_without_comments: Option<bool>,
+    /// That of kustomize-controller, if the build shows it.
+    pub version: Option<Version>,
     /// Helm loads what a chart's schema refers to.
     pub follows_schema_references: bool,
 }
@@ -42,7 +45,7 @@ impl Controllers {
         let has_flag = |name: &str, flag: &str| container(name).is_some_and(|one| is_on(one, flag));
         let confines = |name: &str| has_flag(name, "--no-cross-namespace-refs");
         let confines_releases = is_multitenant || confines(HELM_CONTROLLER);
-        let minor = minor_version(container(KUSTOMIZE_CONTROLLER), instance);
+        let version = version_of(container(KUSTOMIZE_CONTROLLER), instance);
         Self {
             confines_kustomizations: is_multitenant || confines(KUSTOMIZE_CONTROLLER),
             confines_releases,
@@ -54,8 +57,8 @@ impl Controllers {
             refuses_remote_bases: is_multitenant
                 || has_flag(KUSTOMIZE_CONTROLLER, "--no-remote-bases"),
             refuses_unset_variables: is_strict(container(KUSTOMIZE_CONTROLLER), instance),
-            decrypts_without_comments: minor.map(|minor| minor >= 10),
-            follows_schema_references: minor.is_some_and(|minor| minor < 10),
+            follows_schema_references: version.as_ref().is_some_and(|version| *version < FLUX_2_10),
+            version,
         }
     }
 }
@@ -90,15 +93,19 @@ fn is_strict(container: Option<&Value>, instance: Option<&Manifest>) -> bool {
     if let Some((_, setting)) = gate {
         return setting.starts_with("true");
     }
-    minor_version(container, instance).is_none_or(|minor| minor >= FIRST_STRICT_MINOR)
+    version_of(container, instance).is_none_or(|version| version >= FIRST_STRICT_VERSION)
 }
 
-/// Flux 2.N has kustomize-controller 1.N. A FluxInstance can name a range, such as `2.9.x`.
-fn minor_version(container: Option<&Value>, instance: Option<&Manifest>) -> Option<u64> {
-    let image = container.and_then(|one| one.get("image")?.expose_str());
-    let of_image = image.and_then(|image| Some(image.split('@').next()?.rsplit_once(":v1.")?.1));
-    let range = instance.and_then(|one| one.text(&["spec", "distribution", "version"]));
-    let of_instance =
-        range.and_then(|range| range.trim_start_matches(['v', '~']).strip_prefix("2."));
-    of_image.or(of_instance)?.split('.').next()?.parse().ok()
+/// Flux 2.N has kustomize-controller 1.N. A FluxInstance, with a range such as `2.9.x`, is taken to
+/// have its latest patch.
+fn version_of(container: Option<&Value>, instance: Option<&Manifest>) -> Option<Version> {
+    if let Some(image) = container.and_then(|one| one.get("image")?.expose_str()) {
+        let (_, tag) = image.split('@').next()?.rsplit_once(":v")?;
+        let version = Version::parse(tag).ok()?;
+        return Some(Version::new(version.major, version.minor, version.patch));
+    }
+    let range = instance?.text(&["spec", "distribution", "version"])?;
+    let rest = range.trim_start_matches(['v', '~']).strip_prefix("2.")?;
+    let minor = rest.split('.').next()?.parse().ok()?;
+    Some(Version::new(1, minor, u64::MAX))
 }

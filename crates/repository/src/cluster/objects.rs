@@ -6,10 +6,11 @@ use std::rc::Rc;
 
 use api::names::{ADD_REFERENCE_POLICY, REFERENCE_POLICY};
 use document::Value;
+use semver::Version;
 use sops::keys::Keyring;
 use values::{Cause, Stage};
 
-use super::controllers::DEPLOYMENTS;
+use super::controllers::{DEPLOYMENTS, FLUX_2_10};
 use super::decrypted_inputs::as_yaml;
 use super::mirror::Mirror;
 use crate::checkout::{Checkout, join};
@@ -37,8 +38,8 @@ pub(super) struct Objects<'a> {
     pub findings: Vec<Finding>,
     /// Each variable that is not set, at its line.
     pub unset: Vec<values::Error>,
-    /// Each object that is encrypted with a comment selector.
-    pub selected_by_comments: Vec<values::Error>,
+    /// What fails with any kustomize-controller before that version.
+    pub needs_version: Vec<(Version, Finding)>,
     /// A variable's value is in an object that is not at hand.
     pub has_unknown_variables: bool,
 }
@@ -90,9 +91,10 @@ impl Objects<'_> {
                 .as_sops_file()
                 .is_ok_and(|file| file.is_selected_by_comments())
             {
-                let message = "kustomize drops the comments that mark its encrypted values";
-                self.selected_by_comments
-                    .push(built.error_at(&["sops"], message));
+                let message = "kustomize drops the comments that mark its encrypted values, and Flux before 2.10 \
+                    needs them; encrypt it with --encrypted-regex";
+                let finding = Finding::error(Code::Ciphertext, built.error_at(&["sops"], message));
+                self.needs_version.push((FLUX_2_10, finding));
             }
             match decrypt(&built, self.keyring).await {
                 Ok(decrypted) => manifest = decrypted,
@@ -182,6 +184,11 @@ impl Objects<'_> {
             here("with its variables it is not valid YAML; put their values in quotes".into())
         })?;
         take_origin_annotation(&mut result);
+        if substituted.has_negative_length {
+            let message = "kustomize-controller before 1.9.5 fails on a substring of negative length; use `%` to cut a suffix";
+            self.needs_version
+                .push((Version::new(1, 9, 5), here(message.into())));
+        }
 
         let mut used = substituted.used.iter();
         let uses_secret = used.any(|name| variables.by_name[name].secrecy == Secrecy::Secret);

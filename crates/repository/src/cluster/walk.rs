@@ -208,15 +208,16 @@ impl Walk<'_> {
                     findings.push(Finding::not_checked(error));
                 }
             }
-            for mut error in built.selected_by_comments {
-                let severity = match controllers.decrypts_without_comments {
-                    Some(true) => continue,
-                    Some(false) => Severity::Error,
+            for (first, finding) in built.needs_version {
+                let severity = match &controllers.version {
+                    Some(version) if *version >= first => continue,
+                    Some(_) => Severity::Error,
                     None => Severity::Warning,
                 };
-                error.message +=
-                    ", and Flux before 2.10 needs them; encrypt it with --encrypted-regex";
-                findings.push(Finding::new(severity, Code::Ciphertext, error));
+                findings.push(Finding {
+                    severity,
+                    ..finding
+                });
             }
             let has_failed = findings.iter().any(|one| one.severity == Severity::Error);
             built.applier.has_failed.set(has_failed);

@@ -28,6 +28,8 @@ pub struct Substituted {
     pub unset: BTreeSet<String>,
     /// Those whose value is not at hand. They were left as they are written.
     pub unresolved: BTreeSet<String>,
+    /// As in `${NAME:1:-1}`.
+    pub has_negative_length: bool,
 }
 
 /// Why a text cannot be substituted. It quotes no value.
@@ -190,7 +192,10 @@ impl<'a> Reader<'a> {
             arguments.push(self.argument(&[':', '}'], false, depth)?);
             if !self.rest.starts_with('}') {
                 self.take_while(|c| c == ':')?;
-                arguments.push(self.argument(&['}'], false, depth)?);
+                let length = self.argument(&['}'], false, depth)?;
+                self.result.has_negative_length |=
+                    length.as_ref().is_some_and(|text| text.starts_with('-'));
+                arguments.push(length);
             }
             return Ok((SUBSTRING, arguments));
         }
