@@ -2,23 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
-use aws_config::default_provider::credentials::DefaultCredentialsChain;
-use aws_config::ecs::EcsCredentialsProvider;
-use aws_config::meta::credentials::CredentialsProviderChain;
-use aws_config::profile::ProfileFileCredentialsProvider;
-use aws_config::provider_config::ProviderConfig;
-use aws_config::web_identity_token::WebIdentityTokenCredentialsProvider;
-use aws_config::{Region, SdkConfig};
-use aws_sdk_sts::config::{Credentials, ProvideCredentials, SharedCredentialsProvider};
-use aws_sdk_sts::error::ProvideErrorMetadata;
-use aws_sdk_sts::operation::assume_role_with_web_identity::AssumeRoleWithWebIdentityError;
+use aws_config::SdkConfig;
+use aws_sdk_sts::config::Credentials;
 use document::SecretText;
 
-use super::sdk::{self, transport_fault};
-use super::transport::for_sdk;
+use super::{chain, sdk};
 use crate::account::STS_ENDPOINT;
-use crate::transport::fault::causes;
-use crate::{Ambient, CacheKey, Error, Scope, ServiceAccount, Settings};
+use crate::{CacheKey, Error, Scope, ServiceAccount, Settings};
 
 const ROLE_ANNOTATION: &str = "eks.amazonaws.com/role-arn";
 const PROVIDER_NAME: &str = "flux-sops";
@@ -191,18 +181,7 @@ impl Identity {
                 if let (Ok(credentials), "") = (from_environment, profile.as_str()) {
                     return Ok(credentials);
                 }
-                let chain = own_chain(scope, region, profile).await?;
-                let provide = || async {
-                    chain
-                        .provide_credentials()
-                        .await
-                        .map_err(|error| chain_error(&error))
-                };
-                // The chain has retries of its own.
-                scope
-                    .with_retries(Some(0))
-                    .call("AWS's credential chain", provide)
-                    .await
+                chain::credentials(scope, region, self.profile()).await
             }
         }
     }
@@ -242,47 +221,6 @@ fn credentials_of(login: &SecretText) -> Credentials {
     )
 }
 
-async fn own_chain(
-    scope: &Scope,
-    region: &str,
-    profile: &str,
-) -> Result<SharedCredentialsProvider, Error> {
-    let chosen = Some(profile).filter(|name| !name.is_empty());
-    let settings = sdk::config(scope, region, chosen, None).await?;
-    let region = Region::new(region.to_owned());
-    let config = ProviderConfig::default()
-        .with_region(Some(region.clone()))
-        .with_http_client(for_sdk(scope)?)
-        .with_use_fips(settings.use_fips())
-        .with_use_dual_stack(settings.use_dual_stack())
-        .with_retry_config(sdk::retries(scope, chosen).await);
-    let profiles = ProfileFileCredentialsProvider::builder().configure(&config);
-    if !profile.is_empty() {
-        return Ok(SharedCredentialsProvider::new(
-            profiles.profile_name(profile).build(),
-        ));
-    }
-    if scope.config().ambient == Ambient::Everything {
-        let chain = DefaultCredentialsChain::builder()
-            .configure(config)
-            .region(region);
-        return Ok(SharedCredentialsProvider::new(chain.build().await));
-    }
-    // The default chain without instance metadata. IRSA and Pod Identity come from the environment.
-    let chain = CredentialsProviderChain::first_try("Profile", profiles.build())
-        .or_else(
-            "WebIdentityToken",
-            WebIdentityTokenCredentialsProvider::builder()
-                .configure(&config)
-                .build(),
-        )
-        .or_else(
-            "Container",
-            EcsCredentialsProvider::builder().configure(&config).build(),
-        );
-    Ok(SharedCredentialsProvider::new(chain))
-}
-
 fn static_credentials(
     settings: &Settings,
     spell: fn(&str) -> String,
@@ -314,20 +252,4 @@ fn session(issued: Option<aws_sdk_sts::types::Credentials>) -> Result<Credential
         expiry,
         PROVIDER_NAME,
     ))
-}
-
-/// The SDK's own words can quote a profile or a program's output.
-fn chain_error(error: &(dyn std::error::Error + 'static)) -> Error {
-    if let Some(denial) =
-        causes(error).find_map(|cause| cause.downcast_ref::<AssumeRoleWithWebIdentityError>())
-    {
-        let code = denial.code().unwrap_or("an error");
-        return Error::new(format!(
-            "AWS answered {code:.60} to the web identity; check the role's trust policy"
-        ));
-    }
-    let none = || {
-        Error::new("no AWS credential was found; set AWS_ACCESS_KEY_ID, or log in to the profile")
-    };
-    transport_fault(error).unwrap_or_else(none)
 }

@@ -1,7 +1,9 @@
 //! AWS, through its SDK: who calls, and the two calls that we make.
 
 mod calls;
+mod chain;
 mod identity;
+mod profile;
 mod region;
 mod sdk;
 mod transport;

@@ -2,15 +2,14 @@
 
 use std::time::Duration;
 
-use aws_config::retry::RetryConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_sts::config::Credentials;
 use aws_sdk_sts::config::http::HttpResponse;
 use aws_sdk_sts::error::{ProvideErrorMetadata, SdkError};
 use aws_smithy_runtime_api::client::interceptors::context::InterceptorContext;
 use aws_smithy_runtime_api::client::retries::classifiers::{ClassifyRetry, RetryAction};
-use aws_types::os_shim_internal::{Env, Fs};
 
+use super::profile::Profile;
 use super::transport::for_sdk;
 use crate::transport::fault::causes;
 use crate::{Error, Scope};
@@ -23,38 +22,17 @@ pub(super) async fn config(
     profile: Option<&str>,
     credentials: Option<Credentials>,
 ) -> Result<SdkConfig, Error> {
+    let profile = Profile::load(scope, profile).await;
     let mut loader = aws_config::defaults(BehaviorVersion::latest())
         .region(Region::new(region.to_owned()))
-        .retry_config(retries(scope, profile).await)
+        .profile_name(profile.name)
+        .retry_config(profile.retries)
         .http_client(for_sdk(scope)?);
-    if let Some(profile) = profile {
-        loader = loader.profile_name(profile);
-    }
     loader = match credentials {
         Some(credentials) => loader.credentials_provider(credentials),
         None => loader.no_credentials(),
     };
     Ok(Box::pin(loader.load()).await)
-}
-
-/// The SDK's own reader panics on what the AWS CLI takes, such as `retry_mode = legacy`.
-pub(super) async fn retries(scope: &Scope, profile: Option<&str>) -> RetryConfig {
-    let chosen = profile.map(|name| name.to_owned().into());
-    let profiles =
-        aws_config::profile::load(&Fs::real(), &Env::real(), &Default::default(), chosen).await;
-    let in_profile = profiles
-        .as_ref()
-        .ok()
-        .and_then(|all| all.get("max_attempts"));
-    let attempts = scope
-        .config()
-        .environment
-        .get("AWS_MAX_ATTEMPTS")
-        .or(in_profile);
-    match attempts.and_then(|count| count.parse::<u32>().ok()) {
-        Some(count) => RetryConfig::standard().with_max_attempts(count.max(1)),
-        None => RetryConfig::standard(),
-    }
 }
 
 /// The SDK does the retries, since it also corrects the clock between them.

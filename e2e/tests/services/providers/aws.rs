@@ -22,6 +22,7 @@ pub fn trials() -> Vec<Trial> {
         the_cli_uses_the_environment_or_the_files_profile,
         a_key_file_leaves_irsa_and_pod_identity_on,
         passing_faults_are_retried,
+        the_identity_is_the_one_that_sops_takes,
         signatures_hold,
         a_profiles_endpoint_and_retries_count,
         a_session_of_aws_login_is_used_and_refreshed,
@@ -223,6 +224,59 @@ fn a_key_file_leaves_irsa_and_pod_identity_on() {
     ])
     .gives("CANARY-pod");
     assert_eq!(aws.last_caller(), "pod eu-west-1");
+}
+
+fn the_identity_is_the_one_that_sops_takes() {
+    let aws = Aws::start();
+    let file = encrypt_password(
+        &["--kms", &create_key(OWN_ACCOUNT, "eu-west-1")],
+        "CANARY-same",
+    );
+    let keys = |name: &str| format!("aws_access_key_id = {name}\naws_secret_access_key = CANARY\n");
+    let config = saved(&format!(
+        "[default]\n{}[profile work]\n{}[profile broken]\ncredential_process = false\n",
+        keys("usual"),
+        keys("work")
+    ));
+    let (token, role) = (
+        saved("CANARY-projected"),
+        format!("arn:aws:iam::{OWN_ACCOUNT}:role/pod"),
+    );
+    let settings = [
+        ("AWS_CONFIG_FILE", &*config),
+        ("HTTPS_PROXY", "http://127.0.0.1:1"),
+    ];
+    let environment = [&aws.environment()[..], &settings].concat();
+    for (variable, caller) in [
+        (("AWS_DEFAULT_PROFILE", "work"), "work eu-west-1"),
+        (("AWS_PROFILE", ""), "usual eu-west-1"),
+    ] {
+        let environment = [&environment[..], &[variable]].concat();
+        run(command("sops")
+            .args(["decrypt", &saved(&file)])
+            .envs(environment.clone()));
+        assert_eq!(aws.last_caller(), caller);
+        Cli::values(&file, &[], &environment).gives("CANARY-same");
+        assert_eq!(aws.last_caller(), caller);
+    }
+    // sops is left out here: it would ask AWS's own STS, whatever the endpoint.
+    let web_identity = [
+        ("AWS_WEB_IDENTITY_TOKEN_FILE", &*token),
+        ("AWS_ROLE_ARN", &role),
+    ];
+    Cli::values(&file, &[], &[&environment[..], &web_identity].concat()).gives("CANARY-same");
+    assert!(aws.last_caller().starts_with("ASIA"));
+    for (profile, cause) in [
+        ("broken", "its credential_process"),
+        ("absent", "no AWS profile absent"),
+    ] {
+        Cli::values(
+            &file,
+            &[],
+            &[&environment[..], &[("AWS_PROFILE", profile)]].concat(),
+        )
+        .fails(&[cause]);
+    }
 }
 
 fn passing_faults_are_retried() {
@@ -440,7 +494,7 @@ fn a_profiles_endpoint_and_retries_count() {
     };
     cli("default").fails(&["KMSInternalException"]);
     assert_eq!(failing.requests().len(), 2);
-    cli("assuming").fails(&["AWS"]);
+    cli("assuming").fails(&["when a role was assumed"]);
     assert_eq!(failing.requests()[2].form("Action"), "AssumeRole");
     assert_eq!(failing.requests().len(), 3);
 }
@@ -461,7 +515,9 @@ fn a_session_of_aws_login_is_used_and_refreshed() {
         reply(200, session)
     });
     let session = format!("arn:aws:iam::{OWN_ACCOUNT}:user/a");
-    let config = saved(&format!("[default]\nlogin_session = {session}\n"));
+    let config = saved(&format!(
+        "[default]\nlogin_session = {session}\nregion = us-west-2\n"
+    ));
     let proof_key =
         run(command("openssl").args("ecparam -name prime256v1 -genkey -noout".split(' ')));
     let cache = scratch("login");
@@ -493,7 +549,17 @@ fn a_session_of_aws_login_is_used_and_refreshed() {
     sign_in.assert_untouched();
     cli("2020-01-01T00:00:00Z", "CANARY-valid").gives("CANARY-console");
     assert_eq!(aws.last_caller(), "refreshed eu-west-1");
-    cli("2020-01-01T00:00:00Z", "CANARY-ended").fails(&["log in to the profile"]);
+    cli("2020-01-01T00:00:00Z", "CANARY-ended").fails(&["log in to the profile again"]);
+
+    let proxy = StandIn::bystander();
+    let mut at_aws = cli("2020-01-01T00:00:00Z", "CANARY-valid");
+    at_aws
+        .0
+        .env_remove("AWS_ENDPOINT_URL")
+        .env_remove("AWS_ENDPOINT_URL_SIGNIN");
+    at_aws.0.env("HTTPS_PROXY", &proxy.url);
+    at_aws.fails(&[]);
+    assert!(proxy.requests()[0].header("host").starts_with("us-west-2."));
 }
 
 fn a_wrong_clock_is_corrected() {
