@@ -31,6 +31,8 @@ pub struct ServiceAccount {
     uid: String,
     /// Only those that say who it is.
     annotations: BTreeMap<String, String>,
+    /// With all of them, as leases of format 2 know the account.
+    pub(crate) fingerprint_in_format_2: String,
 }
 
 pub struct TokenRequest {
@@ -44,15 +46,19 @@ impl ServiceAccount {
         namespace: String,
         name: String,
         uid: String,
-        mut annotations: BTreeMap<String, String>,
+        annotations: BTreeMap<String, String>,
     ) -> Result<Self, Error> {
-        annotations.retain(|name, _| IDENTITY_DOMAINS.iter().any(|domain| name.contains(domain)));
-        let account = Self {
+        let mut account = Self {
             namespace,
             name,
             uid,
             annotations,
+            fingerprint_in_format_2: String::new(),
         };
+        account.fingerprint_in_format_2 = account.fingerprint();
+        account
+            .annotations
+            .retain(|name, _| IDENTITY_DOMAINS.iter().any(|domain| name.contains(domain)));
         account.check_credential()?;
         Ok(account)
     }
@@ -104,6 +110,7 @@ impl ServiceAccount {
             name,
             uid,
             annotations,
+            ..
         } = self;
         format!(
             "ServiceAccount {{ namespace: {namespace:?}, name: {name:?}, uid: {uid:?}, annotations: {annotations:?} }}"

@@ -30,8 +30,15 @@ pub fn trials() -> Vec<Trial> {
         flux::missing(),
         trials![a_lease_lives_and_ends_with_the_real_flux],
     ));
+    let has_earlier = std::env::var_os(EARLIER_BINARY).is_some();
+    trials.extend(skip_if(
+        (!has_earlier).then(|| format!("set {EARLIER_BINARY}")),
+        trials![a_lease_outlasts_the_upgrade],
+    ));
     trials
 }
+
+const EARLIER_BINARY: &str = "FLUX_SOPS_EARLIER_BINARY";
 
 /// Half of it is the time that an upgrade has.
 const LIFETIME: u64 = 24;
@@ -454,4 +461,33 @@ fn the_cli_leaves_the_token_of_a_lease_alive() {
     .output();
     assert!(scene.accepts(&Account::of(Some(values)).unwrap()));
     assert_eq!(scene.door.count("revoke"), 0);
+}
+
+fn a_lease_outlasts_the_upgrade() {
+    let mut scene = Scene::start("helm", "1h");
+    let tenant = scene.tenant.clone();
+    let annotate = |team: &str| {
+        tenant.patch(
+            "ServiceAccount",
+            "deployer",
+            &json!({"metadata": {"annotations": {"team": team}}}),
+        );
+    };
+    annotate("before");
+    let role = VAULT.trust(&tenant, "deployer", &scene.policy());
+    let login = json!({"AVP_TYPE": "vault", "VAULT_ADDR": VAULT.url, "AVP_AUTH_TYPE": "k8s", "AVP_K8S_ROLE": role});
+    scene.world.controller.arguments.push(allow(&VAULT.url));
+    scene.world.controller.binary = std::env::var_os(EARLIER_BINARY).unwrap().into();
+    scene.world.controller.start();
+    Release::with_references(&tenant, SHOP, &scene.file(), &login, &json!({}));
+    let first = scene.next_account(None, Tenant::installed_values);
+    tenant.wait_for(SHOP, "Ready", "InstallSucceeded");
+
+    scene.world.controller.binary = e2e::process::flux_sops();
+    scene.world.controller.start();
+    tenant.reconcile(&scene.world.controller, SHOP);
+    annotate("after");
+    tenant.reconcile(&scene.world.controller, SHOP);
+    assert_eq!(tenant.revision_states(SHOP), ["deployed"]);
+    assert!(scene.accepts(&first));
 }

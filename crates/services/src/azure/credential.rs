@@ -110,7 +110,8 @@ impl Credential {
     }
 
     pub fn fingerprint(&self) -> String {
-        format!("azure {} {:?}", self.settings.fingerprint(), self.account)
+        let account = self.account.as_ref().map(ServiceAccount::fingerprint);
+        format!("azure {} {account:?}", self.settings.fingerprint())
     }
 
     pub(super) async fn log_in(

@@ -20,6 +20,14 @@ pub enum Login {
 
 impl Login {
     pub fn fingerprint(&self) -> SecretText {
+        self.fingerprint_by(ServiceAccount::fingerprint)
+    }
+
+    pub fn fingerprint_in_format_2(&self) -> SecretText {
+        self.fingerprint_by(|account| account.fingerprint_in_format_2.clone())
+    }
+
+    fn fingerprint_by(&self, of_account: fn(&ServiceAccount) -> String) -> SecretText {
         match self {
             Self::Token(token) => format!("token {}", token.expose()).into(),
             Self::Write { path, body } => format!("write {path:?} {}", body.expose()).into(),
@@ -27,7 +35,7 @@ impl Login {
                 path,
                 role,
                 account,
-            } => format!("account {path:?} {role:?} {}", account.fingerprint()).into(),
+            } => format!("account {path:?} {role:?} {}", of_account(account)).into(),
         }
     }
 }

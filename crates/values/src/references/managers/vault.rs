@@ -86,6 +86,14 @@ impl Backend for VaultSecrets {
         let vault = &self.server().await?;
         let login = vault.login_from(&self.settings).await?;
         let origin = CacheKey::of(vault.identity(&login.fingerprint())).to_hex();
+        let in_format_2 = CacheKey::of(vault.identity(&login.fingerprint_in_format_2())).to_hex();
+        for lease in leases
+            .0
+            .iter_mut()
+            .filter(|lease| lease.origin == in_format_2)
+        {
+            lease.origin.clone_from(&origin);
+        }
         if let Some(held) = leases
             .0
             .iter_mut()
