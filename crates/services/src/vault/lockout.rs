@@ -1,7 +1,7 @@
 //! Keeps a stale password or secret id from locking its user. After five failures, Vault refuses
 //! everyone who logs in under that name.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
@@ -9,11 +9,12 @@ use std::time::{Duration, Instant, SystemTime};
 use moka::future::Cache;
 use tokio::sync::Mutex;
 
-use crate::{CacheKey, Error, Reply};
+use crate::{CacheKey, Config, Error, Reply};
 
 /// By default, Vault forgets its count of failures after 15 minutes without one.
 const PAUSE: Duration = Duration::from_secs(16 * 60);
 const REMEDY: &str = "unless it changes, this credential is tried only every 16 minutes";
+const LOCK_POLL: Duration = Duration::from_millis(10);
 const MOST_CREDENTIALS: u64 = 10_000;
 
 type LastRefusal = Arc<Mutex<Option<(Instant, Error)>>>;
@@ -34,10 +35,9 @@ pub(super) struct Attempt {
     pub credential: CacheKey,
 }
 
-/// With `shared_folder`, the refusals of other processes count too.
 pub(super) async fn unless_refused_lately(
     attempt: Attempt,
-    shared_folder: Option<&Path>,
+    config: &Config,
     login: impl Future<Output = Result<Reply, Error>>,
 ) -> Result<Reply, Error> {
     let entry = REFUSALS.entry(attempt.credential).or_default().await;
@@ -46,8 +46,8 @@ pub(super) async fn unless_refused_lately(
     if let Some((_, refusal)) = last.as_ref().filter(|(at, _)| at.elapsed() < PAUSE) {
         return Err(refusal.clone());
     }
-    let shared = match shared_folder {
-        Some(folder) => Some(SharedRecord::lock(folder, &attempt).await?),
+    let shared = match &config.refusals_folder {
+        Some(folder) => Some(SharedRecord::lock(folder, &attempt, config.deadline).await?),
         None => None,
     };
     if shared
@@ -76,17 +76,29 @@ struct SharedRecord {
 }
 
 impl SharedRecord {
-    async fn lock(folder: &Path, attempt: &Attempt) -> Result<Self, Error> {
+    async fn lock(folder: &Path, attempt: &Attempt, deadline: Duration) -> Result<Self, Error> {
         let path = folder.join(format!("flux-sops-login-{:.16}", attempt.place.to_hex()));
-        let locking = tokio::task::spawn_blocking(move || {
-            let file = File::options().create(true).append(true).open(path)?;
-            file.lock().map(|()| file)
-        });
-        let lock = locking.await.unwrap_or_else(|panic| Err(panic.into()));
+        let lock = File::options()
+            .create(true)
+            .append(true)
+            .open(path)
+            .map_err(unwritable)?;
+        let started = Instant::now();
+        while let Err(error) = lock.try_lock() {
+            match error {
+                TryLockError::Error(error) => return Err(unwritable(error)),
+                TryLockError::WouldBlock if started.elapsed() > deadline => {
+                    return Err(Error::outage(
+                        "Vault has not answered the login of another run; check the server",
+                    ));
+                }
+                TryLockError::WouldBlock => tokio::time::sleep(LOCK_POLL).await,
+            }
+        }
         // Too little of the hash to confirm a guess at a password.
         let mark = format!("flux-sops-refused-{:.4}", attempt.credential.to_hex());
         Ok(Self {
-            _lock: lock.map_err(unwritable)?,
+            _lock: lock,
             mark: folder.join(mark),
         })
     }

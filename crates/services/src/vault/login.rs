@@ -10,6 +10,8 @@ pub enum Login {
     Write {
         path: String,
         body: SecretText,
+        /// Vault locks its user after a few failures.
+        can_lock: bool,
     },
     Kubernetes {
         path: String,
@@ -30,7 +32,7 @@ impl Login {
     fn fingerprint_by(&self, of_account: fn(&ServiceAccount) -> String) -> SecretText {
         match self {
             Self::Token(token) => format!("token {}", token.expose()).into(),
-            Self::Write { path, body } => format!("write {path:?} {}", body.expose()).into(),
+            Self::Write { path, body, .. } => format!("write {path:?} {}", body.expose()).into(),
             Self::Kubernetes {
                 path,
                 role,

@@ -82,13 +82,15 @@ impl Vault {
                 .trim_matches('/')
                 .to_owned()
         };
+        let method = settings.get("AVP_AUTH_TYPE").unwrap_or("token").trim();
         let write = |path: String, body: Json| {
             Ok(Login::Write {
                 path,
                 body: body.to_string().into(),
+                can_lock: ["approle", "userpass"].contains(&method),
             })
         };
-        match settings.get("AVP_AUTH_TYPE").unwrap_or("token").trim() {
+        match method {
             "token" => {
                 let may_use_saved = settings.trusted && settings.get("VAULT_TOKEN").is_none();
                 match ambient_token(&self.scope) {

@@ -241,7 +241,11 @@ impl Vault {
     async fn log_in(&self, login: &Login) -> Result<(SecretText, Option<Duration>), Error> {
         let reply = match login {
             Login::Token(token) => return Ok((token.clone(), None)),
-            Login::Write { path, body } => {
+            Login::Write {
+                path,
+                body,
+                can_lock,
+            } => {
                 let request = self.request(Method::POST, path, None)?;
                 let sending = self.send(request.body(body.expose().to_owned()));
                 let namespace = self.namespace.as_deref().unwrap_or_default();
@@ -249,8 +253,11 @@ impl Vault {
                     place: CacheKey::of([self.url.as_str(), namespace, path]),
                     credential: CacheKey::of([self.url.as_str(), namespace, path, body.expose()]),
                 };
-                let shared_folder = self.scope.config().refusals_folder.as_deref();
-                lockout::unless_refused_lately(attempt, shared_folder, sending).await?
+                if *can_lock {
+                    lockout::unless_refused_lately(attempt, self.scope.config(), sending).await?
+                } else {
+                    sending.await?
+                }
             }
             Login::Kubernetes {
                 path,
