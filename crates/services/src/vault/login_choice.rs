@@ -66,6 +66,10 @@ impl Vault {
                 Ok(Login::Token(token))
             }
             (None, Some(settings)) if self.is_own => self.login_from(settings).await,
+            // Vault Proxy adds a token to a request that has none.
+            (None, None) if self.is_own && self.scope.config().single_user => {
+                Ok(Login::Token("".into()))
+            }
             (None, None) => Err(self.scope.no_credential("sops.vault-token", "VAULT_TOKEN")),
             _ => Err(Error::new(
                 "no credential; this server's own token is sent only to its VAULT_ADDR",

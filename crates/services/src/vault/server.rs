@@ -137,7 +137,7 @@ impl Vault {
         if let Some(namespace) = &self.namespace {
             request = request.header("X-Vault-Namespace", namespace);
         }
-        if let Some(token) = token {
+        if let Some(token) = token.filter(|token| !token.expose().is_empty()) {
             request = request.header("X-Vault-Token", token.expose());
         }
         Ok(request)
@@ -229,13 +229,17 @@ impl Vault {
         login: &Login,
         call: impl FnOnce(SecretText) -> Call + Clone,
     ) -> Result<T, Error> {
-        self.scope
-            .with_login(
-                &self.identity(&login.fingerprint()),
-                self.log_in(login),
-                call,
-            )
-            .await
+        let fingerprint = login.fingerprint();
+        let identity = self.identity(&fingerprint);
+        let outcome = self
+            .scope
+            .with_login(&identity, self.log_in(login), call)
+            .await;
+        let has_no_token = matches!(login, Login::Token(token) if token.expose().is_empty());
+        outcome.map_err(|error| match has_no_token && error.is_refusal() {
+            true => self.scope.no_credential("sops.vault-token", "VAULT_TOKEN"),
+            false => error,
+        })
     }
 
     async fn log_in(&self, login: &Login) -> Result<(SecretText, Option<Duration>), Error> {

@@ -3,12 +3,13 @@
 use std::time::{Duration, SystemTime};
 
 use e2e::kubernetes::control_plane::VAULT_CONFIG_MAP;
-use e2e::process::{command, flux_sops, run, run_with_input, unique};
+use e2e::process::{Process, command, flux_sops, free_port, run, run_with_input, scratch, unique};
+use e2e::stand_ins::server::request;
 use e2e::tenant::{AgeKey, with_password};
-use e2e::{Json, Trial, assert_contains, json, parse_yaml, trials, wait_until};
+use e2e::{Json, Trial, assert_contains, eventually, json, parse_yaml, trials, wait_until};
 
 use crate::argocd::{Application, MARKED, assert_fails};
-use crate::servers::stand_in::StandIn;
+use crate::servers::stand_in::{StandIn, reply};
 use crate::servers::vault::{ROOT_TOKEN, VAULT};
 use crate::support::{Cli, Release, allow, encrypt, saved, start_world, variables, with};
 
@@ -16,6 +17,9 @@ pub fn trials() -> Vec<Trial> {
     trials![
         a_stale_secret_id_does_not_lock_the_role,
         many_runs_of_the_plugin_do_not_lock_it_either,
+        a_login_that_cannot_lock_is_tried_again,
+        runs_of_the_plugin_do_not_queue_behind_a_silent_vault,
+        a_proxy_may_add_the_token,
         a_revoked_token_gets_one_new_login,
         annotations_choose_the_login_and_the_audience,
         the_plugins_kubernetes_login_opens_a_transit_key,
@@ -80,6 +84,66 @@ fn many_runs_of_the_plugin_do_not_lock_it_either() {
     }
     (0..2).for_each(|_| fails_with_stale_id());
     assert_eq!(front.count("login"), 3);
+}
+
+fn a_login_that_cannot_lock_is_tried_again() {
+    let refusing = StandIn::start(|_| reply(400, json!({"errors": ["invalid role name"]})));
+    let application = Application::new();
+    application.write("app.yaml", MARKED);
+    let login = json!({
+        "VAULT_ADDR": refusing.url, "AVP_AUTH_TYPE": "k8s", "AVP_K8S_ROLE": "shop", "AVP_K8S_TOKEN_PATH": saved("CANARY"),
+    });
+    for _ in 0..2 {
+        assert_fails(
+            application.generate(&json!([])).envs(variables(&login)),
+            &["invalid role name"],
+        );
+    }
+}
+
+fn runs_of_the_plugin_do_not_queue_behind_a_silent_vault() {
+    let application = Application::new();
+    application.write("app.yaml", MARKED);
+    run(&mut application.generate(&json!([])));
+    let files = std::fs::read_dir(application.root.parent().unwrap()).unwrap();
+    let lock = files
+        .map(|entry| entry.unwrap().path())
+        .find(|path| path.is_file());
+    // As a run does whose login gets no answer.
+    let lock = std::fs::File::open(lock.unwrap()).unwrap();
+    lock.lock().unwrap();
+    assert_fails(&mut application.generate(&json!([])), &["another run"]);
+}
+
+fn a_proxy_may_add_the_token() {
+    let key = VAULT.transit_key();
+    let listener = format!("127.0.0.1:{}", free_port());
+    let config = json!({
+        "vault": {"address": VAULT.url},
+        "auto_auth": {"method": [{"type": "token_file", "config": {"token_file_path": saved(&key.token)}}]},
+        "api_proxy": {"use_auto_auth_token": true},
+        "listener": [{"tcp": {"address": listener, "tls_disable": true}}],
+    });
+    let mut proxy = command("vault");
+    proxy.args(["proxy", "-config", &saved(&config.to_string())]);
+    let proxy = Process::start(&mut proxy, &scratch("proxy").join("log"));
+    eventually("the proxy's login", || {
+        let own_token = format!("http://{listener}/v1/auth/token/lookup-self");
+        let reply = request("GET", &own_token, &[], None);
+        reply
+            .filter(|(status, _)| *status == 200)
+            .ok_or_else(|| proxy.log())
+    });
+
+    let (file, address) = (key.encrypt("CANARY-proxied"), format!("http://{listener}"));
+    Cli::values(
+        &file.replace(&VAULT.url, &address),
+        &[],
+        &[("VAULT_ADDR", &address)],
+    )
+    .gives("CANARY-proxied");
+    Cli::values(&file, &[], &[("VAULT_ADDR", &VAULT.url)])
+        .fails(&["no credential; set VAULT_TOKEN"]);
 }
 
 fn a_revoked_token_gets_one_new_login() {
