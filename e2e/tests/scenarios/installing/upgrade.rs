@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use e2e::binding::annotation;
+use e2e::docs::manual::{Steps, section};
 use e2e::kubernetes::cluster::condition;
 use e2e::kubernetes::control_plane::{ControlPlane, RUNTIME_NAMESPACE, flux_crds};
 use e2e::process::{command, flux_sops, run};
 use e2e::repositories::gitops::{Chart, Content, GitOps};
 use e2e::tenant::SHOP;
 use e2e::world::World;
-use e2e::{Trial, flux, json, skip_if, trials};
+use e2e::{Trial, flux, json, repository, skip_if, trials};
 
 const EARLIER: [&str; 2] = ["FLUX_SOPS_EARLIER_BINARY", "FLUX_SOPS_EARLIER_CHART"];
 
@@ -135,18 +136,20 @@ fn setup_takes_over_from_the_chart() {
     run(command(flux_sops())
         .args(["setup", "apps", "--image=example.com/flux-sops:2"])
         .current_dir(&system.folder));
-    system.wait_for_kustomization(&system.git_push(), "ReconciliationSucceeded", "");
     let kubectl = |words: &str| {
         run(cluster
             .command("kubectl")
             .args(words.split(' '))
             .arg("--namespace=flux-system"))
     };
+    let page = std::fs::read_to_string(repository("docs/install.md")).unwrap();
+    let steps = Steps::of(section(&page, "Upgrade"));
+    steps.run(cluster.command("bash").args(["-ec", &steps.script]));
+    system.wait_for_kustomization(&system.git_push(), "ReconciliationSucceeded", "");
     assert_eq!(
         kubectl("get deployments --output=jsonpath={..image}"),
         "example.com/flux-sops:2"
     );
-    kubectl("delete secrets --selector=owner=helm,name=flux-sops");
     shop.world.controller.binary = flux_sops();
     shop.world.controller.start();
     wait_until_migrated(&shop);
