@@ -1,5 +1,7 @@
 //! From a change to a deployed release, against the ways to get there without flux-sops.
 
+use std::time::Duration;
+
 use e2e::flux;
 use e2e::kubernetes::cluster::condition;
 use e2e::kubernetes::control_plane::ControlPlane;
@@ -11,6 +13,10 @@ use e2e::{Json, json, wait_until};
 
 use crate::binding::{api_writes, chart_ref, package};
 use crate::measure::{medians, milliseconds, plain_row, row, time_until, values_yaml};
+
+/// After a reconciliation, helm-controller may wait a second for its cache, and a commit that comes
+/// sooner would be timed with that wait. Two of these and the other side's round outlast it.
+const REST: Duration = Duration::from_millis(400);
 
 pub fn against_bare_helm() {
     let mut world = World::new(ControlPlane::start_for_helm_delivery(), "helm", &[]);
@@ -139,6 +145,7 @@ pub fn against_secret_generator() {
             + 1;
         write(side, &password);
         e2e::repositories::git::commit_all(&team.folder);
+        std::thread::sleep(REST);
         let is_deployed = |secret: &Json| {
             let labels = &secret["metadata"]["labels"];
             labels["status"] == "deployed" && labels["version"] == next.to_string().as_str()
