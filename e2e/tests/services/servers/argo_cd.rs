@@ -10,6 +10,7 @@ use e2e::kubernetes::cluster::{Cluster, object_path};
 use e2e::kubernetes::control_plane::ControlPlane;
 use e2e::process::{Process, command, flux_sops, free_port, run, scratch, unique};
 use e2e::repositories::git::commit_all;
+use e2e::stand_ins::server::request;
 use e2e::{Json, eventually, json, merge, repository, wait_until};
 
 use crate::support::Environment;
@@ -109,7 +110,7 @@ impl ArgoCd {
         CRDS.call_once(|| install_crds(&cluster));
         configure(&cluster, &namespace);
 
-        let [redis_port, repo_port] = [free_port(), free_port()];
+        let [redis_port, repo_port, health_port] = [free_port(), free_port(), free_port()];
         let redis_flag = format!("--redis=127.0.0.1:{redis_port}");
         let mut redis = command("redis-server");
         redis.args([
@@ -136,7 +137,7 @@ impl ArgoCd {
                 &redis_flag,
             ])
             .arg(format!("--port={repo_port}"))
-            .arg(format!("--metrics-port={}", free_port()))
+            .arg(format!("--metrics-port={health_port}"))
             .args(flags);
 
         // Its metrics have no flag for an address, which is why this suite has a network of its own.
@@ -154,9 +155,16 @@ impl ArgoCd {
             .arg(format!("--metrics-port={}", free_port()));
 
         let (redis, repo_server) = (start(&mut redis), start(&mut repo_server));
-        wait_until("Redis and the repo-server", || {
-            let listens = |port: u16| std::net::TcpStream::connect(("127.0.0.1", port)).is_ok();
-            listens(redis_port) && listens(repo_port)
+        wait_until("Redis", || {
+            std::net::TcpStream::connect(("127.0.0.1", redis_port)).is_ok()
+        });
+        // The full check calls the server's own gRPC port.
+        let health = format!("http://127.0.0.1:{health_port}/healthz?full=true");
+        eventually("the repo-server", || {
+            let reply = request("GET", &health, &[], None);
+            reply
+                .filter(|(status, _)| *status == 200)
+                .ok_or_else(|| repo_server.log())
         });
         Self {
             _programs: [start(&mut controller), repo_server, redis],
