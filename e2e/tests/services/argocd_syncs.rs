@@ -172,7 +172,7 @@ fn nothing_changes_while_the_plugin_or_vault_is_down() {
     };
     let leftover = json!({"plugin": {"env": [{"name": "HELM_ARGS", "value": "--set=a=b"}]}});
     fails(source(leftover), "HELM_ARGS is set");
-    drop(sidecar);
+    argo.stop_sidecar(sidecar);
     fails(json!({}), "cmp-server");
     let no_vault = [
         application.environment(),
@@ -182,7 +182,7 @@ fn nothing_changes_while_the_plugin_or_vault_is_down() {
     let sidecar = argo.start_sidecar(PLUGIN, &no_vault);
     fails(json!({}), "cannot reach http://127.0.0.1:1");
 
-    drop(sidecar);
+    argo.stop_sidecar(sidecar);
     let _sidecar = argo.start_sidecar(PLUGIN, &application.environment());
     sync(json!({})).unwrap();
     assert_eq!(argo.live_objects(), deployed[..1]);

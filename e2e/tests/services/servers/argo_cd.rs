@@ -201,6 +201,21 @@ impl ArgoCd {
         }
     }
 
+    /// A refresh follows each sync. If it lost the socket midway, it would block the repository
+    /// for a minute, so it has to finish first.
+    pub fn stop_sidecar(&self, sidecar: Sidecar) {
+        const REFRESH: &str = "argocd.argoproj.io/refresh";
+        let name = &self.namespace;
+        let path = format!("/apis/{API_VERSION}/namespaces/{name}/applications/{name}");
+        let request = json!({"metadata": {"annotations": {REFRESH: "normal"}}});
+        self.cluster.request("PATCH", &path, &request).unwrap();
+        wait_until("the refresh", || {
+            let application = self.cluster.request("GET", &path, &Json::Null).unwrap();
+            application["metadata"]["annotations"][REFRESH].is_null()
+        });
+        drop(sidecar);
+    }
+
     /// Commits a repository, and syncs its folder `apps/shop` with pruning. `changes` is merged into
     /// the Application. The error is Argo CD's message.
     pub fn sync(&self, root: &Path, changes: &Json) -> Result<(), String> {
